@@ -1,0 +1,59 @@
+"""Measure and reduce a classifier's bias across groups, on cached features.
+
+The names below are imported on first use, so that `import aadcache` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from aadcache.api.auditing import audit as audit
+    from aadcache.api.caches import info as info
+    from aadcache.api.caches import list_caches as list_caches
+    from aadcache.api.demonstration import demo as demo
+    from aadcache.api.estimator import AADClassifier as AADClassifier
+    from aadcache.api.extracting import download as download
+    from aadcache.api.extracting import extract as extract
+    from aadcache.api.extracting import import_features as import_features
+    from aadcache.api.fitting import fit as fit
+    from aadcache.api.pipelines import run as run
+    from aadcache.api.results import list_runs as list_runs
+    from aadcache.api.results import probe as probe
+    from aadcache.api.results import remove_runs as remove_runs
+    from aadcache.api.results import report as report
+    from aadcache.api.serve import export as export
+    from aadcache.api.serve import predict as predict
+    from aadcache.errors import AadcacheError as AadcacheError
+    from aadcache.extraction.preprocessing import Preprocessing as Preprocessing
+    from aadcache.reporting.cache_info import CacheInfo as CacheInfo
+    from aadcache.reporting.report import Report as Report
+
+_MODULES = {
+    "api.auditing": ["audit"],
+    "api.caches": ["info", "list_caches"],
+    "api.demonstration": ["demo"],
+    "api.estimator": ["AADClassifier"],
+    "api.extracting": ["download", "extract", "import_features"],
+    "api.fitting": ["fit"],
+    "api.pipelines": ["run"],
+    "api.results": ["list_runs", "probe", "remove_runs", "report"],
+    "api.serve": ["export", "predict"],
+    "errors": ["AadcacheError"],
+    "extraction.preprocessing": ["Preprocessing"],
+    "reporting.cache_info": ["CacheInfo"],
+    "reporting.report": ["Report"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'aadcache' has no attribute '{name}'")
+    return getattr(import_module(f"aadcache.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

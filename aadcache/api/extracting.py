@@ -1,0 +1,160 @@
+"""`extract`, `import` and `download`: the commands that fill the data folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aadcache import datasets, tables
+from aadcache.api import PathLike, as_list
+from aadcache.api.caches import info
+from aadcache.datasets.table import check_manifest
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.progress import log
+from aadcache.reporting.cache_info import CacheInfo
+from aadcache.store.cache import cache_path
+from aadcache.store.files import data_folder
+from aadcache.workers import usable_cores
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from aadcache.extraction.preprocessing import Preprocessing
+
+
+def extract(
+    dataset: str,
+    *,
+    root: PathLike | None = None,
+    labels: tables.Table | None = None,
+    name: str | None = None,
+    backbone: "str | nn.Module" = "lightcnn29",
+    weights: PathLike | None = None,
+    preprocessing: "Preprocessing | None" = None,
+    layer: str | Sequence[str] | None = None,
+    align: str | None = None,
+    detector: PathLike | None = None,
+    path_column: str | None = None,
+    subject_column: str | None = None,
+    split_column: str | None = None,
+    replace: bool = False,
+    device: str = "auto",
+    precision: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    data: PathLike | None = None,
+) -> CacheInfo:
+    """Run a frozen backbone over a data set's images, and cache features and labels.
+
+    Only images that are new or changed are computed. `backbone` may be any `torch.nn.Module`,
+    with a `preprocessing` that says how it wants its pixels.
+    """
+    folder, dataset = data_folder(data), one_of("data set", dataset, datasets.DATASETS)
+    path, reader, cores = (
+        cache_path(folder, name or dataset),
+        datasets.dataset(dataset),
+        usable_cores(jobs),
+    )
+    if root is None:
+        root = folder / dataset
+        if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
+            root = Path(labels).parent
+    rename = {"file": path_column, "subject": subject_column, "split": split_column}
+    if labels is None and any(rename.values()):
+        raise AadcacheError("The --*-column flags describe a label file. Name it with --labels.")
+    if labels is not None:
+        labels = tables.read_table(labels, rename=rename, verbatim=getattr(reader, "VERBATIM", ()))
+    manifest = datasets.manifest(dataset, Path(root), labels)
+
+    from aadcache.extraction.backbones import load_backbone
+    from aadcache.extraction.devices import PRECISIONS, resolve_devices
+    from aadcache.extraction.downloads import find_detector
+    from aadcache.extraction.extract import Extraction
+    from aadcache.extraction.loader import ALIGNMENTS
+    from aadcache.extraction.recipe import Recipe
+
+    align = one_of("alignment", align or reader.ALIGN, ALIGNMENTS)
+    if detector and align != "detect":
+        raise AadcacheError("--detector is used only with --align detect.")
+    devices = [device] if scheduler else resolve_devices(device)
+    on_cuda = devices[0].startswith("cuda")
+    if precision and one_of("precision", precision, PRECISIONS) != "fp32" and not on_cuda:
+        raise AadcacheError(f"--precision {precision} needs CUDA. Elsewhere it is always fp32.")
+    network = load_backbone(backbone, weights, folder / "weights", preprocessing)
+    wanted = [one_of("layer", one, network.widths) for one in as_list(layer)]
+    recipe = Recipe(
+        backbone=network,
+        layers=[one for one in network.widths if one in wanted or not wanted],
+        align=align,
+        detector=find_detector(detector, folder / "weights") if align == "detect" else None,
+        precision=(precision or (network.cuda_precision if on_cuda else "fp32")).lower(),
+    )
+    where = scheduler or ", ".join(devices) + f" ({cores} cores)"
+    log.info(f"Extracting {len(manifest):,} images from {root} on {where}, at {recipe.precision}")
+    Extraction(
+        manifest=manifest,
+        root=Path(root),
+        dataset=dataset,
+        recipe=recipe,
+        path=path,
+        replace=replace,
+        devices=devices,
+        cores=cores,
+        scheduler=scheduler,
+    ).run()
+    result = info(path.stem, data=folder)
+    if where_many := result.too_many_skipped:
+        log.warning(f"The cache is written, but over 5% were skipped in: {listing(where_many)}.")
+    return result
+
+
+def import_features(
+    features: Any,
+    *,
+    labels: tables.Table,
+    name: str | None = None,
+    dataset: str = "table",
+    key: str | None = None,
+    path_column: str | None = None,
+    subject_column: str | None = None,
+    split_column: str | None = None,
+    replace: bool = False,
+    data: PathLike | None = None,
+) -> CacheInfo:
+    """Make a cache from a (row, feature) array, or a file of one, and a table with a row for each.
+
+    `dataset` gives the cache that data set's protocol. `key` picks one of a file's several arrays.
+    """
+    from aadcache.extraction.arrays import read_features
+    from aadcache.extraction.importing import write_imported
+
+    folder, dataset = data_folder(data), one_of("data set", dataset, datasets.DATASETS)
+    path = cache_path(folder, name or dataset)
+    rename = {"file": path_column, "subject": subject_column, "split": split_column}
+    write_imported(
+        read_features(features, key),
+        check_manifest(tables.read_table(labels, rename=rename)),
+        path=path,
+        dataset=dataset,
+        source=str(Path(features).absolute()) if isinstance(features, PathLike) else None,
+        replace=replace,
+    )
+    return info(path.stem, data=folder)
+
+
+def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> list[Path]:
+    """Fetch a backbone's weights and the face detector, for machines without a network."""
+    from aadcache.extraction.backbones import load_backbone
+    from aadcache.extraction.downloads import find_detector
+
+    folder, paths, problems = data_folder(data) / "weights", [], []
+    for fetch in (
+        lambda: load_backbone(backbone, None, folder).weights,
+        lambda: find_detector(None, folder),
+    ):
+        try:
+            paths.append(Path(fetch() or ""))
+        except AadcacheError as problem:  # one failure should not cost the other file
+            problems.append(str(problem))
+    if problems:
+        raise AadcacheError("\n".join([*problems, *(f"{path} is ready." for path in paths)]))
+    return paths

@@ -1,0 +1,74 @@
+"""The command line. It parses flags, calls the API and prints; nothing heavy is imported here."""
+
+import gc
+import logging
+from typing import Any
+
+import click
+
+from aadcache import __version__
+from aadcache.cli import caches, models, results
+from aadcache.errors import AadcacheError
+from aadcache.progress import log
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (AadcacheError, OSError) as error:
+            raise click.ClickException(_printable(str(error))) from error
+        except MemoryError as error:
+            raise click.ClickException(f"Out of memory. Try fewer --jobs. {error}") from error
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(_printable(record.getMessage()), err=True)
+
+
+def _printable(message: str) -> str:
+    from aadcache.reporting.blocks import printable
+
+    return "\n".join(map(printable, message.split("\n")))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--data", metavar="DIR", help="The data folder.  [default: AADCACHE_DATA, else ./data]"
+)
+@click.version_option(__version__, prog_name="aadcache")
+@click.pass_context
+def cli(context: click.Context, data: str | None) -> None:
+    """Measure and reduce a classifier's bias across groups, on cached features."""
+    context.obj = data
+    notes, level = _Notes(), log.level
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    context.call_on_close(lambda: (log.removeHandler(notes), log.setLevel(level)))  # type: ignore[func-returns-value]
+
+
+for command in (
+    *(models.demo, caches.download, caches.extract, caches.import_, caches.info),
+    *(models.fit, results.probe, results.report, models.run, results.audit),
+    *(models.predict, models.export, results.runs, results.remove),
+):
+    cli.add_command(command)
+
+
+def main() -> None:
+    # Importing torch and pandas makes about a million objects that live to the end. Searching
+    # them for garbage, on the way in and again on the way out, is much of a short command's time.
+    gc.set_threshold(1_000_000)
+    try:
+        cli(prog_name="aadcache")
+    finally:
+        gc.freeze()

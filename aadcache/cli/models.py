@@ -1,0 +1,132 @@
+"""The commands that train models and put them to use."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+from click import option
+
+import aadcache
+from aadcache.cli import options
+from aadcache.cli.options import comma_list, given
+from aadcache.training.methods import METHODS
+
+if TYPE_CHECKING:
+    from aadcache import Report
+
+
+def _finish(report: "Report") -> None:
+    click.echo(report.render(brief=True), nl=False)
+    raise SystemExit(1 if report.failures else 0)
+
+
+@click.command()
+@click.pass_obj
+def demo(data: str | None) -> None:
+    """Take drawn faces through extract, fit and report, offline."""
+    from aadcache.api.demonstration import INTRODUCTION, page_path
+
+    click.echo(INTRODUCTION)
+    click.echo(aadcache.demo(data=data).render(brief=True))
+    click.echo(f"The whole report: {page_path(data)}")
+
+
+@click.command()
+@option(
+    "--attr",
+    multiple=True,
+    metavar="COL",
+    help="The attribute to train against; repeat for several.",
+)
+@option(
+    "--target",
+    multiple=True,
+    metavar="COL",
+    help="What to predict; repeat for several.  [default: gender, or the data set's]",
+)
+@option(
+    "--method",
+    callback=comma_list(click.STRING),
+    metavar="LIST",
+    help=f"{', '.join(METHODS)}.  [default: aad]",
+)
+@option(
+    "--lambda",
+    "lambda_",
+    callback=comma_list(click.FLOAT),
+    metavar="LIST",
+    help="The main loss's weight.  [default: the data set's, else 6]",
+)
+@option(
+    "--lr",
+    callback=comma_list(click.FLOAT),
+    metavar="LIST",
+    help="Learning rate.  [default: 0.001]",
+)
+@option("--epochs", type=int, metavar="N", help="[default: 10]")
+@option("--batch-size", type=int, metavar="N", help="[default: 50]")
+@option(
+    "--sampling",
+    metavar="HOW",
+    help="What batches even out: groups (the default), cells, or natural.",
+)
+@option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
+@option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
+@option("--layer", metavar="NAME", help="[default: embedding]")
+@options.keep
+@options.cut
+@option("--protocol", metavar="NAME", help="paper or all.  [default: paper for MORPH and UTKFace]")
+@option("--split-seed", type=int, metavar="N", help="[default: 0]")
+@option("--splits", type=int, metavar="N", help="Draw this many splits.  [default: 1]")
+@option(
+    "--validation", type=float, metavar="FRACTION", help="[default: 0; 0.15 when settings compete]"
+)
+@option("--no-standardize", is_flag=True, help="Train on the raw features.")
+@option("--force", is_flag=True, help="Train stored runs again.")
+@options.device
+@options.jobs
+@options.scheduler
+@click.pass_obj
+def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
+    """Train on a cache. Comma lists make a sweep."""
+    _finish(aadcache.fit(**given(flags), standardize=not no_standardize, data=data))
+
+
+@click.command()
+@click.argument("pipeline")
+@options.root
+@options.name
+@options.backbone
+@options.weights
+@option("--output", metavar="FILE", help="The report.  [default: DATA/reports/<pipeline>.html]")
+@click.pass_obj
+def run(data: str | None, **flags: Any) -> None:
+    """Run a TOML pipeline, from images to one report."""
+    _finish(aadcache.run(**given(flags), data=data))
+
+
+@click.command()
+@click.argument("run")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@option("--output", metavar="FILE", help="Write the CSV here, and not to stdout.")
+@options.weights
+@options.detector
+@options.key
+@options.device
+@options.jobs
+@click.pass_obj
+def predict(data: str | None, **flags: Any) -> None:
+    """Apply a run to images, folders, tables of images, or features."""
+    table = aadcache.predict(**given(flags), data=data)
+    if not flags["output"]:
+        click.echo(table.to_csv(index=False, lineterminator="\n"), nl=False)
+
+
+@click.command()
+@click.argument("run")
+@option("--output", required=True, metavar="FILE.onnx")
+@option("--head-only", is_flag=True, help="From raw features, without the backbone.")
+@options.weights
+@click.pass_obj
+def export(data: str | None, **flags: Any) -> None:
+    """Write a run as ONNX."""
+    click.echo(f"Wrote {aadcache.export(**given(flags), data=data)}", err=True)

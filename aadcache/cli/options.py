@@ -1,0 +1,90 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+from click import option
+
+if TYPE_CHECKING:
+    from aadcache import Report
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user set. The defaults of the rest live in the API alone."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def comma_list(
+    kind: click.ParamType,
+) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+    return lambda context, parameter, text: (
+        text and [kind.convert(item.strip(), parameter, context) for item in text.split(",")]
+    )
+
+
+def show(report: "Report", format: str | None, output: str | None) -> None:
+    if output:
+        report.save(output, format)
+        click.echo(f"Wrote {output}", err=True)
+    else:
+        click.echo(report.render(format or "text"), nl=False)
+
+
+cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
+name = option("--name", metavar="CACHE", help="The cache's name.  [default: the data set's]")
+root = option("--root", metavar="DIR", help="Where the images are.  [default: DATA/<dataset>]")
+replace = option(
+    "--replace", is_flag=True, help="Overwrite a cache of other features, or drop rows."
+)
+backbone = option("--backbone", metavar="NAME", help="lightcnn29 (the default) or timm:MODEL.")
+weights = option(
+    "--weights", metavar="FILE|random", help="The backbone's weights.  [default: from DATA/weights]"
+)
+detector = option(
+    "--detector", metavar="FILE", help="YuNet, as ONNX.  [default: from DATA/weights]"
+)
+key = option("--key", metavar="NAME", help="Which array, if the file holds several.")
+keep = option(
+    "--keep", multiple=True, metavar="COL=A,B", help="Keep these values, or a range such as age=5.."
+)
+cut = option(
+    "--cut",
+    multiple=True,
+    metavar="COL=26",
+    help="Cut numbers into bands; 26 starts the upper one.",
+)
+by = option("--by", metavar="COL", help="Show the gap within each band of this column.")
+jobs = option(
+    "--jobs", type=int, metavar="N", help="Cores to use.  [default: all that are allowed]"
+)
+device = option(
+    "--device", metavar="NAME", help="auto (the default), cpu, cuda, cuda:N, a comma list, or mps."
+)
+scheduler = option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which shares DATA."
+)
+columns = together(
+    option("--path-column", metavar="COL", help="The label file's name for `file`."),
+    option("--subject-column", metavar="COL", help="Its name for `subject`."),
+    option("--split-column", metavar="COL", help="Its name for `split`."),
+)
+output = together(
+    option(
+        "--format",
+        metavar="NAME",
+        help="text, json, csv, markdown, latex or html.  [default: by --output]",
+    ),
+    option("--output", metavar="FILE", help="Write here, and not to stdout."),
+)

@@ -1,0 +1,86 @@
+"""The commands that report on, list and remove results."""
+
+from typing import Any
+
+import click
+from click import option
+
+import aadcache
+from aadcache.cli import options
+from aadcache.cli.options import given, show
+
+_runs = click.argument("runs", nargs=-1, metavar="[RUN]...")
+
+
+@click.command()
+@_runs
+@options.cache
+@options.jobs
+@click.pass_obj
+def probe(data: str | None, **flags: Any) -> None:
+    """Measure how well the attribute can still be read."""
+    click.echo(aadcache.probe(**given(flags), data=data).render_probes(), nl=False)
+
+
+@click.command()
+@_runs
+@options.cache
+@options.output
+@options.by
+@options.cut
+@option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
+@click.pass_obj
+def report(data: str | None, format: str | None, output: str | None, **flags: Any) -> None:
+    """Report on runs: all of them, or those whose ids start so."""
+    show(aadcache.report(**given(flags), data=data), format, output)
+
+
+@click.command()
+@click.argument("table", metavar="PREDICTIONS")
+@option("--attr", multiple=True, metavar="COL", help="The attribute; repeat for intersections.")
+@option("--truth", metavar="COL", help="[default: truth]")
+@option(
+    "--prediction",
+    multiple=True,
+    metavar="COL",
+    help="Repeat to compare models.  [default: prediction]",
+)
+@option(
+    "--score", multiple=True, metavar="COL", help="Scores of the positive class; repeat to compare."
+)
+@option("--positive", metavar="CLASS", help="The class that a high score means.")
+@option(
+    "--threshold", type=float, metavar="X", help="Scores from here up are positive.  [default: 0.5]"
+)
+@option("--subject", metavar="COL", help="Resample by this column.  [default: subject, if there]")
+@options.keep
+@options.cut
+@options.by
+@options.output
+def audit(attr: tuple[str, ...], format: str | None, output: str | None, **flags: Any) -> None:
+    """Report on any model's predictions in a table."""
+    show(aadcache.audit(attr=attr, **given(flags)), format, output)
+
+
+@click.command()
+@options.cache
+@option("--method", metavar="NAME", help="Only this method's.")
+@option("--attr", metavar="COL", help="Only those trained against this attribute.")
+@option("--stale", is_flag=True, help="Only those whose cache has changed or gone.")
+@option("--ids", is_flag=True, help="Print the ids alone, as for `remove`.")
+@click.pass_obj
+def runs(data: str | None, ids: bool, **flags: Any) -> None:
+    """List the stored runs, oldest first."""
+    from aadcache.reporting.listing import render
+
+    table = aadcache.list_runs(**given(flags), data=data)
+    click.echo("".join(f"{id_}\n" for id_ in table["id"]) if ids else render(table), nl=False)
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.pass_obj
+def remove(data: str | None, runs: tuple[str, ...]) -> None:
+    """Delete runs."""
+    for id_ in aadcache.remove_runs(runs, data=data):
+        click.echo(f"Removed {id_}")

@@ -1,0 +1,134 @@
+"""Finding images and label files under a data set's root."""
+
+import os
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from aadcache.errors import AadcacheError, listing
+from aadcache.tables import column
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")
+
+
+def walk(root: Path) -> Iterator[str]:
+    """Every file below `root`, relative to it and sorted, without operating systems' litter."""
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True, onerror=_raise):
+        if (real := os.path.realpath(folder)) in seen:  # a link back up the tree
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(f for f in folders if f != "__MACOSX" and not f.startswith("."))
+        prefix = Path(folder).relative_to(root).as_posix() + "/"
+        for name in sorted(files):
+            if not name.startswith("."):
+                yield prefix.removeprefix("./") + name
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+class ImageFolder:
+    """A data set's root, walked at most once."""
+
+    def __init__(self, root: Path, expected: str) -> None:
+        self.root, self.expected = root, expected
+
+    @cached_property
+    def files(self) -> list[str]:
+        return list(walk(self.root))
+
+    def find(self, *patterns: str) -> Path | None:
+        """The shallowest file whose name fits the earliest pattern that any fits."""
+        others = [name for name in self.files if not is_image(name)]
+        for pattern in patterns:
+            if names := [n for n in others if fnmatch(posixpath.basename(n).lower(), pattern)]:
+                return self.root / min(names, key=lambda name: name.count("/"))
+        return None
+
+    def require(self, *patterns: str) -> Path:
+        if path := self.find(*patterns):
+            return path
+        raise AadcacheError(
+            f"There is no {patterns[0]} under {self.root}. Expected there: {self.expected}. "
+            "Name a label file that lies elsewhere with --labels."
+        )
+
+    def locate(self, written: Iterable[str]) -> pd.DataFrame:
+        """`file` and `_reason` for paths as a label file has them.
+
+        A path may differ from the disk in case, slashes and leading folders. It is never matched
+        to a file in a different folder, since `train/1.jpg` is not `val/1.jpg`.
+        """
+        names = [self._relative(name) for name in written]
+        root = os.fspath(self.root)
+        exists = {n: os.path.isfile(os.path.join(root, n)) for n in names}  # noqa: PTH113, PTH118
+        matches = {name: self._search(name) for name, found in exists.items() if not found}
+        claims = defaultdict(set)
+        for name, files in matches.items():
+            for file in files:
+                claims[file].add(_fold(name))
+        rows = []
+        for name in names:
+            files = matches.get(name)
+            if files is None:
+                rows.append((name, ""))
+            elif not files:
+                rows.append((name, "file not found" if name else "no file name"))
+            elif len(files) > 1 or len(claims[files[0]]) > 1 or exists.get(files[0]):
+                rows.append((name, f"file not found, and {listing(files, 2)} may be another's"))
+            else:
+                rows.append((files[0], ""))
+        return pd.DataFrame(rows, columns=["file", "_reason"], dtype=object)
+
+    @cached_property
+    def _prefix(self) -> str:
+        return self.root.absolute().as_posix() + "/"
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.files:
+            index[_fold(posixpath.basename(name))].append(name)
+        return index
+
+    def _relative(self, name: str) -> str:
+        return name and posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
+
+    def _search(self, name: str) -> list[str]:
+        wanted = "/" + _fold(name)
+        paths = {f: "/" + _fold(f) for f in self._by_name.get(posixpath.basename(wanted), ())}
+        same = [file for file, path in paths.items() if path == wanted]
+        return same or [
+            f for f, path in paths.items() if path.endswith(wanted) or wanted.endswith(path)
+        ]
+
+
+def decode(table: pd.DataFrame, name: str, words: Mapping[str, str]) -> pd.Series:
+    """A coded column in words. Empty stays empty, and an unknown code is refused."""
+    values = table[column(table, name)]
+    known = {"": "", **{w.casefold(): w for w in words.values()}}
+    known |= {code.casefold(): word for code, word in words.items()}
+    decoded = values.map({text: known.get(text.casefold()) for text in values.unique()})
+    if decoded.isna().any():
+        raise AadcacheError(
+            f"Column '{name}' has {listing(values[decoded.isna()].unique(), 5)}, "
+            f"but may only hold {listing(words)}."
+        )
+    return decoded
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,40 @@
+"""Any table with a column of image paths and any label columns."""
+
+import pandas as pd
+
+from aadcache import tables
+from aadcache.datasets.files import ImageFolder, decode, is_image
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.settings import Protocol
+
+EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
+ALIGN = "none"
+PROTOCOL = Protocol()
+
+_SIDES = {
+    **{"train": "train", "val": "val", "test": "test", "training": "train", "testing": "test"},
+    **dict.fromkeys(["valid", "validation", "dev"], "val"),
+}
+
+
+def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+    if labels is None:
+        labels = tables.read_table(folder.require(*(f"labels{s}" for s in tables.SUFFIXES)))
+    paths = _path_column(labels)
+    return folder.locate(labels[paths]).join(labels.drop(columns=paths))
+
+
+def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
+    """Bring `split` to train, val and test."""
+    return rows.assign(split=decode(rows, "split", _SIDES)) if "split" in rows else rows
+
+
+def _path_column(labels: pd.DataFrame) -> str:
+    if "file" in labels:
+        return "file"
+    likely = [name for name in labels if labels[name].head(100).map(is_image).mean() > 0.5]
+    if len(likely) != 1:
+        raise AadcacheError(
+            f"Name the column of image paths with --path-column. The table has: {listing(labels)}."
+        )
+    return likely[0]

@@ -1,0 +1,49 @@
+"""UTKFace (Zhang, Song and Qi, 2017), whose labels are in its file names."""
+
+import posixpath
+import re
+
+import pandas as pd
+
+from aadcache.datasets.files import ImageFolder, is_image
+from aadcache.errors import AadcacheError
+from aadcache.protocol.settings import Protocol
+
+EXPECTED = "UTKFace's images, named like 25_0_2_20170116174525125.jpg.chip.jpg"
+ALIGN = "none"
+PROTOCOL = Protocol(
+    attrs=("ethnicity", "age"),
+    cuts={"age": (26.0,)},
+    band_names={"age": ("young", "old")},
+    paper_keep={"ethnicity": "Asian,White"},
+    lambda_=2.0,
+)
+
+_NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")
+_GENDERS = ("male", "female")
+_ETHNICITIES = ("White", "Black", "Asian", "Indian", "Other")
+
+
+def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+    if labels is not None:
+        raise AadcacheError("UTKFace's labels are its file names. For others, use --dataset table.")
+    files = sorted(filter(is_image, folder.files), key=lambda file: (file.count("/"), file))
+    # Kaggle's archive repeats the images under three folders; the shallowest copy stands for all.
+    first = {posixpath.basename(file): file for file in reversed(files)}
+    crops = [name for name in first if "chip" in name and _NAME.match(name)]
+    photos = {name for name in first if "chip" not in name and _NAME.match(name)}
+    if {name.partition(".chip")[0] for name in crops} & photos:
+        raise AadcacheError(
+            f"{folder.root} holds both UTKFace's crops and the photos they were cut from. "
+            "Point --root at one of the two."
+        )
+    rows = []
+    for name, file in sorted(first.items()):
+        if match := _NAME.match(name):
+            age, gender, ethnicity = map(int, match.groups())
+            rows.append((file, str(age), _GENDERS[gender], _ETHNICITIES[ethnicity], ""))
+        else:
+            rows.append((file, "", "", "", "name is not age_gender_race_stamp"))
+    return pd.DataFrame(
+        rows, columns=["file", "age", "gender", "ethnicity", "_reason"], dtype=object
+    )

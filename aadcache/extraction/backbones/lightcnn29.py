@@ -1,0 +1,160 @@
+"""LightCNN-29, v1 and v2: Wu, He, Sun and Tan, *A Light CNN for Deep Face Representation with
+Noisy Labels*, 2018. Modules are named as in the published checkpoints."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from aadcache.errors import AadcacheError, listing
+from aadcache.extraction.backbones import RANDOM, Backbone
+from aadcache.extraction.checkpoints import read_state
+from aadcache.extraction.downloads import from_link
+from aadcache.extraction.preprocessing import Preprocessing
+
+URL = "https://drive.google.com/uc?id=1Jn6aXtQ84WY-7J3Tpr2_j6sX0ch9yucS"
+FILE = "LightCNN_29Layers_V2_checkpoint.pth.tar"
+# The authors publish no checksum; this is the one that a third party reports.
+SHA256 = "d0750746622270548137b092700811b00dc64d67ca8df042c6cf48cb3b1b9964"
+PREPROCESSING = Preprocessing(size=128, mode="L", resize="squash")
+
+
+class MfmConv(nn.Module):
+    """A convolution and max-feature-map, then the residual sum or the pooling that follows.
+
+    These belong together so that a faster layer can take its place and fuse them.
+    """
+
+    def __init__(self, inputs: int, outputs: int, size: int, pool: str | None = None) -> None:
+        super().__init__()
+        self.filter = nn.Conv2d(inputs, 2 * outputs, size, padding=size // 2)
+        self.pool = pool
+
+    def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        x = torch.maximum(*self.filter(x).chunk(2, dim=1))
+        if self.pool:
+            peak = functional.max_pool2d(x, 2)
+            return peak + functional.avg_pool2d(x, 2) if self.pool == "max+mean" else peak
+        return x if skip is None else x + skip
+
+
+class MfmLinear(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.filter = nn.Linear(inputs, 2 * outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.maximum(*self.filter(x).chunk(2, dim=1))
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv1 = MfmConv(width, width, 3)
+        self.conv2 = MfmConv(width, width, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv2(self.conv1(x), skip=x)
+
+
+class Group(nn.Module):
+    def __init__(self, inputs: int, outputs: int, pool: str | None) -> None:
+        super().__init__()
+        self.conv_a = MfmConv(inputs, inputs, 1)
+        self.conv = MfmConv(inputs, outputs, 3, pool)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(self.conv_a(x))
+
+
+class LightCNN29(nn.Module):
+    def __init__(self, version: str) -> None:
+        super().__init__()
+        pool = "max" if version == "v1" else "max+mean"
+        self.conv1 = MfmConv(1, 48, 5, pool)
+        stages = [(48, 96, pool), (96, 192, pool), (192, 128, None), (128, 128, pool)]
+        for depth, (inputs, outputs, pooling) in enumerate(stages, 1):
+            self.add_module(
+                f"block{depth}", nn.Sequential(*(Residual(inputs) for _ in range(depth)))
+            )
+            self.add_module(f"group{depth}", Group(inputs, outputs, pooling))
+        self.fc = MfmLinear(8192, 256) if version == "v1" else nn.Linear(8192, 256)
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        *stages, fc = self.children()
+        for stage in stages:
+            x = stage(x)
+        conv = x.flatten(1)
+        return {"conv": conv, "embedding": fc(conv)}
+
+
+def random_state(version: str) -> dict[str, Tensor]:
+    """Seeded weights, scaled so that activations neither fade nor blow up through the layers."""
+    with torch.device("meta"):
+        shapes = LightCNN29(version).state_dict()
+    state = {}
+    for seed, (name, tensor) in enumerate(shapes.items()):
+        scale = 0.05 if tensor.ndim == 1 else np.sqrt(0.6 / np.prod(tensor.shape[1:]))
+        values = np.random.RandomState(seed).standard_normal(tensor.shape) * scale
+        state[name] = torch.from_numpy(values.astype(np.float32))
+    return state
+
+
+def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
+    if variant:
+        raise AadcacheError("Use --backbone lightcnn29: the weights tell v1 from v2.")
+    path = None if weights == RANDOM else Path(weights or _find(folder))
+    state = read_state(path) if path else random_state("v2")
+    version = "v1" if "fc.filter.weight" in state else "v2"
+    with torch.device("meta"):
+        network = LightCNN29(version)
+    # `fc2` classifies the identities of the training set, and is of no use here.
+    state = {name: tensor.float() for name, tensor in state.items() if not name.startswith("fc2.")}
+    shapes = [{(k, v.shape) for k, v in s.items()} for s in (state, network.state_dict())]
+    if wrong := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
+        raise AadcacheError(
+            f"{path} holds another architecture than LightCNN-29: it differs in {listing(wrong, 3)}."
+        )
+    network.load_state_dict(state, assign=True)
+    return Backbone(
+        name="lightcnn29",
+        variant=version,
+        network=network,
+        preprocessing=PREPROCESSING,
+        weights=path,
+        untrained=path is None,
+        accelerate=_accelerate,
+        cuda_precision="fp16",
+    )
+
+
+def _find(folder: Path) -> Path:
+    if (folder / FILE).exists():
+        return folder / FILE
+    suffixes = (".tar", ".pth", ".pt", ".safetensors")
+    found = sorted(path for path in folder.glob("[!.]*") if path.suffix in suffixes)
+    found = [path for path in found if "lightcnn" in path.name.lower()] or found
+    if len(found) > 1:
+        raise AadcacheError(
+            f"{folder} has {listing(p.name for p in found)}. Choose with --weights."
+        )
+    return found[0] if found else from_link(URL, folder / FILE, SHA256)
+
+
+def _accelerate(network: nn.Module, device: torch.device) -> None:
+    fused: type[nn.Module]
+    if device.type == "cpu":
+        from aadcache.extraction.backbones.mfm_cpu import CpuMfmConv as fused
+    elif device.type == "cuda":
+        try:
+            from aadcache.extraction.backbones.mfm_cuda import CudaMfmConv as fused
+        except ImportError:  # Triton comes with PyTorch on Linux only, and needs a C compiler
+            return
+    else:
+        return
+    for parent in list(network.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, MfmConv):
+                setattr(parent, name, fused(layer.filter, layer.pool))

@@ -1,0 +1,53 @@
+"""Choosing where to compute, and at what precision."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from aadcache.errors import AadcacheError
+
+PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+
+
+def resolve_devices(name: str = "auto", *, mps: bool = True) -> list[str]:
+    """The devices that a `--device` means: every GPU for `auto` and `cuda`, or a comma list."""
+    if "," in name:
+        return [device for one in name.split(",") for device in resolve_devices(one.strip())]
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise AadcacheError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if name == "cpu":
+        return [name]
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = gpus if gpus and torch.cuda.is_available() else []
+    apple = ["mps"] if torch.backends.mps.is_available() else []
+    if name == "auto":
+        return gpus or (apple if mps else []) or ["cpu"]
+    if found := [device for device in gpus + apple if name in (device, device[:4])]:
+        return found
+    raise AadcacheError(f"--device {name}: PyTorch sees no such GPU here. Use --device cpu.")
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def cuda_arithmetic(precision: str) -> Iterator[None]:
+    """Allow TF32 only when it is asked for: cuDNN would otherwise use it for fp32 too."""
+    switches = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+    try:
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value

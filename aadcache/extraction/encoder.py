@@ -1,0 +1,157 @@
+"""Running a backbone over images, with decoding overlapped with the network."""
+
+import multiprocessing
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aadcache.errors import AadcacheError
+from aadcache.extraction.backbones import Backbone
+from aadcache.extraction.devices import cuda_arithmetic, torch_threads
+from aadcache.extraction.loader import Batch, Item, Loader
+from aadcache.progress import log
+from aadcache.store.shards import Shard
+from aadcache.workers import prefetch
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_CPU_BATCH = 6
+_PARTS_WORTH_PROCESSES = 4
+
+
+def part_size(device: str) -> int:
+    """Images that are decoded, computed and saved together: a few seconds' work at most."""
+    return {"cpu": 24, "mps": 64}.get(device, 256)
+
+
+class Encoder:
+    def __init__(
+        self, backbone: Backbone, layers: Sequence[str], device: str, precision: str
+    ) -> None:
+        self.device, self.layers, self.precision = torch.device(device), layers, precision
+        self.model = backbone.from_pixels().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if backbone.accelerate:
+            backbone.accelerate(self.model.network, self.device)
+        self.batch_size = _CPU_BATCH if device == "cpu" else part_size(device)
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Features of uint8 (image, row, column, channel). Running out of memory halves the batch."""
+        half = _HALF.get(self.precision)
+        while True:
+            try:
+                with torch.inference_mode(), torch.autocast("cuda", half, enabled=bool(half)):
+                    outputs = [
+                        self.model(batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2))
+                        for batch in pixels.split(self.batch_size)
+                    ]
+                    return {name: torch.cat([o[name] for o in outputs]) for name in self.layers}
+            except torch.OutOfMemoryError as error:
+                if self.batch_size == 1:
+                    raise AadcacheError(f"{self.device} has no memory for one image.") from error
+                self.batch_size //= 2
+                log.info("Out of GPU memory; going on with batches of %d.", self.batch_size)
+
+    def stream(
+        self,
+        parts: Sequence[Sequence[Item]],
+        loader: Loader,
+        cores: int,
+        keep: Callable[[Shard], None] = lambda shard: None,
+    ) -> Iterator[Shard]:
+        """A shard for each part, in order. `keep` sees each first, off the consumer's thread."""
+
+        def finish(batch: Batch, features: dict[str, Tensor]) -> Shard:
+            arrays = {name: values.numpy() for name, values in features.items()}
+            usable = np.array(batch.reasons) == ""
+            if not all(np.isfinite(values).all(axis=1)[usable].all() for values in arrays.values()):
+                raise AadcacheError(
+                    f"The backbone gives NaN or infinity at {self.precision}. "
+                    "Check its weights, or use --precision fp32."
+                )
+            keep(
+                shard := Shard(batch.keys, batch.reasons, {**arrays, "landmarks": batch.landmarks})
+            )
+            return shard
+
+        def on_one_core(part: Sequence[Item]) -> Shard:
+            batch = loader(part)
+            return finish(batch, self.forward(torch.from_numpy(batch.pixels)))
+
+        def on_arrival(copy: tuple[Batch, dict[str, Tensor], torch.cuda.Event | None]) -> Shard:
+            batch, features, arrived = copy
+            if arrived:
+                arrived.synchronize()
+            return finish(batch, features)
+
+        with torch_threads(1):
+            if self.device.type == "cpu":
+                # Whole parts on single threads beat one part on all of them: no core ever waits.
+                yield from prefetch(on_one_core, parts, cores)
+                return
+            launched = self._launch(self._decode(parts, loader, cores))
+            with cuda_arithmetic(self.precision):
+                yield from _on_own_thread(prefetch(on_arrival, launched, 3))
+
+    def _decode(
+        self, parts: Sequence[Sequence[Item]], loader: Loader, cores: int
+    ) -> Iterator[Batch]:
+        """Processes decode faster than threads, but a joblib or Dask worker cannot start any."""
+        batches = _Batches(parts, loader)
+        if cores == 1 or len(parts) < _PARTS_WORTH_PROCESSES or multiprocessing.parent_process():
+            return prefetch(batches.__getitem__, range(len(parts)), cores)
+        with warnings.catch_warnings(action="ignore"):  # about forking; the children only decode
+            return iter(
+                torch.utils.data.DataLoader(
+                    batches,
+                    batch_size=None,
+                    collate_fn=_unchanged,
+                    num_workers=min(cores - 1, len(parts)),
+                    pin_memory=self.device.type == "cuda",
+                )
+            )
+
+    def _launch(
+        self, batches: Iterable[Batch]
+    ) -> Iterator[tuple[Batch, dict[str, Tensor], torch.cuda.Event | None]]:
+        if self.device.type != "cuda":
+            for batch in batches:
+                yield batch, {k: v.cpu() for k, v in self.forward(batch.pixels).items()}, None
+            return
+        # Alternating streams let one batch's copies overlap the next one's arithmetic.
+        torch.cuda.synchronize(self.device)
+        streams = deque(torch.cuda.Stream(self.device) for _ in range(2))
+        for batch in batches:
+            streams.rotate()
+            with torch.cuda.device(self.device), torch.cuda.stream(streams[0]):
+                features = self.forward(batch.pixels)
+                on_host = {k: v.to("cpu", non_blocking=True) for k, v in features.items()}
+                arrived = streams[0].record_event(torch.cuda.Event(blocking=True))
+            yield batch, on_host, arrived
+
+
+class _Batches(torch.utils.data.Dataset[Batch]):
+    def __init__(self, parts: Sequence[Sequence[Item]], loader: Loader) -> None:
+        self.parts, self.loader = parts, loader
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __getitem__(self, index: int) -> Batch:
+        batch = self.loader(self.parts[index])
+        return batch._replace(pixels=torch.from_numpy(batch.pixels))
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
+
+
+def _on_own_thread(shards: Iterator[Shard]) -> Iterator[Shard]:
+    """Keep the GPU fed while the consumer writes."""
+    turns = prefetch(lambda _: next(shards, None), count(), 1)
+    with closing(turns):
+        yield from iter(lambda: next(turns), None)

@@ -1,0 +1,101 @@
+"""From files to batches of pixels: read, hash, decode, align, resize."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from aadcache import tables
+from aadcache.errors import AadcacheError, listing
+from aadcache.extraction.align import align
+from aadcache.extraction.decode import Unusable, decode
+from aadcache.extraction.preprocessing import Preprocessing
+
+ALIGNMENTS = ("none", "landmarks", "detect")
+_MAX_FILE_BYTES = 2 << 30
+
+
+class Item(NamedTuple):
+    path: str
+    landmarks: tuple[float, ...] = ()
+
+    def read(self) -> bytes:
+        try:
+            with open(self.path, "rb") as file:  # noqa: PTH123 - a Path costs as much as the read
+                if file.seek(0, 2) > _MAX_FILE_BYTES:
+                    raise Unusable("larger than 2 GiB")
+                file.seek(0)
+                return file.read()
+        except OSError as error:
+            raise Unusable(f"unreadable: {error.strerror}") from None
+
+    def key(self, sha256: str) -> str:
+        """Under one recipe, images with equal keys have equal features."""
+        return sha256 + "".join(f" {value:.3f}" for value in self.landmarks)
+
+
+class Batch(NamedTuple):
+    pixels: Any
+    """uint8 (image, row, column, channel): an array, or a tensor on its way to a GPU."""
+    keys: list[str]
+    reasons: list[str]
+    landmarks: np.ndarray
+
+
+def items_of(rows: pd.DataFrame, root: Path, alignment: str) -> list[Item]:
+    prefix = f"{root.absolute()}/"
+    paths = [
+        file if file[:1] == "/" or file[1:2] == ":" else prefix + file for file in rows["file"]
+    ]
+    if alignment != "landmarks":
+        return [Item(path) for path in paths]
+    if missing := [name for name in tables.LANDMARKS if name not in rows]:
+        raise AadcacheError(f"Aligning by landmarks needs a table with columns {listing(missing)}.")
+    points = np.column_stack([tables.numbers(rows[name]) for name in tables.LANDMARKS]).tolist()
+    return [Item(path, tuple(marks)) for path, marks in zip(paths, points, strict=True)]
+
+
+def current_keys(items: Sequence[Item]) -> list[str]:
+    """The keys of files as they are now, without decoding; "" where one cannot be read."""
+    keys = []
+    for item in items:
+        try:
+            keys.append(item.key(hashlib.sha256(item.read()).hexdigest()))
+        except Unusable:
+            keys.append("")
+    return keys
+
+
+@dataclass(frozen=True)
+class Loader:
+    preprocessing: Preprocessing
+    alignment: str
+    detector: Path | None = None
+
+    def __call__(self, items: Sequence[Item]) -> Batch:
+        size, channels = self.preprocessing.size, self.preprocessing.channels
+        pixels = np.zeros((len(items), size, size, channels), np.uint8)
+        landmarks = np.full((len(items), 6), np.nan, np.float32)
+        keys, reasons = [""] * len(items), [""] * len(items)
+        for row, item in enumerate(items):
+            try:
+                content = item.read()
+                keys[row] = item.key(hashlib.sha256(content).hexdigest())
+                image = decode(content, "RGB" if self.detector else self.preprocessing.mode)
+                if self.detector:
+                    from aadcache.extraction.detect import find_landmarks
+
+                    landmarks[row] = find_landmarks(image, self.detector)
+                elif item.landmarks:
+                    landmarks[row] = item.landmarks
+                if self.alignment != "none":
+                    image = image.convert(self.preprocessing.mode)
+                    image = align(image, landmarks[row], self.preprocessing.side)
+                pixels[row] = np.asarray(self.preprocessing.apply(image)).reshape(size, size, -1)
+            except Unusable as reason:
+                reasons[row] = str(reason)
+        return Batch(pixels, keys, reasons, landmarks)

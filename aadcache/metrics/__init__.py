@@ -1,0 +1,1 @@
+"""Pure functions of predictions: group metrics, intervals, verdicts. All figures are in percent."""

@@ -1,0 +1,84 @@
+"""The pieces of a report, free of any format. Their text is plain; each renderer escapes it."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    kind: str = "plain"
+    """`plain`, `finding`, `warning` or `note`."""
+
+
+@dataclass(frozen=True)
+class Items:
+    title: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Commands:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    """How many columns on the left hold words. They are repeated when a wide table is split."""
+    note: str = ""
+
+    def split(self, widths: Sequence[int], room: int) -> list[list[int]]:
+        """The columns of each part, when they have these widths and a part has this much room."""
+        parts, fixed = [], list(range(min(self.labels, len(widths))))
+        for column in range(self.labels, len(widths)):
+            if not parts or sum(widths[i] for i in parts[-1]) + widths[column] > room:
+                parts.append(list(fixed))
+            parts[-1].append(column)
+        return parts or [fixed]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Shown on the HTML page only, so it is drawn only then."""
+
+    caption: str
+    draw: Callable[[], Sequence[tuple[str, str]]]
+    """Gives the data URI and the text of each image."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """Folded away on the HTML page."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+
+Block = Heading | Paragraph | Items | Commands | Table | Picture | Details
+UNDEFINED = "n/a"
+
+
+def number(value: float | None, digits: int = 1, sign: str = "") -> str:
+    return UNDEFINED if value is None or math.isnan(value) else f"{value:{sign}z.{digits}f}"
+
+
+def ranged(value: float, low: float, high: float, sign: str = "") -> str:
+    bounds = "" if math.isnan(low + high) else f" [{number(low)}, {number(high)}]"
+    return number(value, 1, sign) + bounds
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a label cannot drive the terminal or break a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -1,0 +1,223 @@
+"""Sorting stored runs into comparisons. Runs are pooled only if they differ in nothing but seed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from aadcache import tables
+from aadcache.errors import AadcacheError
+from aadcache.metrics.estimates import Estimate
+from aadcache.protocol import groups
+from aadcache.protocol.settings import plain
+from aadcache.reporting import paper, provenance
+from aadcache.reporting.comparison import Comparison, Entry, groupings
+from aadcache.store.cache import Cache, DamagedCache, cache_path
+from aadcache.store.runs import Run, column_prefix
+
+Item = TypeVar("Item")
+
+
+def comparisons(
+    runs: Sequence[Run], data: Path, by: str | None = None, cut: groups.Rules = None
+) -> list[Comparison]:
+    digests = {
+        name: current_digest(data, name) for name in {r.config["cache"]["name"] for r in runs}
+    }
+    result = []
+    for together in _sorted_into(sorted(runs, key=lambda run: (_key(run), _order(run))), _key):
+        cache = together[0].config["cache"]
+        state = provenance.cache_state(cache["digest"], digests[cache["name"]])
+        for same_rows in _sorted_into(together, lambda run: run.config["split"]["test_digest"]):
+            result += [
+                _comparison(same_rows, target, state) for target in same_rows[0].task.targets
+            ]
+    for comparison in result if by else ():
+        comparison.by = _bands(comparison, data, by or "", cut)
+    return sorted(result, key=lambda comparison: comparison.key["cache_state"] != "current")
+
+
+def current_digest(data: Path, name: str) -> str | None:
+    try:
+        with Cache(cache_path(data, name)) as cache:
+            return cache.digest
+    except DamagedCache:  # or gone: its runs can be read all the same
+        return None
+
+
+def _key(run: Run) -> tuple:
+    cache, task = run.config["cache"], run.task
+    selection = task.protocol, str(task.keep), str(task.cuts), task.split_seed
+    return cache["name"], cache["digest"], task.targets, task.attrs, *selection
+
+
+def _order(run: Run) -> tuple:
+    task, settings = run.task, run.settings
+    method = (*paper.METHODS, settings.method).index(settings.method), settings.method
+    view = task.layer != "embedding", task.layer, not task.standardize
+    return view, method, settings.sampling != "natural", task.validation, *vars(settings).values()
+
+
+def _sorted_into(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    lots = defaultdict(list)
+    for item in items:
+        lots[key(item)].append(item)
+    return list(lots.values())
+
+
+def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
+    first = runs[0]
+    config, task = first.config, first.task
+    prefix = column_prefix(task.targets, target)
+    classes = pd.Index(config["categories"][target], dtype=object)
+
+    def side(run: Run, name: str) -> tuple[pd.DataFrame, pd.Series]:
+        rows = run.predictions()
+        rows = rows[rows["split"] == name].reset_index(drop=True)
+        for attr in run.config["reported"]:
+            rows[attr] = _categories(rows[attr], run.config["categories"][attr])
+        return rows, _categories(rows[f"{prefix}truth"], classes)
+
+    entries = []
+    for same_split in _sorted_into(runs, lambda run: run.config["split"]["digest"]):
+        tested = same_split[0].predictions(["split"])["split"].to_numpy() == "test"
+        validation = None if tested.all() else groupings(*side(same_split[0], "val"), task.attrs)[0]
+        for seeds in _sorted_into(same_split, _setting):
+            columns = [run.predictions([f"{prefix}prediction"]).iloc[:, 0] for run in seeds]
+            codes = np.array([classes.get_indexer(column) for column in columns])
+            entry = Entry(
+                label="", predictions=codes[:, tested], runs=seeds, setting=_setting(seeds[0])
+            )
+            if validation:
+                entry.validation_worst_cell = Estimate(validation, codes[:, ~tested]).figures[
+                    "worst_cell"
+                ]
+            entries.append(entry)
+    entries.sort(key=lambda entry: _order(entry.runs[0]))
+    _name(entries)
+    _put_forward(entries)
+    _choose_references([entry for entry in entries if entry.put_forward])
+
+    rows, truth = side(first, "test")
+    return Comparison(
+        title=provenance.title(first, target, state),
+        target=target,
+        family=(_key(first)[:-1], target),
+        key={
+            "cache": config["cache"]["name"],
+            "cache_digest": config["cache"]["digest"],
+            "cache_state": state,
+            "target": target,
+            "attrs": list(task.attrs),
+            "split_seed": task.split_seed,
+        },
+        rows=rows,
+        groupings=groupings(rows, truth, task.attrs, config["reported"]),
+        entries=entries,
+        about=provenance.about(first),
+        warnings=provenance.warnings(runs, state),
+    )
+
+
+def _categories(values: pd.Series, names: Sequence[str]) -> pd.Series:
+    index = pd.Index(names, dtype=object)
+    return pd.Series(pd.Categorical.from_codes(index.get_indexer(values), index), name=values.name)
+
+
+def _setting(run: Run) -> Hashable:
+    return (
+        str(replace(run.task, split_seed=0)),
+        replace(run.settings, seed=0),
+        run.config["revision"],
+    )
+
+
+def _name(entries: Sequence[Entry]) -> None:
+    """Label each model by its method, and by whatever varies among the models."""
+
+    def traits(run: Run) -> dict[str, str]:
+        task, settings = run.task, run.settings
+        own = {
+            "lambda_": f"λ={plain(settings.lambda_)}",
+            "lr": f"lr={plain(settings.lr)}",
+            "epochs": f"epochs={settings.epochs}",
+            "batch_size": f"batch={settings.batch_size}",
+            "sampling": "" if settings.sampling == "groups" else settings.sampling,
+        }
+        return {
+            **{name: text for name, text in own.items() if name in run.config["uses"]},
+            "layer": "" if task.layer == "embedding" else task.layer,
+            "standardize": "" if task.standardize else "raw",
+            "validation": f"val={plain(task.validation)}" if task.validation else "",
+            f"revision of {settings.method}": f"rev={run.config['revision']}",
+        }
+
+    described = [traits(entry.runs[0]) for entry in entries]
+    always = {"sampling", "layer", "standardize"}
+    for entry, own in zip(entries, described, strict=True):
+        varies = [
+            n for n in own if n in always or any(d.get(n, own[n]) != own[n] for d in described)
+        ]
+        entry.label = " ".join(filter(None, [entry.runs[0].settings.method, *map(own.get, varies)]))
+
+
+def _put_forward(entries: Sequence[Entry]) -> None:
+    """Of a method's settings that share validation rows, the best worst cell there goes forward."""
+
+    def contest(entry: Entry) -> Hashable:
+        run = entry.runs[0]
+        return str(run.task), run.settings.method, run.settings.sampling, run.config["revision"]
+
+    for rivals in _sorted_into(entries, contest):
+        scores = np.array([entry.validation_worst_cell for entry in rivals])
+        if np.isfinite(scores).all():
+            for index, entry in enumerate(rivals):
+                entry.put_forward = index == int(scores.argmax())
+
+
+def _choose_references(entries: Sequence[Entry]) -> None:
+    """Compare with plain training on the same features if there is any, else with the first."""
+    for alike in _sorted_into(
+        entries, lambda e: (e.runs[0].task.layer, e.runs[0].task.standardize)
+    ):
+        baselines = [entry for entry in alike if entry.runs[0].settings.method == "traditional"]
+        for index, entry in enumerate(alike):
+            earlier = [b for b in baselines or alike[:1] if b in alike[:index]]
+            # One for each sampling: the nearest in λ, which scales the learning rate.
+            entry.references = [
+                min(
+                    same,
+                    key=lambda b: abs(b.runs[0].settings.lambda_ - entry.runs[0].settings.lambda_),
+                )
+                for same in _sorted_into(earlier, lambda b: b.runs[0].settings.sampling)
+            ]
+        if len(alike) == 1 and alike[0] is not entries[0]:
+            alike[0].references = [entries[0]]
+
+
+def _bands(comparison: Comparison, data: Path, by: str, cut: groups.Rules) -> pd.Series:
+    """The column that `--by` names, from the predictions or else from the cache."""
+    run, rows = comparison.entries[0].runs[0], comparison.rows
+    stored = {name: name for name in run.config["reported"]} | {
+        n: f"{n}.value" for n in run.task.cuts
+    }
+    labels = pd.DataFrame({n: rows[c].astype(object).fillna("") for n, c in stored.items()})
+    if (
+        by.casefold() not in map(str.casefold, stored)
+        and comparison.key["cache_state"] == "current"
+    ):
+        with Cache(cache_path(data, comparison.key["cache"])) as cache:
+            labels = cache.labels.drop_duplicates("file").set_index("file").loc[rows["file"]]
+    by = tables.column(labels, by)
+    cuts = groups.parse_cuts(cut, labels)
+    if set(cuts) - {by}:
+        raise AadcacheError(f"In a report, --cut applies to the column of --by, which is {by}.")
+    if not cuts and by in run.config["reported"]:
+        return rows[by]
+    bands = groups.grouped(labels[by], cuts.get(by, run.task.cuts.get(by)))
+    groups.check_attribute(by, bands)
+    return pd.Series(bands, name=by)

@@ -1,0 +1,146 @@
+"""Sentences on where a run's figures come from, and the commands that repeat it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aadcache.errors import listing
+from aadcache.protocol.groups import JOIN
+from aadcache.protocol.settings import Settings, plain
+from aadcache.store.runs import Run
+
+_BALANCED = 1.25  # within a class, the largest group's rows over the smallest's
+_LOOP = ("lambda_", "sampling")
+
+
+def cache_state(run_digest: str, current_digest: str | None) -> str:
+    return (
+        "missing"
+        if current_digest is None
+        else "current"
+        if run_digest == current_digest
+        else "older"
+    )
+
+
+def title(run: Run, target: str, state: str) -> str:
+    cache, task = run.config["cache"], run.task
+    split = f", split {task.split_seed}" if task.split_seed else ""
+    age = f" (older state {cache['digest'][:8]})" if state == "older" else ""
+    return f"{cache['name']}{age}: {target} across {' × '.join(task.attrs)}{split}"
+
+
+def backbone(recipe: dict) -> str:
+    if recipe["backbone"] == "imported":
+        return "imported"
+    version = f" {recipe['variant']}" if recipe["backbone"] == "lightcnn29" else ""
+    untrained = " with untrained, random weights" if recipe["untrained"] else ""
+    return (
+        f"{recipe['backbone']}{version}{untrained}, {recipe['precision']}, align {recipe['align']}"
+    )
+
+
+def about(run: Run) -> list[str]:
+    split, task = run.config["split"], run.task
+    source = "given with the data" if split["given"] else f"drawn with seed {task.split_seed}"
+    kept = "".join(f"; {name} = {values}" for name, values in task.keep.items())
+    cuts = "".join(f"; {name} cut at {listing(map(plain, at))}" for name, at in task.cuts.items())
+    validation = f", {split['n_val']:,} validation" if split["n_val"] else ""
+    sentences = [
+        f"Features: {backbone(run.config['cache']['recipe'])}. Protocol: {task.protocol}{kept}{cuts}.",
+        f"Split unit: {split['unit']}, {source}. "
+        f"Rows: {split['n_train']:,} training{validation}, {split['n_test']:,} test.",
+    ]
+    if unknown := split["train_without_attribute"]:
+        sentences.append(
+            f"{unknown:,} training rows lack the attribute, and train only the main task."
+        )
+    if split["left_out"]:
+        sentences.append(
+            f"Left out: {'; '.join(f'{n:,} {why}' for why, n in split['left_out'].items())}."
+        )
+    counts = [
+        f"{c['group']} {c['skipped']:,} of {c['skipped'] + c['rows']:,}"
+        for c in run.config["skipped"]
+        if c["skipped"]
+    ]
+    rest = "; none in the other groups" if 0 < len(counts) < len(run.config["skipped"]) else ""
+    sentences.append(f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}.")
+    return sentences
+
+
+def warnings(runs: Sequence[Run], state: str) -> list[str]:
+    run, result = runs[0], []
+    if run.config["cache"]["recipe"]["untrained"]:
+        result.append(
+            "The backbone is untrained (random weights): this says nothing of a trained one."
+        )
+    if state == "older":
+        result.append(
+            "These runs are of an older state of the cache, and are kept apart from newer ones."
+        )
+    if overlap := run.config["split"]["overlap"]:
+        counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())
+        result.append(
+            f"The given split has {counts} on more than one side, which can flatter the figures."
+        )
+    return result
+
+
+def missing_before(runs: Sequence[Run]) -> str | None:
+    """On unbalanced data, the command for plain training, unless it is among the runs."""
+    by_class: dict[str, list[int]] = {}
+    for cell, count in runs[0].config["split"]["train_cells"].items():
+        kind = max(
+            (
+                c
+                for c in runs[0].config["categories"][runs[0].task.targets[0]]
+                if cell.endswith(JOIN + c)
+            ),
+            key=len,
+        )
+        by_class.setdefault(kind, []).append(count)
+    if all(max(counts) <= _BALANCED * min(counts) for counts in by_class.values()):
+        return None
+    if any((r.settings.method, r.settings.sampling) == ("traditional", "natural") for r in runs):
+        return None
+    before = replace(runs[-1].settings, method="traditional", sampling="natural")
+    return fit_command(runs[-1], max(len({run.settings.seed for run in runs}), 3), before)
+
+
+def fit_command(run: Run, seeds: int, other: Settings | None = None) -> str:
+    """A command that does not lean on any data set's defaults."""
+    task, settings = run.task, other or run.settings
+    words = ["aadcache", "fit", "--cache", run.config["cache"]["name"]]
+    words += [word for name in task.targets for word in ("--target", name)]
+    words += [word for name in task.attrs for word in ("--attr", name)]
+    words += ["--protocol", task.protocol]
+    words += [word for rule in task.keep.items() for word in ("--keep", "=".join(rule))]
+    for name, edges in task.cuts.items():
+        words += ["--cut", f"{name}={','.join(map(plain, edges))}"]
+    words += ["--layer", task.layer] * (task.layer != "embedding")
+    words += ["--split-seed", str(task.split_seed)] * bool(task.split_seed)
+    words += ["--validation", plain(task.validation)] * bool(task.validation)
+    words += ["--no-standardize"] * (not task.standardize)
+    uses = [*run.config["uses"], *(_LOOP if other else ())]
+    unusual = [
+        n
+        for n in dict.fromkeys(uses)
+        if n == "lambda_" or getattr(settings, n) != getattr(Settings, n)
+    ]
+    words += settings.flags(unusual).split() + ["--seeds", str(seeds)] * (seeds > 1)
+    return shlex.join(words)
+
+
+def cache_command(run: Run) -> str:
+    """File names stand without their folders, since reports are passed around."""
+    cache = run.config["cache"]
+    recipe, common = cache["recipe"], f"--dataset {cache['dataset']} --name {cache['name']}"
+    labels = " --labels LABELS" * (cache["dataset"] == "table" or recipe["backbone"] == "imported")
+    if recipe["backbone"] == "imported":
+        return f"aadcache import FEATURES{labels} {common}"
+    weights = " --weights random" if recipe["untrained"] else ""
+    return (
+        f"aadcache extract {common}{labels} --backbone {recipe['backbone']}{weights} "
+        f"--align {recipe['align']} --precision {recipe['precision']}"
+    )

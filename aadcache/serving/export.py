@@ -1,0 +1,70 @@
+"""A run as an ONNX model."""
+
+import json
+import logging
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from aadcache.errors import needs_extra
+from aadcache.extraction.align import EYES, EYES_TO_MOUTH
+from aadcache.extraction.backbones import Backbone
+from aadcache.store.runs import Run, column_prefix
+from aadcache.training.records import load_model
+
+
+class _Deployed(nn.Module):
+    def __init__(self, run: Run, backbone: Backbone | None) -> None:
+        super().__init__()
+        self.model, self.layer = load_model(run), run.task.layer
+        self.backbone = backbone and backbone.from_pixels()
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        if self.backbone:
+            inputs = self.backbone(inputs.float())[self.layer]
+        return self.model.predict_proba(inputs)
+
+
+def to_onnx(run: Run, backbone: Backbone | None) -> bytes:
+    """With a backbone, the input is uint8 pixels; without, raw features."""
+    with needs_extra("onnx"):
+        import onnx
+        import onnxscript  # noqa: F401 - PyTorch's exporter runs on it
+
+    targets, recipe = run.task.targets, run.config["cache"]["recipe"]
+    metadata = {"run": run.id, "targets": json.dumps(targets), "recipe": json.dumps(recipe)}
+    for target in targets:
+        metadata[f"{column_prefix(targets, target)}classes"] = json.dumps(
+            run.config["categories"][target]
+        )
+    if backbone:
+        size, channels = backbone.preprocessing.size, backbone.preprocessing.channels
+        name, example = "pixels", torch.zeros(2, channels, size, size, dtype=torch.uint8)
+        steps = {
+            "input": "uint8 (batch, channel, row, column); mean and std are applied inside the model"
+        }
+        template = {"align": recipe["align"], "eyes": EYES, "eyes_to_mouth": EYES_TO_MOUTH}
+        metadata["preprocessing"] = json.dumps({**steps, **recipe["preprocessing"], **template})
+    else:
+        name, example = "features", torch.zeros(2, run.config["cache"]["width"])
+        steps = {"input": "float32 (batch, feature); standardised inside the model"}
+        metadata["preprocessing"] = json.dumps({**steps, "layer": run.task.layer})
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Deployed(run, backbone).eval(),
+            (example,),
+            input_names=[name],
+            output_names=[f"{column_prefix(targets, target)}probabilities" for target in targets],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:  # stack traces, which would show the exporting machine's paths
+        del node.metadata_props[:]
+    onnx.helper.set_model_props(model, metadata)
+    return model.SerializeToString()

@@ -1,0 +1,185 @@
+"""Reading a cache. Everything that is read is checked against its stored checksum."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+import pandas as pd
+from xxhash import xxh3_64_intdigest as checksum
+
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.store.files import check_name, check_version, digest
+
+
+class DamagedCache(AadcacheError):
+    pass
+
+
+def cache_path(data: Path, name: str) -> Path:
+    return data / "cache" / f"{check_name(name)}.h5"
+
+
+def cache_names(data: Path) -> list[str]:
+    return sorted(path.stem for path in (data / "cache").glob("[!.]*.h5"))
+
+
+def open_cache(data: Path, name: str | None = None) -> "Cache":
+    """The cache with this name, else the one in AADCACHE_CACHE, else the only one."""
+    names, name = cache_names(data), name or os.environ.get("AADCACHE_CACHE")
+    if not names:
+        raise AadcacheError(
+            f"There is no cache in {data / 'cache'}. Make one with `aadcache extract` or `import`."
+        )
+    if name is None and len(names) > 1:
+        raise AadcacheError(f"There are several caches: {listing(names)}. Choose with --cache.")
+    return Cache(cache_path(data, one_of("cache", name or names[0], names)))
+
+
+def dataset_name(column: str) -> str:
+    """A column's name in HDF5, where `/` would start a group and `.` is the group itself."""
+    return (
+        "".join(quote(c, safe="") if c in "/%" else c for c in column) if column != "." else "%2E"
+    )
+
+
+def content_digest(record: dict[str, Any]) -> str:
+    """What a run depends on: features, labels and recipe, but not where the images lie."""
+    return digest({key: value for key, value in record.items() if key != "origin"})
+
+
+class Cache:
+    """An open cache. It goes on reading the same file even if a writer replaces it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.stem
+        self._file = None
+        with self._reading():
+            # A finished cache is never changed in place, so HDF5's own lock would only be in the way.
+            self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            check_version(int(self._file.attrs["format_version"]), path)
+            stored = self._file["record"]
+            self.record: dict[str, Any] = json.loads(
+                self._checked(stored, stored.attrs["checksum"])[0]
+            )
+            self.digest = content_digest(self.record)
+        self.recipe: dict[str, Any] = self.record["recipe"]
+        self.dataset: str = self.record["dataset"]
+        self.rows: int = self.record["rows"]
+        self.widths: dict[str, int] = {k: v["width"] for k, v in self.record["layers"].items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        """The manifest as text, in the order of the feature rows."""
+        return self._table("labels")
+
+    @cached_property
+    def skipped(self) -> pd.DataFrame:
+        """The rows that have no features, each with its `_reason`."""
+        return self._table("skipped")
+
+    @cached_property
+    def landmarks(self) -> np.ndarray:
+        """The eye and mouth positions that each image was aligned by; NaN if it was not."""
+        with self._reading():
+            return self._checked(self._get("landmarks"), self.record["landmarks"])
+
+    def block_rows(self, layer: str) -> int:
+        return self.record["layers"][layer]["block_rows"]
+
+    def features(self, layer: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """The given rows of a layer, in the order given. Only their blocks are read."""
+        layer = one_of("layer", layer, self.widths)
+        rows = np.arange(self.rows) if rows is None else np.asarray(rows)
+        result = np.empty((len(rows), self.widths[layer]), np.float32)
+        size = self.block_rows(layer)
+        order = np.argsort(rows, kind="stable")
+        blocks, starts = np.unique(rows[order] // size, return_index=True)
+        for block, places in zip(blocks, np.split(order, starts[1:]), strict=False):
+            result[places] = self._block(layer, block)[rows[places] - block * size]
+        return result
+
+    def verify(self) -> None:
+        """Read everything once."""
+        _ = self.labels, self.skipped, self.landmarks
+        for layer in self.widths:
+            for block in range(len(self._checksums[layer])):
+                self._block(layer, block)
+
+    def intact_rows(self) -> np.ndarray:
+        """Which rows are undamaged in every layer."""
+        intact = np.ones(self.rows, bool)
+        for layer in self.widths:
+            size = self.block_rows(layer)
+            for block in range(len(self._checksums[layer])):
+                try:
+                    self._block(layer, block)
+                except DamagedCache:
+                    intact[block * size : (block + 1) * size] = False
+        return intact
+
+    @cached_property
+    def _checksums(self) -> dict[str, np.ndarray]:
+        with self._reading():
+            return {
+                layer: self._checked(self._get(f"checksums/{layer}"), facts["checksum"])
+                for layer, facts in self.record["layers"].items()
+            }
+
+    @cached_property
+    def _layers(self) -> dict[str, h5py.Dataset]:
+        return {layer: self._get(f"features/{layer}") for layer in self.widths}
+
+    def _get(self, name: str) -> h5py.Dataset:
+        assert self._file is not None
+        return self._file[name]
+
+    def _block(self, layer: str, block: int) -> np.ndarray:
+        size = self.block_rows(layer)
+        with self._reading():
+            rows = slice(block * size, (block + 1) * size)
+            return self._checked(self._layers[layer], self._checksums[layer][block], rows)
+
+    def _table(self, group: str) -> pd.DataFrame:
+        columns = {}
+        with self._reading():
+            for name, expected in self.record[group]:
+                values = self._checked(self._get(f"{group}/{dataset_name(name)}"), expected)
+                as_text = bytes.decode if values.dtype.kind == "S" else str
+                columns[name] = list(map(as_text, values.tolist()))
+        return pd.DataFrame(columns, dtype=object)
+
+    @staticmethod
+    def _checked(stored: h5py.Dataset, expected: int, rows: slice = slice(None)) -> np.ndarray:
+        values = stored[rows]
+        if checksum(values.view(np.uint8)) != int(expected):
+            where = "" if rows.start is None else f" from row {rows.start:,}"
+            raise ValueError(f"{stored.name}{where} does not match its checksum")
+        return values
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (AadcacheError, PermissionError):
+            raise
+        except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+            raise DamagedCache(
+                f"The cache {self.path} is damaged: {error}. Extract or import it again."
+            ) from error

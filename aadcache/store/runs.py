@@ -1,0 +1,196 @@
+"""Runs on disk: one folder each, which appears whole or not at all."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.settings import Settings, Task
+from aadcache.store import files
+
+_CONFIG, _MODEL, _PREDICTIONS, _PROBE = (
+    "config.json",
+    "model.safetensors",
+    "predictions.csv",
+    "probe.json",
+)
+_ASIDE = ".old-"  # where a run waits while `--force` puts its successor in place
+_SCRATCH = ".tmp"
+
+
+def run_id(cache: str, cache_digest: str, task: Task, settings: Settings, revision: int) -> str:
+    return files.digest([cache, cache_digest, asdict(task), asdict(settings), revision])[:12]
+
+
+def column_prefix(targets: Sequence[str], target: str) -> str:
+    """What stands before `truth`, `prediction` and `p_<class>` in this target's columns."""
+    return "" if target == targets[0] else f"{target}."
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    config: dict[str, Any]
+
+    @classmethod
+    def load(cls, path: Path) -> "Run":
+        try:
+            config = json.loads((path / _CONFIG).read_bytes())
+            files.check_version(config["format_version"], path)
+            intact = config.pop("checksum") == files.digest(config)
+        except (FileNotFoundError, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
+            intact = False
+        if not intact:
+            raise _damaged(path / _CONFIG)
+        return cls(path, config)
+
+    @property
+    def id(self) -> str:
+        return self.config["id"]
+
+    @cached_property
+    def task(self) -> Task:
+        return Task.from_json(self.config["task"])
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings(**self.config["settings"])
+
+    def describe(self) -> dict[str, Any]:
+        """What identifies the run, flat. A setting that its method does not use is None."""
+        task, cache, used = self.task, self.config["cache"], ("method", *self.config["uses"])
+        return {
+            "id": self.id,
+            "cache": cache["name"],
+            "target": task.targets[0],
+            "attrs": list(task.attrs),
+            **{k.strip("_"): v if k in used else None for k, v in vars(self.settings).items()},
+            **{k: getattr(task, k) for k in ("layer", "standardize", "validation", "split_seed")},
+            "split_unit": self.config["split"]["unit"],
+            "n_train": self.config["split"]["n_train"],
+            "untrained_backbone": cache["recipe"]["untrained"],
+        }
+
+    def predictions(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """The stored predictions, with probabilities as floats and everything else as text."""
+        scores = [
+            f"{column_prefix(self.task.targets, target)}p_{name}"
+            for target in self.task.targets
+            for name in self.config["categories"][target]
+        ]
+        table = pd.read_csv(
+            io.BytesIO(self._read(_PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
+        )
+        for name in set(scores) & set(table):
+            table[name] = table[name].astype(float)
+        return table
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        from safetensors.numpy import load
+
+        return load(self._read(_MODEL))
+
+    def probe(self) -> dict[str, Any] | None:
+        path = self.path / _PROBE
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else None
+        except ValueError:
+            raise _damaged(path) from None
+
+    def save_probe(self, results: Mapping[str, Any]) -> None:
+        with _locked(self.path.parent) as scratch:
+            with files.replacing(self.path / _PROBE, scratch=scratch) as temporary:
+                temporary.write_text(json.dumps(results))
+
+    def _read(self, name: str) -> bytes:
+        path = self.path / name
+        content = path.read_bytes() if path.exists() else b""
+        if hashlib.sha256(content).hexdigest() != self.config["files"][name]:
+            raise _damaged(path)
+        return content
+
+
+def save_run(
+    data: Path, config: Mapping[str, Any], tensors: Mapping[str, np.ndarray], predictions: bytes
+) -> None:
+    from safetensors.numpy import save
+
+    contents = {_MODEL: save(dict(tensors)), _PREDICTIONS: predictions}
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    config = {"format_version": files.FORMAT_VERSION, **config, "files": hashes}
+    contents[_CONFIG] = json.dumps({**config, "checksum": files.digest(config)}, indent=1).encode()
+    path = data / "runs" / config["id"]
+    with _locked(path.parent) as scratch:
+        for name, content in contents.items():
+            (scratch / name).touch(0o600)
+            (scratch / name).write_bytes(content)
+            files.sync(scratch / name)
+        if path.exists():
+            path.rename(path.with_name(_ASIDE + path.name))
+        scratch.rename(path)
+        files.sync(path.parent)
+
+
+def remove_run(data: Path, id_: str) -> None:
+    with _locked(data / "runs") as scratch:
+        (data / "runs" / id_).rename(scratch / id_)
+
+
+def run_folders(data: Path) -> dict[str, Path]:
+    """Every run's folder by id."""
+    folder = data / "runs"
+    names = sorted(e.name for e in os.scandir(folder) if e.is_dir()) if folder.is_dir() else []
+    aside = {n.removeprefix(_ASIDE): folder / n for n in names if n.startswith(_ASIDE)}
+    return aside | {name: folder / name for name in names if not name.startswith(".")}
+
+
+def find_folder(data: Path, name: str | Path) -> Path:
+    """The run with this unique prefix of an id, or in this folder."""
+    if (Path(name) / _CONFIG).is_file():
+        return Path(name)
+    found = [p for id_, p in run_folders(data).items() if name and id_.startswith(str(name))]
+    if len(found) > 1:
+        raise AadcacheError(f"'{name}' starts several runs: {listing(p.name for p in found)}.")
+    if not found:
+        raise AadcacheError(f"There is no run '{name}' in {data / 'runs'}. See `aadcache runs`.")
+    return found[0]
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[Path]:
+    """Every change to the runs happens under this lock, so what lies about is a dead writer's."""
+    from filelock import FileLock
+
+    with FileLock(files.private_folder(folder) / ".lock", mode=0o600):
+        _tidy(folder)
+        try:
+            yield files.private_folder(folder / _SCRATCH)
+        finally:
+            _tidy(folder)
+
+
+def _tidy(folder: Path) -> None:
+    shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
+    for old in folder.glob(f"{_ASIDE}*"):
+        if (path := folder / old.name.removeprefix(_ASIDE)).exists():
+            shutil.rmtree(old)
+        else:
+            old.rename(path)
+
+
+def _damaged(path: Path) -> AadcacheError:
+    return AadcacheError(
+        f"{path} is missing or damaged. Fit it again with --force, "
+        f"or drop it with `aadcache remove {path.parent.name}`."
+    )

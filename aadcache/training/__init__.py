@@ -1,0 +1,1 @@
+"""Stage two: from a cache to runs. Only the modules that compute import torch."""

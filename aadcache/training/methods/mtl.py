@@ -1,0 +1,35 @@
+"""Multi-task learning, after Das, Dantcheva and Bremond (2018): the main head's first layer is
+shared with a head for each attribute. There are no gates."""
+
+from torch import Tensor
+
+from aadcache.training.data import Shape
+from aadcache.training.layers import Dense, Heads, cross_entropy
+from aadcache.training.loop import Batch, Network
+
+
+class Mtl(Network):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.shared = Dense(shape.width, 128)
+        self.main = Heads(128, shape.classes, hidden=[64])
+        self.sensitive = Heads(128, shape.groups, hidden=[64])
+
+    def encode(self, v: Tensor) -> Tensor:
+        return self.shared(v).relu()
+
+    def heads(self, z: Tensor) -> list[Tensor]:
+        return self.main(z)
+
+    def towards_sensitive(self, z: Tensor) -> Tensor:
+        return z
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        z = self.encode(batch.v)
+        return {
+            "main": cross_entropy(self.heads(z), batch.targets),
+            "sensitive": cross_entropy(self.sensitive(self.towards_sensitive(z)), batch.attrs),
+        }
+
+
+MODEL = Mtl

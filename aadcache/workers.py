@@ -1,0 +1,106 @@
+"""Running independent tasks on threads, on several GPUs or on a Dask cluster."""
+
+import functools
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aadcache.errors import AadcacheError, needs_extra
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+_local = threading.local()
+
+
+def usable_cores(jobs: int | None = None) -> int:
+    """`jobs` if given, else the cores that affinity and container quotas leave this process."""
+    if jobs is not None and jobs < 1:
+        raise AadcacheError("--jobs must be at least 1. Leave it out to use every core.")
+    from joblib import cpu_count
+
+    return jobs or cpu_count()
+
+
+def prefetch(
+    work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
+) -> Generator[Result, None, None]:
+    """Map on threads, in order, staying only a little ahead of the consumer.
+
+    joblib's generators run ahead without bound, which would pile features up in memory.
+    """
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(
+        threads, initializer=setattr, initargs=(_local, "abandoned", abandoned)
+    )
+    running: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool.submit(work, task))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def check_wanted() -> None:
+    """End a long `prefetch` task whose consumer has gone. Ctrl-C reaches only the main thread."""
+    if hasattr(_local, "abandoned") and _local.abandoned.is_set():
+        raise CancelledError
+
+
+def spread(
+    work: Callable[[Task, str], Result],
+    tasks: Sequence[Task],
+    devices: Sequence[str],
+    scheduler: str | None = None,
+) -> Iterator[Result]:
+    """Call `work(task, device)` in other processes, and yield the results as they finish.
+
+    Locally there is one worker for each entry of `devices`. On Dask every worker gets the
+    first entry, and resolves it on its own machine.
+    """
+    from joblib import Parallel, delayed, parallel_config
+
+    if scheduler is None:
+        with tempfile.TemporaryDirectory() as slots:
+            pool = Parallel(len(devices), return_as="generator_unordered", batch_size=1)
+            yield from pool(delayed(_pinned)(work, task, slots, tuple(devices)) for task in tasks)
+        return
+
+    with needs_extra("dask"):
+        from distributed import Client
+    try:
+        client = Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise AadcacheError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+    with client, parallel_config(backend="dask", wait_for_workers_timeout=600):
+        pool = Parallel(-1, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
+        yield from pool(delayed(work)(task, devices[0]) for task in tasks)
+
+
+def _pinned(
+    work: Callable[[Task, str], Result], task: Task, slots: str, devices: tuple[str, ...]
+) -> Result:
+    return work(task, _claim(slots, devices)[0])
+
+
+@functools.lru_cache(maxsize=1)
+def _claim(slots: str, devices: tuple[str, ...]) -> tuple[str, Any]:
+    """Take the first device that no other worker holds. The cached lock keeps it ours."""
+    from filelock import FileLock, Timeout
+
+    for slot, device in enumerate(devices):
+        lock = FileLock(Path(slots) / str(slot))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        return device, lock
+    raise RuntimeError("There are more workers than devices.")
