@@ -1,0 +1,200 @@
+"""Our own method: the best worst cell that we can give without tuning. See docs/methods.md.
+
+1. Logistic regressions learn the target with each group's class odds as a fixed offset, which is
+   dropped afterwards, so the skew explains itself and the weights need not.
+2. They differ in their basis and in how far they reweight the cells, and are averaged.
+3. The same procedure guesses the group, and `equalize` shifts the scores by that guess.
+
+Every choice rests on leave-one-subject-out scores of the training rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import linalg
+from scipy.special import softmax
+from torch import Tensor, nn
+
+from aadcache.protocol.settings import Settings
+from aadcache.training.data import Shape, TrainingData
+from aadcache.training.equalize import equalize
+from aadcache.training.layers import Dense
+from aadcache.training.model import Fitted, Model
+from aadcache.training.newton import Fit, fit_binary
+
+_MOST_ROWS = 20_000
+_MOST_DIRECTIONS = 768
+_PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
+# How far a member evens the cells out, and its penalty as a multiple of the unweighted model's best.
+_MEMBERS = ((0.0, 2), (0.5, 6), (1.0, 20))
+_WHITENINGS = (0.0, 0.25)
+_SHARPNESS = 2.0  # of the guessed group, which should be near 0 or 1 wherever it is clear
+
+
+class Auto(Model):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.main = nn.ModuleList(Dense(shape.width, count) for count in shape.classes)
+        self.guess = nn.ModuleList(Dense(shape.width, count) for count in shape.groups)
+        self.shift = nn.ModuleList(Dense(sum(shape.groups), count) for count in shape.classes)
+
+    def heads(self, z: Tensor) -> list[Tensor]:
+        guessed = torch.cat([guess(z).softmax(-1) for guess in self.guess], dim=-1)
+        return [main(z) + shift(guessed) for main, shift in zip(self.main, self.shift, strict=True)]
+
+
+MODEL = Auto
+
+
+class _Scorer(NamedTuple):
+    head: np.ndarray
+    """(feature + 1, class); the last row is the bias."""
+    held_out: np.ndarray
+    """(row, class)"""
+
+
+def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+    rows = data.sample(_MOST_ROWS)
+    features, units, groups = data.features(rows), data.units[rows], data.groups[rows]
+    bases, known = _bases(features), groups >= 0
+    designs = [np.c_[features @ b[:-1] + b[-1], np.ones(len(rows), np.float32)] for b in bases]
+    tensors, sentences = {}, []
+
+    def keep(name: str, head: np.ndarray) -> None:
+        tensors[f"{name}.weight"], tensors[f"{name}.bias"] = head[None, :-1], head[None, -1:]
+
+    def scorer(
+        which: int,
+        labels: np.ndarray,
+        nuisance: np.ndarray,
+        among: np.ndarray,
+        members: Sequence[tuple[float, float]],
+    ) -> tuple[list[_Scorer], float]:
+        fits, penalty = _members(
+            designs[which][among], labels[among], nuisance[among], units[among], members
+        )
+        back = np.c_[bases[which], np.eye(len(bases[which]))[:, -1]]
+        return [_Scorer(back @ head, held_out) for head, held_out in fits], penalty
+
+    guesses = []
+    for index, labels in enumerate(data.attrs[rows].T):
+        (guess,), _ = scorer(0, labels, data.classes[rows], known, [(0.5, 1)])
+        keep(f"guess.{index}", _SHARPNESS * guess.head)
+        guesses.append(softmax(_SHARPNESS * guess.held_out, axis=1))
+
+    for index, labels in enumerate(data.targets[rows].T):
+        everyone = np.ones(len(rows), bool)
+        found = [
+            scorer(which, labels, groups + 1, everyone, _MEMBERS) for which in range(len(bases))
+        ]
+        members = [member for scorers, _ in found for member in scorers]
+        sizes = _cell_sizes(labels, groups + 1)
+        evenly = 1 / sizes[groups + 1, labels]
+        spreads = [_spread(member.held_out, evenly) for member in members]
+        head, scores = (
+            np.mean([part / spread for part, spread in zip(parts, spreads, strict=True)], axis=0)
+            for parts in zip(*members, strict=True)
+        )
+        shift, factor, worst = equalize(
+            scores[known], np.hstack(guesses), labels[known], groups[known]
+        )
+        keep(f"main.{index}", factor * head)
+        keep(f"shift.{index}", factor * np.vstack([shift, np.zeros(shift.shape[1])]))
+        cells = sizes[1:][sizes[1:] > 0]
+        sentences.append(
+            f"For {data.target_columns[index].name}, the cells have {cells.min():,} to {cells.max():,} "
+            f"of the {len(rows):,} rows used. It averaged {len(members)} logistic regressions with "
+            f"the group as an offset, around penalty {found[0][1]:.2g}, which had the lowest "
+            "leave-one-out loss. It then shifted the scores by the guessed group to lift the "
+            f"worst cell, which the training rows put at {100 * worst:.0f}%."
+        )
+    return [(Auto.fitted(data, tensors), {"choice": " ".join(sentences)})] * len(settings)
+
+
+def _bases(features: np.ndarray) -> list[np.ndarray]:
+    """(feature + 1, direction) maps to centred principal components of total variance 1."""
+    mean = features.mean(axis=0)
+    centred = features - mean
+    if features.shape[1] <= 2048:
+        variances, directions = linalg.eigh((centred.T @ centred).astype(float))
+    else:
+        from sklearn.utils.extmath import randomized_svd
+
+        _, singular, rows = randomized_svd(centred, _MOST_DIRECTIONS, n_iter=2, random_state=0)
+        variances, directions = singular[::-1] ** 2, rows[::-1].T
+    variances = variances[-_MOST_DIRECTIONS:].clip(1e-12) / len(features)
+    bases = []
+    for power in _WHITENINGS:
+        scale = (variances + variances.mean()) ** -power
+        basis = directions[:, -_MOST_DIRECTIONS:] * scale / np.sqrt(variances @ scale**2)
+        bases.append(np.vstack([basis, -mean @ basis]).astype(np.float32))
+    return bases
+
+
+def _members(
+    design: np.ndarray,
+    labels: np.ndarray,
+    nuisance: np.ndarray,
+    units: np.ndarray,
+    members: Sequence[tuple[float, float]],
+) -> tuple[list[_Scorer], float]:
+    """One class against the rest, for each member; and the penalty that they are relative to."""
+    sizes = _cell_sizes(labels, nuisance)
+    kinds = [1] if sizes.shape[1] == 2 else range(sizes.shape[1])
+
+    def each_class(
+        evenness: float, penalty: float, starts: Sequence[Fit | None]
+    ) -> tuple[list[Fit], float]:
+        weights = sizes[nuisance, labels].astype(float) ** -evenness
+        mass = np.maximum(sizes, 0.5) ** (1 - evenness)
+        odds = np.log(mass / (mass.sum(axis=1, keepdims=True) - mass))[nuisance]
+        fits = [
+            fit_binary(
+                design,
+                labels == k,
+                weights=weights / weights.mean(),
+                offsets=odds[:, k],
+                penalty=penalty,
+                units=units,
+                start=start and start.head,
+            )
+            for k, start in zip(kinds, starts, strict=True)
+        ]
+        margins = [
+            np.where(labels == k, 1, -1) * (f.held_out + odds[:, k])
+            for k, f in zip(kinds, fits, strict=True)
+        ]
+        return fits, float(np.logaddexp(0, -np.array(margins)).sum())
+
+    best, (fits, lowest) = _PENALTIES[0], each_class(0, _PENALTIES[0], [None] * len(kinds))
+    for penalty in _PENALTIES[1:]:
+        candidates, loss = each_class(0, penalty, fits)
+        if loss > lowest - 1:  # no gain worth the variance of a weaker penalty
+            break
+        best, fits, lowest = penalty, candidates, loss
+
+    scorers = []
+    for evenness, multiple in members:
+        parts = map(
+            np.column_stack, zip(*each_class(evenness, best * multiple, fits)[0], strict=True)
+        )
+        scorers.append(
+            _Scorer(*(np.c_[-part / 2, part / 2] if len(kinds) == 1 else part for part in parts))
+        )
+    return scorers, float(best)
+
+
+def _cell_sizes(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sizes = np.zeros((groups.max() + 1, labels.max() + 1), int)
+    np.add.at(sizes, (groups, labels), 1)
+    return sizes
+
+
+def _spread(scores: np.ndarray, weights: np.ndarray) -> float:
+    """The standard deviation of the difference between two classes' scores."""
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    centred = centred - np.average(centred, axis=0, weights=weights)
+    variance = np.average((centred**2).sum(axis=1), weights=weights) * 2 / (scores.shape[1] - 1)
+    return float(np.sqrt(variance)) or 1.0

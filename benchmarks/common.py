@@ -1,0 +1,81 @@
+"""What the benchmarks share: timing, test images, and a line about the hardware."""
+
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+
+def hardware(device: str = "cpu") -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.split(": ")[1] for line in lines if "model name" in line), platform.machine())
+    text = f"{name}, {joblib.cpu_count()} cores"
+    if device == "cuda":
+        import torch
+
+        text += f", {torch.cuda.get_device_name()}"
+    return text
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def python(*arguments: object) -> None:
+    """Run a whole Python process, and fail loudly."""
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+
+
+def photos(root: Path, count: int, source: Path | None = None) -> list[Path]:
+    """`count` different 200×200 JPEG files with a label table.
+
+    They are copies of the JPEG files in `source`, or else noise that is as costly to decode as
+    UTKFace's crops. A number after the end of each makes its bytes its own.
+    """
+    root.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    originals = (
+        [path.read_bytes() for path in sorted(source.glob("*.jpg"))[:count]] if source else []
+    )
+    for _ in range(0 if originals else 200):
+        coarse = Image.fromarray(rng.integers(60, 200, (16, 16, 3), np.uint8))
+        coarse.resize((200, 200), Image.Resampling.BICUBIC).save(root / "noise.jpg")
+        originals.append((root / "noise.jpg").read_bytes())
+    paths = [root / f"{index}.jpg" for index in range(count)]
+    for index, path in enumerate(paths):
+        path.write_bytes(originals[index % len(originals)] + str(index).encode())
+    labels(count).assign(file=[path.name for path in paths]).to_csv(
+        root / "labels.csv", index=False
+    )
+    return paths
+
+
+def labels(count: int, groups: Sequence[str] = ("White", "Asian")) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "gender": rng.choice(["male", "female"], count),
+            "ethnicity": rng.choice(groups, count),
+            "age": rng.integers(1, 51, count),
+        }
+    )
+
+
+def features(table: pd.DataFrame, width: int) -> np.ndarray:
+    """Noise with a weak trace of gender and a stronger one of ethnicity."""
+    values = np.random.default_rng(len(table)).standard_normal((len(table), width), np.float32)
+    values[:, :16] += 0.7 * (table["gender"] == "male").to_numpy()[:, None]
+    values[:, 16:48] += 0.8 * (table["ethnicity"] == "White").to_numpy()[:, None]
+    return values

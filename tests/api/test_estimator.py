@@ -1,0 +1,52 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+from helpers import people
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from aadcache import AadcacheError, AADClassifier
+
+X, LABELS = people()
+Y, S = LABELS["gender"], LABELS["ethnicity"]
+
+
+def test_it_follows_scikit_learns_conventions():
+    model = sklearn.clone(AADClassifier(lr=0.01))
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    before = X.copy()
+    model = pickle.loads(pickle.dumps(model.fit(X, Y, sensitive_features=S)))
+    assert np.array_equal(X, before)
+    assert model.classes_.tolist() == ["female", "male"] and model.score(X, Y) > 0.9
+    assert model.predict_proba(X).shape == (400, 2) and model.transform(X).shape == X.shape
+    with pytest.raises(ValueError, match="features"):
+        model.predict(X[:, :3])
+
+
+def test_a_grid_search_over_a_pipeline_routes_the_attribute():
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(StandardScaler(), AADClassifier(epochs=3, lr=0.01))
+        search = GridSearchCV(
+            pipeline, {"aadclassifier__lambda_": [1e-4, 6]}, cv=2, error_score="raise"
+        )
+        search.fit(X, Y, sensitive_features=S)
+    assert search.best_params_ == {"aadclassifier__lambda_": 6}
+
+
+def test_numeric_classes_and_several_attributes_with_gaps():
+    attrs = LABELS[["ethnicity"]].assign(old=LABELS["age"] > 25)
+    attrs.loc[:30, "ethnicity"] = None
+    model = AADClassifier(method="auto").fit(
+        X, np.where(Y == "male", 10, 2), sensitive_features=attrs
+    )
+    assert np.mean((model.predict(X) == 10) == (Y == "male")) > 0.9
+
+
+def test_the_attribute_is_required():
+    with pytest.raises(AadcacheError, match="sensitive_features"):
+        AADClassifier().fit(X, Y)

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, noise_image, people
+
+import aadcache
+from aadcache import AadcacheError
+from aadcache.api import pipelines
+
+PIPELINE = """
+[import]
+features = "x.npy"
+labels = "y.csv"
+dataset = "utkface"
+[each]
+attr = ["ethnicity", "age"]
+[[fit]]
+method = ["traditional", "aad"]
+lambda = 2
+epochs = 1
+no-standardize = true
+[report]
+output = ["out.md", "out.json"]
+"""
+
+
+def write(text):
+    features, labels = people()
+    np.save("x.npy", features)
+    labels.to_csv("y.csv", index=False)
+    Path("p.toml").write_text(text)
+
+
+def test_a_pipeline_equals_its_flags_and_redoes_nothing(run):
+    write(PIPELINE)
+    run("run p.toml")
+    times = {path: path.stat().st_mtime_ns for path in Path("data/runs").glob("*/config.json")}
+    run("run p.toml")
+    run("fit --attr age --epochs 1 --no-standardize")
+    assert times == {
+        path: path.stat().st_mtime_ns for path in Path("data/runs").glob("*/config.json")
+    }
+    assert len(times) == 4 and "across age" in Path("out.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("epochs = 1", "epoch = 1", "Unknown setting in .fit. 'epoch'"),
+        ("epochs = 1", "epochs = 'ten'", "wrong type"),
+        ("epochs = 1", "epochs = true", "wrong type"),
+        ('"aad"', '"magic"', "Unknown method"),
+        ("[report]", "[reports]", "Unknown table"),
+        ('labels = "y.csv"', "", "needs labels"),
+        ("[each]", "[each", "line 6"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(old, new, message):
+    write(PIPELINE.replace(old, new))
+    with pytest.raises(AadcacheError, match=message):
+        aadcache.run("p.toml")
+    assert not Path("data").exists()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("pipelines/*.toml")), ids=lambda path: path.stem)
+def test_the_shipped_pipelines_are_valid(path):
+    first, source, fits, *_ = pipelines._read(path)
+    assert first is aadcache.extract and source["dataset"] in path.stem and fits
+
+
+def test_the_papers_pipeline_makes_every_table_and_figure():
+    for n in range(56):
+        noise_image(Path(f"data/utkface/{(9, 40)[n % 2]}_{n // 2 % 2}_{n // 4 % 2 * 2}_{n}.jpg"), n)
+    text = (ROOT / "pipelines/paper-utkface.toml").read_text()
+    shorter = text.replace("seeds = [5]", "seeds = [2]\nepochs = [1]").replace(', "conv"', "")
+    Path("p.toml").write_text(shorter.replace('["ethnicity", "age"]', '["ethnicity"]'))
+    aadcache.run("p.toml", weights="random")
+    page = Path("data/reports/p.html").read_text()
+    for part in (
+        "(published)",
+        "Confusion",
+        "t-SNE",
+        "The ablation",
+        "Deviations",
+        "untrained",
+        "aad λ=2 raw",
+    ):
+        assert part in page
+    assert "image/jpeg" not in page
+    assert "image/jpeg" in aadcache.report(faces=True).render("html")

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SHARED, needs_shared, people
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aadcache import AadcacheError
+from aadcache.datasets.utkface import PROTOCOL
+from aadcache.protocol import groups
+from aadcache.protocol.experiment import prepare
+from aadcache.protocol.sampling import cell_weights, draw
+from aadcache.protocol.settings import Task
+from aadcache.tables import read_table
+
+ALL = Task(
+    layer="embedding",
+    targets=("gender",),
+    attrs=("ethnicity",),
+    protocol="all",
+    keep={},
+    cuts={"age": (26.0,)},
+    split_seed=0,
+    validation=0.0,
+    standardize=True,
+)
+PAPER = replace(ALL, protocol="paper", keep={"ethnicity": "Asian,White"})
+
+
+def table(rows=400, **columns):
+    return read_table(people(rows)[1].assign(**columns))
+
+
+def sides(labels, task):
+    return prepare(labels, task, PROTOCOL).rows[["file", "split"]].to_numpy().tolist()
+
+
+@given(st.integers(0, 10**6), st.sampled_from([ALL, PAPER]), st.sampled_from([0, 0.3]))
+def test_splits_are_disjoint_balanced_and_free_of_row_order(seed, task, validation):
+    rng = np.random.default_rng(seed)
+    # Subjects have images of both races, and on both sides of the age cut.
+    labels = table(900, subject=rng.integers(0, 400, 900), sha256=rng.integers(0, 9000, 900))
+    task = replace(task, split_seed=seed, validation=validation)
+    rows = prepare(labels, task, PROTOCOL).rows
+    assert rows.groupby("subject")["split"].nunique().max() == 1
+    assert labels["sha256"][rows.index].is_unique
+    assert set(rows["split"]) == {"train", "test", *["val"] * bool(validation)}
+    if task.protocol == "paper":
+        sizes = rows.groupby(["split", "gender", "ethnicity", "age"], observed=False).size()
+        assert sizes.groupby("split").nunique().max() == 1
+    shuffled = labels.sample(frac=1, random_state=seed).reset_index(drop=True)
+    assert sides(shuffled, task) == sides(labels, task)
+
+
+def test_the_seed_moves_the_test_rows_and_validation_does_not():
+    def digest(**changes):
+        return prepare(table(), replace(PAPER, **changes), PROTOCOL).digest("test")
+
+    assert digest() == digest(validation=0.2) == digest(attrs=("age",)) != digest(split_seed=1)
+
+
+def test_every_cell_is_split_seventy_thirty():
+    rows = prepare(table(), ALL, PROTOCOL).rows
+    cells = (rows["split"] == "test").groupby([rows["gender"], rows["ethnicity"]], observed=True)
+    assert (cells.sum() - 0.3 * cells.size()).abs().max() <= 0.5
+
+
+def test_copies_count_once_and_not_at_all_if_they_disagree():
+    labels = table(sha256=["same", "same", "odd", "odd", *map(str, range(396))])
+    labels.loc[:3, ["gender", "ethnicity"]] = [["male", "White"]] * 3 + [["female", "White"]]
+    experiment = prepare(labels, ALL, PROTOCOL)
+    assert sorted(set(experiment.rows.index) & {0, 1, 2, 3}) == [0]
+    assert experiment.left_out == {
+        "copies of one image with different labels": 2,
+        "further copies of one image": 1,
+    }
+
+
+def test_a_given_split_is_kept_and_its_overlap_counted():
+    split = ["train"] * 300 + ["test"] * 100
+    experiment = prepare(table(split=split, subject=np.arange(400) % 397), ALL, PROTOCOL)
+    assert experiment.rows["split"].sort_index().tolist() == split
+    assert experiment.overlap == {"subjects": 3}
+
+
+def test_rows_without_the_target_are_left_out_and_without_the_attribute_train():
+    labels = table()
+    labels.loc[:4, "gender"], labels.loc[10:29, "ethnicity"] = "", ""
+    experiment = prepare(labels, ALL, PROTOCOL)
+    assert experiment.left_out == {"with no gender": 5}
+    assert set(experiment.rows.loc[range(10, 30), "split"]) == {"train"}
+    assert experiment.rows["ethnicity"].cat.categories.tolist() == ["Asian", "White"]
+
+
+def test_keep_and_cut():
+    labels = pd.DataFrame({"age": ["4", "5", "26", ""], "bin": ["0-2", "3-9", "more than 70", ""]})
+    assert groups.kept(labels, {"age": "5.."}).tolist() == [False, True, True, False]
+    assert groups.kept(labels, {"age": "..5", "bin": "3.."}).tolist() == [False, True, False, False]
+    assert groups.grouped(labels["age"], (5, 26))[:3].tolist() == ["<5", "5 to <26", ">=26"]
+    assert groups.grouped(labels["bin"], (10,)).codes.tolist() == [0, 0, 1, -1]
+    with pytest.raises(AadcacheError, match="inside its bin 3-9"):
+        groups.grouped(labels["bin"], (5,))
+
+
+@pytest.mark.parametrize(
+    ("sampling", "expected"),
+    [("natural", [90, 10, 20, 280]), ("groups", [50, 50, 150, 150]), ("cells", [100] * 4)],
+)
+def test_an_epoch_draws_each_cell_as_the_sampling_says(sampling, expected):
+    cells = np.repeat([0, 1, 2, 3], [90, 10, 20, 280])
+    weights, rng = cell_weights(cells // 2, cells % 2, sampling), np.random.default_rng(0)
+    counts = np.mean([np.bincount(cells[draw(weights, 400, rng)]) for _ in range(100)], axis=0)
+    assert counts == pytest.approx(expected, abs=1.5)
+
+
+@pytest.mark.parametrize("sampling", ["natural", "groups", "cells"])
+def test_on_balanced_data_an_epoch_is_a_plain_shuffle(sampling):
+    cells = np.arange(996) % 6
+    picks = draw(cell_weights(cells // 3, cells % 3, sampling), 996, np.random.default_rng(0))
+    assert sorted(picks) == list(range(996)) != picks.tolist()
+
+
+@needs_shared
+def test_utkface_gives_the_papers_test_set_size():
+    rows = prepare(read_table(SHARED / "features/utkface-labels.csv"), PAPER, PROTOCOL).rows
+    assert rows["split"].value_counts().to_dict() == {"train": 3720, "test": 1592}

@@ -1,0 +1,87 @@
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from helpers import Tiny, extract_tiny, people, photo_folder, stored
+
+import aadcache
+from aadcache import AadcacheError
+from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING, random_state
+from aadcache.extraction.loader import Item, Loader
+from aadcache.tables import LANDMARKS
+
+
+def session(path):
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def test_a_copied_run_predicts_and_exports_without_its_cache(run):
+    photo_folder(Path("photos"), 24)
+    torch.save(random_state("v1"), "weights.pth")
+    run("extract --dataset table --labels photos/labels.csv --weights weights.pth --device cpu")
+    id_ = aadcache.fit(attr="ethnicity", lr=0.01).runs["id"][0]
+    kept = stored(id_).predictions()[::-1]
+    shutil.move(f"data/runs/{id_}", "copied")
+    shutil.rmtree("data")
+
+    files = ["photos/" + file for file in kept["file"]]
+    Path("bad.jpg").write_text("<html>")
+    table = pd.read_csv(io.StringIO(run(f"predict copied bad.jpg {' '.join(files)}").stdout))
+    assert list(table) == ["file", "prediction", "p_female", "p_male", "reason"]
+    assert table["file"].tolist() == ["bad.jpg", *files]
+    assert table["reason"][0] == "an HTML page" and table.iloc[0, 1:4].isna().all()
+    assert np.allclose(table["p_male"][1:], kept["p_male"], atol=1e-4)
+    assert (
+        "not the backbone weights" in run("predict copied photos --weights random", status=1).stderr
+    )
+
+    run("export copied --output model.onnx")
+    model, pixels = (
+        session("model.onnx"),
+        Loader(PREPROCESSING, "none")(list(map(Item, files))).pixels,
+    )
+    for count in (1, len(files)):
+        (scores,) = model.run(None, {"pixels": pixels[:count].transpose(0, 3, 1, 2)})
+        assert np.allclose(scores, kept[["p_female", "p_male"]][:count], atol=1e-4)
+    metadata = model.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == ["female", "male"]
+    assert json.loads(metadata["preprocessing"])["size"] == 128
+    assert str(Path(aadcache.__file__).parent).encode() not in Path("model.onnx").read_bytes()
+
+
+def test_predict_repeats_the_alignment_of_a_users_own_module():
+    labels = photo_folder(Path("data/table"), 40)
+    labels[list(LANDMARKS)] = [10, 15, 30, 15, 20, 35] + np.random.default_rng(0).normal(
+        size=(40, 6)
+    )
+    labels.to_csv("data/table/labels.csv", index=False)
+    extract_tiny(align="landmarks")
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    kept = stored(id_).predictions()
+    table = aadcache.predict(id_, "data/table/labels.csv", weights=Tiny()).set_index("file")
+    assert np.allclose(table["p_male"][kept["file"]], kept["p_male"], atol=1e-5)
+    with pytest.raises(AadcacheError, match="landmarks"):
+        aadcache.predict(id_, "data/table", weights=Tiny())
+
+
+@pytest.mark.parametrize("method", ["aad", "db", "leace", "auto"])
+def test_heads_export_and_predict_from_raw_features(cache, method):
+    id_ = aadcache.fit(method=method, epochs=1).runs["id"][0]
+    kept = stored(id_).predictions()
+    features = people(600)[0][kept["file"].str.removesuffix(".jpg").astype(int)]
+    np.save("x.npy", features)
+    assert np.allclose(aadcache.predict(id_[:5], "x.npy")["p_male"], kept["p_male"], atol=1e-6)
+    (scores,) = session(aadcache.export(id_, "head.onnx", head_only=True)).run(
+        None, {"features": features}
+    )
+    assert np.allclose(scores[:, 1], kept["p_male"], atol=1e-4)
+    with pytest.raises(AadcacheError, match="takes 16 features"):
+        aadcache.predict(id_, features[:, :5])
+    with pytest.raises(AadcacheError, match="--head-only"):
+        aadcache.export(id_, "whole.onnx")

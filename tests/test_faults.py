@@ -1,0 +1,164 @@
+"""Real processes that are killed, starved of disk, or spread over a cluster.
+
+AADCACHE_TEST_KILLS sets how often the commands are killed at a random moment.
+"""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from helpers import photo_folder, process
+
+import aadcache
+from aadcache.store.runs import Run, run_folders
+
+EXTRACT = [
+    "extract",
+    "--dataset",
+    "table",
+    "--root",
+    "photos",
+    "--weights",
+    "random",
+    "--device",
+    "cpu",
+]
+FIT = ["fit", "--attr", "ethnicity", "--method", "aad,mam,mtl", "--seeds", "3", "--device", "cpu"]
+
+
+def extract(data, device="cpu", **options):
+    return aadcache.extract(
+        "table", root="photos", weights="random", device=device, data=data, **options
+    )
+
+
+def fit(data, device="cpu", **options):
+    methods = ["aad", "mam", "mtl"]
+    return aadcache.fit(
+        attr="ethnicity", method=methods, seeds=3, device=device, data=data, **options
+    )
+
+
+def contents(data):
+    """The cache's digest and every run's checksums. Reading them checks that they are whole."""
+    runs = [Run.load(path) for path in run_folders(Path(data)).values()]
+    assert all(len(run.predictions()) and run.tensors() for run in runs)
+    return aadcache.info(verify=True, data=data).digest, {
+        run.id: run.config["files"] for run in runs
+    }
+
+
+def leftovers(data):
+    return [
+        path for path in Path(data).rglob(".*") if path.suffix != ".lock" and path.name != ".lock"
+    ]
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_kill_at_any_moment_loses_nothing_and_the_command_resumes():
+    first_half = extract("half", labels=photo_folder(Path("photos"), 100)[:24])
+    started = time.monotonic()
+    extract("whole")
+    extracted = time.monotonic()
+    fit("whole")
+    durations, expected = (extracted - started, time.monotonic() - extracted), contents("whole")
+
+    rng = random.Random(0)
+    for trial in range(int(os.environ.get("AADCACHE_TEST_KILLS", 4))):
+        fitting = trial % 2
+        shutil.rmtree("data", ignore_errors=True)
+        shutil.copytree("whole/cache" if fitting else "half/cache", "data/cache")
+        with process(*(FIT if fitting else EXTRACT)) as victim:
+            victim.stderr.readline()  # start-up is over
+            time.sleep(rng.uniform(0, 1.1 * durations[fitting]))
+            victim.send_signal(signal.SIGINT if trial % 8 in (2, 3) else signal.SIGKILL)
+            victim.communicate(timeout=60)
+        digest, runs = contents("data")
+        assert digest in (first_half.digest, expected[0]) and runs.items() <= expected[1].items()
+        (fit if fitting else extract)("data")
+        assert contents("data") == (expected[0], expected[1] if fitting else {})
+        assert leftovers("data") == []
+
+
+def test_a_full_disk_gives_a_message_and_the_command_resumes():
+    photo_folder(Path("photos"), 72)
+    expected = extract("whole").digest
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
+
+    with process(*EXTRACT, preexec_fn=small_disk) as starved:
+        message = starved.communicate()[1]
+    assert starved.returncode == 1 and "File too large" in message and "Traceback" not in message
+    assert aadcache.list_caches() == [] and list(Path("data").rglob("*.shard"))
+    assert extract("data").digest == expected and leftovers("data") == []
+
+
+@pytest.fixture
+def cluster():
+    """A real scheduler and two workers on loopback. They have another working directory."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [[*dask, "scheduler", "--port", str(port), *local]]
+    commands += [[*dask, "worker", address, "--nthreads", "1", "--no-nanny", *local]] * 2
+    Path("elsewhere").mkdir()
+    started = [subprocess.Popen(c, cwd="elsewhere", stderr=subprocess.DEVNULL) for c in commands]
+    try:
+        from distributed import Client
+
+        with Client(address, timeout=60) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield address, started[1:]
+    finally:
+        for one in started:
+            one.kill()
+            one.wait()
+
+
+@pytest.mark.parametrize("stage", ["extract", "fit"])
+def test_dask_gives_the_local_result_though_a_worker_dies(cluster, stage):
+    address, workers = cluster
+    photo_folder(Path("photos"), 200 if stage == "extract" else 48)
+    extract("local")
+    if stage == "fit":
+        shutil.copytree("local", "data")
+        fit("local")
+
+    def kill_midway():
+        wait_for(
+            lambda: any(Path("data").rglob("*.shard" if stage == "extract" else "config.json"))
+        )
+        workers[0].kill()
+
+    killer = threading.Thread(target=kill_midway)
+    killer.start()
+    {"extract": extract, "fit": fit}[stage]("data", scheduler=address)
+    killer.join()
+    assert workers[0].wait(5) == -signal.SIGKILL
+    assert contents("data") == contents("local")
+
+
+def test_one_worker_for_each_device_gives_the_local_result():
+    photo_folder(Path("photos"), 48)
+    for data, device in (("local", "cpu"), ("data", "cpu,cpu")):
+        extract(data, device)
+        fit(data, device)
+    assert contents("data") == contents("local")

@@ -1,0 +1,96 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aadcache import AadcacheError
+from aadcache.tables import numbers, read_table
+
+CLEAN = "file,subject,gender,ethnicity,age\na.jpg,007,male,NA,3\nb.jpg,7,female,None,\nc.jpg,7,male,NA,41\n"
+EXPECTED = {
+    "file": ["a.jpg", "b.jpg", "c.jpg"],
+    "subject": ["007", "7", "7"],
+    "gender": ["male", "female", "male"],
+    "ethnicity": ["NA", "None", "NA"],
+    "age": ["3", "", "41"],
+}
+
+
+def read(text, **options):
+    Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_table("t.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("\n", "\n\n,,,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        "Labels, spring batch\n\n" + CLEAN,
+        "Labels;;;;\n;;;;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("gender", " Gender ").replace("file", "FILE"),
+        CLEAN.replace("007,male", "007,Male "),
+        CLEAN.replace(",41", ",41.0"),
+        CLEAN.replace("c.jpg", CLEAN.splitlines()[0] + "\nc.jpg"),
+        "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    ],
+)
+def test_a_table_as_people_save_it_equals_the_clean_one(text):
+    assert read(text).to_dict("list") == EXPECTED
+
+
+def test_xlsx_parquet_and_frames_equal_the_clean_one():
+    frame = pd.DataFrame({**EXPECTED, "age": [3, np.nan, 41]})
+    frame.to_excel("t.xlsx", index=False, startrow=2)
+    frame.to_parquet("t.parquet")
+    for source in ("t.xlsx", "t.parquet", frame):
+        assert read_table(source).to_dict("list") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("file,gender\n", "no rows"),
+        ("file,gender,Gender\na,b,c\n", "more than one column named gender"),
+        (CLEAN + "d.jpg,1,male,White,3,extra\n", "line 5 has 6 cells"),
+        (CLEAN.replace("b.jpg", '"b.jpg'), "end of data"),
+        ("file,name\na,Zoë\n".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_broken_table_is_refused_with_the_cause(text, cause):
+    with pytest.raises(AadcacheError, match=cause):
+        read(text)
+
+
+def test_a_renamed_subject_column_is_kept_as_typed():
+    table = read("path,person\na,Ann\nb,ann\nc,1.0\n", rename={"file": "Path", "subject": "person"})
+    assert table.to_dict("list") == {"file": ["a", "b", "c"], "subject": ["Ann", "ann", "1.0"]}
+
+
+def test_decimal_commas_are_read_unless_they_could_be_thousands():
+    assert numbers(pd.Series(["0,25", "1,234", "2"])).tolist() == [0.25, 1.234, 2]
+    with pytest.raises(AadcacheError, match="decimal or thousands"):
+        numbers(pd.Series(["1,234", "2"]))
+
+
+names = st.text('ab7 ,;"é=<', min_size=1, max_size=6).map(lambda text: f"x{text}x")
+
+
+@given(st.lists(st.tuples(names, names), min_size=1, max_size=8), st.sampled_from(",;\t"))
+def test_identifiers_survive_any_dialect(rows, delimiter):
+    with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("file", "subject"), *rows])
+    assert list(read_table("t.csv").itertuples(index=False, name=None)) == rows
