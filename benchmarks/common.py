@@ -75,7 +75,7 @@ def labels(count: int, groups: Sequence[str] = ("White", "Asian")) -> pd.DataFra
 
 def features(table: pd.DataFrame, width: int) -> np.ndarray:
     """Noise with a weak trace of gender and a stronger one of ethnicity."""
-    values = np.random.default_rng(len(table)).standard_normal((len(table), width), np.float32)
+    values = np.random.default_rng(table.index[0]).standard_normal((len(table), width), np.float32)
     values[:, :16] += 0.7 * (table["gender"] == "male").to_numpy()[:, None]
     values[:, 16:48] += 0.8 * (table["ethnicity"] == "White").to_numpy()[:, None]
     return values

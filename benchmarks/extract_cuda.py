@@ -84,7 +84,8 @@ def main() -> None:
             error = max(np.abs(found[k] - v).max() / np.abs(v).max() for k, v in exact.items())
             speed = rate(lambda precision=precision: ours("all", precision), cache)
             print(
-                f"aadcache {precision}          {speed:8,.0f} images/s  {speed / peer:.2f}x  error {error:.1e}"
+                f"aadcache {precision}          {speed:8,.0f} images/s"
+                f"  {speed / peer:.2f}x  error {error:.1e}"
             )
 
 

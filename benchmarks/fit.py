@@ -1,4 +1,4 @@
-"""Whole processes: `fit` and a sweep against plain_fit.py, and the commands that must feel instant."""
+"""Whole processes: `fit` and a sweep against plain_fit.py, and what must feel instant."""
 
 import argparse
 import tempfile

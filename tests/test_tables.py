@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from aadcache import AadcacheError
 from aadcache.tables import numbers, read_table
 
-CLEAN = "file,subject,gender,ethnicity,age\na.jpg,007,male,NA,3\nb.jpg,7,female,None,\nc.jpg,7,male,NA,41\n"
+CLEAN = "file,subject,gender,ethnicity,age\n"
+CLEAN += "a.jpg,007,male,NA,3\nb.jpg,7,female,None,\nc.jpg,7,male,NA,41\n"
 EXPECTED = {
     "file": ["a.jpg", "b.jpg", "c.jpg"],
     "subject": ["007", "7", "7"],

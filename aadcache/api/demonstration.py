@@ -13,8 +13,8 @@ from aadcache.store.files import data_folder
 
 INTRODUCTION = (
     "These faces are drawn, and the backbone is untrained: the figures show how aadcache works,\n"
-    "and say nothing about real faces. The planted bias: in training, 95% of the light faces smile\n"
-    "and 95% of the dark ones do not. The test faces are balanced.\n"
+    "and say nothing about real faces. The planted bias: in training, 95% of the light faces\n"
+    "smile and 95% of the dark ones do not. The test faces are balanced.\n"
 )
 
 
@@ -23,7 +23,7 @@ def page_path(data: PathLike | None) -> Path:
 
 
 def demo(*, data: PathLike | None = None) -> Report:
-    """Needs no network. Works in `aadcache-demo` under the data folder, and leaves its page there."""
+    """Works offline in `aadcache-demo` under the data folder, and leaves its page there."""
     folder = page_path(data).parent
     log.info(f"Drawing faces in {folder / 'faces'}")
     draw_set(folder / "faces", train=520, test=200, rare=0.05)
@@ -31,7 +31,7 @@ def demo(*, data: PathLike | None = None) -> Report:
         "table", root=folder / "faces", name="demo", weights="random", replace=True, data=folder
     )
     ids = []
-    for method, sampling in (("traditional", "natural"), ("aad", "groups")):
+    for method, sampling in (("traditional", "natural"), (["aad", "auto"], "groups")):
         fitted = fit(
             cache="demo",
             target="smile",

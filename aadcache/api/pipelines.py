@@ -58,9 +58,8 @@ def run(
     if first:
         cache = first(**source, data=folder)
         log.info(cache.render(brief=True).rstrip())
-        failures = {
-            "extract": f"over 5% skipped in {where}" for where in cache.too_many_skipped[:1]
-        }
+        if cache.too_many_skipped:
+            failures["extract"] = "over 5% of the images were skipped"
         if absent := {options["layer"] for options in fits if "layer" in options} - set(
             cache.layers
         ):

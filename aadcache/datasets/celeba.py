@@ -35,7 +35,7 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def _table(path: Path, only_column: str | None = None) -> pd.DataFrame:
-    """Kaggle's CSV, or the published text: a count and a line of names, unless it has one column."""
+    """Kaggle's CSV, or the published text. Only the attributes' has a count and a header."""
     if path.suffix != ".txt":
         return read_table(path)
     lines = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines()]

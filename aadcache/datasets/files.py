@@ -78,8 +78,8 @@ class ImageFolder:
                 claims[file].add(_fold(name))
         rows = []
         for name in names:
-            files = matches.get(name)
-            if files is None:
+            files = matches.get(name, [])
+            if exists[name]:
                 rows.append((name, ""))
             elif not files:
                 rows.append((name, "file not found" if name else "no file name"))

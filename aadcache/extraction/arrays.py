@@ -36,7 +36,7 @@ def finite_lots(features: np.ndarray) -> Iterator[np.ndarray]:
     step, bad = max(_LOT_BYTES // (4 * features.shape[1]), 1), []
     for start in range(0, len(features), step):
         with np.errstate(over="ignore"):
-            lot = np.array(features[start : start + step], np.float32)
+            lot = np.array(features[start : start + step], np.float32, order="C")
         bad += (start + np.flatnonzero(~np.isfinite(lot).all(axis=1))).tolist()
         if not bad:
             yield lot

@@ -3,9 +3,10 @@
 import multiprocessing
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ class Encoder:
         self.batch_size = _CPU_BATCH if device == "cpu" else part_size(device)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        """Features of uint8 (image, row, column, channel). Running out of memory halves the batch."""
+        """From uint8 (image, row, column, channel). Running out of memory halves the batch."""
         half = _HALF.get(self.precision)
         while True:
             try:
@@ -62,7 +63,7 @@ class Encoder:
         loader: Loader,
         cores: int,
         keep: Callable[[Shard], None] = lambda shard: None,
-    ) -> Iterator[Shard]:
+    ) -> Generator[Shard, None, None]:
         """A shard for each part, in order. `keep` sees each first, off the consumer's thread."""
 
         def finish(batch: Batch, features: dict[str, Tensor]) -> Shard:
@@ -146,7 +147,7 @@ class _Batches(torch.utils.data.Dataset[Batch]):
         return batch._replace(pixels=torch.from_numpy(batch.pixels))
 
 
-def _unchanged(batch: Batch) -> Batch:
+def _unchanged(batch: Any) -> Any:
     return batch
 
 

@@ -38,7 +38,7 @@ def write_imported(
     ):
         contents = xxh3_128()
         for lot in finite_lots(features):
-            contents.update(lot)
+            contents.update(lot.data)
             writer.append({"embedding": lot})
         recipe = {"backbone": "imported", "untrained": False, "features": contents.hexdigest()}
         if not replace and (old := cache_writer.existing(path, replace)):

@@ -16,7 +16,7 @@ SAME_MIX = "same mix of bands"
 class Bands:
     best: str
     worst: str
-    """The groups with the highest and lowest accuracy overall. A gap is the first minus the second."""
+    """The most and least accurate groups overall. A gap is the first minus the second."""
     table: pd.DataFrame
     """A row for each band, then for all rows, then for both groups given the same mix of bands."""
     vanishes: bool

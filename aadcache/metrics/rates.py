@@ -59,11 +59,9 @@ def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 def area_under_curve(positive: np.ndarray, scores: np.ndarray) -> float:
     """The chance, in percent, that a positive row outscores a negative one; ties count half."""
-    negatives = np.sort(scores[~positive])
-    below = sum(
-        np.searchsorted(negatives, scores[positive], side).sum() for side in ("left", "right")
-    )  # type: ignore[call-overload]
-    return float(50 * share(below, np.array(len(negatives) * positive.sum())))
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(50 * share(below.sum(), np.array(len(negatives) * len(positives))))
 
 
 def _range(values: np.ndarray, axis: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from aadcache import tables
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol.limits import MAX_GROUPS, MAX_UNCUT_NUMBERS
 
-Rules = str | Iterable[str] | Mapping[str, object] | None
+Rules = str | Iterable[str] | Mapping[str, Any] | None
 """`"age=26"`, a list of such texts, or a mapping such as `{"age": [5, 13]}`."""
 
 JOIN = " / "
@@ -91,7 +92,7 @@ def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:
     known = (parts >= 0).all(axis=0)
     sizes = [max(len(values.cat.categories), 1) for values in columns]
     found, inverse = np.unique(np.ravel_multi_index(parts[:, known], sizes), return_inverse=True)
-    codes = np.full(len(known), -1)
+    codes = np.full(parts.shape[1], -1)
     codes[known] = inverse
     names = [
         values.cat.categories[part].tolist()
@@ -102,7 +103,7 @@ def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:
 
 def _pairs(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, str]:
     if isinstance(rules, Mapping):
-        rules = [f"{k}={','.join(map(str, np.atleast_1d(v)))}" for k, v in rules.items()]  # type: ignore[call-overload]
+        rules = [f"{k}={','.join(map(str, np.atleast_1d(v)))}" for k, v in rules.items()]
     pairs = {}
     for rule in [rules] if isinstance(rules, str) else rules or ():
         name, _, text = rule.partition("=")

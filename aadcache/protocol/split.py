@@ -1,5 +1,7 @@
 """Drawing splits. Every choice follows from hashes, so the order of the rows never matters."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,7 @@ TEST_SHARE = 0.3
 
 def shuffle_keys(identities: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     """A random-looking number for each row that depends only on its identity and the seed."""
-    key = f"{purpose[:4]}{seed:012x}"[:16]
+    key = hashlib.sha256(f"{purpose} {seed}".encode()).hexdigest()[:16]
     return pd.util.hash_array(identities.astype(object), hash_key=key, categorize=False)
 
 

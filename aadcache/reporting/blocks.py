@@ -41,7 +41,8 @@ class Table:
 
     def split(self, widths: Sequence[int], room: int) -> list[list[int]]:
         """The columns of each part, when they have these widths and a part has this much room."""
-        parts, fixed = [], list(range(min(self.labels, len(widths))))
+        parts: list[list[int]] = []
+        fixed = list(range(min(self.labels, len(widths))))
         for column in range(self.labels, len(widths)):
             if not parts or sum(widths[i] for i in parts[-1]) + widths[column] > room:
                 parts.append(list(fixed))

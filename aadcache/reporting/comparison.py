@@ -53,7 +53,8 @@ def groupings(
     subject = np.unique(shuffle_keys(names, 0, "boot"), return_inverse=True)[1]
     every = list(dict.fromkeys([*attrs, *others]))
     wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
-    classes, result = truth.cat.categories.tolist(), []
+    classes = truth.cat.categories.tolist()
+    result: list[Grouping] = []
     for columns in dict.fromkeys(wanted):
         group, groups = combine([rows[name] for name in columns])
         if len(columns) == 1:  # a group with no test rows is shown as such

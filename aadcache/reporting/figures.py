@@ -104,7 +104,8 @@ def tsne(comparison: Comparison) -> Images:
         points, labels = np.array(probe[when]["tsne"]), np.array(probe["labels"][column])
         for index, name in enumerate(np.unique(labels)[:20]):
             look = _look(index + 2 * (column == target))
-            axes.scatter(*points[labels == name].T, s=7, linewidths=0, label=_short(name), **look)
+            x, y = points[labels == name].T
+            axes.scatter(x, y, s=7, linewidths=0, label=_short(name), **look)
         model = f" {entry.label}" * (when == "after")
         axes.set(title=_short(f"{title}{model}, by {column}", 44), xticks=[], yticks=[])
         axes.legend(

@@ -20,7 +20,8 @@ def finding(comparison: Comparison) -> str:
         f"{lead.label} predicts {comparison.target} with {number(figures['accuracy'])}% accuracy"
     )
     if np.isfinite(figures["worst_cell"]):
-        first += f", and {number(figures['worst_cell'])}% in its worst cell ({figures['worst_cell_name']})"
+        first += f", and {number(figures['worst_cell'])}% in its worst cell"
+        first += f" ({figures['worst_cell_name']})"
     if np.isnan(figures["dob"]):
         first += "; too few groups have test rows to measure a gap."
     else:
@@ -69,10 +70,10 @@ def cautions(comparison: Comparison) -> list[str]:
         band, total = table[table["band"] == bands.culprit].iloc[0], table.iloc[-2]
         result.append(
             f"The gap between {bands.best} and {bands.worst} largely goes away inside bands of "
-            f"{comparison.by.name}. For {comparison.lead.label} it is {overall} points, but {mixed} "
-            f"with the same mix of bands in both groups. The band {bands.culprit} is harder, and "
-            f"holds {band['worst_rows'] / total['worst_rows']:.0%} of the {bands.worst} rows "
-            f"against {band['best_rows'] / total['best_rows']:.0%} of the {bands.best} rows."
+            f"{comparison.by.name}. For {comparison.lead.label} it is {overall} points, but "
+            f"{mixed} with the same mix of bands in both groups. The band {bands.culprit} is "
+            f"harder, and holds {band['worst_rows'] / total['worst_rows']:.0%} of the {bands.worst} "
+            f"rows against {band['best_rows'] / total['best_rows']:.0%} of the {bands.best} rows."
         )
     return result
 

@@ -104,7 +104,7 @@ def _classes(
         raise AadcacheError(f"'{names[0]}' has only one class ({listing(truths)}); two are needed.")
     for column in columns[1:]:
         said = set(column.unique())
-        # A stray class is an error of the model; a class never said beside one never true is a code.
+        # A stray class is the model's error. With a true one never said, it is another coding.
         if (said - truths and truths - said) or len(said - truths) > len(truths):
             raise AadcacheError(
                 f"'{column.name}' has {listing(sorted(said), 5)}, but '{names[0]}' has "

@@ -83,7 +83,7 @@ def _character(char: str) -> str:
     """pdflatex has no glyph for most of Unicode, so the rest appears as its code point."""
     if char in _SYMBOLS or char.isascii():
         return _SYMBOLS.get(char, char)
-    base, *marks = unicodedata.normalize("NFD", char)
+    base, *marks = list(unicodedata.normalize("NFD", char))
     if base.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{base}}}"
     return f"(U+{ord(char):04X})"

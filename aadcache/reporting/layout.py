@@ -98,7 +98,7 @@ def _in_depth(comparison: Comparison, faces: bool) -> Iterator[Block]:
     if any("curves" in entry.runs[0].config for entry in comparison.shown):
         yield picture("Training loss by epoch, averaged over seeds.", "curves")
     if faces:
-        caption = f"Test faces that {lead.label} gets wrong most surely. Check their licence before sharing."
+        caption = f"The surest mistakes of {lead.label}. Check the photos' licence before sharing."
         yield picture(caption, "misclassified", "faces")
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
@@ -115,7 +115,8 @@ def _repeat(comparison: Comparison) -> list[Block]:
         ids = " ".join(run.id for run in entry.runs[:5]) + " ..." * (len(entry.runs) > 5)
         lines += [f"# {entry.label}: {ids}", provenance.fit_command(entry.runs[0], seeds)]
     facts = (
-        f"aadcache {config['aadcache']} on {config['device']}. Cache digest {cache['digest'][:16]}, "
+        f"aadcache {config['aadcache']} on {config['device']}. "
+        f"Cache digest {cache['digest'][:16]}, "
         f"test rows' digest {config['split']['test_digest'][:16]}."
     )
     return [

@@ -105,17 +105,17 @@ def deviations(comparison: Comparison) -> list[str]:
             "MS-Celeb-1M (v1, on our reading), so its accuracies are not comparable with these."
         )
     result.append(
-        f"The paper's split is not published. Ours has {run.config['split']['n_test']:,} test rows "
+        f"The paper's split is not published. Ours has {len(comparison.rows):,} test rows "
         "and counts copies of an image once; our figures are means over seeds."
     )
     by_change: dict[str, list[str]] = {}
     for entry in comparison.shown:
         for change in _changes(entry.runs[0]):
             by_change.setdefault(change, []).append(entry.label)
-    return result + [
-        f"{change}: {'all models' if len(labels) == len(comparison.shown) else listing(labels, 30)}."
-        for change, labels in by_change.items()
-    ]
+    for change, labels in by_change.items():
+        which = "all models" if len(labels) == len(comparison.shown) else listing(labels, 30)
+        result.append(f"{change}: {which}.")
+    return result
 
 
 def _changes(run: Run) -> Sequence[str]:

@@ -47,7 +47,8 @@ def about(run: Run) -> list[str]:
     cuts = "".join(f"; {name} cut at {listing(map(plain, at))}" for name, at in task.cuts.items())
     validation = f", {split['n_val']:,} validation" if split["n_val"] else ""
     sentences = [
-        f"Features: {backbone(run.config['cache']['recipe'])}. Protocol: {task.protocol}{kept}{cuts}.",
+        f"Features: {backbone(run.config['cache']['recipe'])}.",
+        f"Protocol: {task.protocol}{kept}{cuts}.",
         f"Split unit: {split['unit']}, {source}. "
         f"Rows: {split['n_train']:,} training{validation}, {split['n_test']:,} test.",
     ]

@@ -37,7 +37,8 @@ def accuracy(comparison: Comparison, published: bool) -> Table:
             figures = paper.accuracy(key, method)
             values = [*map(figures.get, [*groups, "overall", "dob"]), None, None, None]
             rows.append([f"{method} (published)", *(number(value, 2) for value in values)])
-        note += f"Published: {paper.CITATION}, Table {2 if key[0] == 'morph' else 3}; n/a: not available."
+        note = f"{note.strip()} Published: {paper.CITATION}, Table {2 if key[0] == 'morph' else 3}."
+        note += " n/a: not available."
     header = ["model", *groups, *_FIGURES.values()]
     return Table(f"Accuracy across {main.name} (%)", header, rows, note=note.strip())
 
@@ -77,8 +78,8 @@ def verdicts(comparison: Comparison) -> Table:
         ["model", "against", "metric", "verdict", "difference"],
         rows,
         labels=4,
-        note=f"The 95% intervals count test subjects and seeds. The verdicts are also corrected for "
-        f"the {len(rows)} comparisons (Holm). Accuracy gap: the best group minus the worst.",
+        note=f"The 95% intervals count test subjects and seeds. The verdicts are also corrected "
+        f"for the {len(rows)} comparisons (Holm). Accuracy gap: the best group minus the worst.",
     )
 
 

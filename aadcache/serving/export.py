@@ -41,9 +41,7 @@ def to_onnx(run: Run, backbone: Backbone | None) -> bytes:
     if backbone:
         size, channels = backbone.preprocessing.size, backbone.preprocessing.channels
         name, example = "pixels", torch.zeros(2, channels, size, size, dtype=torch.uint8)
-        steps = {
-            "input": "uint8 (batch, channel, row, column); mean and std are applied inside the model"
-        }
+        steps = {"input": "uint8 (batch, channel, row, column); normalised inside the model"}
         template = {"align": recipe["align"], "eyes": EYES, "eyes_to_mouth": EYES_TO_MOUTH}
         metadata["preprocessing"] = json.dumps({**steps, **recipe["preprocessing"], **template})
     else:

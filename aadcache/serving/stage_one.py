@@ -30,7 +30,8 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
     if (backbone.digest, backbone.variant) != (stored["weights_digest"], stored["variant"]):
         raise AadcacheError(
             f"These are not the backbone weights that run {run.id} was trained on "
-            f"({run.config['cache']['origin']['weights'] or stored['backbone']}). Name those with --weights."
+            f"({run.config['cache']['origin']['weights'] or stored['backbone']}). "
+            "Name those with --weights."
         )
     return backbone
 

@@ -12,10 +12,9 @@ from urllib.parse import quote
 import h5py
 import numpy as np
 import pandas as pd
-from xxhash import xxh3_64_intdigest as checksum
 
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.store.files import check_name, check_version, digest
+from aadcache.store.files import check_name, check_version, checksum, digest
 
 
 class DamagedCache(AadcacheError):
@@ -61,7 +60,7 @@ class Cache:
         self.path, self.name = path, path.stem
         self._file = None
         with self._reading():
-            # A finished cache is never changed in place, so HDF5's own lock would only be in the way.
+            # A finished cache never changes in place, so HDF5's lock would only be in the way.
             self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
             check_version(int(self._file.attrs["format_version"]), path)
             stored = self._file["record"]

@@ -14,8 +14,8 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from aadcache.errors import AadcacheError
-from aadcache.store.cache import Cache, DamagedCache, checksum, content_digest, dataset_name
-from aadcache.store.files import FORMAT_VERSION, private_folder, replacing
+from aadcache.store.cache import Cache, DamagedCache, content_digest, dataset_name
+from aadcache.store.files import FORMAT_VERSION, checksum, private_folder, replacing
 from aadcache.tables import IDENTIFIERS
 
 _BLOCK_BYTES = 1 << 20

@@ -8,6 +8,9 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
 
 from aadcache.errors import AadcacheError
 
@@ -38,6 +41,11 @@ def check_version(version: int, path: Path) -> None:
 def digest(value: object) -> str:
     """SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def checksum(content: Any) -> int:
+    """XXH3 of bytes or a contiguous array. It finds damage, at the speed of reading memory."""
+    return xxh3_64_intdigest(content)
 
 
 def file_sha256(path: Path) -> str:

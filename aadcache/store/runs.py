@@ -109,9 +109,11 @@ class Run:
             raise _damaged(path) from None
 
     def save_probe(self, results: Mapping[str, Any]) -> None:
-        with _locked(self.path.parent) as scratch:
-            with files.replacing(self.path / _PROBE, scratch=scratch) as temporary:
-                temporary.write_text(json.dumps(results))
+        with (
+            _locked(self.path.parent) as scratch,
+            files.replacing(self.path / _PROBE, scratch=scratch) as temporary,
+        ):
+            temporary.write_text(json.dumps(results))
 
     def _read(self, name: str) -> bytes:
         path = self.path / name

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from aadcache.store.cache import checksum
-from aadcache.store.files import replacing
+from aadcache.store.files import checksum, replacing
 
 
 @dataclass(frozen=True)

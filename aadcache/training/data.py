@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,14 @@ class Shape:
     """How many classes each target has."""
     groups: tuple[int, ...]
     """How many groups each attribute has."""
+
+
+class Window(NamedTuple):
+    rows: np.ndarray
+    features: np.ndarray
+    shares: np.ndarray
+    """How much of each row's weight falls to this window."""
+    draws: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,16 +92,21 @@ class TrainingData:
         """The mean and scale that standardise the features: 0 and 1 if that is switched off."""
         return self._prepared[:2]
 
-    def windows(self, epoch: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """All rows once, with their standardised features, in as few lots as fit in memory.
+    def windows(self, epoch: int) -> Iterator[Window]:
+        """The rows with their standardised features, in as few lots as fit in memory.
 
-        Each lot is a fresh random choice of blocks, so a cache sorted by label still mixes.
+        Each lot is a fresh random choice of blocks, so a cache sorted by label still mixes. The
+        rarest cells are in every lot, since even sampling needs them in every batch.
         """
         if (resident := self._prepared[2]) is not None:
-            yield np.arange(len(self)), resident
+            yield Window(np.arange(len(self)), resident, np.ones(len(self)), len(self))
             return
-        for rows in self._lots(epoch):
-            yield rows, self.features(rows)
+        lots, (rare, rare_features) = self._lots(epoch), self._rare
+        for lot in lots:
+            common = lot[~np.isin(lot, rare)]
+            features = np.concatenate([self.features(common), rare_features])
+            shares = np.r_[np.ones(len(common)), np.full(len(rare), 1 / len(lots))]
+            yield Window(np.r_[common, rare], features, shares, len(lot))
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         mean, scale, resident = self._prepared
@@ -104,13 +118,25 @@ class TrainingData:
         """Up to `most` rows, and never more than a quarter window. The largest cells give way."""
         most = min(most, WINDOW_BYTES // (16 * self.width))
         order = np.random.default_rng(seed).permutation(len(self))
-        rank = pd.Series(order).groupby([self.classes[order], self.groups[order]]).cumcount()
+        rank = pd.Series(order).groupby(self._cells[order]).cumcount()
         return np.sort(order[np.argsort(rank.to_numpy(), kind="stable")[:most]])
 
     def stands_for(self, rows: np.ndarray) -> np.ndarray:
         """How many training rows each row of a sample stands for."""
-        cells = (self.groups + 1) * (self.classes.max() + 1) + self.classes
-        return np.bincount(cells)[cells[rows]] / np.bincount(cells[rows])[cells[rows]]
+        cells = self._cells[rows]
+        return np.bincount(self._cells)[cells] / np.bincount(cells)[cells]
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        return (self.groups + 1) * (self.classes.max() + 1) + self.classes
+
+    @cached_property
+    def _rare(self) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(self._cells)
+        order = np.argsort(sizes, kind="stable")
+        fitting = order[np.cumsum(sizes[order]) <= WINDOW_BYTES // (32 * self.width)]
+        rows = np.flatnonzero(np.isin(self._cells, fitting))
+        return rows, self.features(rows)
 
     def _lots(self, epoch: int) -> list[np.ndarray]:
         if not self.streamed:
@@ -132,7 +158,7 @@ class TrainingData:
                 total += offsets.sum(axis=0)
                 squares += np.einsum("ij,ij->j", offsets, offsets)
         mean, scale = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
-        if self.standardize:
+        if self.standardize and origin is not None:
             deviation = np.sqrt(np.maximum(squares / len(self) - (total / len(self)) ** 2, 0))
             mean[:] = origin + total / len(self)
             scale[:] = np.where(deviation > 1e-7 * np.abs(mean), deviation, 1)

@@ -19,7 +19,7 @@ def path(
     strengths: Sequence[float],
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(strength, feature + 1, class) heads, each started from the last. The last row is the bias."""
+    """(strength, feature + 1, class) heads, whose last row is the bias."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 

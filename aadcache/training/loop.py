@@ -10,7 +10,7 @@ from torch import Tensor
 
 from aadcache.protocol.sampling import draw
 from aadcache.protocol.settings import Settings
-from aadcache.training.data import TrainingData
+from aadcache.training.data import TrainingData, Window
 from aadcache.training.layers import Dense, cross_entropy
 from aadcache.training.model import Fitted, Model
 from aadcache.workers import check_wanted
@@ -65,9 +65,9 @@ class Loop:
         totals: dict[str, Tensor] = {}
         curves: list[Curves] = [{} for _ in self.settings]
 
-        def stepper(rows: np.ndarray, features: np.ndarray) -> Callable[[Tensor], None]:
-            v = self._tensor(features)
-            labels = [self._tensor(a[rows]) for a in (data.targets, data.attrs, data.groups)]
+        def stepper(window: Window) -> Callable[[Tensor], None]:
+            v = self._tensor(window.features)
+            labels = [self._tensor(a[window.rows]) for a in (data.targets, data.attrs, data.groups)]
 
             def step(picks: Tensor) -> None:
                 losses = self.network.losses(
@@ -88,9 +88,9 @@ class Loop:
             layer.start(rates)
         step = None
         for epoch in range(self.settings[0].epochs):
-            for rows, features in data.windows(epoch):
-                step = stepper(rows, features) if data.streamed or step is None else step
-                for picks in self._draw(weights, rows).split(self.settings[0].batch_size, dim=1):
+            for window in data.windows(epoch):
+                step = stepper(window) if data.streamed or step is None else step
+                for picks in self._draw(weights, window).split(self.settings[0].batch_size, dim=1):
                     check_wanted()
                     step(picks)
             for name, total in totals.items():
@@ -112,9 +112,11 @@ class Loop:
             for run, losses in enumerate(curves)
         ]
 
-    def _draw(self, weights: Sequence[np.ndarray], rows: np.ndarray) -> Tensor:
+    def _draw(self, weights: Sequence[np.ndarray], window: Window) -> Tensor:
         pairs = zip(weights, self.rngs, strict=True)
-        return self._tensor(np.stack([draw(w[rows], len(rows), rng) for w, rng in pairs]))
+        return self._tensor(
+            np.stack([draw(w[window.rows] * window.shares, window.draws, rng) for w, rng in pairs])
+        )
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device)

@@ -60,7 +60,7 @@ class Model(nn.Module):
 
 
 Fitted = tuple[Model, dict[str, Any]]
-"""A model, and details to store with it: `curves` (mean losses by epoch) or `choice` (a sentence)."""
+"""A model, and what to store with it: `curves` (mean losses by epoch) or `choice` (a sentence)."""
 
 
 def probabilities(model: Model, features: np.ndarray) -> list[np.ndarray]:

@@ -86,7 +86,7 @@ def _train(
         finished = spread(stacks.train_on_worker, plan, devices, scheduler)
     else:
         finished = stacks.train_here(plan, cache, first, devices[0], cores)
-    failures = {}
+    failures: dict[str, str] = {}
     with progress(len(missing), "runs") as advance:
         for outcomes in finished:
             failures |= {id_: reason for id_, reason in outcomes.items() if reason}

@@ -39,7 +39,8 @@ SAMPLES = {
         **{"Img/img_align_celeba/1.jpg": "", "Img/img_align_celeba/2.jpg": ""},
     },
     "waterbirds": {
-        "waterbird/metadata.csv": "img_id,img_filename,y,split,place,place_filename\n1,001.Auk/a.jpg,1,2,0,/o/1.jpg",
+        "waterbird/metadata.csv": "img_id,img_filename,y,split,place,place_filename\n"
+        "1,001.Auk/a.jpg,1,2,0,/o/1.jpg",
         "waterbird/001.Auk/a.jpg": "",
     },
     "table": {"labels.csv": "image,gender,split\na.png,male,Validation", "a.png": ""},
@@ -86,7 +87,8 @@ def test_kaggles_three_copies_of_utkface_count_once():
 
 
 def test_morph_photos_are_found_despite_case_folder_and_slashes():
-    lines = "007,0,,,W,M,,20,,,Album2/a.JPG\n7,0,,,U,F,,40,,,Album2\\b.JPG\n8,0,,,B,F,,40,,,Album2/c.JPG"
+    lines = "007,0,,,W,M,,20,,,Album2/a.JPG\n7,0,,,U,F,,40,,,Album2\\b.JPG\n"
+    lines += "8,0,,,B,F,,40,,,Album2/c.JPG"
     files = {"morph_2008_nonCommercial.csv": MORPH + lines, "a.jpg": "", "Album2/b.jpg": ""}
     assert rows("morph", files, "file", "subject", "gender", "ethnicity", "_reason") == [
         ["a.jpg", "007", "male", "White", ""],

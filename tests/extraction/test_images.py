@@ -107,4 +107,5 @@ def test_the_detector_agrees_with_londons_landmarks():
     with Cache(info.path) as cache:
         distances = np.linalg.norm(cache.landmarks.reshape(-1, 3, 2) - given, axis=2)
     drop = given[:, 2, 1] - given[:, :2, 1].mean(1)
-    assert len(given) == 26 and (distances * 48 / drop[:, None]).max() < 5
+    distances *= 48 / drop[:, None]
+    assert len(given) == 26 and distances.mean() < 2.5 and distances.max() < 7

@@ -113,7 +113,7 @@ def test_printed_commands_repeat_the_runs_and_add_the_before(run):
     for line in aadcache.report().render().replace("\\\n", "").splitlines():
         if line.startswith("  aadcache fit"):
             run(shlex.join(shlex.split(line)[1:]))
-    added = aadcache.list_runs().query("id not in @before")
+    added = aadcache.list_runs().set_index("id").drop(list(before))
     assert set(zip(added["method"], added["sampling"], strict=True)) == {("traditional", "natural")}
     assert "unbalanced" not in aadcache.report().render()
 

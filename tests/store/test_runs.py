@@ -37,7 +37,7 @@ def test_stored_formats_still_open_whole(version, run):
 def test_a_damaged_run_is_refused_and_can_be_removed(cache, name):
     id_ = aadcache.fit(epochs=1).runs["id"][0]
     path = Path("data/runs", id_, name)
-    path.write_bytes(path.read_bytes().replace(b"1", b"2"))
+    path.write_bytes(path.read_bytes().replace(b"3", b"2"))
     with pytest.raises(AadcacheError, match=f"{name} is missing or damaged"):
         aadcache.report()
         aadcache.predict(id_, np.zeros((1, 16)))

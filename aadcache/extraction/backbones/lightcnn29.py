@@ -115,7 +115,8 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
     shapes = [{(k, v.shape) for k, v in s.items()} for s in (state, network.state_dict())]
     if wrong := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
         raise AadcacheError(
-            f"{path} holds another architecture than LightCNN-29: it differs in {listing(wrong, 3)}."
+            f"{path} holds another architecture than LightCNN-29: "
+            f"it differs in {listing(wrong, 3)}."
         )
     network.load_state_dict(state, assign=True)
     return Backbone(

@@ -1,10 +1,12 @@
 """Any model of timm (Wightman, 2019), without its classifier and with its own preprocessing."""
 
+import inspect
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from aadcache.errors import AadcacheError, needs_extra
+from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
 from aadcache.extraction.downloads import from_hub
@@ -29,15 +31,11 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
             raise AadcacheError(f"timm:{variant} has no weights on the hub. Give --weights.")
         names = ["model.safetensors", "open_clip_model.safetensors"]
         path = from_hub(config.hf_hub_id, names, folder / "timm" / f"{variant}.safetensors")
-    overlay = {"state_dict": read_state(path), "custom_load": False} if path else None
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        try:
-            network = timm.create_model(
-                variant, pretrained=bool(path), pretrained_cfg_overlay=overlay, num_classes=0
-            )
-        except (RuntimeError, KeyError) as error:
-            raise AadcacheError(f"{path} holds another architecture than {variant}.") from error
+        network = timm.create_model(variant, num_classes=0)
+    if path:
+        _fill(network, config, path)
 
     data = timm.data.resolve_model_data_config(network)
     channels, height, width = data["input_size"]
@@ -59,3 +57,23 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
         weights=path,
         untrained=path is None,
     )
+
+
+def _fill(network: torch.nn.Module, config: Any, path: Path) -> None:
+    """timm's own loader only warns of missing weights, and would leave those layers untrained."""
+    from timm.models import model_entrypoint
+
+    family = inspect.getmodule(model_entrypoint(config.architecture))
+    rename = getattr(family, "checkpoint_filter_fn", lambda state, _: state)
+    state, problem = (
+        read_state(path),
+        f"{path} holds another architecture than {config.architecture}",
+    )
+    try:
+        missing, extra = network.load_state_dict(rename(state, network), strict=False)
+    except (RuntimeError, KeyError, AttributeError) as error:
+        raise AadcacheError(f"{problem}.") from error
+    classifiers = [config.classifier] if isinstance(config.classifier, str) else config.classifier
+    dropped = tuple(name.split(".")[0] + "." for name in classifiers or ())
+    if wrong := [*missing, *(name for name in extra if not name.startswith(dropped))]:
+        raise AadcacheError(f"{problem}: it differs in {listing(wrong, 3)}.")

@@ -27,7 +27,7 @@ from aadcache.training.newton import Fit, fit_binary
 _MOST_ROWS = 20_000
 _MOST_DIRECTIONS = 768
 _PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
-# How far a member evens the cells out, and its penalty as a multiple of the unweighted model's best.
+# How far a member evens the cells, and its penalty as a multiple of the best unweighted one.
 _MEMBERS = ((0.0, 2), (0.5, 6), (1.0, 20))
 _WHITENINGS = (0.0, 0.25)
 _SHARPNESS = 2.0  # of the guessed group, which should be near 0 or 1 wherever it is clear

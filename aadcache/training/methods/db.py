@@ -44,7 +44,7 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
     first = loop.train([m for m in network.main.modules() if isinstance(m, Dense)])
 
     losses = np.empty((len(settings), len(data)))
-    for rows, features in data.windows(0):
+    for rows, features, *_ in data.windows(0):
         for start in range(0, len(rows), 1024):
             lot = rows[start : start + 1024]
             v, targets = (
@@ -66,6 +66,6 @@ def _small_set(data: TrainingData, losses: np.ndarray, rng: np.random.Generator)
     rows = np.flatnonzero(data.groups == by_group.argmax())
     rows = rng.permutation(rows)[:_SMALL_SET]
     even = cell_weights(data.classes[rows], data.groups[rows], "cells")
-    weights = np.zeros(len(data))
+    weights = np.full(len(data), 1e-12)  # in case a streamed window holds none of them
     weights[rows] = even * np.bincount(data.classes)[data.classes[rows]]
     return weights
