@@ -68,12 +68,13 @@ def cautions(comparison: Comparison) -> list[str]:
         table = bands.table
         overall, mixed = (ranged(*table.iloc[i][["gap", "low", "high"]]) for i in (-2, -1))
         band, total = table[table["band"] == bands.culprit].iloc[0], table.iloc[-2]
+        best, worst = (band[name] / total[name] for name in ("best_rows", "worst_rows"))
         result.append(
             f"The gap between {bands.best} and {bands.worst} largely goes away inside bands of "
             f"{comparison.by.name}. For {comparison.lead.label} it is {overall} points, but "
             f"{mixed} with the same mix of bands in both groups. The band {bands.culprit} is "
-            f"harder, and holds {band['worst_rows'] / total['worst_rows']:.0%} of the {bands.worst} "
-            f"rows against {band['best_rows'] / total['best_rows']:.0%} of the {bands.best} rows."
+            f"harder, and holds {worst:.0%} of the {bands.worst} rows against {best:.0%} of the "
+            f"{bands.best} rows."
         )
     return result
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 _SMOOTHING = 0.15  # of a decision, in standard deviations of the scores
 _SOFT_MINIMUM = 0.03  # cells within a few points of the worst count too
-_ROWS_TO_TRUST = 40
+_ROWS_TO_TRUST = 100
 
 
 def equalize(

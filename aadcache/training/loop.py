@@ -1,6 +1,7 @@
 """The one gradient loop. It trains a stack of runs at once; a single run is a stack of one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +12,22 @@ from torch import Tensor
 from aadcache.protocol.sampling import draw
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import TrainingData, Window
-from aadcache.training.layers import Dense, cross_entropy
+from aadcache.training.layers import Dense, Descent, Mlp, cross_entropy
 from aadcache.training.model import Fitted, Model
 from aadcache.workers import check_wanted
 
 Curves = dict[str, list[float]]
 _STEPS_BEFORE_CAPTURE = 3
+
+
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """A dead unit's velocity decays into numbers so small that some processors crawl on them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 class Batch(NamedTuple):
@@ -53,15 +64,17 @@ class Loop:
             layer.initialize(self.rngs)
         self.network.to(self.device)
 
+    @_flushing_denormals()
     def train(
-        self, layers: Sequence[Dense] | None = None, weights: Sequence[np.ndarray] | None = None
+        self, part: torch.nn.Module | None = None, weights: Sequence[np.ndarray] | None = None
     ) -> list[Curves]:
-        """Train `layers` (all by default), drawing each run's rows by its `weights` (by default
+        """Train `part` (all by default), drawing each run's rows by its `weights` (by default
         those of its sampling). Returns each run's mean losses by epoch."""
-        data, layers = self.data, layers or self.network.layers()
+        data, part = self.data, part or self.network
         by_sampling = {name: data.weights(name) for name in {s.sampling for s in self.settings}}
         weights = weights or [by_sampling[settings.sampling] for settings in self.settings]
         rates, lambdas = self._tensor(np.array([(s.lr, s.lambda_) for s in self.settings], "f4").T)
+        descent = Descent([module for module in part.modules() if isinstance(module, Mlp)], rates)
         totals: dict[str, Tensor] = {}
         curves: list[Curves] = [{} for _ in self.settings]
 
@@ -76,7 +89,7 @@ class Loop:
                 terms = [
                     lambdas * loss if name == "main" else loss for name, loss in losses.items()
                 ]
-                sum(terms[1:], terms[0]).sum().backward()
+                descent.step(sum(terms[1:], terms[0]))
                 for name, loss in losses.items():
                     if name not in totals:
                         totals[name] = torch.zeros_like(loss)
@@ -84,8 +97,6 @@ class Loop:
 
             return _replayed(step) if v.is_cuda else step
 
-        for layer in layers:
-            layer.start(rates)
         step = None
         for epoch in range(self.settings[0].epochs):
             for window in data.windows(epoch):
@@ -97,8 +108,7 @@ class Loop:
                 for run, value in zip(curves, (total / len(data)).tolist(), strict=True):
                     run.setdefault(name, []).append(value)
                 total.zero_()
-        for layer in layers:
-            layer.stop()
+        descent.close()
         return curves
 
     def results(self, curves: Sequence[Curves]) -> list[Fitted]:

@@ -25,6 +25,7 @@ from aadcache.workers import prefetch
 
 Outcomes = dict[str, str]
 """By run id: why it failed, or "" if it is stored."""
+_WIDTH_WORTH_THREADS = 1024
 _DIVERGED = "the loss became NaN or infinite; lower --lr or --lambda, or standardise the features"
 
 
@@ -40,16 +41,18 @@ def train_here(
 
     # Threads would each hold a window or a split of their own, so large data goes stack by stack,
     # with all cores in each product. So do the methods that do not use the loop.
-    size = 4 * cache.widths[plan[0].task.layer] * len(first.side("train"))
+    width = cache.widths[plan[0].task.layer]
+    size = 4 * width * len(first.side("train"))
     copies = 1 if plan[0].task == plan[-1].task else 2 * cores + 1
     apart = device == "cpu" and len(plan) > 1 and size * copies <= WINDOW_BYTES
 
-    def in_parallel(pair: tuple[Trainer, Stack]) -> bool:
-        return apart and METHODS[pair[1].settings[0].method].stacks
+    def looped(pair: tuple[Trainer, Stack]) -> bool:
+        return METHODS[pair[1].settings[0].method].stacks
 
-    for parallel, pairs in groupby(with_trainers(), in_parallel):
-        with torch_threads(1 if parallel else cores):
-            if parallel:
+    for in_loop, pairs in groupby(with_trainers(), looped):
+        # A narrow step's products are too short to share out.
+        with torch_threads(1 if in_loop and (apart or width < _WIDTH_WORTH_THREADS) else cores):
+            if in_loop and apart:
                 yield from prefetch(lambda pair: pair[0].train(pair[1], device), pairs, cores)
             else:
                 yield from (trainer.train(stack, device) for trainer, stack in pairs)

@@ -2,7 +2,7 @@
 
 1. Logistic regressions learn the target with each group's class odds as a fixed offset, which is
    dropped afterwards, so the skew explains itself and the weights need not.
-2. They differ in their basis and in how far they reweight the cells, and are averaged.
+2. They differ in how far they also reweight the cells, and are averaged.
 3. The same procedure guesses the group, and `equalize` shifts the scores by that guess.
 
 Every choice rests on leave-one-subject-out scores of the training rows.
@@ -28,8 +28,7 @@ _MOST_ROWS = 20_000
 _MOST_DIRECTIONS = 768
 _PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
 # How far a member evens the cells, and its penalty as a multiple of the best unweighted one.
-_MEMBERS = ((0.0, 2), (0.5, 6), (1.0, 20))
-_WHITENINGS = (0.0, 0.25)
+_MEMBERS = ((0.0, 4), (0.5, 12), (1.0, 30))
 _SHARPNESS = 2.0  # of the guessed group, which should be near 0 or 1 wherever it is clear
 
 
@@ -50,7 +49,7 @@ MODEL = Auto
 
 class _Scorer(NamedTuple):
     head: np.ndarray
-    """(feature + 1, class); the last row is the bias."""
+    """(column of the design, class)"""
     held_out: np.ndarray
     """(row, class)"""
 
@@ -58,41 +57,24 @@ class _Scorer(NamedTuple):
 def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
     rows = data.sample(_MOST_ROWS)
     features, units, groups = data.features(rows), data.units[rows], data.groups[rows]
-    bases, known = _bases(features), groups >= 0
-    designs = [np.c_[features @ b[:-1] + b[-1], np.ones(len(rows), np.float32)] for b in bases]
-    tensors, sentences = {}, []
+    basis, known = _basis(features), groups >= 0
+    design = features @ basis[:-1] + basis[-1]
+    tensors, guesses, sentences = {}, [], []
 
     def keep(name: str, head: np.ndarray) -> None:
         tensors[f"{name}.weight"], tensors[f"{name}.bias"] = head[None, :-1], head[None, -1:]
 
-    def scorer(
-        which: int,
-        labels: np.ndarray,
-        nuisance: np.ndarray,
-        among: np.ndarray,
-        members: Sequence[tuple[float, float]],
-    ) -> tuple[list[_Scorer], float]:
-        fits, penalty = _members(
-            designs[which][among], labels[among], nuisance[among], units[among], members
+    for index, labels in enumerate(data.attrs[rows][known].T):
+        (guess,), _ = _members(
+            design[known], labels, data.classes[rows][known], units[known], [(0, 1)]
         )
-        back = np.c_[bases[which], np.eye(len(bases[which]))[:, -1]]
-        return [_Scorer(back @ head, held_out) for head, held_out in fits], penalty
-
-    guesses = []
-    for index, labels in enumerate(data.attrs[rows].T):
-        (guess,), _ = scorer(0, labels, data.classes[rows], known, [(0.5, 1)])
-        keep(f"guess.{index}", _SHARPNESS * guess.head)
+        keep(f"guess.{index}", _SHARPNESS * basis @ guess.head)
         guesses.append(softmax(_SHARPNESS * guess.held_out, axis=1))
 
     for index, labels in enumerate(data.targets[rows].T):
-        everyone = np.ones(len(rows), bool)
-        found = [
-            scorer(which, labels, groups + 1, everyone, _MEMBERS) for which in range(len(bases))
-        ]
-        members = [member for scorers, _ in found for member in scorers]
+        members, penalty = _members(design, labels, groups + 1, units, _MEMBERS)
         sizes = _cell_sizes(labels, groups + 1)
-        evenly = 1 / sizes[groups + 1, labels]
-        spreads = [_spread(member.held_out, evenly) for member in members]
+        spreads = [_spread(member.held_out, 1 / sizes[groups + 1, labels]) for member in members]
         head, scores = (
             np.mean([part / spread for part, spread in zip(parts, spreads, strict=True)], axis=0)
             for parts in zip(*members, strict=True)
@@ -100,37 +82,33 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
         shift, factor, worst = equalize(
             scores[known], np.hstack(guesses), labels[known], groups[known]
         )
-        keep(f"main.{index}", factor * head)
+        keep(f"main.{index}", factor * basis @ head)
         keep(f"shift.{index}", factor * np.vstack([shift, np.zeros(shift.shape[1])]))
-        cells = sizes[1:][sizes[1:] > 0]
         sentences.append(
-            f"For {data.target_columns[index].name}, the cells have {cells.min():,} to {cells.max():,} "
-            f"of the {len(rows):,} rows used. It averaged {len(members)} logistic regressions with "
-            f"the group as an offset, around penalty {found[0][1]:.2g}, which had the lowest "
-            "leave-one-out loss. It then shifted the scores by the guessed group to lift the "
+            f"For {data.target_columns[index].name}, it used {len(rows):,} rows, in cells of "
+            f"{sizes[1:].min():,} to {sizes[1:].max():,}. It averaged {len(members)} logistic "
+            f"regressions with the group as an offset, scaled from penalty {penalty:.2g}, the best "
+            "by leave-one-out loss. It then shifted the scores by the guessed group to lift the "
             f"worst cell, which the training rows put at {100 * worst:.0f}%."
         )
     return [(Auto.fitted(data, tensors), {"choice": " ".join(sentences)})] * len(settings)
 
 
-def _bases(features: np.ndarray) -> list[np.ndarray]:
-    """(feature + 1, direction) maps to centred principal components of total variance 1."""
+def _basis(features: np.ndarray) -> np.ndarray:
+    """From features and a 1, to centred principal components of total variance 1 and a 1."""
     mean = features.mean(axis=0)
     centred = features - mean
     if features.shape[1] <= 2048:
-        variances, directions = linalg.eigh((centred.T @ centred).astype(float))
+        squares, directions = linalg.eigh((centred.T @ centred).astype(float))
+        squares, directions = squares[-_MOST_DIRECTIONS:], directions[:, -_MOST_DIRECTIONS:]
     else:
         from sklearn.utils.extmath import randomized_svd
 
         _, singular, rows = randomized_svd(centred, _MOST_DIRECTIONS, n_iter=2, random_state=0)
-        variances, directions = singular[::-1] ** 2, rows[::-1].T
-    variances = variances[-_MOST_DIRECTIONS:].clip(1e-12) / len(features)
-    bases = []
-    for power in _WHITENINGS:
-        scale = (variances + variances.mean()) ** -power
-        basis = directions[:, -_MOST_DIRECTIONS:] * scale / np.sqrt(variances @ scale**2)
-        bases.append(np.vstack([basis, -mean @ basis]).astype(np.float32))
-    return bases
+        squares, directions = singular**2, rows.T
+    directions = directions / (np.sqrt(squares.sum() / len(features)) or 1)
+    constant = np.r_[np.zeros(len(directions)), 1]
+    return np.c_[np.vstack([directions, -mean @ directions]), constant].astype(np.float32)
 
 
 def _members(

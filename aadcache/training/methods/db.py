@@ -13,7 +13,7 @@ from torch import Tensor
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.layers import Dense, Heads, cross_entropy, row_losses
+from aadcache.training.layers import Heads, cross_entropy, row_losses
 from aadcache.training.loop import Batch, Loop
 from aadcache.training.methods.traditional import Traditional
 from aadcache.training.model import Fitted
@@ -41,7 +41,7 @@ MODEL = DiversityBlocks
 def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
     network = DiversityBlocks(data.shape)
     loop = Loop(network, data, settings, device)
-    first = loop.train([m for m in network.main.modules() if isinstance(m, Dense)])
+    first = loop.train(network.main)
 
     losses = np.empty((len(settings), len(data)))
     for rows, features, *_ in data.windows(0):
@@ -55,7 +55,7 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
     small_sets = [_small_set(data, *run) for run in zip(losses, loop.rngs, strict=True)]
 
     network.stage = "block"
-    second = loop.train([m for m in network.block.modules() if isinstance(m, Dense)], small_sets)
+    second = loop.train(network.block, small_sets)
     return loop.results([{**a, "block": b["main"]} for a, b in zip(first, second, strict=True)])
 
 

@@ -4,14 +4,14 @@ shared with a head for each attribute. There are no gates."""
 from torch import Tensor
 
 from aadcache.training.data import Shape
-from aadcache.training.layers import Dense, Heads, cross_entropy
+from aadcache.training.layers import Heads, Mlp, cross_entropy
 from aadcache.training.loop import Batch, Network
 
 
 class Mtl(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.shared = Dense(shape.width, 128)
+        self.shared = Mlp(shape.width, 128)
         self.main = Heads(128, shape.classes, hidden=[64])
         self.sensitive = Heads(128, shape.groups, hidden=[64])
 
