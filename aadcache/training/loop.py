@@ -116,7 +116,9 @@ class Loop:
         stacked = {k: values for k, values in self.network.state_dict().items() if values.ndim == 3}
         return [
             (
-                self.network.fitted(self.data, {k: v[run : run + 1] for k, v in stacked.items()}),
+                self.network.fitted(
+                    self.data, {k: v[run : run + 1] for k, v in stacked.items()}
+                ).to(self.device),
                 {"curves": losses},
             )
             for run, losses in enumerate(curves)

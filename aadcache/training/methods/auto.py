@@ -72,8 +72,8 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
         guesses.append(softmax(_SHARPNESS * guess.held_out, axis=1))
 
     for index, labels in enumerate(data.targets[rows].T):
-        members, penalty = _members(design, labels, groups + 1, units, _MEMBERS)
         sizes = _cell_sizes(labels, groups + 1)
+        members, penalty = _members(design, labels, groups + 1, units, _recipes(sizes[1:]))
         spreads = [_spread(member.held_out, 1 / sizes[groups + 1, labels]) for member in members]
         head, scores = (
             np.mean([part / spread for part, spread in zip(parts, spreads, strict=True)], axis=0)
@@ -92,6 +92,14 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
             f"worst cell, which the training rows put at {100 * worst:.0f}%."
         )
     return [(Auto.fitted(data, tensors), {"choice": " ".join(sentences)})] * len(settings)
+
+
+def _recipes(sizes: np.ndarray) -> list[tuple[float, float]]:
+    """The members' strong penalties serve rare cells, so they fade as the cells become even."""
+    sizes = sizes[sizes > 0]
+    variance_inflation = sizes.mean() * (1 / sizes).mean()  # of weighting the cells evenly
+    skew = min(np.log(variance_inflation) / np.log(4), 1)
+    return [(evenness, 1.5 * (multiple / 1.5) ** skew) for evenness, multiple in _MEMBERS]
 
 
 def _basis(features: np.ndarray) -> np.ndarray:
