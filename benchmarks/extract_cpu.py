@@ -76,6 +76,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         backbone = load_backbone("lightcnn29", "random", folder)
+        torch.save(backbone.network.state_dict(), weights := folder / "weights.pth")
         network = backbone.from_pixels().network.to(memory_format=torch.channels_last)
         best: dict[str, tuple[float, int, int]] = {}
         for batch in (1, 4, 16):
@@ -87,7 +88,7 @@ def main() -> None:
 
         def extract(root: str) -> aadcache.CacheInfo:
             return aadcache.extract(
-                "table", root=folder / root, name=root, weights="random", device="cpu", data=folder
+                "table", root=folder / root, name=root, weights=weights, device="cpu", data=folder
             )
 
         few = photos(folder / "few", 24, options.source)

@@ -1,6 +1,7 @@
 """CUDA extraction, from JPEG files to a finished file, against a plain DataLoader loop.
 
-Start-up is set aside for both: each is run on a few images first, in the same process.
+Imports and CUDA's start-up are set aside for both: each runs on a few images first, in the same
+process. aadcache's time still includes reading the labels and loading the weights.
 """
 
 import argparse
@@ -53,18 +54,20 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        few = photos(folder / "few", 2048 + options.images % 256, options.source)
+        few = photos(folder / "few", 2048 + options.images % 512, options.source)
         paths = photos(folder / "all", options.images, options.source)
-        network = load_backbone("lightcnn29", "random", folder).network.cuda()
+        network = load_backbone("lightcnn29", "random", folder).network
+        torch.save(network.state_dict(), weights := folder / "weights.pth")
+        network.cuda()
 
         def ours(root: str, precision: str | None) -> None:
             aadcache.extract(
-                "table", root=folder / root, weights="random", precision=precision, data=folder
+                "table", root=folder / root, weights=weights, precision=precision, data=folder
             )
 
-        def rate(work, output: Path) -> float:
+        def rate(work, output: Path, repeats: int = options.repeats) -> float:
             times = []
-            for _ in range(options.repeats):
+            for _ in range(repeats):
                 output.unlink(missing_ok=True)
                 os.sync()
                 times.append(seconds(work))
@@ -72,7 +75,9 @@ def main() -> None:
 
         plain_loop(network, few, folder / "plain.h5")
         peer = rate(lambda: plain_loop(network, paths, folder / "plain.h5"), folder / "plain.h5")
-        print(f"{hardware('cuda')}; {options.images:,} images; median of {options.repeats}")
+        print(
+            f"{hardware('cuda')}; {options.images:,} images; peer and fp16: median of {options.repeats}"
+        )
         print(f"plain DataLoader loop  {peer:8,.0f} images/s")
         cache, exact = folder / "cache" / "table.h5", {}
         for precision in ("fp32", "tf32", "bf16", "fp16"):
@@ -82,7 +87,8 @@ def main() -> None:
                 found = {layer: values[:] for layer, values in file["features"].items()}
             exact = exact or found
             error = max(np.abs(found[k] - v).max() / np.abs(v).max() for k, v in exact.items())
-            speed = rate(lambda precision=precision: ours("all", precision), cache)
+            repeats = options.repeats if precision == "fp16" else 1
+            speed = rate(lambda precision=precision: ours("all", precision), cache, repeats)
             print(
                 f"aadcache {precision}          {speed:8,.0f} images/s"
                 f"  {speed / peer:.2f}x  error {error:.1e}"

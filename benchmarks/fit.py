@@ -43,6 +43,8 @@ def main() -> None:
             print(
                 f"{runs:2} runs: script {peer:6.2f} s, aadcache {ours:6.2f} s, {peer / ours:.2f}x"
             )
+        if options.device != "cpu":
+            return
         print(f"repeated fit        {timed(*fit[:-2]):.2f} s")
         aadcache.remove_runs(aadcache.list_runs(data=data)["id"], data=data)
         methods = ["traditional", "mtl", "mam", "aad"]

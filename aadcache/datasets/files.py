@@ -1,5 +1,6 @@
 """Finding images and label files under a data set's root."""
 
+import functools
 import os
 import posixpath
 import unicodedata
@@ -69,8 +70,11 @@ class ImageFolder:
         to a file in a different folder, since `train/1.jpg` is not `val/1.jpg`.
         """
         names = [self._relative(name) for name in written]
-        root = os.fspath(self.root)
-        exists = {n: os.path.isfile(os.path.join(root, n)) for n in names}  # noqa: PTH113, PTH118
+        listed = functools.cache(self._listed)  # far quicker than asking for each file
+        parts = (name.rpartition("/") for name in names)
+        exists = {
+            folder + slash + base: base in listed(folder + slash) for folder, slash, base in parts
+        }
         matches = {name: self._search(name) for name, found in exists.items() if not found}
         claims = defaultdict(set)
         for name, files in matches.items():
@@ -99,6 +103,10 @@ class ImageFolder:
         for name in self.files:
             index[_fold(posixpath.basename(name))].append(name)
         return index
+
+    def _listed(self, folder: str) -> set[str]:
+        path = self.root / folder
+        return set(os.listdir(path)) if path.is_dir() else set()  # noqa: PTH208
 
     def _relative(self, name: str) -> str:
         return name and posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)

@@ -25,9 +25,11 @@ _CPU_BATCH = 6
 _PARTS_WORTH_PROCESSES = 4
 
 
-def part_size(device: str) -> int:
+def part_size(device: str, backbone: Backbone) -> int:
     """Images that are decoded, computed and saved together: a few seconds' work at most."""
-    return {"cpu": 24, "mps": 64}.get(device, 256)
+    if device.startswith("cuda"):
+        return int(np.clip(2**23 // backbone.preprocessing.size**2, 16, 512))
+    return 64 if device == "mps" else 24
 
 
 class Encoder:
@@ -38,7 +40,10 @@ class Encoder:
         self.model = backbone.from_pixels().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if backbone.accelerate:
             backbone.accelerate(self.model.network, self.device)
-        self.batch_size = _CPU_BATCH if device == "cpu" else part_size(device)
+        for layer in self.model.modules() if precision in _HALF else ():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):  # or autocast would, each time
+                layer.weight.data = layer.weight.data.to(_HALF[precision])
+        self.batch_size = _CPU_BATCH if device == "cpu" else part_size(device, backbone)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """From uint8 (image, row, column, channel). Running out of memory halves the batch."""
@@ -111,7 +116,7 @@ class Encoder:
                     batches,
                     batch_size=None,
                     collate_fn=_unchanged,
-                    num_workers=min(cores - 1, len(parts)),
+                    num_workers=min(cores * 3 // 4, len(parts)),  # the rest launch and write
                     pin_memory=self.device.type == "cuda",
                 )
             )

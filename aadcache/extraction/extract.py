@@ -83,7 +83,7 @@ class Extraction:
 
         Fixed stretches give a resumed job the batches of an uninterrupted one, and so its bits.
         """
-        size = part_size(self.devices[0])
+        size = part_size(self.devices[0], self.recipe.backbone)
         return [
             [
                 items[row]
@@ -115,7 +115,10 @@ class Extraction:
         protected: Cache | None,
     ) -> None:
         widths = {layer: self.recipe.backbone.widths[layer] for layer in self.recipe.layers}
-        parts, size = self._parts(items, keys, finished), part_size(self.devices[0])
+        parts, size = (
+            self._parts(items, keys, finished),
+            part_size(self.devices[0], self.recipe.backbone),
+        )
         final_keys, reasons, landmarks = [], [], []
         with ExitStack() as stack:
             if any(parts):

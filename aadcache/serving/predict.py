@@ -32,7 +32,7 @@ def from_images(
     run: Run, recipe: Recipe, files: list[str], items: Sequence[Item], device: str, cores: int
 ) -> pd.DataFrame:
     """An image that cannot be used keeps its row, with a `reason` and no prediction."""
-    size, reasons = part_size(device), []
+    size, reasons = part_size(device, recipe.backbone), []
     parts = [items[start : start + size] for start in range(0, len(items), size)]
 
     def lots() -> Iterable[np.ndarray]:

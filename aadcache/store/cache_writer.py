@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,15 @@ import h5py
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
+from xxhash import xxh3_64
 
 from aadcache.errors import AadcacheError
 from aadcache.store.cache import Cache, DamagedCache, content_digest, dataset_name
-from aadcache.store.files import FORMAT_VERSION, checksum, private_folder, replacing
+from aadcache.store.files import FORMAT_VERSION, checksum, private_folder, replacing, sync
 from aadcache.tables import IDENTIFIERS
 
 _BLOCK_BYTES = 1 << 20
+_BYTES_BETWEEN_SYNCS = 64 << 20
 _MAX_BLOCK_ROWS = 256
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -66,15 +69,22 @@ def existing(path: Path, replace: bool) -> Cache | None:
 
 
 class CacheWriter:
-    """Takes features in row order, then the labels. Memory holds one block of each layer."""
+    """Takes features in row order, then the labels."""
 
-    def __init__(self, file: h5py.File, widths: Mapping[str, int]) -> None:
+    def __init__(self, file: h5py.File, widths: Mapping[str, int], disk: Executor) -> None:
         self._file = file
         self._layers = {name: _Layer(file, name, width) for name, width in widths.items()}
+        self._disk, self._unsynced = disk, 0
+        self._syncing = disk.submit(sync, Path(file.filename))
 
     def append(self, features: Mapping[str, np.ndarray]) -> None:
         for name, layer in self._layers.items():
             layer.append(features[name])
+            self._unsynced += features[name].nbytes
+        # The disk works alongside, so that the last sync does not wait for the whole file.
+        if self._unsynced > _BYTES_BETWEEN_SYNCS and self._syncing.done():
+            self._syncing.result()
+            self._syncing, self._unsynced = self._disk.submit(sync, Path(self._file.filename)), 0
 
     def finish(
         self,
@@ -87,6 +97,7 @@ class CacheWriter:
         origin: Mapping[str, Any],
     ) -> None:
         """`recipe` holds everything that affects a feature; `origin`, where things came from."""
+        self._syncing.result()  # a disk reports a failed write only once
         record = {
             "dataset": dataset,
             "recipe": recipe,
@@ -115,11 +126,11 @@ class CacheWriter:
 
 @contextmanager
 def writing(path: Path, work: Path, widths: Mapping[str, int]) -> Iterator[CacheWriter]:
-    with replacing(path, scratch=work) as temporary:
+    with replacing(path, scratch=work) as temporary, ThreadPoolExecutor(1) as disk:
         # From format 1.10 on, HDF5 checksums its own structures, and ours cover the contents.
         file = h5py.File(temporary, "w", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
         try:
-            yield CacheWriter(file, widths)
+            yield CacheWriter(file, widths, disk)
         except BaseException:
             with suppress(OSError, RuntimeError):  # on a full disk, closing fails as well
                 file.close()
@@ -133,40 +144,36 @@ def writing(path: Path, work: Path, widths: Mapping[str, int]) -> Iterator[Cache
 class _Layer:
     def __init__(self, file: h5py.File, name: str, width: int) -> None:
         self._file, self._name = file, name
-        size = int(np.clip(_BLOCK_BYTES // (4 * width), 1, _MAX_BLOCK_ROWS))
+        self._size = int(np.clip(_BLOCK_BYTES // (4 * width), 1, _MAX_BLOCK_ROWS))
         self._stored = file.create_dataset(
-            f"features/{name}", (0, width), "<f4", maxshape=(None, width), chunks=(size, width)
+            f"features/{name}",
+            (0, width),
+            "<f4",
+            maxshape=(None, width),
+            chunks=(self._size, width),
+            fill_time="never",
         )
-        self._block = np.zeros((size, width), "<f4")
-        self._rows = 0
         self._checksums: list[int] = []
+        self._open_block = xxh3_64()
 
     def append(self, rows: np.ndarray) -> None:
-        size = len(self._block)
-        rows = np.ascontiguousarray(rows, "<f4")
-        self._stored.resize(self._rows + len(rows), axis=0)
-        while len(rows):
-            filled = self._rows % size
-            head, rows = rows[: size - filled], rows[size - filled :]
-            self._rows += len(head)
-            if len(head) == size:
-                self._write(head, size)
-                continue
-            self._block[filled : filled + len(head)] = head
-            if filled + len(head) == size:
-                self._write(self._block, size)
+        rows, start = np.ascontiguousarray(rows, "<f4"), len(self._stored)
+        self._stored.resize(start + len(rows), axis=0)
+        self._stored[start:] = rows
+        *closing, rest = np.split(
+            rows, range(self._size - start % self._size, len(rows) + 1, self._size)
+        )
+        for part in closing:
+            self._open_block.update(part.data)
+            self._checksums.append(self._open_block.intdigest())
+            self._open_block.reset()
+        self._open_block.update(rest.data)
 
     def finish(self, rows: int) -> dict[str, int]:
-        assert rows == self._rows
-        if filled := rows % len(self._block):
-            self._block[filled:] = 0
-            self._write(self._block, filled)
-        total = _store(self._file, f"checksums/{self._name}", np.array(self._checksums, "<u8"))
-        return {"width": self._block.shape[1], "block_rows": len(self._block), "checksum": total}
-
-    def _write(self, block: np.ndarray, filled: int) -> None:
-        self._stored.id.write_direct_chunk((len(self._checksums) * len(block), 0), block)
-        self._checksums.append(checksum(block[:filled]))
+        assert rows == len(self._stored)
+        checksums = self._checksums + [self._open_block.intdigest()] * bool(rows % self._size)
+        total = _store(self._file, f"checksums/{self._name}", np.array(checksums, "<u8"))
+        return {"width": self._stored.shape[1], "block_rows": self._size, "checksum": total}
 
 
 def _text(cells: list[str]) -> np.ndarray:

@@ -28,7 +28,8 @@ def save_shard(folder: Path, shard: Shard) -> None:
     header = json.dumps([shard.keys, shard.reasons, layout]).encode()
     path = folder / f"{secrets.token_hex(8)}-{checksum(header)}.shard"
     # Not synced: a shard that a power cut tears fails its checksums, and is computed again.
-    with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+    # Appending, since ext4 would sync a file that was truncated.
+    with replacing(path, durable=False) as temporary, temporary.open("ab") as file:
         file.write(header + b"\n")
         for array in arrays.values():
             file.write(array.data)

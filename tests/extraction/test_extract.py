@@ -165,10 +165,10 @@ def test_columns_under_other_names(labels):
 @needs_cuda
 def test_cuda_extraction_matches_the_cpus():
     originals = photo_folder(ROOT, 30)
-    for copy in range(1, 40):
+    for copy in range(1, 80):
         shutil.copytree(ROOT, f"copy{copy}", ignore=lambda *_: ["labels.csv"])
     many = pd.concat(
-        [originals.assign(file=f"../../copy{c}/" + originals["file"]) for c in range(1, 40)]
+        [originals.assign(file=f"../../copy{c}/" + originals["file"]) for c in range(1, 80)]
     )
     exact = features(aadcache.extract("table", weights="random", device="cpu", name="cpu"))
     for name, options, bound in [
@@ -179,4 +179,4 @@ def test_cuda_extraction_matches_the_cpus():
         found = features(
             aadcache.extract("table", labels=many, weights="random", name=name, **options)
         )
-        assert np.abs(found - np.tile(exact, (39, 1))).max() < bound * np.abs(exact).max()
+        assert np.abs(found - np.tile(exact, (79, 1))).max() < bound * np.abs(exact).max()

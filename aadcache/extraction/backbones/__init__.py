@@ -33,6 +33,8 @@ class Backbone:
     accelerate: Callable[[nn.Module, torch.device], None] | None = field(default=None, repr=False)
     """Swaps faster layers for a device into a copy of the network."""
     cuda_precision: str = "tf32"
+    known_widths: dict[str, int] | None = None
+    """Spares a trial pass to find them."""
 
     @cached_property
     def digest(self) -> str:
@@ -46,6 +48,8 @@ class Backbone:
 
     @cached_property
     def widths(self) -> dict[str, int]:
+        if self.known_widths:
+            return self.known_widths
         size, channels = self.preprocessing.size, self.preprocessing.channels
         try:
             layers = self.from_pixels().cpu()(torch.zeros(1, channels, size, size))

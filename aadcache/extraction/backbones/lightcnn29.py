@@ -128,6 +128,7 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
         untrained=path is None,
         accelerate=_accelerate,
         cuda_precision="fp16",
+        known_widths={"conv": 8192, "embedding": 256},
     )
 
 
