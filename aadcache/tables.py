@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -89,7 +90,8 @@ def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:
     changes = {}
     counts = values.value_counts().to_dict()
     for text in sorted(counts, key=lambda text: (-counts[text], text.swapcase())):
-        tidy = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(text.split()))
+        tidy = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+        tidy = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", tidy)
         key = tidy.casefold() if len(tidy) > 1 else tidy
         if key in ("true", "false") or (lower and key in ("male", "female")):
             tidy = key

@@ -110,7 +110,7 @@ def summarise(results: pd.DataFrame) -> None:
         paired = interval(shortfall[name] - shortfall["auto"]) if name != "auto" else ""
         each = " | ".join(f"{value:.2f}" for value in caches[name])
         print(f"| {name} | {mean:.2f} | {paired} | {wide['accuracy', name].mean():.2f} | {each} |")
-    print(f"\nShortfall by share:\n{shortfall.groupby('share').mean().T.round(2)}")
+    print(f"\nShortfall by share:\n{shortfall.groupby('share').mean().T.round(2).to_string()}")
     for metric in ("accuracy", "worst"):
         change = wide[metric, "auto, balanced"] - wide[metric, "balanced"]
         print(

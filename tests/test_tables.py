@@ -43,6 +43,7 @@ def read(text, **options):
         "Labels;;;;\n;;;;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("gender", " Gender ").replace("file", "FILE"),
         CLEAN.replace("007,male", "007,Male "),
+        CLEAN.replace("7,female", "7,female\0"),
         CLEAN.replace(",41", ",41.0"),
         CLEAN.replace("c.jpg", CLEAN.splitlines()[0] + "\nc.jpg"),
         "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
