@@ -21,7 +21,9 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
         labels = tables.read_table(folder.require(*(f"labels{s}" for s in tables.SUFFIXES)))
     paths = _path_column(labels)
-    return folder.locate(labels[paths]).join(labels.drop(columns=paths))
+    return folder.locate(labels[paths]).join(
+        labels.drop(columns=[paths, "_reason"], errors="ignore")
+    )
 
 
 def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Running a backbone over images, with decoding overlapped with the network."""
 
 import multiprocessing
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -106,9 +107,11 @@ class Encoder:
     def _decode(
         self, parts: Sequence[Sequence[Item]], loader: Loader, cores: int
     ) -> Iterator[Batch]:
-        """Processes decode faster than threads, but a joblib or Dask worker cannot start any."""
+        """Forked processes decode faster than threads, but a joblib or Dask worker cannot start
+        any, and spawned ones would run the user's script again."""
         batches = _Batches(parts, loader)
-        if cores == 1 or len(parts) < _PARTS_WORTH_PROCESSES or multiprocessing.parent_process():
+        can_fork = sys.platform == "linux" and not multiprocessing.parent_process()
+        if cores == 1 or len(parts) < _PARTS_WORTH_PROCESSES or not can_fork:
             return prefetch(batches.__getitem__, range(len(parts)), cores)
         with warnings.catch_warnings(action="ignore"):  # about forking; the children only decode
             return iter(
@@ -116,6 +119,7 @@ class Encoder:
                     batches,
                     batch_size=None,
                     collate_fn=_unchanged,
+                    multiprocessing_context="fork",
                     num_workers=min(cores * 3 // 4, len(parts)),  # the rest launch and write
                     pin_memory=self.device.type == "cuda",
                 )

@@ -50,8 +50,8 @@ def compare(model: Estimate, reference: Estimate, metric: str, *, lone_seed: boo
     return Verdict(
         metric=metric,
         difference=difference,
-        low=min(low, difference),
-        high=max(high, difference),
+        low=max(min(low, difference), -100),
+        high=min(max(high, difference), 100),
         p_value=1.0 if lone_seed else min(2 * (p_better if better else p_worse), 1.0),
         verdict="better" if better else "worse",
         note="one seed" if lone_seed else "",

@@ -75,7 +75,7 @@ def comparison(
     for entry in entries[1:]:
         entry.references = [entries[0]]
 
-    unit = "subject" if "subject" in rows else "row"
+    unit = next((name for name in ("subject", "file") if name in table), "row")
     return Comparison(
         title=f"{truth} across {' × '.join(attrs)}",
         target=truth,

@@ -34,7 +34,7 @@ def claim(path: Path) -> Iterator[Path]:
     """
     lock = FileLock(private_folder(path.parent) / f".{path.stem}.lock", mode=0o600)
     try:
-        lock.acquire(timeout=1)
+        lock.acquire(timeout=6)  # a killed writer's forked decoders hold it for up to 5 seconds
     except Timeout:
         raise AadcacheError(
             f"Another process is writing the cache '{path.stem}'. Wait, or use another --name."

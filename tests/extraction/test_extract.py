@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Tiny, extract_tiny, needs_cuda, noise_image, photo_folder
+from helpers import Tiny, extract_tiny, needs_cuda, noise_image, photo_folder, stored
 
 import aadcache
 from aadcache import AadcacheError
@@ -84,6 +84,9 @@ def test_other_features_and_lost_rows_need_replace(labels):
     (ROOT / "9.jpg").unlink()
     with pytest.raises(AadcacheError, match="would drop 1 of the 100 rows.*9.jpg"):
         extract_tiny()
+    Path("unmounted").mkdir()
+    with pytest.raises(AadcacheError, match="would drop 100 of"):
+        extract_tiny(root="unmounted", labels=labels)
     assert aadcache.info().digest == before
     assert len(extract_tiny(replace=True)[0].labels) == 99
 
@@ -180,3 +183,17 @@ def test_cuda_extraction_matches_the_cpus():
             aadcache.extract("table", labels=many, weights="random", name=name, **options)
         )
         assert np.abs(found - np.tile(exact, (79, 1))).max() < bound * np.abs(exact).max()
+
+
+@needs_cuda
+def test_a_timm_backbone_extracts_and_predicts_on_cuda():
+    photo_folder(ROOT, 40)
+    options = {"backbone": "timm:test_vit.r160_in1k", "weights": "random"}
+    exact = features(aadcache.extract("table", device="cpu", name="cpu", **options))
+    for precision in ("bf16", None):
+        found = features(aadcache.extract("table", precision=precision, replace=True, **options))
+        assert np.abs(found - exact).max() < (5e-2 if precision else 1e-2) * np.abs(exact).max()
+    id_ = aadcache.fit(attr="ethnicity", cache="table").runs["id"][0]
+    kept = stored(id_).predictions()
+    said = aadcache.predict(id_, [ROOT / file for file in kept["file"]])
+    assert np.allclose(said["p_male"], kept["p_male"], atol=1e-3)
