@@ -81,7 +81,7 @@ def trade_off(comparison: Comparison) -> Images:
                 alpha=0.8,
                 **_look(index),
             )
-        axes.set(xlabel=label, xlim=(0, None))
+        axes.set(xlabel=label, xlim=(0, 1.05 * axes.get_xlim()[1]))
     panels[0].set_ylabel("Accuracy (%)")
     swept = len(comparison.shown) < len(comparison.entries)
     figure.legend(loc="outside right upper", title="large: put forward" if swept else None)
@@ -91,10 +91,14 @@ def trade_off(comparison: Comparison) -> Images:
 @_styled
 def tsne(comparison: Comparison) -> Images:
     """The paper's Figure 6."""
-    entry = (
-        comparison.lead if comparison.lead in comparison.probed else next(iter(comparison.probed))
-    )
-    probe = comparison.probed[entry]
+    probed = comparison.probed
+
+    def interest(entry: Entry) -> tuple[bool, ...]:
+        changed = probed[entry]["before"] != probed[entry]["after"]
+        return changed, entry is comparison.lead, entry.runs[0].settings.method == "aad"
+
+    entry = max(probed, key=interest)
+    probe = probed[entry]
     if not (probe["before"]["tsne"] and probe["after"]["tsne"]):
         return []
     target, attr = list(probe["labels"])[:2]
@@ -109,7 +113,7 @@ def tsne(comparison: Comparison) -> Images:
         model = f" {entry.label}" * (when == "after")
         axes.set(title=_short(f"{title}{model}, by {column}", 44), xticks=[], yticks=[])
         axes.legend(
-            ncols=3, loc="upper center", bbox_to_anchor=(0.5, 0), markerscale=2, columnspacing=0.5
+            ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0), markerscale=2, columnspacing=0.5
         )
     return _encode(figure)
 

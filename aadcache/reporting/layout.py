@@ -10,7 +10,7 @@ from aadcache.reporting import findings, paper, provenance, tabulate
 from aadcache.reporting.blocks import Block, Commands, Details, Heading, Items, Paragraph, Picture
 from aadcache.reporting.comparison import Comparison
 
-_MOST_DETAILED = 12
+_MOST_DETAILED = 24
 _MOST_CONFUSED_CLASSES = 10
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from jinja2 import Environment, PackageLoader
 
 from aadcache import __version__
-from aadcache.reporting.blocks import Block, Heading
+from aadcache.reporting.blocks import Block, Heading, Table
+
+_ROOM = 132  # characters across the page
 
 
 def render(blocks: Iterable[Block]) -> str:
@@ -17,6 +19,15 @@ def render(blocks: Iterable[Block]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["parts"] = _parts
     sections = [block for block in blocks if isinstance(block, Heading) and block.level == 2]
     template = environment.get_template("page.html.jinja")
     return template.render(blocks=blocks, sections=sections, version=__version__)
+
+
+def _parts(table: Table) -> list[list[int]]:
+    """A wide table is split, since columns that need scrolling go unread. Headings can wrap."""
+    header = [max(name.split() or [""], key=len) for name in table.header]
+    return table.split(
+        [max(map(len, column)) + 3 for column in zip(header, *table.rows, strict=True)], _ROOM
+    )

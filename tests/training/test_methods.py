@@ -161,8 +161,8 @@ def test_leave_out_scores_equal_fitting_without_the_subject():
 def test_on_real_features_aad_scores_well_and_leace_erases_at_no_cost():
     features, labels = SHARED / "features/utkface-clip.npy", SHARED / "features/utkface-labels.csv"
     aadcache.import_features(features, labels=labels, dataset="utkface")
-    runs = aadcache.fit(method=["aad", "linear", "leace"]).runs.set_index("method")
-    assert 93.5 < runs["accuracy"]["aad"] < 95.5
-    assert runs["accuracy"]["leace"] >= runs["accuracy"]["linear"] - 0.5
-    (probe,) = aadcache.probe(runs["id"]["leace"]).probes.itertuples()
-    assert probe.linear_before > 0.98 and probe.linear_after < 0.6
+    assert 93.5 < aadcache.fit().runs["accuracy"][0] < 95.5
+    runs = aadcache.fit(method=["linear", "leace"], splits=5).runs.set_index("method")
+    assert runs["accuracy"]["leace"].mean() >= runs["accuracy"]["linear"].mean() - 0.5
+    probes = aadcache.probe(runs["id"]["leace"].tolist()).probes
+    assert probes["linear_before"].mean() > 0.98 and probes["linear_after"].mean() < 0.6
