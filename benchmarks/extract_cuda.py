@@ -76,7 +76,8 @@ def main() -> None:
         plain_loop(network, few, folder / "plain.h5")
         peer = rate(lambda: plain_loop(network, paths, folder / "plain.h5"), folder / "plain.h5")
         print(
-            f"{hardware('cuda')}; {options.images:,} images; peer and fp16: median of {options.repeats}"
+            f"{hardware('cuda')}; {options.images:,} images; "
+            f"peer and fp16: median of {options.repeats}"
         )
         print(f"plain DataLoader loop  {peer:8,.0f} images/s")
         cache, exact = folder / "cache" / "table.h5", {}

@@ -29,9 +29,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 def comma_list(
     kind: click.ParamType,
 ) -> Callable[[click.Context, click.Parameter, str | None], Any]:
-    return lambda context, parameter, text: (
-        text and [kind.convert(item.strip(), parameter, context) for item in text.split(",")]
-    )
+    def convert(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+        if text is None:
+            return None
+        return [kind.convert(item.strip(), parameter, context) for item in text.split(",")]
+
+    return convert
 
 
 def show(report: "Report", format: str | None, output: str | None) -> None:

@@ -16,11 +16,12 @@ from aadcache.reporting.blocks import (
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
-\usepackage{booktabs,longtable}
+\usepackage{booktabs}
 \setlength{\parindent}{0pt}\setlength{\parskip}{1ex}\setlength{\tabcolsep}{4pt}\raggedright
 \begin{document}
 """
-_ROOM = 112  # characters across the page
+_ROWS_A_PAGE = 48
+_ROOM = 126  # characters across the page
 _LONGEST_LABEL = 34
 _SYMBOLS = {
     **{char: "\\" + char for char in "&%$#_{}"},
@@ -61,16 +62,17 @@ def _table(table: Table) -> Iterator[str]:
         header, *rows = (
             " & ".join(_escape(r[i]) for i in part) + r" \\" for r in (table.header, *table.rows)
         )
-        yield rf"{{\small\begin{{longtable}}[l]{{{''.join(kinds)}}}"
-        yield rf"\multicolumn{{{len(part)}}}{{l}}{{\rlap{{\textbf{{{_escape(table.title)}}}}}}} \\"
-        yield from (
-            r"\toprule",
-            header,
-            r"\midrule\endhead",
-            *rows,
-            r"\bottomrule",
-            r"\end{longtable}}",
-        )
+        for start in range(0, len(rows), _ROWS_A_PAGE):
+            yield r"\medskip\begin{minipage}{\linewidth}"
+            yield rf"\textbf{{{_escape(table.title)}}}\par\smallskip"
+            yield from (
+                rf"\small\begin{{tabular}}{{{''.join(kinds)}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+            )
+            yield from rows[start : start + _ROWS_A_PAGE]
+            yield from (r"\bottomrule", r"\end{tabular}\end{minipage}", "")
     if table.note:
         yield rf"{{\footnotesize {_escape(table.note)}\par}}"
 

@@ -67,7 +67,7 @@ class Descent:
 
     def __init__(self, mlps: Sequence[Mlp], rates: Tensor) -> None:
         layers = [layer for mlp in mlps for layer in mlp]
-        tensors = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+        tensors: list[Any] = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
         # Each tensor starts on a cache line and lies transposed, which suits BLAS best.
         parts = [nn.functional.pad(t.mT.flatten(), (0, -t.numel() % 16)) for t in tensors]
         self.weights = torch.cat(parts)

@@ -66,10 +66,12 @@ def test_the_default_cuda_precision_stays_within_a_hundredth(version):
     assert error(encoder.forward(PIXELS), version) < 1e-2
 
 
-def test_an_images_convolutions_do_not_depend_on_its_batch():
-    encoder = Encoder(load("v2"), ["conv"], "cpu", "fp32")
-    many = encoder.forward(PIXELS[[0, 1, 1, 0, 1, 0, 1]])["conv"]
-    assert torch.equal(many[[4, 6]], encoder.forward(PIXELS[1:])["conv"].expand(2, -1))
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_images_features_do_not_depend_on_its_batch(version):
+    encoder = Encoder(load(version), ["conv", "embedding"], "cpu", "fp32")
+    many, alone = encoder.forward(PIXELS[[0, 1, 1, 0, 1, 0, 1]]), encoder.forward(PIXELS[1:])
+    for layer, features in alone.items():
+        assert torch.equal(many[layer][[1, 4, 6]], features.expand(3, -1))
 
 
 def test_running_out_of_memory_halves_the_batch():

@@ -149,6 +149,9 @@ def _accelerate(network: nn.Module, device: torch.device) -> None:
     fused: type[nn.Module]
     if device.type == "cpu":
         from aadcache.extraction.backbones.mfm_cpu import CpuMfmConv as fused
+        from aadcache.extraction.backbones.mfm_cpu import RowByRow
+
+        network.fc = RowByRow(network.get_submodule("fc"))
     elif device.type == "cuda":
         try:
             from aadcache.extraction.backbones.mfm_cuda import CudaMfmConv as fused

@@ -59,3 +59,15 @@ def _scratch(name: str, *shape: int) -> np.ndarray:
     if len(getattr(_local, name, ())) < size:
         setattr(_local, name, torch.empty(size).numpy())
     return getattr(_local, name)[:size].reshape(shape)
+
+
+class RowByRow(nn.Module):
+    """BLAS rounds a row differently from batch to batch. One row at a time, a cache that was
+    extended or resumed has the same bits, and so the same digest, as one made in one go."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.layer(row) for row in x.split(1)])
