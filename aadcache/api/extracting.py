@@ -72,6 +72,8 @@ def extract(
     from aadcache.extraction.loader import ALIGNMENTS
     from aadcache.extraction.recipe import Recipe
 
+    if align is None and hasattr(reader, "default_align"):
+        align = reader.default_align(Path(root), manifest)
     align = one_of("alignment", align or reader.ALIGN, ALIGNMENTS)
     if detector and align != "detect":
         raise AadcacheError("--detector is used only with --align detect.")

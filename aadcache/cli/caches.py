@@ -32,7 +32,7 @@ def download(data: str | None, **flags: Any) -> None:
 @option(
     "--align",
     metavar="HOW",
-    help="none, landmarks or detect.  [default: detect for MORPH, else none]",
+    help="none, landmarks or detect.  [default: the data set's; none for table]",
 )
 @options.detector
 @options.replace

@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 
@@ -19,6 +21,7 @@ PROTOCOL = Protocol(
     lambda_=2.0,
 )
 
+_CROP_SIDE = 200
 _NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")
 _GENDERS = ("male", "female")
 _ETHNICITIES = ("White", "Black", "Asian", "Indian", "Other")
@@ -47,3 +50,16 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     return pd.DataFrame(
         rows, columns=["file", "age", "gender", "ethnicity", "_reason"], dtype=object
     )
+
+
+def default_align(root: Path, manifest: pd.DataFrame) -> str:
+    """The whole photos need aligning. They differ from renamed crops by not being square."""
+    from PIL import Image
+
+    usable = manifest["file"][manifest["_reason"] == ""]
+    photos = []
+    for file in usable[:: len(usable) // 20 + 1]:
+        with suppress(OSError, Image.DecompressionBombError), Image.open(root / file) as image:
+            oblong = image.width != image.height and max(image.size) > _CROP_SIDE
+            photos.append(oblong and "chip" not in posixpath.basename(file))
+    return "detect" if 2 * sum(photos) > len(photos) else ALIGN

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import SHARED, needs_shared
+from helpers import SHARED, needs_shared, noise_image
 
 from aadcache import AadcacheError
 from aadcache.datasets import DATASETS, dataset, manifest
@@ -78,6 +78,12 @@ def test_utkface_names():
         ["9", "male", "Indian"],
     ]
     assert table.index[table["_reason"] != ""].tolist() == lacking
+
+
+@pytest.mark.parametrize(("size", "align"), [((200, 200), "none"), ((300, 400), "detect")])
+def test_utkfaces_whole_photos_are_aligned_by_default(size, align):
+    root = noise_image(Path("root/26_1_2_20170116174525125.jpg"), 0, size).parent
+    assert dataset("utkface").default_align(root, manifest("utkface", root, None)) == align
 
 
 def test_kaggles_three_copies_of_utkface_count_once():

@@ -6,6 +6,7 @@ gradient loop will do, that is all; otherwise the module also has
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -41,11 +42,14 @@ class Method:
         self, data: "TrainingData", settings: Sequence[Settings], device: str
     ) -> list["Fitted"]:
         import torch
+        from threadpoolctl import threadpool_limits
 
         from aadcache.training.loop import fit_network
 
         module = import_module(f"{__name__}.{self.name}")
-        with torch.enable_grad():
+        # The other methods compute in NumPy, which should take no more cores than torch may.
+        cores = nullcontext() if self.stacks else threadpool_limits(torch.get_num_threads(), "blas")
+        with torch.enable_grad(), cores:
             if hasattr(module, "fit"):
                 return module.fit(data, settings, device)
             return fit_network(module.MODEL, data, settings, device)
