@@ -161,7 +161,7 @@ def test_leave_out_scores_equal_fitting_without_the_subject():
 def test_on_real_features_aad_scores_well_and_leace_erases_at_no_cost():
     features, labels = SHARED / "features/utkface-clip.npy", SHARED / "features/utkface-labels.csv"
     aadcache.import_features(features, labels=labels, dataset="utkface")
-    assert 93.5 < aadcache.fit().runs["accuracy"][0] < 95.5
+    assert 93.5 < aadcache.fit(splits=5).runs["accuracy"].mean() < 95.5
     runs = aadcache.fit(method=["linear", "leace"], splits=5).runs.set_index("method")
     assert runs["accuracy"]["leace"].mean() >= runs["accuracy"]["linear"].mean() - 0.5
     probes = aadcache.probe(runs["id"]["leace"].tolist()).probes
