@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from aadcache.api.estimator import AADClassifier as AADClassifier
     from aadcache.api.extracting import download as download
     from aadcache.api.extracting import extract as extract
-    from aadcache.api.extracting import import_features as import_features
     from aadcache.api.fitting import fit as fit
+    from aadcache.api.importing import import_features as import_features
     from aadcache.api.pipelines import run as run
     from aadcache.api.results import list_runs as list_runs
     from aadcache.api.results import probe as probe
@@ -35,8 +35,9 @@ _MODULES = {
     "api.caches": ["info", "list_caches"],
     "api.demonstration": ["demo"],
     "api.estimator": ["AADClassifier"],
-    "api.extracting": ["download", "extract", "import_features"],
+    "api.extracting": ["download", "extract"],
     "api.fitting": ["fit"],
+    "api.importing": ["import_features"],
     "api.pipelines": ["run"],
     "api.results": ["list_runs", "probe", "remove_runs", "report"],
     "api.serve": ["export", "predict"],

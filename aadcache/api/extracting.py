@@ -1,13 +1,12 @@
-"""`extract`, `import` and `download`: the commands that fill the data folder."""
+"""`extract` and `download`: stage one, and the files that it needs."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from aadcache import datasets, tables
 from aadcache.api import PathLike, as_list
 from aadcache.api.caches import info
-from aadcache.datasets.table import check_manifest
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.reporting.cache_info import CacheInfo
@@ -107,40 +106,6 @@ def extract(
     if where_many := result.too_many_skipped:
         log.warning(f"The cache is written, but over 5% were skipped in: {listing(where_many)}.")
     return result
-
-
-def import_features(
-    features: Any,
-    *,
-    labels: tables.Table,
-    name: str | None = None,
-    dataset: str = "table",
-    key: str | None = None,
-    path_column: str | None = None,
-    subject_column: str | None = None,
-    split_column: str | None = None,
-    replace: bool = False,
-    data: PathLike | None = None,
-) -> CacheInfo:
-    """Make a cache from a (row, feature) array, or a file of one, and a table with a row for each.
-
-    `dataset` gives the cache that data set's protocol. `key` picks one of a file's several arrays.
-    """
-    from aadcache.extraction.arrays import read_features
-    from aadcache.extraction.importing import write_imported
-
-    folder, dataset = data_folder(data), one_of("data set", dataset, datasets.DATASETS)
-    path = cache_path(folder, name or dataset)
-    rename = {"file": path_column, "subject": subject_column, "split": split_column}
-    write_imported(
-        read_features(features, key),
-        check_manifest(tables.read_table(labels, rename=rename)),
-        path=path,
-        dataset=dataset,
-        source=str(Path(features).absolute()) if isinstance(features, PathLike) else None,
-        replace=replace,
-    )
-    return info(path.stem, data=folder)
 
 
 def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> list[Path]:

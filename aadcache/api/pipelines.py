@@ -10,8 +10,9 @@ from types import UnionType
 from typing import Any
 
 from aadcache.api import PathLike, as_list
-from aadcache.api.extracting import extract, import_features
+from aadcache.api.extracting import extract
 from aadcache.api.fitting import fit, sweep_settings
+from aadcache.api.importing import import_features
 from aadcache.api.results import probe, report
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log

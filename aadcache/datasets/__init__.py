@@ -4,6 +4,7 @@ A module offers `read(folder, labels)`, `PROTOCOL`, `ALIGN` and `EXPECTED`. The 
 `file` column, the labels in words, and in `_reason` why a row must be skipped, if it must.
 """
 
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from aadcache.errors import AadcacheError, one_of
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from aadcache.tables import Table
 
 DATASETS = ("morph", "utkface", "fairface", "celeba", "waterbirds", "table")
 
@@ -32,3 +35,11 @@ def manifest(name: str, root: Path, labels: "pd.DataFrame | None") -> "pd.DataFr
         )
     rows = check_manifest(module.read(ImageFolder(root, module.EXPECTED), labels))
     return rows.reset_index(drop=True)
+
+
+def read_labels(name: str, source: "Table", rename: Mapping[str, str | None]) -> "pd.DataFrame":
+    """A data set's label table, for features that come without their images."""
+    from aadcache.datasets.table import check_manifest
+    from aadcache.tables import read_table
+
+    return check_manifest(read_table(source, rename=rename))
