@@ -40,7 +40,7 @@ def predict(
 
     from aadcache.extraction.devices import resolve_devices
     from aadcache.serving import predict as serving
-    from aadcache.serving import stage_one
+    from aadcache.serving import recipes, stage_one
 
     device = resolve_devices(device)[0]
     paths = [inputs] if isinstance(inputs, PathLike) else inputs
@@ -56,7 +56,7 @@ def predict(
     else:
         files, items = serving.list_images(paths, loaded.config["cache"]["recipe"].get("align"))
         backbone = stage_one.backbone_of(loaded, folder / "weights", weights)
-        recipe = stage_one.recipe_of(loaded, backbone, folder / "weights", detector, device)
+        recipe = recipes.recipe_of(loaded, backbone, folder / "weights", detector, device)
         table = serving.from_images(loaded, recipe, files, items, device, usable_cores(jobs))
         if unusable := (table["reason"] != "").sum():
             log.warning(f"{unusable:,} of {len(table):,} images have no prediction; see `reason`.")

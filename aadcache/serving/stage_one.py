@@ -1,4 +1,4 @@
-"""Rebuilding the exact stage one that a run was trained on."""
+"""Rebuilding the exact backbone that a run was trained on."""
 
 from pathlib import Path
 
@@ -6,9 +6,7 @@ from torch import nn
 
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
-from aadcache.extraction.downloads import find_detector
 from aadcache.extraction.preprocessing import Preprocessing
-from aadcache.extraction.recipe import Recipe
 from aadcache.store.runs import Run
 
 
@@ -25,7 +23,9 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
     elif stored["backbone"].startswith("module:"):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
     else:
-        source = weights or (RANDOM if stored["untrained"] else _if_there(run, "weights", folder))
+        source = weights or (
+            RANDOM if stored["untrained"] else recorded_file(run, "weights", folder)
+        )
         backbone = load_backbone(stored["backbone"], source, folder)
     if (backbone.digest, backbone.variant) != (stored["weights_digest"], stored["variant"]):
         raise AadcacheError(
@@ -36,29 +36,7 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
     return backbone
 
 
-def recipe_of(
-    run: Run, backbone: Backbone, folder: Path, detector: str | Path | None, device: str
-) -> Recipe:
-    stored = run.config["cache"]["recipe"]
-    detects = stored["align"] == "detect"
-    recipe = Recipe(
-        backbone=backbone,
-        layers=[run.task.layer],
-        align=stored["align"],
-        detector=find_detector(detector or _if_there(run, "detector", folder), folder)
-        if detects
-        else None,
-        precision=stored["precision"] if device.startswith("cuda") else "fp32",
-    )
-    record = recipe.record()
-    for key in ("detector_sha256", "preprocessing", "revision"):
-        if record[key] != stored[key]:
-            raise AadcacheError(
-                f"Run {run.id} was made with {key} {stored[key]}, not {record[key]}."
-            )
-    return recipe
-
-
-def _if_there(run: Run, kind: str, folder: Path) -> Path | None:
+def recorded_file(run: Run, kind: str, folder: Path) -> Path | None:
+    """The `weights` or `detector` file that extraction used, if it is in `folder` or in place."""
     recorded = Path(run.config["cache"]["origin"][kind] or "")
     return next((path for path in (folder / recorded.name, recorded) if path.is_file()), None)
