@@ -10,12 +10,13 @@ from aadcache.api import PathLike, as_list
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import progress
 from aadcache.protocol.groups import Rules
-from aadcache.reporting.from_runs import comparisons, current_digest
-from aadcache.reporting.provenance import cache_state
+from aadcache.reporting.from_runs import comparisons
 from aadcache.reporting.report import Report
 from aadcache.store.cache import open_cache
+from aadcache.store.cache_state import cache_state, current_digest
 from aadcache.store.files import data_folder
 from aadcache.store.runs import Run, find_folder, remove_run, run_folders
+from aadcache.training.revisions import of_earlier_revision
 from aadcache.workers import usable_cores
 
 Runs = PathLike | Sequence[PathLike] | None
@@ -108,7 +109,10 @@ def list_runs(
         state = cache_state(run.config["cache"]["digest"], digests[record["cache"]])
         named = cache in (None, record["cache"]) and method in (None, record["method"])
         if named and attr in (None, *record["attrs"]) and not (stale and state == "current"):
-            records.append({**record, "cache_state": state, "created": run.config["created"]})
+            record["cache_state"] = state
+            record["earlier_revision"] = of_earlier_revision(run)
+            record["created"] = run.config["created"]
+            records.append(record)
     return pd.DataFrame(records, columns=None if records else ["id"])
 
 

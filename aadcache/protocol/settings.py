@@ -44,6 +44,8 @@ class Task:
     split_seed: int
     validation: float
     standardize: bool
+    revision: int = 1
+    """Of the way in which the rows are chosen and split: see `protocol.revisions`."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.validation < 1:

@@ -16,8 +16,10 @@ from aadcache.protocol import groups
 from aadcache.protocol.settings import plain
 from aadcache.reporting import paper, provenance
 from aadcache.reporting.comparison import Comparison, Entry, groupings
-from aadcache.store.cache import Cache, DamagedCache, cache_path
+from aadcache.store.cache import Cache, cache_path
+from aadcache.store.cache_state import cache_state, current_digest
 from aadcache.store.runs import Run, column_prefix
+from aadcache.training.revisions import of_earlier_revision
 
 Item = TypeVar("Item")
 
@@ -31,27 +33,24 @@ def comparisons(
     result = []
     for together in _sorted_into(sorted(runs, key=lambda run: (_key(run), _order(run))), _key):
         cache = together[0].config["cache"]
-        state = provenance.cache_state(cache["digest"], digests[cache["name"]])
+        state = cache_state(cache["digest"], digests[cache["name"]])
         for same_rows in _sorted_into(together, lambda run: run.config["split"]["test_digest"]):
             result += [
                 _comparison(same_rows, target, state) for target in same_rows[0].task.targets
             ]
     for comparison in result if by else ():
         comparison.by = _bands(comparison, data, by or "", cut)
-    return sorted(result, key=lambda comparison: comparison.key["cache_state"] != "current")
+    return sorted(result, key=_current_first)
 
 
-def current_digest(data: Path, name: str) -> str | None:
-    try:
-        with Cache(cache_path(data, name)) as cache:
-            return cache.digest
-    except DamagedCache:  # or gone: its runs can be read all the same
-        return None
+def _current_first(comparison: Comparison) -> tuple[bool, bool]:
+    return comparison.key["cache_state"] != "current", comparison.key["earlier_revision"]
 
 
 def _key(run: Run) -> tuple:
     cache, task = run.config["cache"], run.task
-    selection = task.protocol, str(task.keep), str(task.cuts), task.split_seed
+    revision = of_earlier_revision(run)
+    selection = task.protocol, str(task.keep), str(task.cuts), revision, task.split_seed
     return cache["name"], cache["digest"], task.targets, task.attrs, *selection
 
 
@@ -86,7 +85,8 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
     for same_split in _sorted_into(runs, lambda run: run.config["split"]["digest"]):
         tested = same_split[0].predictions(["split"])["split"].to_numpy() == "test"
         validation = None if tested.all() else groupings(*side(same_split[0], "val"), task.attrs)[0]
-        for seeds in _sorted_into(same_split, _setting):
+        for same_setting in _sorted_into(same_split, _setting):
+            seeds = _each_seed_once(same_setting)
             columns = [run.predictions([f"{prefix}prediction"]).iloc[:, 0] for run in seeds]
             codes = np.array([classes.get_indexer(column) for column in columns])
             entry = Entry(
@@ -111,6 +111,7 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
             "cache": config["cache"]["name"],
             "cache_digest": config["cache"]["digest"],
             "cache_state": state,
+            "earlier_revision": of_earlier_revision(first),
             "target": target,
             "attrs": list(task.attrs),
             "split_seed": task.split_seed,
@@ -121,6 +122,11 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
         about=provenance.about(first),
         warnings=provenance.warnings(runs, state),
     )
+
+
+def _each_seed_once(runs: Sequence[Run]) -> list[Run]:
+    """Two runs of one setting and seed are one result, which must not pass for two seeds."""
+    return list({run.settings.seed: run for run in runs}.values())
 
 
 def _categories(values: pd.Series, names: Sequence[str]) -> pd.Series:

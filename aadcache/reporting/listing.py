@@ -18,7 +18,8 @@ def render(runs: pd.DataFrame) -> str:
         name for name in runs.columns.difference([*_ALWAYS, *facts]) if runs[name].nunique() > 1
     ]
     stale = ["cache_state"] * bool((runs["cache_state"] != "current").any())
-    shown = runs[list(dict.fromkeys([*_ALWAYS, *varying, *stale]))]
+    earlier = ["earlier_revision"] if runs["earlier_revision"].any() else []
+    shown = runs[list(dict.fromkeys([*_ALWAYS, *varying, *stale, *earlier]))]
     cells = shown.map(lambda v: "" if pd.isna(v) else f"{v:g}" if isinstance(v, float) else str(v))
     return (
         text.render([Table(f"Runs: {len(runs):,}", list(shown), cells.to_numpy().tolist())]) + "\n"

@@ -8,25 +8,18 @@ from aadcache.errors import listing
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.settings import Settings, plain
 from aadcache.store.runs import Run
+from aadcache.training.revisions import of_earlier_revision
 
 _BALANCED = 1.25  # within a class, the largest group's rows over the smallest's
 _LOOP = ("lambda_", "sampling")
-
-
-def cache_state(run_digest: str, current_digest: str | None) -> str:
-    return (
-        "missing"
-        if current_digest is None
-        else "current"
-        if run_digest == current_digest
-        else "older"
-    )
 
 
 def title(run: Run, target: str, state: str) -> str:
     cache, task = run.config["cache"], run.task
     split = f", split {task.split_seed}" if task.split_seed else ""
     age = f" (older state {cache['digest'][:8]})" if state == "older" else ""
+    if of_earlier_revision(run):
+        age += " (earlier revision)"
     return f"{cache['name']}{age}: {target} across {' × '.join(task.attrs)}{split}"
 
 
@@ -79,6 +72,12 @@ def warnings(runs: Sequence[Run], state: str) -> list[str]:
     if state == "older":
         result.append(
             "These runs are of an older state of the cache, and are kept apart from newer ones."
+        )
+    if of_earlier_revision(run):
+        result.append(
+            "An earlier revision of aadcache made these runs, and the same command gives another "
+            "result today (the changelog says why). They are kept apart from newer runs. "
+            "Fit them again."
         )
     if overlap := run.config["split"]["overlap"]:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())

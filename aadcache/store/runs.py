@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,31 @@ _ASIDE = ".old-"  # where a run waits while `--force` puts its successor in plac
 _SCRATCH = ".tmp"
 
 
+# The fields of the first release, which every id holds. These sets never change.
+_FIRST_TASK_FIELDS = {
+    *("layer", "targets", "attrs", "protocol", "keep", "cuts"),
+    *("split_seed", "validation", "standardize"),
+}
+_FIRST_SETTINGS = {"method", "lambda_", "lr", "epochs", "batch_size", "sampling", "seed"}
+
+
 def run_id(cache: str, cache_digest: str, task: Task, settings: Settings, revision: int) -> str:
-    return files.digest([cache, cache_digest, asdict(task), asdict(settings), revision])[:12]
+    """A hash of all that decides a run's result. `revision` is the method's."""
+    parts = [cache, cache_digest, _fields_in_id(task), _fields_in_id(settings), revision]
+    return files.digest(parts)[:12]
+
+
+def _fields_in_id(record: Task | Settings) -> dict[str, Any]:
+    """A field that was added later counts only where it differs from its default.
+
+    Its default must mean "as before the field existed". Adding it then changes no earlier id.
+    """
+    values = asdict(record)
+    return {
+        field.name: values[field.name]
+        for field in fields(record)
+        if field.name in _FIRST_TASK_FIELDS | _FIRST_SETTINGS or values[field.name] != field.default
+    }
 
 
 def column_prefix(targets: Sequence[str], target: str) -> str:

@@ -1,0 +1,15 @@
+"""Recognising the runs that an earlier revision of aadcache made."""
+
+from aadcache.protocol.revisions import is_superseded
+from aadcache.store.runs import Run
+from aadcache.training.methods import METHODS
+
+
+def of_earlier_revision(run: Run) -> bool:
+    """Whether the command that made this run would give another result today."""
+    method = METHODS.get(run.settings.method)
+    if method and run.config["revision"] < method.revision:
+        return True
+    split = run.config["split"]
+    by_subject = split["unit"] == "subject"
+    return is_superseded(run.task, by_subject=by_subject, split_given=split["given"])
