@@ -23,6 +23,13 @@ STRUCTURAL = (*IDENTIFIERS, "split", *LANDMARKS)
 """Columns of a manifest that are not labels."""
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 MAX_BYTES = 4 << 30
+NO_VALUE = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "\\n"}
+    | {"#n/a", "#na", "#null!", "#num!", "#ref!", "#value!", "#div/0!"}
+)
+"""How R, pandas, databases and spreadsheets write a missing value, in lower case."""
+NO_NUMBER = NO_VALUE | {"none", "?", ".", "-", "--"}
+"""Where a number belongs, these are missing too."""
 
 _STANDARD = (*STRUCTURAL, "gender", "ethnicity", "age")
 _HEAD = 200  # lines searched for the delimiter and the header
@@ -66,9 +73,10 @@ def column(table: pd.DataFrame, name: str) -> str:
 
 
 def numbers(values: pd.Series) -> np.ndarray:
-    """A text column as floats, with NaN where it is empty. Decimal commas are understood."""
-    codes, texts = pd.factorize(values)
-    filled = [text for text in texts.tolist() if text]
+    """A text column as floats, with NaN where it is missing. Decimal commas are understood."""
+    codes, found = pd.factorize(values)
+    texts = ["" if text.casefold() in NO_NUMBER else text for text in found.tolist()]
+    filled = [text for text in texts if text]
     if bad := [text for text in filled if not _NUMBER.fullmatch(text)]:
         raise AadcacheError(f"Column '{values.name}' must hold numbers, but has {listing(bad, 3)}.")
     commas = [text for text in filled if "," in text]
@@ -77,11 +85,13 @@ def numbers(values: pd.Series) -> np.ndarray:
             f"Column '{values.name}' has {commas[0]}, which may be a decimal or thousands. "
             "Save it with a decimal point and no thousands separator."
         )
-    return np.array([float(text.replace(",", ".") or "nan") for text in texts.tolist()])[codes]
+    return np.array([float(text.replace(",", ".") or "nan") for text in texts])[codes]
 
 
 def is_numeric(values: pd.Series) -> bool:
-    return all(not text or _NUMBER.fullmatch(text) for text in values.unique().tolist())
+    """Whether every cell is a number or missing."""
+    texts = values.unique().tolist()
+    return all(text.casefold() in NO_NUMBER or _NUMBER.fullmatch(text) for text in texts)
 
 
 def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:

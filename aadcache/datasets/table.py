@@ -3,18 +3,14 @@
 import pandas as pd
 
 from aadcache import tables
-from aadcache.datasets.files import ImageFolder, decode, is_image
+from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.coding import spell_sides
 from aadcache.protocol.settings import Protocol
 
 EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
 ALIGN = "none"
 PROTOCOL = Protocol()
-
-_SIDES = {
-    **{"train": "train", "val": "val", "test": "test", "training": "train", "testing": "test"},
-    **dict.fromkeys(["valid", "validation", "dev"], "val"),
-}
 
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
@@ -28,7 +24,7 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
 
 def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
     """Bring `split` to train, val and test."""
-    return rows.assign(split=decode(rows, "split", _SIDES)) if "split" in rows else rows
+    return rows.assign(split=spell_sides(rows["split"])) if "split" in rows else rows
 
 
 def _path_column(labels: pd.DataFrame) -> str:

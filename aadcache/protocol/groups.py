@@ -122,7 +122,8 @@ def _range(text: str) -> tuple[float, float] | None:
 
 def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest number that each cell stands for. They differ for bins like 3-9."""
-    bins = {text: _BIN.fullmatch(text) for text in values.unique().tolist() if text}
+    texts = [text for text in values.unique().tolist() if text.casefold() not in tables.NO_NUMBER]
+    bins = {text: _BIN.fullmatch(text) for text in texts}
     if not (bins and all(bins.values())):
         exact = tables.numbers(values)
         return exact, exact
