@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol import groups, split
+from aadcache.protocol import coding, groups, split
 from aadcache.protocol.checks import check_cells, check_columns, check_strata
 from aadcache.protocol.settings import Protocol, Task
 
@@ -59,11 +59,14 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     def text(name: str) -> np.ndarray:
         return labels[name].to_numpy(object) if name in labels else np.full(len(rows), "", object)
 
+    if "subject" in labels:
+        coding.check_subjects(labels["subject"])
     hashes, subjects = text("sha256"), text("subject")
     identities = np.where(hashes == "", text("file"), hashes)
     units = split.link_units(identities, subjects)
-    given = not paper and bool((text("split") != "").any())
-    sides = _given_sides(text("split")) if given else np.full(len(rows), "train", object)
+    own_sides = None if paper else given_sides(labels)
+    given = own_sides is not None
+    sides = np.full(len(rows), "train", object) if own_sides is None else own_sides
 
     wanted = groups.kept(labels, task.keep)
     needed = list(dict.fromkeys([*task.targets, *task.attrs, *balanced_over]))
@@ -86,7 +89,8 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     def carve(side: str, share: float) -> None:
         pool = np.flatnonzero(in_use & (sides == "train") & (strata >= 0))
         if len(pool):
-            keys = split.shuffle_keys(identities[pool], task.split_seed, side)
+            unit_names = split.unit_names(units[pool], identities[pool], subjects[pool])
+            keys = split.shuffle_keys(unit_names, task.split_seed, side)
             chosen = pool[split.hold_out(units[pool], strata[pool], keys, share)]
             sides[np.isin(units, units[chosen]) & (sides == "train")] = side
 
@@ -131,13 +135,24 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     )
 
 
+def given_sides(labels: pd.DataFrame) -> np.ndarray | None:
+    """Each row's side of the split that came with the data, or None if none did."""
+    if "split" not in labels:
+        return None
+    sides = coding.read_sides(labels["split"])
+    return sides if (sides != "").any() else None
+
+
 def _group(
     labels: pd.DataFrame, names: Sequence[str], task: Task, protocol: Protocol
 ) -> pd.DataFrame:
     rows = labels[[name for name in ("file", "subject") if name in labels]].copy()
     for name in dict.fromkeys(names):
         band_names = protocol.names_for(name, task.cuts)
-        rows[name] = groups.grouped(labels[name], task.cuts.get(name), band_names)
+        values = labels[name]
+        if name in task.targets:
+            values = values.mask(coding.is_missing(values), "")
+        rows[name] = groups.grouped(values, task.cuts.get(name), band_names)
     return rows.assign(**{f"{name}.value": labels[name] for name in task.cuts})
 
 
@@ -146,11 +161,6 @@ def _used(rows: pd.DataFrame) -> pd.DataFrame:
     for name in rows.select_dtypes("category"):
         rows[name] = rows[name].cat.remove_unused_categories()
     return rows
-
-
-def _given_sides(sides: np.ndarray) -> np.ndarray:
-    """With no test rows, the validation rows serve as the test set."""
-    return sides.copy() if (sides == "test").any() else np.where(sides == "val", "test", sides)
 
 
 def _copies(

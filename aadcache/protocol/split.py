@@ -30,24 +30,39 @@ def link_units(identities: np.ndarray, subjects: np.ndarray) -> np.ndarray:
             return units
 
 
-def hold_out(units: np.ndarray, strata: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
-    """Choose whole units that hold about `share` of each stratum's rows.
+def unit_names(units: np.ndarray, identities: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """For each row, one name that stands for its whole unit: a subject's, else an image's.
 
-    A unit that spans strata counts towards its rarest. A stratum's last unit is never taken,
-    and its first always is if there are others.
+    The name is chosen by spelling and hashed afterwards. The least of the rows' own hashes would
+    be smaller the more rows a unit has, and would send prolific subjects to the test side.
     """
-    rarity = np.bincount(strata)[strata]
-    rows = pd.DataFrame({"unit": units, "stratum": strata, "rarity": rarity, "key": keys})
-    table = (
-        rows.sort_values(["rarity", "stratum"])
-        .groupby("unit")
-        .agg(stratum=("stratum", "first"), key=("key", "min"), rows=("key", "size"))
-        .sort_values(["stratum", "key"])
-    )
-    sizes = table.groupby("stratum")["rows"]
-    end, total = sizes.cumsum(), sizes.transform("sum")
-    wanted = (end - table["rows"] / 2 <= share * total) | (end == table["rows"])
-    return np.isin(units, table.index[wanted & (end < total)])
+    names = np.where(subjects == "", identities, "subject " + subjects)
+    if len(np.unique(units)) == len(units):
+        return names
+    rows = pd.DataFrame({"unit": units, "anonymous": subjects == "", "name": names})
+    candidates = rows.drop_duplicates().sort_values(["anonymous", "name"])
+    chosen = candidates.drop_duplicates("unit").set_index("unit")["name"]
+    return chosen.loc[units].to_numpy(object)
+
+
+def hold_out(units: np.ndarray, strata: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
+    """Choose `share` of each stratum's units, and return which rows belong to them.
+
+    The rows of a unit share one key. Units are counted, and not their rows, so that each has the
+    same chance whatever its size. A unit that spans strata counts towards its rarest one. A
+    stratum with several units always has some on both sides, and a lone unit is not held out.
+    """
+    stratum_sizes = np.bincount(strata)[strata]
+    rows = pd.DataFrame({"unit": units, "stratum": strata, "size": stratum_sizes, "key": keys})
+    one_row_each = rows.sort_values(["size", "stratum"]).drop_duplicates("unit")
+    shuffled = one_row_each.sort_values("key")
+
+    by_stratum = shuffled.groupby("stratum")
+    available = by_stratum["unit"].transform("size")
+    place = by_stratum.cumcount()
+    within_share = place + 0.5 <= share * available
+    chosen = (within_share | (place == 0)) & (place < available - 1)
+    return np.isin(units, shuffled["unit"][chosen])
 
 
 def balance(strata: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -126,3 +126,36 @@ def test_on_balanced_data_an_epoch_is_a_plain_shuffle(sampling):
 def test_utkface_gives_the_papers_test_set_size():
     rows = prepare(read_table(SHARED / "features/utkface-labels.csv"), PAPER, PROTOCOL).rows
     assert rows["split"].value_counts().to_dict() == {"train": 3720, "test": 1592}
+
+
+def held_out_subjects(labels, task, side, seeds):
+    """How often each subject lands on this side."""
+    landed = []
+    for seed in range(seeds):
+        rows = prepare(labels, replace(task, split_seed=seed), PROTOCOL).rows
+        landed.append((rows["split"] == side).groupby(rows["subject"]).any())
+    return pd.concat(landed, axis=1).mean(axis=1)
+
+
+def subjects_with(sizes):
+    """A table in which subject number `i` has `sizes[i]` images, all in one cell."""
+    subjects = people(len(sizes))[1].assign(subject=np.arange(len(sizes)))
+    rows = subjects.loc[subjects.index.repeat(sizes)]
+    return read_table(rows.assign(file=np.arange(len(rows))))
+
+
+@pytest.mark.parametrize(
+    ("task", "side", "chance"),
+    [(ALL, "test", 0.3), (replace(ALL, validation=0.2), "val", 0.14), (PAPER, "test", 0.3)],
+)
+def test_a_subjects_chance_of_each_side_does_not_depend_on_its_images(task, side, chance):
+    sizes = np.resize([1, 1, 2, 3, 15], 2000)
+    chances = held_out_subjects(subjects_with(sizes), task, side, seeds=4)
+    own_sizes = sizes[chances.index.astype(int)]
+    assert chances[own_sizes == 1].mean() == pytest.approx(chance, abs=0.04)
+    assert chances[own_sizes == 15].mean() == pytest.approx(chance, abs=0.04)
+
+
+def test_a_subject_who_holds_most_images_has_the_same_chance_too():
+    chances = held_out_subjects(subjects_with([400] + [1] * 159), ALL, "test", seeds=100)
+    assert chances["0"] == pytest.approx(0.3, abs=0.1)
