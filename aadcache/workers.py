@@ -20,9 +20,11 @@ def usable_cores(jobs: int | None = None) -> int:
     """`jobs` if given, else the cores that affinity and container quotas leave this process."""
     if jobs is not None and jobs < 1:
         raise AadcacheError("--jobs must be at least 1. Leave it out to use every core.")
+    if jobs is not None:
+        return jobs
     from joblib import cpu_count
 
-    return jobs or cpu_count()
+    return cpu_count()
 
 
 def prefetch(

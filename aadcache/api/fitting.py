@@ -1,27 +1,25 @@
 """`fit`: from flags to resolved settings, to runs, to their report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import product
+from typing import Any
 
-import pandas as pd
-
-from aadcache import tables
 from aadcache.api import PathLike, as_list
+from aadcache.api.tasks import resolve_tasks
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.limits import MAX_RUNS
-from aadcache.protocol.settings import PROTOCOLS, SAMPLINGS, Settings, Task
+from aadcache.protocol.settings import SAMPLINGS, Settings, flag, real_number, whole_number
 from aadcache.reporting.from_runs import comparisons
 from aadcache.reporting.report import Report
 from aadcache.store.cache import open_cache
 from aadcache.store.files import data_folder
-from aadcache.training.methods import METHODS
+from aadcache.training.methods import METHODS, Method
 from aadcache.training.sweep import sweep
-
-_VALIDATION_WHEN_COMPETING = 0.15
 
 
 def fit(
@@ -30,10 +28,10 @@ def fit(
     target: str | Sequence[str] | None = None,
     method: str | Sequence[str] = "aad",
     lambda_: float | Sequence[float] | None = None,
-    lr: float | Sequence[float] = Settings.lr,
-    epochs: int = Settings.epochs,
-    batch_size: int = Settings.batch_size,
-    sampling: str = Settings.sampling,
+    lr: float | Sequence[float] | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    sampling: str | None = None,
     seeds: int = 1,
     cache: str | None = None,
     layer: str | None = None,
@@ -57,46 +55,33 @@ def fit(
     """
     folder = data_folder(data)
     with open_cache(folder, cache) as opened:
-        defaults, labels = dataset(opened.dataset).PROTOCOL, opened.labels
-        lambdas = as_list(lambda_) or [defaults.lambda_]
-        settings = sweep_settings(method, lambdas, lr, epochs, batch_size, sampling, seeds, splits)
-
-        protocol = one_of("protocol", protocol or PROTOCOLS[defaults.paper_keep is None], PROTOCOLS)
-        if protocol == "paper" and defaults.paper_keep is None:
-            raise AadcacheError("--protocol paper is for MORPH and UTKFace. Use --protocol all.")
-        if splits > 1 and protocol == "all" and "split" in labels and (labels["split"] != "").any():
-            raise AadcacheError("This cache brings its own split, so --splits cannot draw others.")
-        targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
-        usual = [name for name in defaults.attrs if name not in targets][:1]
-        attrs = _label_columns(labels, as_list(attr) or usual, "--attr")
-        rules = groups.parse_keep(keep, labels)
-        if protocol == "paper":
-            _label_columns(labels, [defaults.target, *defaults.attrs], "--protocol all")
-            paper = {
-                name: values for name, values in defaults.paper_keep.items() if name not in rules
-            }
-            rules = groups.parse_keep(paper, labels) | rules
-        cuts = {name: edges for name, edges in defaults.cuts.items() if name in labels}
-        if validation is None:
-            compete = len({(s.method, s.lambda_, s.lr) for s in settings}) > len(
-                {s.method for s in settings}
-            )
-            validation = _VALIDATION_WHEN_COMPETING if compete else 0.0
-        usual_layer = "embedding" if "embedding" in opened.widths else next(iter(opened.widths))
-        tasks = [
-            Task(
-                layer=one_of("layer", layer or usual_layer, opened.widths),
-                targets=targets,
-                attrs=attrs,
-                protocol=protocol,
-                keep=dict(sorted(rules.items())),
-                cuts=dict(sorted((cuts | groups.parse_cuts(cut, labels)).items())),
-                split_seed=seed,
-                validation=float(validation),
-                standardize=standardize,
-            )
-            for seed in range(split_seed, split_seed + splits)
-        ]
+        settings = sweep_settings(
+            method=method,
+            lambda_=lambda_,
+            lr=lr,
+            epochs=epochs,
+            batch_size=batch_size,
+            sampling=sampling,
+            seeds=seeds,
+            splits=splits,
+            usual_lambda=dataset(opened.dataset).PROTOCOL.lambda_,
+        )
+        first_split = whole_number("split_seed", split_seed)
+        tasks = resolve_tasks(
+            opened,
+            attr=attr,
+            target=target,
+            layer=layer,
+            keep=keep,
+            cut=cut,
+            protocol=protocol,
+            split_seeds=range(first_split, first_split + splits),
+            validation=validation,
+            standardize=standardize,
+            settings_compete=_settings_compete(settings),
+        )
+        if seeds > 1 and not any("seed" in METHODS[one.method].uses for one in settings):
+            log.info("Every seed gives these methods the same result, so one run stands for all.")
         runs, failures = sweep(
             folder,
             opened,
@@ -116,40 +101,58 @@ def fit(
 
 
 def sweep_settings(
-    method: str | Sequence[str],
-    lambda_: float | Sequence[float],
-    lr: float | Sequence[float],
-    epochs: int,
-    batch_size: int,
-    sampling: str,
-    seeds: int,
+    *,
+    method: str | Sequence[str] = "aad",
+    lambda_: float | Sequence[float] | None = None,
+    lr: float | Sequence[float] | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    sampling: str | None = None,
+    seeds: int = 1,
     splits: int = 1,
+    usual_lambda: float = Settings.lambda_,
 ) -> list[Settings]:
     """Every combination, without those that a method cannot tell apart."""
     methods = [METHODS[one_of("method", name, METHODS)] for name in as_list(method)]
-    axes = methods, as_list(lambda_), as_list(lr)
-    if min(seeds, splits, *map(len, axes)) < 1:
+    given: dict[str, list[Any]] = {}
+    if lambda_ is not None:
+        given["lambda_"] = [real_number("lambda_", value) for value in as_list(lambda_)]
+    if lr is not None:
+        given["lr"] = [real_number("lr", value) for value in as_list(lr)]
+    if epochs is not None:
+        given["epochs"] = [whole_number("epochs", epochs)]
+    if batch_size is not None:
+        given["batch_size"] = [whole_number("batch_size", batch_size)]
+    if sampling is not None:
+        given["sampling"] = [one_of("sampling", str(sampling), SAMPLINGS)]
+
+    axes = {"lambda_": [usual_lambda], **given}
+    sizes = [whole_number("seeds", seeds), whole_number("splits", splits), len(methods)]
+    sizes += [len(values) for values in axes.values()]
+    if min(sizes) < 1:
         raise AadcacheError("--seeds and --splits must be at least 1, and no list may be empty.")
-    if (count := math.prod(map(len, axes)) * seeds * splits) > MAX_RUNS:
+    if (count := math.prod(sizes)) > MAX_RUNS:
         raise AadcacheError(f"That is {count:,} runs, and the limit for one sweep is {MAX_RUNS:,}.")
-    shared = {
-        "epochs": epochs,
-        "batch_size": batch_size,
-        "sampling": one_of("sampling", sampling, SAMPLINGS),
-    }
+    _check_all_are_used(given, methods)
+
+    combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     return as_list(
-        kind.resolve(Settings(lambda_=float(weight), lr=float(rate), seed=seed, **shared))  # type: ignore[arg-type]
-        for kind, weight, rate, seed in product(*axes, range(seeds))
+        kind.resolve(Settings(**combination, seed=seed))
+        for kind, combination, seed in product(methods, combinations, range(seeds))
     )
 
 
-def _label_columns(labels: pd.DataFrame, names: Sequence[str], flag: str) -> tuple[str, ...]:
-    known = [name for name in labels if name not in tables.STRUCTURAL]
-    if not names:
-        raise AadcacheError(
-            f"Name the attribute with {flag}. The labels are: {listing(known, 50)}."
-        )
-    try:
-        return tuple(as_list(one_of("column", name, known) for name in names))
-    except AadcacheError as error:
-        raise AadcacheError(f"{error} (See {flag}.)") from None
+def _check_all_are_used(names: Iterable[str], methods: Sequence[Method]) -> None:
+    for name in names:
+        if not any(name in method.uses for method in methods):
+            users = [method.name for method in METHODS.values() if name in method.uses]
+            raise AadcacheError(
+                f"{flag(name)} has no effect on {listing(method.name for method in methods)}. "
+                f"Leave it out. It is for: {listing(users)}."
+            )
+
+
+def _settings_compete(settings: Sequence[Settings]) -> bool:
+    """Whether some method has several settings, of which one must be chosen."""
+    without_seeds = {replace(one, seed=0) for one in settings}
+    return len(without_seeds) > len({one.method for one in settings})

@@ -16,7 +16,6 @@ from aadcache.api.importing import import_features
 from aadcache.api.results import probe, report
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
-from aadcache.protocol.settings import Settings
 from aadcache.reporting.report import FORMATS, Report, format_for
 from aadcache.store.files import data_folder
 
@@ -113,7 +112,7 @@ def _read(path: Path) -> tuple[Callable | None, Options, list[Options], Options 
         raise AadcacheError("it needs at least one [[fit]] table.")
     for options in fits:
         names = inspect.signature(sweep_settings).parameters
-        sweep_settings(**{n: options.get(n, getattr(Settings, n, 1)) for n in names})
+        sweep_settings(**{name: options[name] for name in names if name in options})
 
     probes = _options("probe", tables["probe"], probe) if "probe" in tables else None
     shown = _options("report", tables.get("report", {}), report, output=str | list[str], format=str)

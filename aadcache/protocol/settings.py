@@ -1,6 +1,7 @@
 """The typed settings of a run, and the defaults that a data set brings."""
 
 import math
+import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,6 +87,19 @@ class Settings:
         """The method and these of its settings, as `fit` takes them."""
         pairs = [f"{flag(name)} {plain(getattr(self, name))}" for name in uses if name != "seed"]
         return " ".join([f"--method {self.method}", *pairs])
+
+
+def whole_number(name: str, value: Any) -> int:
+    """A setting as a plain int, which hashes alike whether or not it came from NumPy."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise AadcacheError(f"{flag(name)} takes one whole number, not {value!r}.")
+    return int(value)
+
+
+def real_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise AadcacheError(f"{flag(name)} takes numbers, not {value!r}.")
+    return float(value)
 
 
 def plain(value: object) -> str:

@@ -11,5 +11,9 @@ def of_earlier_revision(run: Run) -> bool:
     if method and run.config["revision"] < method.revision:
         return True
     split = run.config["split"]
-    by_subject = split["unit"] == "subject"
-    return is_superseded(run.task, by_subject=by_subject, split_given=split["given"])
+    return is_superseded(
+        run.task,
+        by_subject=split["unit"] == "subject",
+        split_given=split["given"],
+        classes=[run.config["categories"][target] for target in run.task.targets],
+    )

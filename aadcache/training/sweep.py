@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aadcache.datasets import dataset
+from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.experiment import Experiment, prepare
 from aadcache.protocol.settings import Settings, Task
 from aadcache.store import runs
 from aadcache.store.cache import Cache
 from aadcache.training.methods import METHODS
+from aadcache.workers import spread, usable_cores
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ def sweep(
     scheduler: str | None,
 ) -> tuple[list[runs.Run], dict[str, str]]:
     """Every task with every setting. Returns the runs, and why any failed, by id."""
+    if jobs is not None:
+        usable_cores(jobs)  # refuses a mistake, even if nothing is left to train
+        if scheduler:
+            raise AadcacheError("--jobs has no effect beside --scheduler: Dask sizes its workers.")
     ids = {run_id(cache, task, one): (t, one) for t, task in enumerate(tasks) for one in settings}
     stored = {} if force else runs.run_folders(data)
     missing = [ids[id_] for id_ in ids if id_ not in stored]
@@ -71,7 +77,6 @@ def _train(
 
     from aadcache.extraction.devices import resolve_devices
     from aadcache.training import stacks
-    from aadcache.workers import spread, usable_cores
 
     devices = [device] if scheduler else resolve_devices(device, mps=False)
     _announce(cache, tasks[0], first.unit, scheduler or ", ".join(devices))

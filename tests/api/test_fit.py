@@ -131,6 +131,10 @@ def test_several_targets_and_attributes(cache):
         ("--attr ethnicity --protocol paper", "for MORPH and UTKFace"),
         ("--attr ethnicity --device cuda:99", "no such GPU"),
         ("--attr many", "the limit is 200"),
+        ("--attr ethnicity --method auto,dfr --sampling cells", "no effect on auto, dfr"),
+        ("--attr ethnicity --method linear --lambda 6", "--lambda has no effect on linear"),
+        ("--attr ethnicity --method leace --epochs 10", "--epochs has no effect on leace"),
+        ("--attr ethnicity --jobs 2 --scheduler tcp://127.0.0.1:1", "--jobs has no effect"),
     ],
 )
 def test_mistakes_are_refused_with_the_fix(flags, message, run):
@@ -140,6 +144,32 @@ def test_mistakes_are_refused_with_the_fix(flags, message, run):
     )
     assert message in run(f"fit {flags}", status=1).stderr
     assert not Path("data/runs").exists()
+
+
+@pytest.mark.parametrize("flags", ["--split-seed 3", "--splits 2", "--validation 0.2"])
+def test_flags_that_a_given_split_leaves_no_room_for_are_refused(flags, run):
+    features, labels = people()
+    labels["split"] = np.resize(["train", "train", "val", "test"], 400)
+    aadcache.import_features(features, labels=labels)
+    assert "brings its own" in run(f"fit --attr ethnicity {flags}", status=1).stderr
+
+
+def test_numpy_numbers_are_settings_like_any_other_and_a_list_is_not_one(cache):
+    plain = aadcache.fit(epochs=1, lambda_=2, split_seed=1).runs["id"]
+    same = aadcache.fit(epochs=np.int64(1), lambda_=np.int32(2), split_seed=np.int64(1))
+    assert same.runs["id"].equals(plain)
+    with pytest.raises(aadcache.AadcacheError, match="--epochs takes one whole number"):
+        aadcache.fit(epochs=[1, 2])
+
+
+def test_a_target_written_as_na_is_missing_and_a_group_so_called_is_not():
+    features, labels = people()
+    labels.loc[:39, "gender"] = ["NA", "nan"] * 20
+    aadcache.import_features(features, labels=labels.replace("Asian", "NA"))
+    report = aadcache.fit(attr="ethnicity", epochs=1)
+    assert set(report.cells["class"]) == {"female", "male"}
+    assert set(report.cells["group"]) == {"NA", "White"}
+    assert "40 with no gender" in " ".join(report.render().split())
 
 
 def test_with_several_caches_fit_asks_which(cache, run, monkeypatch):

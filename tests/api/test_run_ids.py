@@ -54,3 +54,11 @@ def test_runs_of_an_earlier_revision_of_a_method_are_marked_and_kept_apart(cache
     assert report.runs["earlier_revision"].tolist() == [False, True]
     assert report.verdicts.empty and "(earlier revision)" in report.render()
     assert "earlier_revision" in run("runs").stdout
+
+
+def test_a_run_that_no_correction_touches_keeps_its_released_id_and_rows(cache):
+    """Without subjects, the corrected split draws the rows that the first release drew."""
+    report = aadcache.fit(epochs=1, validation=0.2)
+    run = stored(report.runs["id"][0])
+    assert (run.id, run.config["split"]["digest"][:12]) == ("9fea1839c0f2", "c7183e63c4f8")
+    assert not report.runs["earlier_revision"].any()

@@ -72,7 +72,7 @@ def test_predict_repeats_the_alignment_of_a_users_own_module():
 
 @pytest.mark.parametrize("method", ["aad", "db", "leace", "auto"])
 def test_heads_export_and_predict_from_raw_features(cache, method):
-    id_ = aadcache.fit(method=method, epochs=1).runs["id"][0]
+    id_ = aadcache.fit(method=method).runs["id"][0]
     kept = stored(id_).predictions()
     features = people(600)[0][kept["file"].str.removesuffix(".jpg").astype(int)]
     np.save("x.npy", features)

@@ -30,7 +30,10 @@ def test_stored_formats_still_open_whole(version, run):
             id_, features[pd.Index(info.labels["file"]).get_indexer(kept["file"])]
         )
         assert np.allclose(again.filter(like="p_"), kept.filter(like="p_"), atol=1e-5)
-    assert aadcache.fit(**expected["fit"]).runs["id"][0] in found
+    # These runs were split by subject, which has been corrected since.
+    again = aadcache.fit(**expected["fit"]).runs["id"][0]
+    earlier = aadcache.report().runs.set_index("id")["earlier_revision"]
+    assert earlier.to_dict() == {again: False, **dict.fromkeys(found, True)}
 
 
 @pytest.mark.parametrize("name", ["config.json", "predictions.csv", "model.safetensors"])
