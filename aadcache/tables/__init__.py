@@ -1,0 +1,58 @@
+"""The one reader of users' tables. Every cell comes back as text, and an empty one as ""."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from aadcache.errors import AadcacheError
+from aadcache.tables.cells import NO_NUMBER, NO_VALUE, is_numeric, numbers, one_spelling
+from aadcache.tables.columns import IDENTIFIERS, LANDMARKS, STRUCTURAL, column, name_columns
+from aadcache.tables.files import SUFFIXES, as_text, read_file
+
+__all__ = [
+    "IDENTIFIERS",
+    "LANDMARKS",
+    "NO_NUMBER",
+    "NO_VALUE",
+    "STRUCTURAL",
+    "SUFFIXES",
+    "Table",
+    "column",
+    "is_numeric",
+    "numbers",
+    "one_spelling",
+    "read_table",
+]
+
+Table: TypeAlias = str | Path | pd.DataFrame
+
+
+def read_table(
+    source: Table,
+    *,
+    rename: Mapping[str, str | None] | None = None,
+    verbatim: Iterable[str] = (),
+) -> pd.DataFrame:
+    """Read a CSV, TSV, xlsx or Parquet file, or tidy a DataFrame in the same way.
+
+    `rename` maps a standard column to the user's name for it. Labels that differ only in case,
+    spacing or a trailing `.0` become one; identifiers and `verbatim` columns are only trimmed.
+    """
+    if isinstance(source, pd.DataFrame):
+        table, where = as_text(source), "The table"
+    else:
+        table, where = read_file(Path(source)), str(source)
+    table = table[(table != "").any(axis=1)].reset_index(drop=True)
+    if table.empty:
+        raise AadcacheError(f"{where} has no rows below its header.")
+    table = name_columns(table, where)
+    for standard, own in (rename or {}).items():
+        if own is not None and (found := column(table, own)) != standard:
+            table = table.rename(columns={standard: f"{standard}_original", found: standard})
+    untouched = {name.casefold() for name in (*IDENTIFIERS, *verbatim)}
+    for name in table:
+        if name.casefold() not in untouched:
+            table[name] = one_spelling(table[name], lower=name == "gender")
+    return table

@@ -1,0 +1,57 @@
+"""What a cell's text means: a number, a missing value, or one spelling of a label."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from aadcache.errors import AadcacheError, listing
+
+NO_VALUE = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "\\n"}
+    | {"#n/a", "#na", "#null!", "#num!", "#ref!", "#value!", "#div/0!"}
+)
+"""How R, pandas, databases and spreadsheets write a missing value, in lower case."""
+NO_NUMBER = NO_VALUE | {"none", "?", ".", "-", "--"}
+"""Where a number belongs, these are missing too."""
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+def numbers(values: pd.Series) -> np.ndarray:
+    """A text column as floats, with NaN where it is missing. Decimal commas are understood."""
+    codes, found = pd.factorize(values)
+    texts = ["" if text.casefold() in NO_NUMBER else text for text in found.tolist()]
+    filled = [text for text in texts if text]
+    if bad := [text for text in filled if not _NUMBER.fullmatch(text)]:
+        raise AadcacheError(f"Column '{values.name}' must hold numbers, but has {listing(bad, 3)}.")
+    commas = [text for text in filled if "," in text]
+    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) for text in commas):
+        raise AadcacheError(
+            f"Column '{values.name}' has {commas[0]}, which may be a decimal or thousands. "
+            "Save it with a decimal point and no thousands separator."
+        )
+    return np.array([float(text.replace(",", ".") or "nan") for text in texts])[codes]
+
+
+def is_numeric(values: pd.Series) -> bool:
+    """Whether every cell is a number or missing."""
+    texts = values.unique().tolist()
+    return all(text.casefold() in NO_NUMBER or _NUMBER.fullmatch(text) for text in texts)
+
+
+def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:
+    """Give each label its commonest spelling. Single letters keep their case: `a` is not `A`."""
+    chosen: dict[str, str] = {}
+    changes = {}
+    counts = values.value_counts().to_dict()
+    for text in sorted(counts, key=lambda text: (-counts[text], text.swapcase())):
+        tidy = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+        tidy = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", tidy)
+        key = tidy.casefold() if len(tidy) > 1 else tidy
+        if key in ("true", "false") or (lower and key in ("male", "female")):
+            tidy = key
+        if chosen.setdefault(key, tidy) != text:
+            changes[text] = chosen[key]
+    return values.map(lambda text: changes.get(text, text)) if changes else values
