@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aadcache import AadcacheError
-from aadcache.tables import numbers, read_table
+from aadcache.tables import column, numbers, read_table
 
 CLEAN = "file,subject,gender,ethnicity,age\n"
 CLEAN += "a.jpg,007,male,NA,3\nb.jpg,7,female,None,\nc.jpg,7,male,NA,41\n"
@@ -66,7 +66,7 @@ def test_xlsx_parquet_and_frames_equal_the_clean_one():
     [
         ("", "empty"),
         ("file,gender\n", "no rows"),
-        ("file,gender,Gender\na,b,c\n", "more than one column named gender"),
+        ("file,subject,Subject\na,b,c\n", "more than one column named subject"),
         (CLEAN + "d.jpg,1,male,White,3,extra\n", "line 5 has 6 cells"),
         (CLEAN.replace("b.jpg", '"b.jpg'), "end of data"),
         ("file,name\na,Zoë\n".encode("cp1252"), "not UTF-8"),
@@ -75,6 +75,33 @@ def test_xlsx_parquet_and_frames_equal_the_clean_one():
 def test_a_broken_table_is_refused_with_the_cause(text, cause):
     with pytest.raises(AadcacheError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("index", ["subject", "file", ["subject", "file"]])
+@pytest.mark.parametrize("drop", [True, False])
+def test_a_named_index_is_a_column(index, drop):
+    frame = pd.DataFrame(EXPECTED).set_index(index, drop=drop)
+    frame.to_parquet("t.parquet")
+    for source in (frame, "t.parquet"):
+        assert read_table(source).to_dict("list") == EXPECTED
+
+
+def test_an_unnamed_index_is_no_column():
+    frame = pd.DataFrame(EXPECTED, index=[5, 5, 2]).set_index("subject", append=True)
+    assert read_table(frame).to_dict("list") == EXPECTED
+
+
+def test_a_repeated_column_is_refused_only_if_it_differs_and_is_used():
+    table = read("file,gender,age,Gender,age\na,male,3,female,3\n")
+    assert table[column(table, "age")].tolist() == ["3"]
+    assert table[column(table, "gender (2)")].tolist() == ["female"]
+    with pytest.raises(AadcacheError, match="more than one column named gender"):
+        column(table, "gender")
+
+
+def test_huge_and_infinite_floats_are_read():
+    table = read_table(pd.DataFrame({"a": [1e19, 1.0], "b": [np.inf, 2.0]}))
+    assert table.to_dict("list") == {"a": ["1e+19", "1"], "b": ["inf", "2"]}
 
 
 def test_a_renamed_subject_column_is_kept_as_typed():

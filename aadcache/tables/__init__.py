@@ -8,7 +8,14 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError
 from aadcache.tables.cells import NO_NUMBER, NO_VALUE, is_numeric, numbers, one_spelling
-from aadcache.tables.columns import IDENTIFIERS, LANDMARKS, STRUCTURAL, column, name_columns
+from aadcache.tables.columns import (
+    IDENTIFIERS,
+    LANDMARKS,
+    STRUCTURAL,
+    column,
+    has_column,
+    name_columns,
+)
 from aadcache.tables.files import SUFFIXES, as_text, read_file
 
 __all__ = [
@@ -20,6 +27,7 @@ __all__ = [
     "SUFFIXES",
     "Table",
     "column",
+    "has_column",
     "is_numeric",
     "numbers",
     "one_spelling",

@@ -1,10 +1,10 @@
 """The columns of a table: the standard ones, and finding any by its name."""
 
-from collections import Counter
+from collections import defaultdict
 
 import pandas as pd
 
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.errors import AadcacheError, one_of
 
 LANDMARKS = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y", "mouth_x", "mouth_y")
 IDENTIFIERS = ("file", "sha256", "subject")
@@ -16,12 +16,47 @@ STANDARD = (*STRUCTURAL, "gender", "ethnicity", "age")
 
 def column(table: pd.DataFrame, name: str) -> str:
     """The table's own spelling of a column's name."""
-    return one_of("column", name.strip(), table.columns)
+    name = name.strip()
+    if not has_column(table, name) and has_column(table, _copy_name(name, 2)):
+        raise AadcacheError(
+            f"The table has more than one column named {name}, and they differ. "
+            f"Say which you mean, as in '{_copy_name(name, 1)}' or '{_copy_name(name, 2)}'."
+        )
+    return one_of("column", name, table.columns)
+
+
+def has_column(table: pd.DataFrame, name: str) -> bool:
+    """Whether the table has this column, in any case."""
+    return any(own.casefold() == name.casefold() for own in table.columns)
 
 
 def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
-    names = [" ".join(name.split()) for name in table.columns]
-    names = [name.casefold() if name.casefold() in STANDARD else name for name in names]
-    if twice := [n for n, count in Counter(map(str.casefold, names)).items() if n and count > 1]:
-        raise AadcacheError(f"{where} has more than one column named {listing(twice)}.")
-    return table.set_axis(names, axis=1).loc[:, [bool(name) for name in names]].copy()
+    """Tidy the names, drop the columns without one, and keep one of each set of identical copies.
+
+    Columns that share a name but differ are numbered, so that only using one is an error.
+    """
+    copies: dict[str, list[pd.Series]] = defaultdict(list)
+    for place, written in enumerate(table.columns):
+        name = " ".join(written.split())
+        key = name.casefold()
+        values = table.iloc[:, place].rename(key if key in STANDARD else name)
+        if name and not any(values.equals(earlier) for earlier in copies[key]):
+            copies[key].append(values)
+
+    columns = {}
+    for key, versions in copies.items():
+        name = versions[0].name
+        if len(versions) == 1:
+            columns[name] = versions[0]
+        elif key in STRUCTURAL:  # these are used without being named
+            raise AadcacheError(
+                f"{where} has more than one column named {name}, and they differ. Keep one."
+            )
+        else:
+            for number, values in enumerate(versions, start=1):
+                columns[_copy_name(name, number)] = values
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _copy_name(name: str, number: int) -> str:
+    return f"{name} ({number})"

@@ -90,10 +90,17 @@ def _below_header(rows: list[Sequence[str]]) -> pd.DataFrame:
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    def text(values: pd.Series) -> list[str]:
-        if pd.api.types.is_float_dtype(values) and (values.dropna() % 1 == 0).all():
-            values = values.astype("Int64")  # whole numbers that a gap turned into floats
-        return [str(cell).strip() for cell in values.astype(object).where(values.notna(), "")]
-
-    cells = {i: text(frame.iloc[:, i]) for i in range(frame.shape[1])}
+    """Every cell as text. Each named level of the index becomes a column."""
+    named_levels = [level for level, name in enumerate(frame.index.names) if name is not None]
+    if named_levels:
+        frame = frame.reset_index(level=named_levels, allow_duplicates=True)
+    cells = {place: _column_as_text(frame.iloc[:, place]) for place in range(frame.shape[1])}
     return pd.DataFrame(cells, dtype=object).set_axis([str(n) for n in frame.columns], axis=1)
+
+
+def _column_as_text(values: pd.Series) -> list[str]:
+    if pd.api.types.is_float_dtype(values):
+        present = values.dropna().astype(float)
+        if (present.abs() < 2**63).all() and (present % 1 == 0).all():
+            values = values.astype("Int64")  # whole numbers that a gap turned into floats
+    return [str(cell).strip() for cell in values.astype(object).where(values.notna(), "")]
