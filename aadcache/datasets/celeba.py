@@ -1,45 +1,135 @@
 """CelebA (Liu, Luo, Wang and Tang, 2015), with the usual task: blond hair across gender."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pandas as pd
 
-from aadcache.datasets.files import ImageFolder, decode
+from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
+from aadcache.progress import log
+from aadcache.protocol.coding import spell_sides
 from aadcache.protocol.settings import Protocol
-from aadcache.tables import column, read_table
+from aadcache.tables import STRUCTURAL, column, has_column, read_table
 
 EXPECTED = "CelebA's list_attr_celeba and list_eval_partition (.txt or .csv), and img_align_celeba/"
 ALIGN = "none"
 PROTOCOL = Protocol(target="Blond_Hair", attrs=("gender",))
 
+_PARTITION = "list_eval_partition.*"
+_IDENTITIES = "identity_celeba.*"
+
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
-        labels = _table(folder.require("list_attr_celeba.txt", "list_attr_celeba.csv"))
-    names = labels[column(labels, "image_id")]
-    rows = folder.locate(names)
-
-    def by_image(path: Path, name: str) -> pd.Series:
-        table = _table(path, name)
-        values = dict(zip(table[column(table, "image_id")], table.iloc[:, 1], strict=True))
-        return names.map(values).fillna("")
-
-    rows["split"] = by_image(folder.require("list_eval_partition.*"), "partition")
-    rows["split"] = decode(rows, "split", {"0": "train", "1": "val", "2": "test"})
-    if identities := folder.find("identity_celeba.*"):
-        rows["subject"] = by_image(identities, "subject")
-    rows["gender"] = decode(labels, "Male", {"1": "male", "-1": "female"})
-    attributes = [name for name in labels if name not in (names.name, column(labels, "Male"))]
-    return rows.assign(**{a: decode(labels, a, {"1": "yes", "-1": "no"}) for a in attributes})
+        labels = open_labels(folder.require("list_attr_celeba.txt", "list_attr_celeba.csv"))
+    decoded = decode_labels(labels)
+    rows = folder.locate_rows(decoded)
+    partition = None if "split" in rows else folder.require(_PARTITION)
+    found = _look_up(decoded["file"], partition, folder.find(_IDENTITIES))
+    rows = rows.assign(**{name: found[name] for name in found if name not in rows})
+    # The order of the columns is part of a cache's digest.
+    first = [name for name in ("file", "split", "subject") if name in rows]
+    return rows[[*first, *rows.columns.drop(first)]]
 
 
-def _table(path: Path, only_column: str | None = None) -> pd.DataFrame:
-    """Kaggle's CSV, or the published text. Only the attributes' has a count and a header."""
-    if path.suffix != ".txt":
+def open_labels(path: Path) -> pd.DataFrame:
+    """Kaggle's CSV, or the published text: a count, the attributes' names, then the rows."""
+    if path.suffix.lower() != ".txt" or not path.is_file():
         return read_table(path)
-    lines = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    names, rows = ([only_column], lines) if only_column else (sum(lines[1:2], []), lines[2:])
-    if broken := [row[0] for row in rows if row and len(row) != len(names) + 1]:
-        raise AadcacheError(f"{path}: the line of {broken[0]} does not have {len(names)} values.")
-    return pd.DataFrame([row for row in rows if row], columns=["image_id", *names], dtype=object)
+    lines = _words(path)
+    if lines and lines[0][0].isdigit():
+        lines = lines[1:]
+    if len(lines) < 2 or len(lines[1]) != len(lines[0]) + 1:
+        return read_table(path)  # an ordinary table, whose header also names the first column
+    return _from_lines(path, lines[1:], lines[0])
+
+
+def is_published_form(labels: pd.DataFrame) -> bool:
+    return has_column(labels, "Male") and "gender" not in labels
+
+
+def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
+    rows = structural_columns(labels, file="image_id", split="partition")
+    if "split" in rows:
+        rows["split"] = spell_sides(rows["split"], known_codes=True)
+    rows["gender"] = _decode_attribute(labels, "Male", "male", "female")
+    others = {"male", "image_id", "partition", *STRUCTURAL}
+    for name in labels:
+        if name.casefold() not in others and _is_attribute(labels[name]):
+            rows[name] = _decode_attribute(labels, name, "yes", "no")
+    return rows
+
+
+def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+    """Add the official split and the identities, from the files that lie with the attributes."""
+    if path is None or "file" not in labels or not has_column(labels, "Male"):
+        return labels
+    found = _look_up(labels["file"], _beside(path, _PARTITION), _beside(path, _IDENTITIES))
+    labels = labels.assign(**{name: found[name] for name in found if name not in labels})
+    if "split" not in labels:
+        log.warning(f"There is no list_eval_partition beside {path}, so a split will be drawn.")
+    if "split" not in labels and "subject" not in labels:
+        log.warning("Without identity_CelebA there, one person may be on both sides of it.")
+    return labels
+
+
+def _is_attribute(values: pd.Series) -> bool:
+    return values.str.casefold().isin(["1", "-1", "0", "yes", "no", ""]).mean() > 0.5
+
+
+def _decode_attribute(labels: pd.DataFrame, name: str, yes: str, no: str) -> pd.Series:
+    """The published code for no is -1. Many copies have 0 in its place."""
+    values = labels[column(labels, name)]
+    no_code = "-1" if (values == "-1").any() else "0"
+    return decode(labels, name, {"1": yes, no_code: no})
+
+
+def _look_up(
+    files: pd.Series, partition: Path | None, identities: Path | None
+) -> dict[str, pd.Series]:
+    """`split` and `subject` for these images, from whichever of the two files there are."""
+    found = {}
+    if partition:
+        sides = spell_sides(_by_image(files, partition, "partition"), known_codes=True)
+        found["split"] = pd.Series(sides, index=files.index, dtype=object)
+    if identities:
+        found["subject"] = _by_image(files, identities, "subject")
+    return found
+
+
+def _by_image(files: pd.Series, path: Path, name: str) -> pd.Series:
+    """Look images up in a file of two columns, whose published text has no header."""
+    if path.suffix.lower() == ".txt":
+        table = _from_lines(path, _words(path), [name])
+    else:
+        table = read_table(path)
+    images = table[column(table, "image_id")].map(_stem)
+    values = dict(zip(images, table.iloc[:, 1], strict=True))
+    return files.map(lambda file: values.get(_stem(file), "")).rename(name)
+
+
+def _stem(file: str) -> str:
+    """`000001` for `img_align_celeba/000001.jpg`, and for its PNG edition."""
+    return file.replace("\\", "/").rpartition("/")[2].partition(".")[0]
+
+
+def _beside(path: Path, pattern: str) -> Path | None:
+    """A file in the same folder, or in Eval/ where the attributes are in Anno/ as published."""
+    folder = path.absolute().parent
+    folders = [folder, folder.parent / "Eval"] if folder.name == "Anno" else [folder]
+    files = [file for folder in folders for file in sorted(folder.glob("*"))]
+    return next((file for file in files if fnmatch(file.name.lower(), pattern)), None)
+
+
+def _words(path: Path) -> list[list[str]]:
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    return [line.split() for line in text.splitlines() if line.strip()]
+
+
+def _from_lines(path: Path, rows: list[list[str]], names: list[str]) -> pd.DataFrame:
+    for row in rows:
+        if len(row) != len(names) + 1:
+            raise AadcacheError(f"{path}: the line of {row[0]} does not have {len(names)} values.")
+    return pd.DataFrame(rows, columns=["image_id", *names], dtype=object)

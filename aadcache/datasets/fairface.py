@@ -4,9 +4,10 @@ import re
 
 import pandas as pd
 
-from aadcache.datasets.files import ImageFolder, decode
+from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.files import ImageFolder
 from aadcache.protocol.settings import Protocol
-from aadcache.tables import column, read_table
+from aadcache.tables import column, has_column, read_table
 
 EXPECTED = "FairFace's fairface_label_train.csv, fairface_label_val.csv, train/ and val/"
 ALIGN = "none"
@@ -27,15 +28,32 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
             for part in ("train", "val")
         ]
         labels = read_table(pd.concat(map(read_table, paths)))
-    files = labels[column(labels, "file")]
+    return folder.locate_rows(decode_labels(labels))
+
+
+def is_published_form(labels: pd.DataFrame) -> bool:
+    columns = ("race", "gender", "age")
+    return "ethnicity" not in labels and all(has_column(labels, name) for name in columns)
+
+
+def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
+    rows = structural_columns(labels)
+    if "file" in rows and "split" not in rows:
+        rows["split"] = _official_split(rows["file"])
     ages = labels.assign(age=labels[column(labels, "age")].map(_undo_excel))
-    part = files.str.extract(r"(?i)(?:^|[/\\])(train|val)[/\\]", expand=False).str.lower()
-    return folder.locate(files).assign(
-        split=part.map({"train": "train", "val": "test"}).fillna("") if part.nunique() > 1 else "",
+    return rows.assign(
         gender=decode(labels, "gender", {"Male": "male", "Female": "female"}),
         ethnicity=labels[column(labels, "race")],
         age=decode(ages, "age", {age: age for age in _AGES}),
     )
+
+
+def _official_split(files: pd.Series) -> pd.Series | str:
+    """The side that each image's folder names. With only one of the folders, there is no split."""
+    part = files.str.extract(r"(?i)(?:^|[/\\])(train|val)[/\\]", expand=False).str.lower()
+    if part.nunique() < 2:
+        return ""
+    return part.map({"train": "train", "val": "test"}).fillna("")
 
 
 def _undo_excel(age: str) -> str:

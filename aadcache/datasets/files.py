@@ -5,7 +5,7 @@ import os
 import posixpath
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,6 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
-from aadcache.tables import column
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")
 
@@ -93,6 +92,14 @@ class ImageFolder:
                 rows.append((files[0], ""))
         return pd.DataFrame(rows, columns=["file", "_reason"], dtype=object)
 
+    def locate_rows(self, labels: pd.DataFrame) -> pd.DataFrame:
+        """The labels with `file` as it is on the disk, and a `_reason` where it is not there."""
+        if "file" not in labels:
+            raise AadcacheError(
+                "The label table has no column of image paths. Name it with --path-column."
+            )
+        return self.locate(labels["file"]).join(labels.drop(columns="file"))
+
     @cached_property
     def _prefix(self) -> str:
         return self.root.absolute().as_posix() + "/"
@@ -118,20 +125,6 @@ class ImageFolder:
         return same or [
             f for f, path in paths.items() if path.endswith(wanted) or wanted.endswith(path)
         ]
-
-
-def decode(table: pd.DataFrame, name: str, words: Mapping[str, str]) -> pd.Series:
-    """A coded column in words. Empty stays empty, and an unknown code is refused."""
-    values = table[column(table, name)]
-    known = {"": "", **{w.casefold(): w for w in words.values()}}
-    known |= {code.casefold(): word for code, word in words.items()}
-    decoded = values.map({text: known.get(text.casefold()) for text in values.unique()})
-    if decoded.isna().any():
-        raise AadcacheError(
-            f"Column '{name}' has {listing(values[decoded.isna()].unique(), 5)}, "
-            f"but may only hold {listing(words)}."
-        )
-    return decoded
 
 
 def _fold(name: str) -> str:

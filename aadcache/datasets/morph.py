@@ -1,10 +1,14 @@
 """MORPH Album 2 (Ricanek and Tesafaye, 2006)."""
 
+from pathlib import Path
+
 import pandas as pd
 
-from aadcache.datasets.files import ImageFolder, decode
+from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.files import ImageFolder
+from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Protocol
-from aadcache.tables import LANDMARKS, column, read_table
+from aadcache.tables import LANDMARKS, column, has_column, read_table
 
 EXPECTED = "MORPH's morph_2008_nonCommercial.csv and its Album2 images"
 ALIGN = "detect"
@@ -32,10 +36,30 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
         path = folder.require("morph_2008_noncommercial.csv", "morph*.csv", "morph*.xlsx")
         labels = read_table(path, verbatim=VERBATIM)
-    return folder.locate(labels[column(labels, "photo")]).assign(
-        subject=labels[column(labels, "id_num")],
+    return folder.locate_rows(decode_labels(labels))
+
+
+def is_published_form(labels: pd.DataFrame) -> bool:
+    columns = ("race", "gender", "age")
+    named = has_column(labels, "id_num") or has_column(labels, "photo")
+    return named and "ethnicity" not in labels and all(has_column(labels, c) for c in columns)
+
+
+def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
+    rows = structural_columns(labels, file="photo", subject="id_num")
+    if "subject" not in rows:
+        raise AadcacheError(
+            "MORPH's labels need id_num, or one person's photos would be on both sides of the "
+            "split. If the column has another name, give it with --subject-column."
+        )
+    return rows.assign(
         gender=decode(labels, "gender", {"M": "male", "F": "female"}),
         ethnicity=decode(labels, "race", _RACES),
         age=labels[column(labels, "age")],
         **{name: labels[name] for name in LANDMARKS if name in labels},
     )
+
+
+def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+    """`id_num` is the subject even in a table whose labels are already in words."""
+    return labels.assign(**structural_columns(labels, subject="id_num"))

@@ -5,7 +5,7 @@ import pandas as pd
 from aadcache import tables
 from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.coding import spell_sides
+from aadcache.protocol.coding import check_subjects, spell_sides
 from aadcache.protocol.settings import Protocol
 
 EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
@@ -23,7 +23,9 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
-    """Bring `split` to train, val and test."""
+    """Bring `split` to train, val and test, and refuse a placeholder as a subject."""
+    if "subject" in rows:
+        check_subjects(rows["subject"])
     return rows.assign(split=spell_sides(rows["split"])) if "split" in rows else rows
 
 

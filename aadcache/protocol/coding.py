@@ -6,7 +6,7 @@ import pandas as pd
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
 
-_SIDE_WORDS = {
+SIDE_WORDS = {
     **dict.fromkeys(["train", "training", "trn", "trainval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "devel"], "val"),
     **dict.fromkeys(["test", "testing", "tst", "eval", "evaluation"], "test"),
@@ -46,14 +46,19 @@ def read_sides(values: pd.Series) -> np.ndarray:
     return sides
 
 
-def spell_sides(values: pd.Series) -> np.ndarray:
-    """A split column as a cache stores it: the same sides, spelled train, val and test."""
+def spell_sides(values: pd.Series, *, known_codes: bool = False) -> np.ndarray:
+    """A split column as a cache stores it: the same sides, spelled train, val and test.
+
+    `known_codes` is for a data set whose 0, 1 and 2 are documented to mean those three.
+    """
     words = _lower_case(values)
     given = ~words.isin(tables.NO_NUMBER)
     present = set(words[given].unique())
     name = values.name or "split"
 
-    if present and present <= _SIDE_CODES.keys():
+    if known_codes:
+        meanings = SIDE_WORDS | _SIDE_CODES
+    elif present and present <= _SIDE_CODES.keys():
         # Tables also use 1 for "is training" or "is test", and 1 and 2 for train and test.
         if present not in ({"0", "1", "2"}, {"0", "2"}, {"2"}):
             raise AadcacheError(
@@ -62,7 +67,7 @@ def spell_sides(values: pd.Series) -> np.ndarray:
             )
         meanings = _SIDE_CODES
     else:
-        meanings = _SIDE_WORDS
+        meanings = SIDE_WORDS
 
     unknown = given & ~words.isin(meanings.keys())
     if unknown.any():
