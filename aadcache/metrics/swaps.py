@@ -1,0 +1,68 @@
+"""Telling a model whose codes are swapped from one that is merely poor.
+
+A poor model is near chance. Only a good one, read the wrong way round, is far below it. Classes
+are weighed alike, so that a constant answer is exactly at chance however rare its class is. Noise
+is judged by the number of subjects, since one subject's rows may all be wrong together.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+_FAR_BELOW = 0.8  # of the accuracy by chance: 40% for two classes
+_SIGNIFICANCE = 0.001
+_DRAWS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Swap:
+    meanings: dict[int, int]
+    """For each predicted value that is affected, the class that it seems to mean."""
+    accuracy: float
+    swapped_accuracy: float
+
+
+def find_swap(confusion: np.ndarray, subjects_per_class: np.ndarray) -> Swap | None:
+    """The renaming of predicted values that lifts some classes from far below chance, if any.
+
+    `confusion` counts (class, predicted value). Its first columns are the classes, in order.
+    """
+    if (confusion.diagonal() == confusion.max(axis=1)).all():
+        return None
+    pairs = best_pairing(confusion)
+    meanings = {said: meant for said, meant in pairs.items() if said != meant}
+    gain = sum(confusion[meant, said] - confusion[meant, meant] for said, meant in meanings.items())
+    if gain <= 0:
+        return None
+
+    moved = list(meanings.values())
+    hits, rows, total = confusion.diagonal()[moved], confusion.sum(axis=1)[moved], confusion.sum()
+    recall = (hits / rows).mean()
+    chance = confusion.sum(axis=0)[moved] / total  # a blind guesser's recall of each class
+    if min(recall, hits.sum() / rows.sum()) >= _FAR_BELOW * chance.mean():
+        return None
+
+    subjects = subjects_per_class[moved]
+    guessed = np.random.default_rng(0).binomial(subjects, chance, (_DRAWS, len(moved))) / subjects
+    if (guessed.mean(axis=1) <= recall + 1e-12).mean() > _SIGNIFICANCE:
+        return None
+    right = confusion.trace()
+    return Swap(meanings=meanings, accuracy=right / total, swapped_accuracy=(right + gain) / total)
+
+
+def best_pairing(confusion: np.ndarray) -> dict[int, int]:
+    """For predicted values, the classes that give the best mean recall, each used once."""
+    from scipy.optimize import linear_sum_assignment
+
+    recall = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
+    recall += 1e-9 * np.eye(*recall.shape)  # in a tie, a value keeps its meaning
+    classes, values = linear_sum_assignment(recall, maximize=True)
+    return dict(zip(values.tolist(), classes.tolist(), strict=True))
+
+
+def ranks_backwards(auc: float, subjects_per_class: np.ndarray) -> bool:
+    """Whether an AUC, from 0 to 1, is far below one half, by the Mann-Whitney test."""
+    first, second = subjects_per_class.astype(float)
+    noise = np.sqrt((first + second + 1) / (12 * first * second))
+    return auc < _FAR_BELOW / 2 and NormalDist(0.5, noise).cdf(auc) < _SIGNIFICANCE
