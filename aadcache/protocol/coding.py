@@ -1,5 +1,7 @@
 """How tables write their splits and missing values. Every command reads them through here."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -22,14 +24,18 @@ _MIN_PLACEHOLDER_ROWS = 20
 _MIN_PLACEHOLDER_RATIO = 5
 
 
-def is_missing(values: pd.Series) -> np.ndarray:
+def is_missing(values: pd.Series, *, classes: Iterable[str] | None = None) -> np.ndarray:
     """Which cells of a target, truth, prediction or score hold no value.
 
     An empty cell, `NA`, `nan`, `null` and the like never do. `None`, `?` and `-` are missing only
     among numbers or booleans: among words they may be a class, as in eyewear none or glasses.
+    Where the `classes` are known from another column, those three are missing unless among them.
     This is not for attributes or subjects, where `NA` is a name like any other.
     """
     words = _lower_case(values)
+    if classes is not None:
+        gaps = tables.NO_VALUE | (tables.NO_NUMBER - {name.casefold() for name in classes})
+        return words.isin(gaps).to_numpy(copy=True)
     present = set(words.unique()) - tables.NO_NUMBER - {"true", "false"}
     among_words = not tables.is_numeric(pd.Series(list(present), dtype=object))
     return words.isin(tables.NO_VALUE if among_words else tables.NO_NUMBER).to_numpy(copy=True)

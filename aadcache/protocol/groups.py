@@ -23,7 +23,7 @@ _BIN = re.compile(r"(\d+)-(\d+)|more than (\d+)")
 
 def parse_keep(rules: Rules, table: pd.DataFrame) -> dict[str, str]:
     parsed = {}
-    for name, text in _pairs(rules, table, "--keep").items():
+    for name, text in rules_by_column(rules, table, "--keep").items():
         if _range(text) is None:
             present = sorted(set(table[name]) - {""})
             wanted = [text] if text in present else text.split(",")
@@ -34,7 +34,7 @@ def parse_keep(rules: Rules, table: pd.DataFrame) -> dict[str, str]:
 
 def parse_cuts(rules: Rules, table: pd.DataFrame) -> dict[str, tuple[float, ...]]:
     parsed = {}
-    for name, text in _pairs(rules, table, "--cut").items():
+    for name, text in rules_by_column(rules, table, "--cut").items():
         try:
             edges = np.asarray_chkfinite([float(edge) for edge in text.split(",")])
         except ValueError:
@@ -74,6 +74,11 @@ def grouped(
     return pd.Categorical.from_codes(np.where(np.isnan(low), -1, codes), bands)
 
 
+def can_cut(values: pd.Series) -> bool:
+    """Whether a column holds numbers, or bins of numbers."""
+    return tables.is_numeric(values) or bool(_bins(values))
+
+
 def check_attribute(name: str, groups: pd.Categorical) -> None:
     """Refuse a column that has too many values to be a set of groups."""
     count = len(groups.categories)
@@ -101,7 +106,8 @@ def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:
     return codes, [JOIN.join(name) for name in zip(*names, strict=True)]
 
 
-def _pairs(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, str]:
+def rules_by_column(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, str]:
+    """The text after `=` in each rule, under the table's own name for its column."""
     if isinstance(rules, Mapping):
         rules = [f"{k}={','.join(map(str, np.atleast_1d(v)))}" for k, v in rules.items()]
     pairs = {}
@@ -122,14 +128,20 @@ def _range(text: str) -> tuple[float, float] | None:
 
 def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest number that each cell stands for. They differ for bins like 3-9."""
-    texts = [text for text in values.unique().tolist() if text.casefold() not in tables.NO_NUMBER]
-    bins = {text: _BIN.fullmatch(text) for text in texts}
-    if not (bins and all(bins.values())):
+    bins = _bins(values)
+    if not bins:
         exact = tables.numbers(values)
         return exact, exact
-    low = {text: float(match[1] or match[3]) for text, match in bins.items() if match}
-    high = {text: float(match[2] or "inf") for text, match in bins.items() if match}
+    low = {text: float(match[1] or match[3]) for text, match in bins.items()}
+    high = {text: float(match[2] or "inf") for text, match in bins.items()}
     return values.map(low).to_numpy(float), values.map(high).to_numpy(float)
+
+
+def _bins(values: pd.Series) -> dict[str, re.Match[str]]:
+    """Each distinct value as a bin, or nothing unless all that are not missing are bins."""
+    texts = [text for text in values.unique().tolist() if text.casefold() not in tables.NO_NUMBER]
+    bins = {text: match for text in texts if (match := _BIN.fullmatch(text))}
+    return bins if len(bins) == len(texts) else {}
 
 
 def _band_names(edges: Sequence[float]) -> list[str]:
