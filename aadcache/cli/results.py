@@ -52,7 +52,18 @@ def report(data: str | None, format: str | None, output: str | None, **flags: An
 @option(
     "--threshold", type=float, metavar="X", help="Scores from here up are positive.  [default: 0.5]"
 )
-@option("--subject", metavar="COL", help="Resample by this column.  [default: subject, if there]")
+@option(
+    "--map",
+    multiple=True,
+    metavar="A=B",
+    help="Read the predicted value A as the class B; repeat for each value.",
+)
+@option(
+    "--subject",
+    multiple=True,  # so that a second one is refused, and does not replace the first
+    metavar="COL",
+    help="Resample by this column.  [default: subject, if there]",
+)
 @options.keep
 @options.cut
 @options.by

@@ -1,133 +1,134 @@
 """A comparison from any models' predictions or scores in a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from aadcache import tables
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
 from aadcache.protocol.limits import check_size
+from aadcache.reporting.audit import scores as scoring
+from aadcache.reporting.audit import spelling
+from aadcache.reporting.audit.classes import Predictions, read_predictions, read_truth
+from aadcache.reporting.audit.codings import check_coding
+from aadcache.reporting.audit.held_out import choose_rows
+from aadcache.reporting.audit.missing import complete_rows
+from aadcache.reporting.audit.notes import Notes
+from aadcache.reporting.audit.request import Request
+from aadcache.reporting.audit.rows import (
+    check_groups,
+    describe_units,
+    group_rows,
+    name_files,
+    subjects_per_class,
+)
 from aadcache.reporting.comparison import Comparison, Entry, groupings
 
 
-def comparison(
-    table: pd.DataFrame,
-    *,
-    truth: str,
-    predictions: Sequence[str],
-    scores: Sequence[str],
-    positive: str | None,
-    threshold: float | None,
-    attrs: Sequence[str],
-    keep: groups.Rules,
-    cut: groups.Rules,
-    by: str | None,
-) -> Comparison:
-    if truth in attrs:
-        raise AadcacheError(f"'{truth}' is both the truth and an attribute.")
-    cuts, rules = groups.parse_cuts(cut, table), groups.parse_keep(keep, table)
-    about = []
-    if "split" in table and "split" not in (*rules, *attrs) and (table["split"] == "test").any():
-        rules["split"] = "test"
-    wanted = groups.kept(table, rules)
-    if not wanted.all():
-        kept = "; ".join(f"{name} = {values}" for name, values in rules.items())
-        about.append(f"Kept: {kept}, which leaves out {(~wanted).sum():,} rows.")
-    for name in dict.fromkeys([truth, *predictions, *scores, *attrs]):
-        if (empty := wanted & (table[name] == "").to_numpy()).any():
-            about.append(f"Left out: {empty.sum():,} with no {name}.")
-            wanted &= ~empty
-    table = table[wanted].reset_index(drop=True)
-    if table.empty:
-        raise AadcacheError(f"No rows are left to audit. {' '.join(about)}")
+def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
+    notes = Notes()
+    table = whole_table[choose_rows(whole_table, request, notes)]
+    rows = group_rows(table, request, notes)
+    table = table.loc[rows.index]
 
-    rows = pd.DataFrame({"file": table.get("file", "")}, table.index, dtype=object)
-    rows["file"] = rows["file"].where(rows["file"] != "", table.index.astype(str))
-    if "subject" in table:
-        rows["subject"] = table["subject"]
-    for name in dict.fromkeys([*attrs, *filter(None, [by])]):
-        rows[name] = groups.grouped(table[name], cuts.get(name)).remove_unused_categories()
-        groups.check_attribute(name, rows[name].array)
-        if name in attrs and len(rows[name].cat.categories) < 2:
-            raise AadcacheError(f"'{name}' has only one group ({rows[name][0]}); two are needed.")
+    truth = read_truth(table, request)
+    renames = _renames(whole_table, request, truth.cat.categories.tolist(), notes)
+    models = read_predictions(whole_table, truth, request, renames)
+    scores = {name: scoring.read_scores(table[name]) for name in request.scores}
 
-    actual, *predicted = _classes(table, [truth, *predictions], cuts.get(truth))
-    classes = actual.cat.categories.tolist()
-    check_size(len(groups.combine([rows[name] for name in attrs])[1]), len(classes))
+    missing = {request.truth: truth.isna().to_numpy()}
+    missing |= {model.name: (model.classes == "").to_numpy() for model in models}
+    missing |= {name: np.isnan(values) for name, values in scores.items()}
+    complete = complete_rows(missing, *groups.combine([rows[a] for a in request.attrs]), notes)
+    if not complete.any():
+        raise AadcacheError(f"No rows are left to audit. {' '.join(notes.about)}")
+    rows = name_files(rows[complete].reset_index(drop=True))
+    truth = truth[complete].cat.remove_unused_categories().reset_index(drop=True)
+    models = [model.only(complete) for model in models]
+    scores = {name: values[complete] for name, values in scores.items()}
+    check_groups(rows, truth, request, notes)
+
+    subjects = subjects_per_class(rows, truth)
+    for model in models:
+        check_coding(truth, model, subjects, renames, notes)
+    classes = _all_classes(truth, models)
+    check_size(len(groups.combine([rows[name] for name in request.attrs])[1]), len(classes))
     entries = [
-        Entry(label=str(p.name), predictions=p.cat.codes.to_numpy(int)[None]) for p in predicted
+        Entry(label=model.name, predictions=classes.get_indexer(model.classes)[None])
+        for model in models
     ]
     if scores:
-        side = _positive(classes, positive)
-        for index, name in enumerate(scores):
-            values = tables.numbers(table[name])
-            if len(scores) != len(predictions):
-                said = np.where(values >= _threshold(name, values, threshold), side, 1 - side)
-                entries.append(Entry(label=name, predictions=said[None]))
-            entries[index if len(scores) == len(predictions) else -1].scores = (
-                values if side else -values
-            )
-        if len(scores) != len(predictions):
-            at = 0.5 if threshold is None else threshold
-            about.append(f"A score of {at:g} or more counts as {classes[side]}.")
+        entries = _with_scores(entries, scores, truth, subjects, request, renames, notes)
     for entry in entries[1:]:
         entry.references = [entries[0]]
+    if len(entries) > 1 and not complete.all():
+        notes.about.append("A row that one model lacks is left out for all of them.")
 
-    unit = next((name for name in ("subject", "file") if name in table), "row")
     return Comparison(
-        title=f"{truth} across {' × '.join(attrs)}",
-        target=truth,
-        key={"target": truth, "attrs": list(attrs)},
+        title=f"{request.truth} across {' × '.join(request.attrs)}",
+        target=request.truth,
+        key={"target": request.truth, "attrs": list(request.attrs)},
         rows=rows,
-        groupings=groupings(rows, actual, attrs),
+        groupings=groupings(rows, truth.cat.set_categories(classes), request.attrs),
         entries=entries,
-        about=[f"{len(rows):,} rows, resampled by {unit}.", *about],
-        warnings=[],
-        by=rows[by] if by else None,
+        about=[describe_units(table[complete], request, notes), *notes.about],
+        warnings=notes.warnings,
+        by=rows[request.by] if request.by else None,
     )
 
 
-def _classes(
-    table: pd.DataFrame, names: Sequence[str], edges: Sequence[float] | None
-) -> list[pd.Series]:
-    """The truth and the predictions, in one set of classes."""
-    together = tables.one_spelling(pd.concat([table[name] for name in names], ignore_index=True))
-    coded = groups.grouped(together, edges).remove_unused_categories()
-    columns = [
-        pd.Series(coded[i * len(table) : (i + 1) * len(table)], name=name)
-        for i, name in enumerate(names)
-    ]
-    truths = set(columns[0].unique())
-    if len(truths) < 2:
-        raise AadcacheError(f"'{names[0]}' has only one class ({listing(truths)}); two are needed.")
-    for column in columns[1:]:
-        said = set(column.unique())
-        # A stray class is the model's error. With a true one never said, it is another coding.
-        if (said - truths and truths - said) or len(said - truths) > len(truths):
-            raise AadcacheError(
-                f"'{column.name}' has {listing(sorted(said), 5)}, but '{names[0]}' has "
-                f"{listing(sorted(truths), 5)}. Write both in the same words, or use --score "
-                "with --positive."
-            )
-    return columns
+def _renames(
+    table: pd.DataFrame, request: Request, classes: Sequence[str], notes: Notes
+) -> dict[str, str]:
+    """The rules of --map. One may name a value that occurs only in rows that are left out."""
+    if not request.renames:
+        return {}
+    if not request.predictions:
+        renames = spelling.parse_map(request.renames, classes, classes)
+        scoring.check_renames(renames)
+        return renames
+    predicted = {text for name in request.predictions for text in table[name].unique()} - {""}
+    renames = spelling.parse_map(request.renames, predicted, classes)
+    changes = [f"{old} as {new or 'missing'}" for old, new in renames.items() if old != new]
+    if changes:
+        notes.about.append(f"Predictions are read with {listing(changes)}.")
+    return renames
 
 
-def _positive(classes: Sequence[str], positive: str | None) -> int:
-    if len(classes) != 2:
-        raise AadcacheError(f"--score needs two classes, and there are {listing(classes)}.")
-    if positive is None and list(classes) not in (["0", "1"], ["-1", "1"], ["false", "true"]):
-        raise AadcacheError(
-            f"Say with --positive which class a high score means: {listing(classes)}."
-        )
-    return 1 if positive is None else list(classes).index(one_of("class", positive, classes))
+def _all_classes(truth: pd.Series, models: Sequence[Predictions]) -> pd.Index:
+    """The true classes, then the values that only predictions have."""
+    true = truth.cat.categories.tolist()
+    predicted = {value for model in models for value in model.classes.unique()}
+    return pd.Index([*true, *sorted(predicted - set(true))], dtype=object)
 
 
-def _threshold(name: str, values: np.ndarray, threshold: float | None) -> float:
-    if threshold is None and not 0 <= values.min() <= values.max() <= 1:
-        raise AadcacheError(
-            f"'{name}' runs from {values.min():g} to {values.max():g}, so it is no probability. "
-            "Give --threshold."
-        )
-    return 0.5 if threshold is None else threshold
+def _with_scores(
+    entries: list[Entry],
+    scores: Mapping[str, np.ndarray],
+    truth: pd.Series,
+    subjects: np.ndarray,
+    request: Request,
+    renames: Mapping[str, str],
+    notes: Notes,
+) -> list[Entry]:
+    """Give each model its scores, or add a model for each column of scores."""
+    classes = truth.cat.categories.tolist()
+    positive = scoring.positive_class(classes, request.positive)
+    confirmed = all(renames.get(name) == name for name in classes)
+    for name, values in scores.items():
+        scoring.check_direction(name, values, truth, positive, subjects, confirmed, notes)
+
+    owners = entries
+    if request.scores_are_models:
+        owners = []
+        for name, values in scores.items():
+            high = scoring.reach_threshold(name, values, request.threshold, notes)
+            predicted = np.where(high, positive, 1 - positive)
+            owners.append(Entry(label=name, predictions=predicted[None]))
+        entries = [*entries, *owners]
+        threshold = scoring.DEFAULT_THRESHOLD if request.threshold is None else request.threshold
+        notes.about.append(f"A score of {threshold:g} or more counts as {classes[positive]}.")
+    for owner, values in zip(owners, scores.values(), strict=True):
+        owner.scores = values if positive == 1 else -values
+    return entries
