@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from aadcache.extraction.backbones.kernel_cache import cached_outside_the_install
 from aadcache.extraction.backbones.simd import LANES, load, maximum, prefetch, splat, store
 
 FILTER_TRANSFORM = (
@@ -19,7 +20,7 @@ FILTER_TRANSFORM = (
 _ROWS = 6  # rows of a product that are computed at once: they fill AVX2's registers
 
 # Without reference counting (`_nrt`), passing an array to a helper costs nothing.
-_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+_kernel = njit(nogil=True, error_model="numpy", _nrt=False)
 _helper = njit(forceinline=True, error_model="numpy", _nrt=False)
 
 
@@ -167,6 +168,7 @@ def _max_feature_map(products: np.ndarray, tile: int, lane: int, bias: Any, work
                 store(work, k, maximum(value, load(work, k)) if half else value)
 
 
+@cached_outside_the_install
 @_kernel
 def convolve(
     x: np.ndarray,
