@@ -16,7 +16,8 @@ from aadcache.api.importing import import_features
 from aadcache.api.results import probe, report
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
-from aadcache.reporting.report import FORMATS, Report, format_for
+from aadcache.reporting.formats import FORMATS, format_for
+from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
 
 _TABLES = ("extract", "import", "each", "fit", "probe", "report")

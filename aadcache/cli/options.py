@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,25 @@ def comma_list(
         return [kind.convert(item.strip(), parameter, context) for item in text.split(",")]
 
     return convert
+
+
+def _checking_output_first(command: Callable[..., None]) -> Callable[..., None]:
+    """Refuse a bad --output or --format before the report is worked out."""
+
+    @functools.wraps(command)
+    def checked(**flags: Any) -> None:
+        from aadcache.reporting.formats import check_destinations
+
+        check_destinations(
+            [flags["output"]],
+            flags["format"],
+            inputs=[flags.get("table")],
+            by=flags.get("by"),
+            faces=flags.get("faces", False),
+        )
+        command(**flags)
+
+    return checked
 
 
 def show(report: "Report", format: str | None, output: str | None) -> None:
@@ -90,4 +110,5 @@ output = together(
         help="text, json, csv, markdown, latex or html.  [default: by --output]",
     ),
     option("--output", metavar="FILE", help="Write here, and not to stdout."),
+    _checking_output_first,
 )

@@ -1,5 +1,6 @@
 """The result of `fit`, `report`, `probe` and `audit`: tables for programs, pages for people."""
 
+import copy
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -10,27 +11,13 @@ from typing import Any
 
 import pandas as pd
 
-from aadcache.errors import AadcacheError, one_of
+from aadcache.errors import AadcacheError
 from aadcache.reporting import findings, layout, tabulate, text
 from aadcache.reporting.blocks import Heading
 from aadcache.reporting.comparison import Comparison, Record
+from aadcache.reporting.formats import format_for
 from aadcache.store.files import write_output
-
-FORMATS = {
-    "text": ".txt",
-    "json": ".json",
-    "csv": ".csv",
-    "markdown": ".md",
-    "latex": ".tex",
-    "html": ".html",
-}
-
-
-def format_for(output: str | Path | None, format: str | None) -> str:
-    """The format that is asked for, else the one that the file's name suggests."""
-    suffix = Path(output or "").suffix.lower()
-    guess = next((name for name, ending in FORMATS.items() if ending == suffix), "text")
-    return one_of("format", format or guess, FORMATS)
+from aadcache.store.outputs import check_output
 
 
 class Report:
@@ -85,7 +72,7 @@ class Report:
     def render(self, format: str = "text", *, brief: bool = False) -> str:
         """As text, json, csv, markdown, latex or html. `brief` keeps only the overview."""
         format = format_for(None, format)
-        if self._faces and format != "html":
+        if self._faces and format != "html" and not brief:
             raise AadcacheError("--faces needs --format html.")
         if format == "json":
             return json.dumps(_plain(self._document()), indent=1, allow_nan=False) + "\n"
@@ -103,10 +90,17 @@ class Report:
 
     def save(self, output: str | Path, format: str | None = None) -> None:
         """Write the report, by default in the format that the file's name suggests."""
+        check_output(output, kind="report")
         write_output(output, self.render(format_for(output, format)))
 
+    def without_faces(self) -> "Report":
+        """The same report, for the formats that cannot show photos."""
+        plain = copy.copy(self)
+        plain._faces = False
+        return plain
+
     def __repr__(self) -> str:
-        return Report(self._comparisons).render(brief=True)
+        return self.render(brief=True)
 
     @cached_property
     def _tables(self) -> list[dict[str, list[Record]]]:

@@ -1,6 +1,7 @@
 """The data folder, and writing files so that nothing half-written is ever read."""
 
 import hashlib
+import io
 import json
 import os
 import re
@@ -13,8 +14,13 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from aadcache.errors import AadcacheError
+from aadcache.store.outputs import check_output, kind_of
 
 FORMAT_VERSION = 1
+
+
+class NewerFormat(AadcacheError):
+    pass
 
 
 def data_folder(data: str | Path | None) -> Path:
@@ -32,7 +38,7 @@ def check_name(name: str) -> str:
 
 def check_version(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
-        raise AadcacheError(
+        raise NewerFormat(
             f"{path} has format {version}, and this aadcache reads up to {FORMAT_VERSION}. "
             "Upgrade aadcache."
         )
@@ -87,9 +93,10 @@ def replacing(
 
 
 def write_output(path: str | Path, content: str | bytes) -> None:
-    """Write a file that the user named."""
+    """Write a file that the user named, unless `check_output` refuses it."""
     path = Path(path)
     content = content.encode() if isinstance(content, str) else content
+    check_output(path, kind=kind_of(io.BytesIO(content)))
     if path.exists() and not path.is_file():  # a pipe or /dev/stdout
         path.write_bytes(content)
         return
