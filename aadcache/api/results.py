@@ -7,15 +7,17 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.api import PathLike, as_list
-from aadcache.errors import AadcacheError, one_of
-from aadcache.progress import progress
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
 from aadcache.reporting.from_runs import comparisons
 from aadcache.reporting.report import Report
-from aadcache.store.cache import open_cache
-from aadcache.store.cache_state import cache_state, current_digest
+from aadcache.store.cache import cache_names
+from aadcache.store.cache_state import STALE, cache_state, current_digest, open_unchanged
 from aadcache.store.files import data_folder
-from aadcache.store.runs import Run, find_folder, remove_run, run_folders
+from aadcache.store.runs import Run, find_folder, foreign_files, remove_run, run_folders
+from aadcache.store.selection import cache_of, readable_runs, select_runs
+from aadcache.training.methods import METHODS
 from aadcache.training.revisions import of_earlier_revision
 from aadcache.workers import usable_cores
 
@@ -36,10 +38,31 @@ def report(
 
     `by` shows the gap within bands of a column, which `cut` can redraw.
     """
-    folder = data_folder(data)
+    folder, names = data_folder(data), as_list(runs)
+    check_bands(by, cut)
+    selected = select_runs(folder, names, cache)
+    while True:
+        try:
+            return _report(selected, folder, by, cut, faces)
+        except AadcacheError:  # go on without any run that was removed in the meantime
+            remaining = [run for run in selected if run.path.exists()]
+            if names or len(remaining) in (0, len(selected)):
+                raise
+            selected = remaining
+
+
+def _report(runs: Sequence[Run], folder: Path, by: str | None, cut: Rules, faces: bool) -> Report:
+    found = comparisons(runs, folder, by, cut)
+    if faces:
+        from aadcache.reporting.faces import check_can_be_shown
+
+        check_can_be_shown(found)
+    return Report(found, faces=faces)
+
+
+def check_bands(by: str | None, cut: Rules) -> None:
     if cut and not by:
         raise AadcacheError("In a report, --cut draws the bands of --by. Give that too.")
-    return Report(comparisons(_select(folder, runs, cache), folder, by, cut), faces=faces)
 
 
 def probe(
@@ -51,22 +74,35 @@ def probe(
 ) -> Report:
     """Measure how well the attribute can still be read, and store that with each run.
 
-    Of these runs, or of all, it takes the first seed of each setting that is put forward.
+    Every run that is named is measured. With none named, it takes the first seed of each setting
+    that is put forward.
     """
-    folder = data_folder(data)
-    selected = _select(folder, runs, cache)
-    found = comparisons(selected, folder)
+    folder, names = data_folder(data), as_list(runs)
+    selected = select_runs(folder, names, cache, with_model=True)
+    if not names:
+        return probe_first_seeds(selected, folder, jobs)
+    _probe_missing(selected, folder, jobs)
+    return Report(comparisons(selected, folder))
+
+
+def probe_first_seeds(runs: Sequence[Run], folder: Path, jobs: int | None) -> Report:
+    """Probe the first seed of each setting that is put forward, where its cache still allows."""
+    found = comparisons(runs, folder)
     current = [comparison for comparison in found if comparison.key["cache_state"] == "current"]
-    _probe_missing(
-        as_list(entry.runs[0] for c in current or found for entry in c.shown), folder, jobs
-    )
+    chosen = current or found  # with none current, probing says what became of the cache
+    for comparison in found:
+        if comparison not in chosen:
+            state = comparison.key["cache_state"]
+            log.warning(f"Not probed, since the state of its cache is {state}: {comparison.title}")
+    _probe_missing(as_list(entry.runs[0] for c in chosen for entry in c.shown), folder, jobs)
     return Report(found)
 
 
 def _probe_missing(runs: Sequence[Run], folder: Path, jobs: int | None) -> None:
     def task(run: Run) -> tuple[str, str, str]:
-        return run.config["cache"]["name"], run.config["cache"]["digest"], str(run.task)
+        return cache_of(run), run.config["cache"]["digest"], str(run.task)
 
+    cores = usable_cores(jobs)
     missing = sorted((run for run in runs if run.probe() is None), key=task)
     if not missing:
         return
@@ -75,12 +111,8 @@ def _probe_missing(runs: Sequence[Run], folder: Path, jobs: int | None) -> None:
     with progress(len(missing), "probes") as advance:
         for (name, digest, _), group in groupby(missing, task):
             together = list(group)
-            with open_cache(folder, name) as cache:
-                if cache.digest != digest:
-                    raise AadcacheError(
-                        f"The cache '{name}' has changed since run {together[0].id}. Fit it again."
-                    )
-                results = probe_runs(cache, together, usable_cores(jobs))
+            with open_unchanged(folder, name, digest) as cache:
+                results = probe_runs(cache, together, cores)
                 for run, result in zip(together, results, strict=True):
                     run.save_probe(result)
                     advance(1)
@@ -96,24 +128,47 @@ def list_runs(
 ) -> pd.DataFrame:
     """A row for each stored run that passes the filters, oldest first.
 
-    `stale` keeps the runs whose cache has changed or gone.
+    `stale` keeps the runs whose cache has changed or gone, but not those whose cache is merely
+    damaged or unreadable.
     """
     folder = data_folder(data)
-    runs = [Run.load(path) for path in run_folders(folder).values()]
-    digests = {
-        name: current_digest(folder, name) for name in {r.config["cache"]["name"] for r in runs}
-    }
+    runs = _filtered(readable_runs(folder), folder, cache, method, attr)
+    digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
     records = []
     for run in sorted(runs, key=lambda run: (run.config["created"], str(run.settings))):
         record = run.describe()
-        state = cache_state(run.config["cache"]["digest"], digests[record["cache"]])
-        named = cache in (None, record["cache"]) and method in (None, record["method"])
-        if named and attr in (None, *record["attrs"]) and not (stale and state == "current"):
-            record["cache_state"] = state
-            record["earlier_revision"] = of_earlier_revision(run)
-            record["created"] = run.config["created"]
-            records.append(record)
+        record["cache_state"] = cache_state(run.config["cache"]["digest"], digests[cache_of(run)])
+        record["earlier_revision"] = of_earlier_revision(run)
+        record["created"] = run.config["created"]
+        records.append(record)
+    if stale:
+        unreadable = {r["cache"] for r in records if r["cache_state"] == "unreadable"}
+        for name in sorted(unreadable):
+            log.warning(
+                f"The cache '{name}' cannot be read, so its runs do not count as stale. "
+                f"See `aadcache info {name}`."
+            )
+        records = [record for record in records if record["cache_state"] in STALE]
     return pd.DataFrame(records, columns=None if records else ["id"])
+
+
+def _filtered(
+    runs: list[Run], folder: Path, cache: str | None, method: str | None, attr: str | None
+) -> list[Run]:
+    """A name may be in any case. One that nothing bears is a mistake, and is refused."""
+    caches = {*cache_names(folder), *map(cache_of, runs)}
+    methods = {*METHODS, *(run.settings.method for run in runs)}
+    attrs = {name for run in runs for name in (*run.task.attrs, *run.config["reported"])}
+    if cache is not None:
+        cache = one_of("cache", cache, sorted(caches))
+        runs = [run for run in runs if cache_of(run) == cache]
+    if method is not None:
+        method = one_of("method", method, sorted(methods))
+        runs = [run for run in runs if run.settings.method == method]
+    if attr is not None and attrs:
+        attr = one_of("attribute among the runs", attr, sorted(attrs))
+        runs = [run for run in runs if attr in run.task.attrs]
+    return runs
 
 
 def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> list[str]:
@@ -121,23 +176,16 @@ def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> l
     folder = data_folder(data)
     ids = {path.resolve(): id_ for id_, path in run_folders(folder).items()}
     paths = as_list(find_folder(folder, name).resolve() for name in as_list(runs))
-    if outside := [path for path in paths if path not in ids]:
-        raise AadcacheError(f"{outside[0]} is not in {folder / 'runs'}, so it is left alone.")
+    for path in paths:
+        if path not in ids:
+            raise AadcacheError(
+                f"{path} is not one of the runs in {folder / 'runs'}, so it is left alone."
+            )
+        if foreign := foreign_files(path):
+            raise AadcacheError(
+                f"{path} holds {listing(file.name for file in foreign)}, which is no part of a "
+                "run. Move or delete that first."
+            )
     for path in paths:
         remove_run(folder, ids[path])
     return [ids[path] for path in paths]
-
-
-def _select(folder: Path, runs: Runs, cache: str | None) -> list[Run]:
-    paths = (
-        as_list(find_folder(folder, name) for name in as_list(runs)) or run_folders(folder).values()
-    )
-    loaded = list({run.id: run for run in map(Run.load, paths)}.values())
-    if not loaded:
-        raise AadcacheError(f"There are no runs in {folder / 'runs'}. Start with `aadcache fit`.")
-    if cache is None:
-        return loaded
-    cache = one_of(
-        "cache among the runs", cache, sorted({run.config["cache"]["name"] for run in loaded})
-    )
-    return [run for run in loaded if run.config["cache"]["name"] == cache]

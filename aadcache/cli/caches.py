@@ -9,6 +9,7 @@ import aadcache
 from aadcache.cli import options
 from aadcache.cli.options import given
 from aadcache.datasets import DATASETS
+from aadcache.errors import AadcacheError
 
 
 @click.command()
@@ -75,7 +76,14 @@ def import_(data: str | None, **flags: Any) -> None:
 def info(data: str | None, cache: str | None, verify: bool) -> None:
     """Show each cache's origin, group counts and skipped files."""
     names: list[str | None] = [cache] if cache else [*aadcache.list_caches(data=data)] or [None]
+    problems = []
     for name in names:
-        click.echo(aadcache.info(name, verify=verify, data=data).render())
+        try:
+            click.echo(aadcache.info(name, verify=verify, data=data).render())
+        except (AadcacheError, OSError) as problem:  # one bad cache should not hide the others
+            problems.append(str(problem))
+            continue
         if verify:
             click.echo("Verified: every checksum matches.\n")
+    if problems:
+        raise AadcacheError("\n".join(problems))

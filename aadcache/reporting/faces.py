@@ -1,39 +1,96 @@
 """The paper's Figure 7: misclassified faces, for pages made with `--faces` only."""
 
 import base64
+import hashlib
 import io
+from collections.abc import Sequence
 from pathlib import Path
+
+import pandas as pd
 
 from aadcache.errors import AadcacheError
 from aadcache.extraction.decode import Unusable, decode
 from aadcache.extraction.loader import Item
+from aadcache.progress import log
 from aadcache.reporting.comparison import Comparison
-from aadcache.store.runs import column_prefix
+from aadcache.store.cache_state import open_unchanged
+from aadcache.store.runs import Run, column_prefix
 
 _SHOWN = 16
 _SIDE = 112
 
 
+def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
+    """Refuse `--faces` if no comparison has photos to show."""
+    problems = []
+    for comparison in comparisons:
+        try:
+            _photos(comparison.lead.runs[0])
+        except AadcacheError as problem:
+            problems.append(problem)
+        else:
+            return
+    raise AadcacheError(f"--faces cannot be shown. {problems[0]}")
+
+
 def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
-    """The surest mistakes of the lead model's first seed, taken from the cells in turn."""
+    """The surest mistakes of the lead model's first seed, taken from the cells in turn.
+
+    Only a photo with the very bytes that the model saw is shown. Any other may be of someone else.
+    """
     run = comparison.lead.runs[0]
-    if (root := run.config["cache"]["origin"]["root"]) is None:
-        raise AadcacheError("--faces needs images, and this cache was imported. Choose --cache.")
-    prefix, attrs = column_prefix(run.task.targets, comparison.target), list(run.task.attrs)
-    truth, said = f"{prefix}truth", f"{prefix}prediction"
+    try:
+        root, hashes = _photos(run)
+        mistakes = _surest_mistakes(comparison, run).head(_SHOWN)
+    except AadcacheError as problem:
+        log.warning(f"No faces are shown for {comparison.title}. {problem}")
+        return []
+    prefix = column_prefix(run.task.targets, comparison.target)
+    images = []
+    for _, row in mistakes.iterrows():
+        path = root / row["file"]
+        try:
+            uri = _thumbnail(path, hashes[row["file"]])
+        except Unusable as reason:
+            log.warning(f"{path} is not shown: {reason}.")
+            continue
+        group = ", ".join(row[list(run.task.attrs)])
+        truth, predicted = row[f"{prefix}truth"], row[f"{prefix}prediction"]
+        images.append((uri, f"{group}; labelled {truth}, said {predicted}"))
+    return images
+
+
+def _photos(run: Run) -> tuple[Path, dict[str, str]]:
+    """The folder of a run's photos, and the SHA-256 that each file had at extraction."""
+    stored = run.config["cache"]
+    if stored["origin"]["root"] is None:
+        raise AadcacheError(f"The cache '{stored['name']}' was imported, so it has no images.")
+    with open_unchanged(run.data, stored["name"], stored["digest"]) as cache:
+        root = Path(cache.record["origin"]["root"])
+        hashes = dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True))
+    if not root.is_dir():
+        raise AadcacheError(f"The folder {root} is gone. If it moved, extract again with --root.")
+    return root, hashes
+
+
+def _surest_mistakes(comparison: Comparison, run: Run) -> pd.DataFrame:
+    prefix = column_prefix(run.task.targets, comparison.target)
+    truth, predicted = f"{prefix}truth", f"{prefix}prediction"
     rows = run.predictions()
-    rows = rows[(rows["split"] == "test") & (rows[truth] != rows[said])]
+    rows = rows[(rows["split"] == "test") & (rows[truth] != rows[predicted])]
     sureness = rows[[f"{prefix}p_{name}" for name in comparison.main.classes]].max(axis=1)
     rows = rows.loc[sureness.sort_values(ascending=False, kind="stable").index]
-    turns = rows.groupby([*attrs, truth]).cumcount().sort_values(kind="stable")
-    images = []
-    for _, row in rows.loc[turns.index[:_SHOWN]].iterrows():
-        try:
-            image = decode(Item(str(Path(root) / row["file"])).read(), "RGB")
-        except Unusable as reason:
-            raise AadcacheError(f"--faces needs {Path(root) / row['file']}: {reason}.") from None
-        image.thumbnail((_SIDE, _SIDE))
-        image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
-        uri = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
-        images.append((uri, f"{', '.join(row[attrs])}; labelled {row[truth]}, said {row[said]}"))
-    return images
+    turns = rows.groupby([*run.task.attrs, truth]).cumcount().sort_values(kind="stable")
+    return rows.loc[turns.index]
+
+
+def _thumbnail(path: Path, sha256: str) -> str:
+    """The photo as a small data URI."""
+    content = Item(str(path)).read()
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise Unusable("it has changed since extraction")
+    image = decode(content, "RGB")
+    image.thumbnail((_SIDE, _SIDE))
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

@@ -53,6 +53,20 @@ def content_digest(record: dict[str, Any]) -> str:
     return digest({key: value for key, value in record.items() if key != "origin"})
 
 
+def _open_hdf5(path: Path) -> h5py.File:
+    """A finished cache never changes in place, so HDF5's lock would only be in the way.
+
+    But if this process has the file open already, HDF5 insists on the same choice of locking.
+    """
+    for locking in (False, None, True):
+        try:
+            return h5py.File(path, "r", locking=locking, rdcc_nbytes=0)
+        except OSError as error:
+            if "locking" not in str(error):
+                raise
+    return h5py.File(path, "r", locking="best-effort", rdcc_nbytes=0)
+
+
 class Cache:
     """An open cache. It goes on reading the same file even if a writer replaces it."""
 
@@ -60,8 +74,7 @@ class Cache:
         self.path, self.name = path, path.stem
         self._file = None
         with self._reading():
-            # A finished cache never changes in place, so HDF5's lock would only be in the way.
-            self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            self._file = _open_hdf5(path)
             check_version(int(self._file.attrs["format_version"]), path)
             stored = self._file["record"]
             self.record: dict[str, Any] = json.loads(

@@ -2,18 +2,42 @@
 
 from pathlib import Path
 
-from aadcache.store.cache import Cache, DamagedCache, cache_path
+from aadcache.errors import AadcacheError
+from aadcache.store.cache import Cache, cache_path
+
+STALE = ("older", "missing")
+"""The states in which a run's cache is known to have changed or gone."""
+_UNKNOWN = ""
 
 
 def current_digest(data: Path, name: str) -> str | None:
+    """The cache's digest. It is None if the cache is gone, and empty if it cannot be read."""
+    path = cache_path(data, name)
     try:
-        with Cache(cache_path(data, name)) as cache:
+        if not path.exists() and not path.is_symlink():  # a link's disk may just be unmounted
+            return None
+        with Cache(path) as cache:
             return cache.digest
-    except DamagedCache:  # or gone: its runs can be read all the same
-        return None
+    except (AadcacheError, OSError):  # damaged, of a newer format, or not ours to read
+        return _UNKNOWN
 
 
 def cache_state(run_digest: str, current_digest: str | None) -> str:
+    """`current`, `older`, `missing`, or `unreadable` where there is no telling."""
     if current_digest is None:
         return "missing"
+    if current_digest == _UNKNOWN:
+        return "unreadable"
     return "current" if run_digest == current_digest else "older"
+
+
+def open_unchanged(data: Path, name: str, digest: str) -> Cache:
+    """The cache as it was when a run was trained on it, or a refusal that says what happened."""
+    path = cache_path(data, name)
+    if not path.exists():
+        raise AadcacheError(f"The cache {path} is gone. Extract or import it again.")
+    cache = Cache(path)
+    if cache.digest != digest:
+        cache.close()
+        raise AadcacheError(f"The cache '{name}' has changed since these runs. Fit them again.")
+    return cache

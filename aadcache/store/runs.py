@@ -4,9 +4,10 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -25,8 +26,11 @@ _CONFIG, _MODEL, _PREDICTIONS, _PROBE = (
     "predictions.csv",
     "probe.json",
 )
+_OWN_FILES = (_CONFIG, _MODEL, _PREDICTIONS, _PROBE)
+_ID = re.compile(r"[0-9a-f]{12}")
 _ASIDE = ".old-"  # where a run waits while `--force` puts its successor in place
 _SCRATCH = ".tmp"
+_ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
 # The fields of the first release, which every id holds. These sets never change.
@@ -65,18 +69,20 @@ def column_prefix(targets: Sequence[str], target: str) -> str:
 class Run:
     path: Path
     config: dict[str, Any]
+    data: Path
+    """The data folder in which to look for the run's cache."""
 
     @classmethod
-    def load(cls, path: Path) -> "Run":
+    def load(cls, path: Path, data: Path | None = None) -> "Run":
         try:
             config = json.loads((path / _CONFIG).read_bytes())
             files.check_version(config["format_version"], path)
             intact = config.pop("checksum") == files.digest(config)
-        except (FileNotFoundError, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
+        except (*_ABSENT, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
             intact = False
         if not intact:
             raise _damaged(path / _CONFIG)
-        return cls(path, config)
+        return cls(path, config, data or path.parent.parent)
 
     @property
     def id(self) -> str:
@@ -125,25 +131,71 @@ class Run:
         return load(self._read(_MODEL))
 
     def probe(self) -> dict[str, Any] | None:
-        path = self.path / _PROBE
-        try:
-            return json.loads(path.read_bytes()) if path.exists() else None
-        except ValueError:
-            raise _damaged(path) from None
+        """The probes' results, if there are any. They are read once, so they outlast the folder."""
+        return self._probe
 
     def save_probe(self, results: Mapping[str, Any]) -> None:
+        content = json.dumps({**results, "checksum": files.digest(results)})
         with (
             _locked(self.path.parent) as scratch,
             files.replacing(self.path / _PROBE, scratch=scratch) as temporary,
         ):
-            temporary.write_text(json.dumps(results))
+            temporary.write_text(content)
+        vars(self).pop("_probe", None)
+
+    def verify(self, *, model: bool = True) -> None:
+        """Refuse a run with a missing or damaged file. A report can do without the model."""
+        self._read(_PREDICTIONS)
+        self.probe()
+        if model:
+            self._read(_MODEL)
+
+    @cached_property
+    def _probe(self) -> dict[str, Any] | None:
+        path = self.path / _PROBE
+        try:
+            results = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            results = None
+        if not _is_intact_probe(results):
+            raise AadcacheError(f"{path} is damaged. Delete that file, and probe the run again.")
+        results.pop("checksum", None)
+        return results
 
     def _read(self, name: str) -> bytes:
         path = self.path / name
-        content = path.read_bytes() if path.exists() else b""
+        try:
+            content = path.read_bytes()
+        except _ABSENT:
+            raise _damaged(path) from None
         if hashlib.sha256(content).hexdigest() != self.config["files"][name]:
             raise _damaged(path)
         return content
+
+
+def _is_intact_probe(results: Any) -> bool:
+    if not isinstance(results, dict):
+        return False
+    if "checksum" in results:
+        rest = {key: value for key, value in results.items() if key != "checksum"}
+        return results["checksum"] == files.digest(rest)
+    # The first release stored no checksum, so only the shape can be checked.
+    sides = [results.get("before"), results.get("after")]
+    has_sides = all(isinstance(side, dict) and side.keys() == {"auc", "tsne"} for side in sides)
+    return has_sides and results.keys() == {"rows", "before", "after", "labels"}
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the run in this folder can stand in for training it again."""
+    try:
+        Run.load(path).verify()
+    except files.NewerFormat:  # not damage, and not ours to overwrite
+        raise
+    except AadcacheError:
+        return False
+    return True
 
 
 def save_run(
@@ -168,23 +220,39 @@ def save_run(
 
 
 def remove_run(data: Path, id_: str) -> None:
-    with _locked(data / "runs") as scratch:
+    with _locked(data / "runs") as scratch, suppress(FileNotFoundError):  # removed meanwhile
         (data / "runs" / id_).rename(scratch / id_)
 
 
-def run_folders(data: Path) -> dict[str, Path]:
-    """Every run's folder by id."""
+def foreign_files(path: Path) -> list[Path]:
+    """What someone else put into a run's folder. Hidden files, such as .DS_Store, do not count."""
+    return sorted(entry for entry in path.glob("[!.]*") if entry.name not in _OWN_FILES)
+
+
+def run_folders(data: Path, prefix: str = "") -> dict[str, Path]:
+    """Every run's folder by id, whole or damaged. Anything else in `runs` is not ours."""
     folder = data / "runs"
-    names = sorted(e.name for e in os.scandir(folder) if e.is_dir()) if folder.is_dir() else []
-    aside = {n.removeprefix(_ASIDE): folder / n for n in names if n.startswith(_ASIDE)}
-    return aside | {name: folder / name for name in names if not name.startswith(".")}
+    names = sorted(entry.name for entry in os.scandir(folder)) if folder.is_dir() else []
+    found = {}
+    for name in names:  # a folder that was set aside sorts first, and so yields to its successor
+        id_ = name.removeprefix(_ASIDE)
+        if id_.startswith(prefix) and _ID.fullmatch(id_) and _may_be_run(folder / name):
+            found[id_] = folder / name
+    return found
+
+
+def _may_be_run(path: Path) -> bool:
+    try:
+        return any((path / name).exists() for name in _OWN_FILES)
+    except PermissionError:  # reading it will say so
+        return True
 
 
 def find_folder(data: Path, name: str | Path) -> Path:
     """The run with this unique prefix of an id, or in this folder."""
     if (Path(name) / _CONFIG).is_file():
         return Path(name)
-    found = [p for id_, p in run_folders(data).items() if name and id_.startswith(str(name))]
+    found = list(run_folders(data, str(name)).values()) if name else []
     if len(found) > 1:
         raise AadcacheError(f"'{name}' starts several runs: {listing(p.name for p in found)}.")
     if not found:
@@ -208,14 +276,21 @@ def _locked(folder: Path) -> Iterator[Path]:
 def _tidy(folder: Path) -> None:
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     for old in folder.glob(f"{_ASIDE}*"):
-        if (path := folder / old.name.removeprefix(_ASIDE)).exists():
+        path = folder / old.name.removeprefix(_ASIDE)
+        if not _ID.fullmatch(path.name):
+            continue
+        if path.exists():
+            for foreign in foreign_files(old):
+                foreign.rename(path / foreign.name)
             shutil.rmtree(old)
         else:
             old.rename(path)
 
 
 def _damaged(path: Path) -> AadcacheError:
+    if not path.parent.exists():
+        return AadcacheError(f"The run {path.parent.name} has been removed.")
     return AadcacheError(
-        f"{path} is missing or damaged. Fit it again with --force, "
+        f"{path} is missing or damaged. Fit it again, "
         f"or drop it with `aadcache remove {path.parent.name}`."
     )

@@ -1,0 +1,77 @@
+"""Which stored runs a command works on. One damaged run never blocks the others."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from aadcache.errors import AadcacheError, one_of
+from aadcache.progress import log
+from aadcache.store.runs import Run, find_folder, run_folders
+
+
+def select_runs(
+    data: Path,
+    names: Sequence[str | Path],
+    cache: str | None = None,
+    *,
+    with_model: bool = False,
+) -> list[Run]:
+    """The runs that are named, which must all be intact, or else all intact ones of `cache`."""
+
+    def load(path: Path) -> Run:
+        run = Run.load(path, data)
+        if names or cache is None or cache.casefold() == cache_of(run).casefold():
+            run.verify(model=with_model)
+        return run
+
+    if names:
+        runs = _each_once(load(find_folder(data, name)) for name in names)
+        _check_all_of_cache(runs, cache)
+        return runs
+    runs = readable_runs(data, load)
+    if not runs:
+        raise AadcacheError(f"There are no runs in {data / 'runs'}. Start with `aadcache fit`.")
+    return runs_of_cache(runs, cache)
+
+
+def readable_runs(data: Path, load: Callable[[Path], Run] = Run.load) -> list[Run]:
+    """Every run that can be loaded, with a warning for each other one. If none can, a refusal."""
+    runs, problems = [], []
+    for id_, path in run_folders(data).items():
+        try:
+            run = load(path)
+        except (AadcacheError, OSError) as problem:
+            if path.exists():  # otherwise it was removed a moment ago
+                problems.append(f"Run {id_} is left out. {problem}")
+            continue
+        if run.id == id_:  # otherwise it is someone's copy of another run
+            runs.append(run)
+    if problems and not runs:
+        raise AadcacheError("\n".join(problems))
+    for message in problems:
+        log.warning(message)
+    return runs
+
+
+def cache_of(run: Run) -> str:
+    return run.config["cache"]["name"]
+
+
+def runs_of_cache(runs: Sequence[Run], cache: str | None) -> list[Run]:
+    if cache is None:
+        return list(runs)
+    cache = one_of("cache among the runs", cache, sorted(set(map(cache_of, runs))))
+    return [run for run in runs if cache_of(run) == cache]
+
+
+def _check_all_of_cache(runs: Sequence[Run], cache: str | None) -> None:
+    wanted = set(runs_of_cache(runs, cache))
+    for run in runs:
+        if run not in wanted:
+            raise AadcacheError(
+                f"Run {run.id} is of the cache '{cache_of(run)}', not '{cache}'. "
+                "Leave out that run, or --cache."
+            )
+
+
+def _each_once(runs: Iterable[Run]) -> list[Run]:
+    return list({run.id: run for run in runs}.values())
