@@ -65,7 +65,7 @@ def extract(
     manifest = datasets.manifest(dataset, Path(root), labels)
 
     from aadcache.extraction.backbones import load_backbone
-    from aadcache.extraction.devices import PRECISIONS, resolve_devices
+    from aadcache.extraction.devices import PRECISIONS, check_for_cluster, resolve_devices
     from aadcache.extraction.downloads import find_detector
     from aadcache.extraction.extract import Extraction
     from aadcache.extraction.loader import ALIGNMENTS
@@ -76,10 +76,14 @@ def extract(
     align = one_of("alignment", align or reader.ALIGN, ALIGNMENTS)
     if detector and align != "detect":
         raise AadcacheError("--detector is used only with --align detect.")
+    if scheduler:
+        check_for_cluster(device, jobs)
     devices = [device] if scheduler else resolve_devices(device)
-    on_cuda = devices[0].startswith("cuda")
+    on_cuda = all(one.startswith("cuda") for one in devices)
     if precision and one_of("precision", precision, PRECISIONS) != "fp32" and not on_cuda:
-        raise AadcacheError(f"--precision {precision} needs CUDA. Elsewhere it is always fp32.")
+        raise AadcacheError(
+            f"--precision {precision} needs CUDA (--device cuda). Elsewhere it is always fp32."
+        )
     network = load_backbone(backbone, weights, folder / "weights", preprocessing)
     wanted = [one_of("layer", one, network.widths) for one in as_list(layer)]
     recipe = Recipe(

@@ -9,14 +9,14 @@ import torch
 from aadcache.errors import AadcacheError
 
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+TORCH_VERSION = torch.__version__.partition("+")[0]  # without the build, such as +cpu
 
 
 def resolve_devices(name: str = "auto", *, mps: bool = True) -> list[str]:
     """The devices that a `--device` means: every GPU for `auto` and `cuda`, or a comma list."""
     if "," in name:
         return [device for one in name.split(",") for device in resolve_devices(one.strip())]
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        raise AadcacheError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    _check_known(name)
     if name == "cpu":
         return [name]
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -27,6 +27,26 @@ def resolve_devices(name: str = "auto", *, mps: bool = True) -> list[str]:
     if found := [device for device in gpus + apple if name in (device, device[:4])]:
         return found
     raise AadcacheError(f"--device {name}: PyTorch sees no such GPU here. Use --device cpu.")
+
+
+def check_for_cluster(device: str, jobs: int | None) -> None:
+    """Refuse the flags that a Dask cluster's workers could not obey."""
+    if jobs is not None:
+        raise AadcacheError(
+            "--jobs cannot be used with --scheduler: each Dask worker takes one core. "
+            "Start as many workers as you want cores."
+        )
+    if "," in device:
+        raise AadcacheError(
+            "With --scheduler, --device names the one device that every worker uses. "
+            "Pass --device cuda, and give each worker its GPU through CUDA_VISIBLE_DEVICES."
+        )
+    _check_known(device)
+
+
+def _check_known(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise AadcacheError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N, mps.")
 
 
 @contextmanager

@@ -38,7 +38,12 @@ class Encoder:
         self, backbone: Backbone, layers: Sequence[str], device: str, precision: str
     ) -> None:
         self.device, self.layers, self.precision = torch.device(device), layers, precision
-        self.model = backbone.from_pixels().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Channels-last is faster. But a user's module may call `.view`, which needs the usual
+        # layout, and on MPS slices of channels-last tensors have given wrong results.
+        self.channels_last = not backbone.is_users_module and self.device.type != "mps"
+        self.model = backbone.from_pixels().to(self.device)
+        if self.channels_last:
+            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if backbone.accelerate:
             backbone.accelerate(self.model.network, self.device)
         for layer in self.model.modules() if precision in _HALF else ():
@@ -52,16 +57,22 @@ class Encoder:
         while True:
             try:
                 with torch.inference_mode(), torch.autocast("cuda", half, enabled=bool(half)):
-                    outputs = [
-                        self.model(batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2))
-                        for batch in pixels.split(self.batch_size)
-                    ]
+                    batches = pixels.split(self.batch_size)
+                    outputs = [self.model(self._laid_out(batch)) for batch in batches]
                     return {name: torch.cat([o[name] for o in outputs]) for name in self.layers}
             except torch.OutOfMemoryError as error:
                 if self.batch_size == 1:
                     raise AadcacheError(f"{self.device} has no memory for one image.") from error
                 self.batch_size //= 2
                 log.info("Out of GPU memory; going on with batches of %d.", self.batch_size)
+
+    def _laid_out(self, pixels: Tensor) -> Tensor:
+        """On the device, as (image, channel, row, column)."""
+        pixels = pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+        if self.channels_last:
+            return pixels
+        # `contiguous` would leave a grey image's strides, which convolutions read as channels-last.
+        return pixels.clone(memory_format=torch.contiguous_format)
 
     def stream(
         self,

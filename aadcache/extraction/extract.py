@@ -12,7 +12,7 @@ import pandas as pd
 
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError
-from aadcache.extraction.devices import resolve_devices
+from aadcache.extraction.devices import TORCH_VERSION, resolve_devices
 from aadcache.extraction.encoder import part_size
 from aadcache.extraction.finished import Finished
 from aadcache.extraction.loader import Item, current_keys, items_of
@@ -166,19 +166,28 @@ class Extraction:
             return False
         labels, skipped = self._tables(keys, [finished.reason(key) for key in keys])
         return (
-            (old.dataset, old.record["origin"]["root"]) == (self.dataset, str(self.root.absolute()))
+            old.dataset == self.dataset
+            and all(old.record["origin"][key] == path for key, path in self._paths().items())
             and labels.to_dict("list") == old.labels.to_dict("list")
             and skipped.to_dict("list") == old.skipped.to_dict("list")
         )
 
-    def _origin(self) -> dict[str, Any]:
-        weights, detector = self.recipe.backbone.weights, self.recipe.detector
-        return {
-            "root": str(self.root.absolute()),
-            "weights": weights and str(weights.absolute()),
-            "weights_sha256": weights and file_sha256(weights),
-            "detector": detector and str(detector),
+    def _paths(self) -> dict[str, str | None]:
+        """Where `predict` and `--faces` will look for the files that went into the cache."""
+        paths = {
+            "root": self.root,
+            "weights": self.recipe.backbone.weights,
+            "detector": self.recipe.detector,
         }
+        return {key: str(path.absolute()) if path else None for key, path in paths.items()}
+
+    def _origin(self) -> dict[str, Any]:
+        backbone = self.recipe.backbone
+        origin = self._paths()
+        origin["weights_sha256"] = file_sha256(backbone.weights) if backbone.weights else None
+        if backbone.is_users_module:  # a module's `computation` holds for one version of PyTorch
+            origin["torch"] = TORCH_VERSION
+        return origin
 
     def _nothing_usable(self, skipped: pd.DataFrame) -> str:
         counts = "; ".join(

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image, ImageOps
 
-from aadcache.errors import one_of
+from aadcache.errors import AadcacheError, one_of
+
+RESIZES = ("center", "border", "squash")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +25,26 @@ class Preprocessing:
     std: tuple[float, ...] = (1.0,)
 
     def __post_init__(self) -> None:
-        one_of("mode", self.mode, ("RGB", "L"))
-        one_of("way to resize", self.resize, ("center", "border", "squash"))
+        """Check every field, and store it in the one form that the rest of the code expects."""
+        interpolations = [member.name.lower() for member in Image.Resampling]
+        settled = {
+            "size": _one_positive("size", self.size),
+            "mode": one_of("mode", str(self.mode), ("RGB", "L")),
+            "resize": one_of("way to resize", str(self.resize), RESIZES),
+            "crop": _one_positive("crop", self.crop),
+            "interpolation": one_of("interpolation", str(self.interpolation), interpolations),
+            "mean": _numbers("mean", self.mean),
+            "std": _numbers("std", self.std),
+        }
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        if self.size != int(self.size):
+            raise AadcacheError(f"The size must be a whole number of pixels, not {self.size}.")
+        object.__setattr__(self, "size", int(self.size))
+        if len(self.mean) not in (1, 3) or len(self.std) not in (1, 3):
+            raise AadcacheError("mean and std each take one number, or three for R, G and B.")
+        if 0 in self.std:
+            raise AadcacheError("The pixels are divided by std, so it cannot be 0.")
 
     @property
     def channels(self) -> int:
@@ -51,3 +72,18 @@ class Preprocessing:
             return image
         left, top = (round((length - self.size) / 2) for length in image.size)
         return image.crop((left, top, left + self.size, top + self.size))
+
+
+def _numbers(name: str, value: object) -> tuple[float, ...]:
+    """One number or several, from a list, an array or a tensor, as plain Python numbers."""
+    array = np.asarray(value).ravel()
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise AadcacheError(f"In Preprocessing, {name} takes finite numbers, not {value!r}.")
+    return tuple(array.tolist())
+
+
+def _one_positive(name: str, value: object) -> float:
+    numbers = _numbers(name, value)
+    if len(numbers) != 1 or numbers[0] <= 0:
+        raise AadcacheError(f"In Preprocessing, {name} takes one positive number, not {value!r}.")
+    return numbers[0]

@@ -27,7 +27,7 @@ class Recipe:
     def record(self) -> dict[str, Any]:
         """As JSON gives it back, so that it compares equal to a stored one."""
         preprocessing = asdict(self.backbone.preprocessing)
-        return {
+        record = {
             "backbone": self.backbone.name,
             "variant": self.backbone.variant,
             "weights_digest": self.backbone.digest,
@@ -41,6 +41,9 @@ class Recipe:
             "precision": self.precision,
             "revision": REVISION,
         }
+        if self.backbone.is_users_module:  # for a named backbone, the name says what it computes
+            record["computation"] = self.backbone.computation
+        return record
 
     def loader(self) -> Loader:
         return Loader(self.backbone.preprocessing, self.align, self.detector)

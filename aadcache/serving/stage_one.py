@@ -5,8 +5,10 @@ from pathlib import Path
 from torch import nn
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
-from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.extraction.backbones import MODULE, RANDOM, Backbone, load_backbone
+from aadcache.extraction.devices import TORCH_VERSION
+from aadcache.extraction.preprocessing import RESIZES, Preprocessing
+from aadcache.progress import log
 from aadcache.store.runs import Run
 
 
@@ -19,8 +21,8 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
             "Give it features, or export it with --head-only."
         )
     if isinstance(weights, nn.Module):
-        backbone = load_backbone(weights, None, folder, Preprocessing(**stored["preprocessing"]))
-    elif stored["backbone"].startswith("module:"):
+        backbone = load_backbone(weights, None, folder, _preprocessing_of(run))
+    elif stored["backbone"].startswith(MODULE):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
     else:
         source = weights or (
@@ -33,7 +35,32 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
             f"({run.config['cache']['origin']['weights'] or stored['backbone']}). "
             "Name those with --weights."
         )
+    if "computation" in stored:  # the first release did not record it
+        _check_same_computation(run, backbone)
     return backbone
+
+
+def _preprocessing_of(run: Run) -> Preprocessing:
+    stored = run.config["cache"]["recipe"]["preprocessing"]
+    if stored["resize"] not in RESIZES:  # the first release took `Squash` for the default
+        stored = {**stored, "resize": "center"}
+    return Preprocessing(**stored)
+
+
+def _check_same_computation(run: Run, backbone: Backbone) -> None:
+    cache = run.config["cache"]
+    if backbone.computation == cache["recipe"]["computation"]:
+        return
+    if cache["origin"]["torch"] == TORCH_VERSION:
+        raise AadcacheError(
+            f"This module has the weights that run {run.id} was trained on, but computes "
+            "something else. Restore its code and arguments, or extract and fit again."
+        )
+    # Refusing here would lock a user out of their runs for having upgraded PyTorch.
+    log.warning(
+        f"Run {run.id} was made under PyTorch {cache['origin']['torch']}, and the module now runs "
+        "other operations. That may be PyTorch's doing; make sure that the module is unchanged."
+    )
 
 
 def recorded_file(run: Run, kind: str, folder: Path) -> Path | None:

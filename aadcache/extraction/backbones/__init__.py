@@ -4,7 +4,8 @@ Each family is a module with `load(variant, weights, folder) -> Backbone`.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -19,6 +20,8 @@ from aadcache.extraction.preprocessing import Preprocessing
 
 FAMILIES = {"lightcnn29": "lightcnn29", "timm": "timm_models"}
 RANDOM = "random"
+MODULE = "module:"
+"""What the name of a user's own module starts with."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,24 +43,42 @@ class Backbone:
     def digest(self) -> str:
         return weights_digest(self.network)
 
+    @property
+    def is_users_module(self) -> bool:
+        return self.name.startswith(MODULE)
+
+    @cached_property
+    def computation(self) -> str:
+        """A digest of what the network does to an image, which its weights alone do not settle."""
+        from aadcache.extraction.backbones.tracing import computation_digest
+
+        with self._trial_pass() as shape:
+            return computation_digest(self.from_pixels().cpu(), shape)
+
     def from_pixels(self) -> "FromPixels":
         """A frozen copy of the network, with the normalisation in front of it."""
-        return (
-            FromPixels(copy.deepcopy(self.network), self.preprocessing).eval().requires_grad_(False)
-        )
+        with torch.no_grad():  # or a TorchScript module's copy could not be frozen
+            network = copy.deepcopy(self.network)
+        return FromPixels(network, self.preprocessing).eval().requires_grad_(False)
 
     @cached_property
     def widths(self) -> dict[str, int]:
         if self.known_widths:
             return self.known_widths
+        with self._trial_pass() as shape:
+            layers = self.from_pixels().cpu()(torch.zeros(shape))
+        return {name: features.shape[1] for name, features in layers.items()}
+
+    @contextmanager
+    def _trial_pass(self) -> Iterator[tuple[int, ...]]:
+        """Yield the shape of one image, and refuse a network that fails on it."""
         size, channels = self.preprocessing.size, self.preprocessing.channels
         try:
-            layers = self.from_pixels().cpu()(torch.zeros(1, channels, size, size))
+            yield 1, channels, size, size
         except (RuntimeError, AttributeError) as error:
             raise AadcacheError(
                 f"The backbone gives no features for {channels}×{size}×{size} pixels: {error}"
             ) from error
-        return {name: features.shape[1] for name, features in layers.items()}
 
 
 class FromPixels(nn.Module):
@@ -89,7 +110,12 @@ def load_backbone(
     if isinstance(backbone, nn.Module):
         if preprocessing is None:
             raise AadcacheError("A module as the backbone needs preprocessing=Preprocessing(...).")
-        name = f"module:{type(backbone).__name__}"
+        if weights is not None:
+            raise AadcacheError(
+                "A module as the backbone runs with the weights that it has. "
+                "Load the file into it yourself, and leave weights= out."
+            )
+        name = f"{MODULE}{type(backbone).__name__}"
         # Modules with the same weights can still differ, as in their activations.
         layout = " ".join(type(part).__name__ for part in backbone.modules())
         return Backbone(name=name, network=backbone, preprocessing=preprocessing, variant=layout)
