@@ -13,15 +13,19 @@ from aadcache.api import PathLike, as_list
 from aadcache.api.extracting import extract
 from aadcache.api.fitting import fit, sweep_settings
 from aadcache.api.importing import import_features
-from aadcache.api.results import probe, report
-from aadcache.errors import AadcacheError, one_of
+from aadcache.api.results import check_bands, probe, probe_first_seeds, report
+from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
-from aadcache.reporting.formats import FORMATS, format_for
+from aadcache.reporting.cache_info import CacheInfo
+from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
+from aadcache.store.selection import runs_of_cache, select_runs
+from aadcache.workers import usable_cores
 
 _TABLES = ("extract", "import", "each", "fit", "probe", "report")
 _NOT_IN_FILES = ("data", "runs", "preprocessing")
+_INPUT_FILES = ("features", "labels", "weights", "detector")
 Options = dict[str, Any]
 
 
@@ -45,15 +49,16 @@ def run(
     except (AadcacheError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise AadcacheError(f"{path}: {error}") from error
     changes = {"root": root, "name": name, "backbone": backbone, "weights": weights}
-    if changes := {key: value for key, value in changes.items() if value is not None}:
-        if first is not extract:
-            raise AadcacheError(
-                f"{path} has no [extract] table for --{next(iter(changes))} to change."
-            )
-        source |= changes
-    format = shown.pop("format", None)
-    usual = folder / "reports" / f"{path.stem}{FORMATS[format_for(None, format or 'html')]}"
-    outputs = as_list(shown.pop("output", usual))
+    source, fits = _overridden(path, first, source, fits, changes)
+    _check_caches_are_fitted(source, fits, {"probe": probes or {}, "report": shown})
+    outputs, format = _destinations(shown, output, folder / "reports" / path.stem)
+    check_destinations(
+        outputs,
+        format,
+        inputs=[path, *(source.get(key) for key in _INPUT_FILES)],
+        by=shown.get("by"),
+        faces=shown.get("faces", False),
+    )
 
     ids, failures = [], {}
     if first:
@@ -61,17 +66,7 @@ def run(
         log.info(cache.render(brief=True).rstrip())
         if cache.too_many_skipped:
             failures["extract"] = "over 5% of the images were skipped"
-        if absent := {options["layer"] for options in fits if "layer" in options} - set(
-            cache.layers
-        ):
-            log.warning(
-                f"This backbone has no layer {', '.join(absent)}, so those fits are left out."
-            )
-        fits = [
-            {"cache": cache.name, **options}
-            for options in fits
-            if options.get("layer") not in absent
-        ]
+        fits = _fits_on(cache, fits)
     for options in fits:
         fitted = fit(**options, data=folder)
         ids += fitted.runs["id"].tolist()
@@ -79,20 +74,92 @@ def run(
     if not ids:
         raise AadcacheError(f"{path} leaves nothing to fit.")
     if probes is not None:
-        probe(ids, **probes, data=folder)
-    result = report(ids, **shown, data=folder)
+        runs = runs_of_cache(select_runs(folder, ids), probes.get("cache"))
+        probe_first_seeds(runs, folder, probes.get("jobs"))
+    runs = runs_of_cache(select_runs(folder, ids), shown.pop("cache", None))
+    result = report([run.id for run in runs], **shown, data=folder)
     result.failures = failures
-    for target in [output] if output else outputs:
-        result.save(target, None if output else format)
+    for target in outputs:
+        is_page = format_for(target, format) == "html"
+        (result if is_page else result.without_faces()).save(target, format)
         log.info(f"Wrote {target}")
     return result
+
+
+def _overridden(
+    path: Path, first: Callable | None, source: Options, fits: list[Options], changes: Options
+) -> tuple[Options, list[Options]]:
+    """The first stage's settings and the fits, with the command's flags in place of the file's."""
+    changes = {key: value for key, value in changes.items() if value is not None}
+    for key in changes:
+        if first is None or key not in inspect.signature(first).parameters:
+            raise AadcacheError(f"{path} has no [extract] table for --{key} to change.")
+    if "name" in changes:  # a fit that names the file's own cache follows it to its new name
+        renamed = {"cache": changes["name"]}
+        fits = [
+            options | renamed if _is_on(_cache_name(source), options) else options
+            for options in fits
+        ]
+    return source | changes, fits
+
+
+def _cache_name(source: Options) -> str:
+    """The name of the cache that [extract] or [import] makes."""
+    return source.get("name") or source.get("dataset", "table").lower()
+
+
+def _is_on(cache: str, options: Options) -> bool:
+    """Whether a fit uses the cache of the first stage, as it does unless it names another."""
+    return options.get("cache", cache).casefold() == cache.casefold()
+
+
+def _check_caches_are_fitted(
+    source: Options, fits: list[Options], tables: Mapping[str, Options]
+) -> None:
+    made = _cache_name(source) if source else ""
+    fitted = {options.get("cache", made) for options in fits}
+    if "" in fitted:  # only the data folder can tell which cache that is
+        return
+    for table, options in tables.items():
+        if "cache" in options:
+            one_of(f"cache in [{table}]", options["cache"], sorted(fitted))
+
+
+def _destinations(
+    shown: Options, output: PathLike | None, usual: Path
+) -> tuple[list[PathLike], str | None]:
+    """Take the outputs and their format out of [report]. `usual` lacks only its suffix."""
+    format, listed = shown.pop("format", None), as_list(shown.pop("output", None))
+    if output is not None:
+        return [output], None if format_named_by(output) else format
+    suffix = FORMATS[format_for(None, format or "html")]
+    return listed or [usual.with_name(usual.name + suffix)], format
+
+
+def _fits_on(cache: CacheInfo, fits: list[Options]) -> list[Options]:
+    """Give the fits the new cache, and leave out those on a layer that it lacks."""
+    layers = {layer.casefold() for layer in cache.layers}
+    kept, absent = [], set()
+    for options in fits:
+        lacks_layer = "layer" in options and options["layer"].casefold() not in layers
+        if lacks_layer and _is_on(cache.name, options):
+            absent.add(options["layer"])
+        else:
+            kept.append({"cache": cache.name, **options})
+    if absent:
+        log.warning(
+            f"This backbone has no layer {listing(sorted(absent))}, so those fits are left out."
+        )
+    return kept
 
 
 def _read(path: Path) -> tuple[Callable | None, Options, list[Options], Options | None, Options]:
     if not path.is_file():
         raise AadcacheError("there is no such file.")
-    tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    tables = {one_of("table", key, _TABLES): value for key, value in tables.items()}
+    written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    tables = {one_of("table", key, _TABLES): value for key, value in written.items()}
+    if len(tables) < len(written):
+        raise AadcacheError(f"a table is there in two spellings: {listing(written)}.")
     if "extract" in tables and "import" in tables:
         raise AadcacheError("use [extract] or [import], not both.")
     first, source = None, {}
@@ -100,17 +167,7 @@ def _read(path: Path) -> tuple[Callable | None, Options, list[Options], Options 
         if key in tables:
             first, source = stage, _options(key, tables[key], stage)
 
-    each = tables.get("each", {})
-    if not (isinstance(each, dict) and all(isinstance(v, list) and v for v in each.values())):
-        raise AadcacheError("every setting in [each] must be a list of values to go through.")
-    listed = tables.get("fit", [])
-    fits = [
-        _options("fit", dict(zip(each, values, strict=True)), fit) | _options("fit", own, fit)
-        for values in product(*each.values())
-        for own in (listed if isinstance(listed, list) else [listed])
-    ]
-    if not fits:
-        raise AadcacheError("it needs at least one [[fit]] table.")
+    fits = _fits(tables.get("each", {}), tables.get("fit", []))
     for options in fits:
         names = inspect.signature(sweep_settings).parameters
         sweep_settings(**{name: options[name] for name in names if name in options})
@@ -118,7 +175,35 @@ def _read(path: Path) -> tuple[Callable | None, Options, list[Options], Options 
     probes = _options("probe", tables["probe"], probe) if "probe" in tables else None
     shown = _options("report", tables.get("report", {}), report, output=str | list[str], format=str)
     format_for(None, shown.get("format"))
+    check_bands(shown.get("by"), shown.get("cut"))
+    usable_cores((probes or {}).get("jobs"))
     return first, source, fits, probes, shown
+
+
+def _fits(each: Any, listed: Any) -> list[Options]:
+    """Every [[fit]] for every combination of [each]. A fit's own settings come first."""
+    if not (isinstance(each, dict) and all(isinstance(v, list) and v for v in each.values())):
+        raise AadcacheError("every setting in [each] must be a list of values to go through.")
+    listed = listed if isinstance(listed, list) else [listed]
+    fits = [_options("fit", table, fit) for table in listed]
+    if not fits:
+        raise AadcacheError("it needs at least one [[fit]] table.")
+    combinations = [
+        _options("each", dict(zip(each, values, strict=True)), fit)
+        for values in product(*each.values())
+    ]
+    for name in combinations[0]:
+        if all(name in own for own in fits):
+            raise AadcacheError(
+                f"every [[fit]] sets {_key(name)} itself, so [each] {_key(name)} would do nothing. "
+                "Keep one of the two."
+            )
+    return [combination | own for combination in combinations for own in fits]
+
+
+def _key(parameter: str) -> str:
+    """A keyword as a file spells it."""
+    return parameter.strip("_").replace("_", "-")
 
 
 def _options(table: str, values: Any, stage: Callable, **further: Any) -> Options:
@@ -128,7 +213,7 @@ def _options(table: str, values: Any, stage: Callable, **further: Any) -> Option
     parameters = inspect.signature(stage).parameters
     types = {name: p.annotation for name, p in parameters.items() if name not in _NOT_IN_FILES}
     types |= further
-    keys = {name.strip("_").replace("_", "-"): name for name in types}
+    keys = {_key(name): name for name in types}
     options = {}
     for key, value in values.items():
         if key.replace("_", "-") == "no-standardize" and isinstance(value, bool):
@@ -136,6 +221,8 @@ def _options(table: str, values: Any, stage: Callable, **further: Any) -> Option
         name = keys[one_of(f"setting in [{table}]", key.replace("_", "-"), keys)]
         if not _is(value, types[name]):
             raise AadcacheError(f"[{table}] {key} = {value!r} has the wrong type.")
+        if name in options:
+            raise AadcacheError(f"[{table}] sets {_key(name)} twice.")
         options[name] = value
     for name in types.keys() - options.keys() - further.keys():
         if parameters[name].default is inspect.Parameter.empty:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from collections import Counter
 from typing import Any
 
 import click
@@ -16,6 +17,18 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _refuse_lost_values(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            _refuse_lost_values(command, click.Context(command, ctx, name), rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -25,6 +38,23 @@ class _Commands(click.Group):
             raise click.ClickException(_printable(str(error))) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. Try fewer --jobs. {error}") from error
+
+
+def _refuse_lost_values(command: click.Command, context: click.Context, args: list[str]) -> None:
+    """Refuse a value that would be passed over in silence.
+
+    Of a repeated flag click keeps only the last value. An empty value, as from an unset shell
+    variable, would be taken for the default.
+    """
+    if context.resilient_parsing:  # the shell is completing a word
+        return
+    values, _, in_order = command.make_parser(context).parse_args(list(args))
+    for parameter, count in Counter(in_order).items():
+        takes_value = isinstance(parameter, click.Option) and not parameter.is_flag
+        if count > 1 and takes_value and not parameter.multiple:
+            raise click.BadParameter("it is given twice, and takes one value.", context, parameter)
+        if values.get(parameter.name or "") == "":
+            raise click.BadParameter("it is empty.", context, parameter)
 
 
 class _Notes(logging.Handler):

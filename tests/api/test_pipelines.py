@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, noise_image, people
+from helpers import ROOT, noise_image, people, photo_folder
 
 import aadcache
 from aadcache import AadcacheError
@@ -54,6 +54,18 @@ def test_a_pipeline_equals_its_flags_and_redoes_nothing(run):
         ("[report]", "[reports]", "Unknown table"),
         ('labels = "y.csv"', "", "needs labels"),
         ("[each]", "[each", "line 6"),
+        ("[each]", "[each]\nepochs = [2, 3]", "would do nothing"),
+        ("[each]", "[each]\nepoch = [2, 3]", "Unknown setting in .each."),
+        ("epochs = 1", "standardize = true", "sets standardize twice"),
+        ("[report]", "[Report]\n[report]", "two spellings"),
+        ("[report]", "[report]\ncache = 'other'", "Unknown cache in .report."),
+        ("[report]", "[probe]\ncache = 'other'\n[report]", "Unknown cache in .probe."),
+        ("[report]", "[report]\ncut = 'age=5'", "--cut draws"),
+        ("[report]", "[report]\nfaces = true", "--faces needs"),
+        ("[report]", "[report]\nformat = 'json'", "says markdown"),
+        ('"out.md"', '"y.csv"', "one of the inputs"),
+        ('"out.md"', '"p.toml"', "one of the inputs"),
+        ('"out.md"', '"out.pdf"', "cannot write"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(old, new, message):
@@ -89,3 +101,23 @@ def test_the_papers_pipeline_makes_every_table_and_figure():
         assert part in page
     assert "image/jpeg" not in page
     assert "image/jpeg" in aadcache.report(faces=True).render("html")
+
+
+def test_the_flags_take_the_place_of_the_files_settings(run):
+    text = PIPELINE.replace("[[fit]]", "[[fit]]\ncache = 'utkface'\nlayer = 'Embedding'")
+    write(text.replace('output = ["out.md", "out.json"]', "format = 'json'"))
+    assert "no [extract] table for --root" in run("run p.toml --root photos", status=1).stderr
+    run("run p.toml --name mine --output report")
+    assert set(aadcache.list_runs()["cache"]) == {"mine"}
+    assert Path("report").read_text().startswith("{")
+
+
+def test_a_pipeline_with_faces_also_writes_formats_without(run):
+    photo_folder(Path("data/table"), 24)
+    Path("p.toml").write_text(
+        "[extract]\ndataset = 'table'\nweights = 'random'\n"
+        "[[fit]]\nattr = 'ethnicity'\nepochs = 1\n"
+        "[report]\nfaces = true\noutput = ['r.md', 'r.html']"
+    )
+    run("run p.toml")
+    assert "image/jpeg" in Path("r.html").read_text() and Path("r.md").exists()

@@ -82,3 +82,19 @@ def test_every_public_name_is_documented():
         for n in aadcache.__all__
         if n not in reference or not inspect.getdoc(getattr(aadcache, n))
     ] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("runs --method aad --method mam", "given twice"),
+        ("report --by age --by gender", "given twice"),
+        ("--data a --data b info", "given twice"),
+        ("--data '' info", "empty"),
+        ("report --output ''", "empty"),
+        ("extract --dataset table --weights ''", "empty"),
+        ("info ''", "empty"),
+    ],
+)
+def test_a_value_that_would_be_passed_over_is_refused(line, message, run):
+    assert message in run(line, status=2).stderr
