@@ -6,7 +6,7 @@ from helpers import ROOT, noise_image, people, photo_folder
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.api import pipelines
+from aadcache.api.pipeline_file import read_pipeline
 
 PIPELINE = """
 [import]
@@ -77,7 +77,7 @@ def test_a_mistake_is_refused_before_any_work(old, new, message):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("pipelines/*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_pipelines_are_valid(path):
-    first, source, fits, *_ = pipelines._read(path)
+    first, source, fits, *_ = read_pipeline(path)
     assert first is aadcache.extract and source["dataset"] in path.stem and fits
 
 
