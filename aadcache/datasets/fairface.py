@@ -1,6 +1,7 @@
 """FairFace (Kärkkäinen and Joo, 2021). Its `val` part serves as the test set."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 
@@ -48,12 +49,19 @@ def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _official_split(files: pd.Series) -> pd.Series | str:
+def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+    """The folders give the split even where some columns are left out or renamed."""
+    if "split" in labels or "file" not in labels:
+        return labels
+    sides = _official_split(labels["file"])
+    return labels.assign(split=sides) if (sides != "").any() else labels
+
+
+def _official_split(files: pd.Series) -> pd.Series:
     """The side that each image's folder names. With only one of the folders, there is no split."""
     part = files.str.extract(r"(?i)(?:^|[/\\])(train|val)[/\\]", expand=False).str.lower()
-    if part.nunique() < 2:
-        return ""
-    return part.map({"train": "train", "val": "test"}).fillna("")
+    sides = {"train": "train", "val": "test"} if part.nunique() == 2 else {}
+    return part.map(lambda folder: sides.get(folder, ""))
 
 
 def _undo_excel(age: str) -> str:

@@ -77,6 +77,12 @@ def test_morphs_id_num_is_the_subject_beside_labels_in_words():
     assert read_labels("morph", table, {})["subject"].tolist() == ["007", "7"]
 
 
+def test_fairface_keeps_its_split_in_a_table_with_fewer_columns():
+    table = pd.DataFrame({"file": ["train/1.jpg", "val/1.jpg"], "race": ["White", "Black"]})
+    assert read_labels("fairface", table, {})["split"].tolist() == ["train", "test"]
+    assert "split" not in read_labels("fairface", table[1:], {})
+
+
 def test_celeba_coded_with_0_and_1_and_without_its_partition():
     Path("attributes.csv").write_text("image_id,Blond_Hair,Male\n1.jpg,0,1\n2.jpg,1,0")
     labels = read_labels("celeba", "attributes.csv", {})
