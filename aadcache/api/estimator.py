@@ -8,14 +8,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from aadcache.errors import AadcacheError, one_of
+from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.extraction.devices import resolve_devices
+from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.checks import check_cells, check_columns
+from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import SAMPLINGS, Settings
 from aadcache.training.data import TrainingData
 from aadcache.training.methods import METHODS
 from aadcache.training.model import probabilities, representation
+from aadcache.training.novelty import TrainingRange
 
 
 class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -54,6 +57,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """`sensitive_features` has a column for each attribute, with None or NaN where unknown."""
         X, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
+        check_no_sentinels(X.__getitem__, len(X), X.shape[1], "The features in X")
         if sensitive_features is None or len(sensitive_features) != len(y):
             raise AadcacheError("fit needs sensitive_features=, with one row for each row of X.")
         classes, codes = np.unique(y, return_inverse=True)
@@ -94,6 +98,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         if not all(np.isfinite(values).all() for values in model.tensors().values()):
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
         self.model_, self.details_, self.classes_ = model.cpu(), details, classes
+        self.training_range_ = TrainingRange.measured(data)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -101,8 +106,13 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return probabilities(self.model_, X)[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        scores = self.predict_proba(X)
+        if undefined := np.flatnonzero(np.isnan(scores).any(axis=1)).tolist():
+            raise AadcacheError(
+                f"The probabilities of rows {listing(undefined)} are NaN, so they have no class. "
+                "Their features are too large for the model."
+            )
+        return self.classes_[scores.argmax(axis=1)]
 
     def transform(self, X: Any) -> np.ndarray:
         """What the main head reads: for AAD, the features after both gates."""
@@ -114,4 +124,11 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float32, reset=False)
+        X = validate_data(self, X, dtype=np.float32, reset=False)
+        far = int(self.training_range_.is_far(X).sum())
+        if far > len(X) / 2:
+            log.warning(
+                f"{far:,} of {len(X):,} rows of X are far from all the training rows. "
+                "Check that they come from the same backbone, scaled in the same way."
+            )
+        return X

@@ -20,6 +20,7 @@ from aadcache.store.skips import skipped_by_group
 from aadcache.training.data import Shape
 from aadcache.training.methods import METHODS
 from aadcache.training.model import Model
+from aadcache.training.novelty import Limits, TrainingRange
 
 
 def shared_config(cache: Cache, task: Task, experiment: Experiment) -> dict[str, Any]:
@@ -64,11 +65,13 @@ def shared_config(cache: Cache, task: Task, experiment: Experiment) -> dict[str,
 def prediction_columns(
     targets: Sequence[str], classes: Sequence[Sequence[str]], scores: Sequence[np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """`prediction` and `p_<class>` for each target."""
+    """`prediction` and `p_<class>` for each target. Probabilities that are NaN name no class."""
     columns = {}
     for target, names, values in zip(targets, classes, scores, strict=True):
         prefix = column_prefix(targets, target)
-        columns[f"{prefix}prediction"] = np.array(names, object)[values.argmax(1)]
+        predicted = np.array(names, object)[values.argmax(1)]
+        predicted[np.isnan(values).any(axis=1)] = None
+        columns[f"{prefix}prediction"] = predicted
         columns |= {f"{prefix}p_{name}": values[:, i] for i, name in enumerate(names)}
     return columns
 
@@ -113,3 +116,15 @@ def load_model(run: Run) -> Model:
 
     shape = Shape(run.config["cache"]["width"], sizes(run.task.targets), sizes(run.task.attrs))
     return METHODS[one_of("method", run.settings.method, METHODS)].load(shape, run.tensors())
+
+
+def load_training_range(run: Run) -> TrainingRange | None:
+    """None for a run that holds neither its measured range nor the features' mean and scale."""
+    record, rows = run.config.get("training_range", {}), run.config["split"]["n_train"]
+    moments = run.tensors() if run.task.standardize else record
+    if not moments:
+        return None
+    mean, scale = np.array(moments["mean"]), np.array(moments["scale"])
+    if not record:
+        return TrainingRange.assumed(mean, scale, rows)
+    return TrainingRange(mean=mean, scale=scale, rows=rows, limits=Limits(**record["limits"]))

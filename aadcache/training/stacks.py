@@ -13,6 +13,7 @@ from aadcache import __version__
 from aadcache.errors import AadcacheError
 from aadcache.extraction.devices import resolve_devices, torch_threads
 from aadcache.protocol.experiment import Experiment
+from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Task
 from aadcache.store import runs
 from aadcache.store.cache import Cache
@@ -20,6 +21,7 @@ from aadcache.training import records
 from aadcache.training.data import WINDOW_BYTES, TrainingData
 from aadcache.training.methods import METHODS
 from aadcache.training.model import Model, probabilities
+from aadcache.training.novelty import TrainingRange
 from aadcache.training.sweep import Stack, experiment_of, run_id
 from aadcache.workers import prefetch
 
@@ -72,6 +74,13 @@ class Trainer:
 
     def __init__(self, cache: Cache, task: Task, experiment: Experiment) -> None:
         self.cache, self.task = cache, task
+        if cache.recipe["backbone"] == "imported":  # not every release checked at import
+            check_no_sentinels(
+                lambda rows: cache.features(task.layer, rows),
+                cache.rows,
+                cache.widths[task.layer],
+                f"The features in the cache '{cache.name}'",
+            )
         train = experiment.side("train")
         places = train.index.to_numpy()
         self.data = TrainingData(
@@ -86,6 +95,9 @@ class Trainer:
         _ = self.data.moments  # read now, before several threads ask at once
         self.held_out = experiment.side("val", "test").sort_index()
         self.config = records.shared_config(cache, task, experiment)
+        self.config["training_range"] = TrainingRange.measured(self.data).record(
+            with_moments=not task.standardize
+        )
         self.table = records.PredictionTable(self.held_out, task, experiment.reported)
 
     def train(self, stack: Stack, device: str) -> Outcomes:

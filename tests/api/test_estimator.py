@@ -50,3 +50,11 @@ def test_numeric_classes_and_several_attributes_with_gaps():
 def test_the_attribute_is_required():
     with pytest.raises(AadcacheError, match="sensitive_features"):
         AADClassifier().fit(X, Y)
+
+
+def test_features_far_from_the_training_rows_are_warned_of(caplog):
+    model = AADClassifier(method="linear").fit(X, Y, sensitive_features=S)
+    model.predict(X)
+    assert not caplog.records
+    model.predict(X * 20)
+    assert "far from all the training rows" in caplog.text

@@ -1,0 +1,120 @@
+"""Novelty detection: telling when a row of features is far from all that a model trained on.
+
+A row is measured in three ways, each about 1 for a usual training row:
+
+    distance    the root mean square of its standardised features
+    direction   its cosine with the mean row, in units of each feature's scale, over the usual one
+    length      its Euclidean length, over the usual one
+
+Another backbone's features and shuffled columns change the distance or the direction. Normalising
+or rescaling changes the length.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from aadcache.training.data import TrainingData
+
+_SAMPLE_ROWS = 4096
+_TAIL = 0.001
+_EMBEDDING_WIDTH = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The defaults leave direction and length free."""
+
+    max_distance: float = 4.0
+    min_direction: float | None = None
+    min_length: float = 0.0
+    max_length: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRange:
+    mean: np.ndarray
+    scale: np.ndarray
+    rows: int
+    """How many rows the model trained on."""
+    limits: Limits = Limits()
+
+    @classmethod
+    def measured(cls, data: TrainingData) -> Self:
+        """Limits some way beyond the extremes of a sample of the training rows."""
+        mean, scale = data.moments
+        sample = data.features(data.sample(_SAMPLE_ROWS)) * scale + mean
+        if not data.standardize:
+            mean, deviation = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
+            scale = np.where(deviation > 1e-7 * np.abs(mean), deviation, 1)
+        distance, direction, length = cls(mean=mean, scale=scale, rows=len(data)).measure(sample)
+
+        # Few rows show less of the true spread, so their limits lie further out.
+        margin = 1.25 + 10 / np.sqrt(len(sample))
+
+        def beyond(values: np.ndarray, quantile: float) -> float:
+            usual, extreme = np.quantile(values, [0.5, quantile])
+            return float(usual + margin * (extreme - usual))
+
+        # The fixed bounds leave room for the modest shift from one collection to another.
+        limits = Limits(
+            max_distance=max(beyond(distance, 1 - _TAIL), 2.5),
+            min_direction=min(beyond(direction, _TAIL), 0.6),
+            min_length=min(beyond(length, _TAIL), 0.75),
+            max_length=max(beyond(length, 1 - _TAIL), 1.33),
+        )
+        return cls(mean=mean, scale=scale, rows=len(data), limits=limits)
+
+    @classmethod
+    def assumed(cls, mean: np.ndarray, scale: np.ndarray, rows: int) -> Self:
+        """Wide limits, for a run that holds only the mean and the scale.
+
+        Rows keep their direction and length only if many features lie well away from zero, as in
+        an embedding. Centred, sparse and tabular features are judged by distance alone.
+        """
+        off_centre = np.mean(np.abs(mean / scale) > 0.75) > 0.15
+        one_dominates = scale.max() > 0.4 * np.linalg.norm(np.hypot(mean, scale, dtype=float))
+        limits = Limits()
+        if len(mean) >= _EMBEDDING_WIDTH and off_centre and not one_dominates:
+            limits = Limits(min_direction=0.5, min_length=0.25, max_length=1.8)
+        return cls(mean=mean, scale=scale, rows=rows, limits=limits)
+
+    def record(self, *, with_moments: bool) -> dict[str, Any]:
+        """For a run's configuration. A standardised model holds the mean and scale itself."""
+        record: dict[str, Any] = {"limits": asdict(self.limits)}
+        if with_moments:
+            record |= {"mean": self.mean.tolist(), "scale": self.scale.tolist()}
+        return record
+
+    def is_far(self, features: np.ndarray) -> np.ndarray:
+        """Which of these raw rows lie outside the limits."""
+        distance, direction, length = self.measure(features)
+        limits = self.limits
+        far = (distance > limits.max_distance) | (length < limits.min_length)
+        if limits.max_length is not None:
+            far |= length > limits.max_length
+        if limits.min_direction is not None:
+            far |= direction < limits.min_direction
+        return far
+
+    def measure(self, features: np.ndarray) -> np.ndarray:
+        """The distance, direction and length of each raw row, as (3, row)."""
+        batches = np.array_split(features, features.size // 2**20 + 1)
+        return np.hstack([self._measure_batch(batch.astype(float)) for batch in batches])
+
+    def _measure_batch(self, rows: np.ndarray) -> np.ndarray:
+        mean, scale, width = self.mean.astype(float), self.scale.astype(float), len(self.mean)
+        scaled, centre = rows / scale, mean / scale
+
+        # A category that one of n training rows had scores about √n. One such value is excused.
+        squares = (scaled - centre) ** 2
+        excused = np.minimum(squares.max(axis=1), 4 * self.rows)
+        distance = np.sqrt(np.maximum(squares.sum(axis=1) - excused, 0) / width)
+
+        usual_length = np.sqrt(centre @ centre + width)
+        expected = np.linalg.norm(scaled, axis=1) * (centre @ centre) / usual_length
+        direction = np.divide(scaled @ centre, expected, out=np.ones(len(rows)), where=expected > 0)
+
+        length = np.linalg.norm(rows, axis=1) / np.sqrt(mean @ mean + scale @ scale)
+        return np.array([distance, direction, length])
