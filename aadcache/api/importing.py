@@ -27,6 +27,9 @@ def import_features(
 ) -> CacheInfo:
     """Make a cache from a (row, feature) array, or a file of one, and a table with a row for each.
 
+    Features that name their rows, in a `file` column, an index or an array of names, are joined
+    to the labels by those names. Others must be in the labels' order.
+
     `dataset` gives the cache that data set's protocol. `key` picks one of a file's several arrays.
     """
     from aadcache.extraction.arrays import read_features
@@ -36,7 +39,7 @@ def import_features(
     path = cache_path(folder, name or dataset)
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
     write_imported(
-        read_features(features, key),
+        read_features(features, key, path_column=path_column),
         datasets.read_labels(dataset, labels, rename),
         path=path,
         dataset=dataset,

@@ -1,19 +1,21 @@
 """Making a cache from features that were computed elsewhere."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from xxhash import xxh3_128
 
-from aadcache.errors import AadcacheError
-from aadcache.extraction.arrays import finite_lots
+from aadcache.extraction.arrays import Features, finite_lots
+from aadcache.extraction.pairing import labels_for
 from aadcache.extraction.replacement import check_same_features
+from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.store import cache_writer
 
 
 def write_imported(
-    features: np.ndarray,
+    features: Features,
     labels: pd.DataFrame,
     *,
     path: Path,
@@ -22,24 +24,22 @@ def write_imported(
     replace: bool,
 ) -> None:
     """The same features with corrected labels take the old cache's place; others need `replace`."""
-    if len(labels) != len(features):
-        raise AadcacheError(
-            f"There are {len(features):,} rows of features but {len(labels):,} rows of labels. "
-            "They must match, row for row."
-        )
-    numbered = pd.Series([f"row-{row}" for row in range(len(labels))], dtype=object)
-    named = labels.get("file", numbered)
-    labels = labels.drop(columns="file", errors="ignore")
-    labels.insert(0, "file", named.where(named != "", numbered))
+    labels, values = labels_for(features, labels), features.values
+    rows, width = values.shape
+    # The names stay out of the recipe, and so out of the digest that run ids depend on.
+    origin: dict[str, Any] = {"root": None, "features": source}
+    if features.columns:
+        origin["feature_columns"] = features.columns
 
     with (
         cache_writer.claim(path) as work,
-        cache_writer.writing(path, work, {"embedding": features.shape[1]}) as writer,
+        cache_writer.writing(path, work, {"embedding": width}) as writer,
     ):
         contents = xxh3_128()
-        for lot in finite_lots(features):
+        for lot in finite_lots(values):
             contents.update(lot.data)
             writer.append({"embedding": lot})
+        check_no_sentinels(values.__getitem__, rows, width, "The features")
         recipe = {"backbone": "imported", "untrained": False, "features": contents.hexdigest()}
         if not replace and (old := cache_writer.existing(path, replace)):
             with old:
@@ -50,5 +50,5 @@ def write_imported(
             landmarks=np.empty((0, 6)),
             dataset=dataset,
             recipe=recipe,
-            origin={"root": None, "features": source},
+            origin=origin,
         )
