@@ -1,19 +1,36 @@
-"""Turning and scaling a face to where LightCNN-29 expects it."""
+"""Turning and scaling a face to a set place in the picture."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from aadcache.extraction.decode import Unusable
 
-# In a square of side 1: the point between the eyes, and how far below it the mouth lies.
-EYES = (64 / 128, 40 / 128)
-EYES_TO_MOUTH = 48 / 128
 _MAX_OVERSAMPLING = 16
 
 
-def align(image: Image.Image, landmarks: np.ndarray, side: int) -> Image.Image:
+@dataclass(frozen=True, kw_only=True)
+class Framing:
+    """Where an upright face lies in a picture, in pixels."""
+
+    size: tuple[int, int]
+    """The picture's width and height."""
+    eyes: tuple[float, float]
+    """x and y of the point between the eyes."""
+    eyes_to_mouth: float
+    """How far below the eyes the mouth lies."""
+
+
+def standard_framing(side: int) -> Framing:
+    """LightCNN-29's framing, which extraction uses for every backbone, in a square of `side`."""
+    return Framing(
+        size=(side, side), eyes=(side * 64 / 128, side * 40 / 128), eyes_to_mouth=side * 48 / 128
+    )
+
+
+def align(image: Image.Image, landmarks: np.ndarray, framing: Framing) -> Image.Image:
     """Level the eyes and scale by their height above the mouth. Beyond the photo is black.
 
     `landmarks` holds x and y of the left eye, the right eye and the mouth, as seen in the picture.
@@ -27,13 +44,14 @@ def align(image: Image.Image, landmarks: np.ndarray, side: int) -> Image.Image:
     drop = (mouth - eyes) @ down
     if drop < 2 or not ((eyes >= 0).all() and (eyes <= image.size).all()):
         raise Unusable("landmarks swapped, or not on this picture's scale")
-    span = drop / EYES_TO_MOUTH
-    corner = eyes - span * (EYES[0] * across + EYES[1] * down)
+    width, height = framing.size
+    span = drop / (framing.eyes_to_mouth / width)  # how much of the photo one row of pixels covers
+    corner = eyes - span * (framing.eyes[0] / width * across + framing.eyes[1] / width * down)
     # An affine warp only samples, so a large face is warped large and then averaged down.
-    factor = min(math.ceil(span / side), _MAX_OVERSAMPLING)
-    matrix = np.column_stack([across, down]) * span / (side * factor)
+    factor = min(math.ceil(span / width), _MAX_OVERSAMPLING)
+    matrix = np.column_stack([across, down]) * span / (width * factor)
     warped = image.transform(
-        (side * factor, side * factor),
+        (width * factor, height * factor),
         Image.Transform.AFFINE,
         np.column_stack([matrix, corner]).ravel().tolist(),
         Image.Resampling.BILINEAR,

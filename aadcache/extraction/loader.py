@@ -1,6 +1,8 @@
 """From files to batches of pixels: read, hash, decode, align, resize."""
 
 import hashlib
+import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.align import align
+from aadcache.extraction.align import Framing, align, standard_framing
 from aadcache.extraction.decode import Unusable, decode
 from aadcache.extraction.preprocessing import Preprocessing
 
 ALIGNMENTS = ("none", "landmarks", "detect")
+NO_LANDMARKS = np.full(6, np.nan, np.float32)
 _MAX_FILE_BYTES = 2 << 30
 
 
@@ -25,6 +29,8 @@ class Item(NamedTuple):
 
     def read(self) -> bytes:
         try:
+            if not stat.S_ISREG(os.stat(self.path).st_mode):  # noqa: PTH116
+                raise Unusable("not a regular file")  # opening a named pipe would wait for ever
             with open(self.path, "rb") as file:  # noqa: PTH123 - a Path costs as much as the read
                 if file.seek(0, 2) > _MAX_FILE_BYTES:
                     raise Unusable("larger than 2 GiB")
@@ -75,6 +81,8 @@ class Loader:
     preprocessing: Preprocessing
     alignment: str
     detector: Path | None = None
+    framing: Framing | None = None
+    """Where aligning puts the face, if not in the standard place."""
 
     def __call__(self, items: Sequence[Item]) -> Batch:
         size, channels = self.preprocessing.size, self.preprocessing.channels
@@ -85,17 +93,23 @@ class Loader:
             try:
                 content = item.read()
                 keys[row] = item.key(hashlib.sha256(content).hexdigest())
-                image = decode(content, "RGB" if self.detector else self.preprocessing.mode)
-                if self.detector:
-                    from aadcache.extraction.detect import find_landmarks
-
-                    landmarks[row] = find_landmarks(image, self.detector)
-                elif item.landmarks:
-                    landmarks[row] = item.landmarks
-                if self.alignment != "none":
-                    image = image.convert(self.preprocessing.mode)
-                    image = align(image, landmarks[row], self.preprocessing.side)
+                image, landmarks[row] = self.framed(item, content)
                 pixels[row] = np.asarray(self.preprocessing.apply(image)).reshape(size, size, -1)
             except Unusable as reason:
                 reasons[row] = str(reason)
         return Batch(pixels, keys, reasons, landmarks)
+
+    def framed(self, item: Item, content: bytes) -> tuple[Image.Image, np.ndarray]:
+        """The picture before it is resized, and the landmarks that it was aligned by."""
+        if self.alignment == "none":
+            return decode(content, self.preprocessing.mode), NO_LANDMARKS
+        if self.detector:
+            from aadcache.extraction.detect import find_landmarks
+
+            image = decode(content, "RGB")
+            landmarks = find_landmarks(image, self.detector).astype(np.float32)
+        else:
+            image = decode(content, self.preprocessing.mode)
+            landmarks = np.array(item.landmarks or NO_LANDMARKS, np.float32)
+        framing = self.framing or standard_framing(self.preprocessing.side)
+        return align(image.convert(self.preprocessing.mode), landmarks, framing), landmarks

@@ -3,13 +3,15 @@
 import json
 import logging
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from aadcache.errors import needs_extra
-from aadcache.extraction.align import EYES, EYES_TO_MOUTH
+from aadcache.extraction.align import standard_framing
 from aadcache.extraction.backbones import Backbone
+from aadcache.serving.crops import training_crops
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.records import load_model
 
@@ -24,6 +26,18 @@ class _Deployed(nn.Module):
         if self.backbone:
             inputs = self.backbone(inputs.float())[self.layer]
         return self.model.predict_proba(inputs)
+
+
+def _face_position(run: Run) -> dict[str, Any]:
+    """Where the face lay in the training images, in shares of their width and height."""
+    crops = training_crops(run)
+    framing = crops.framing if crops else standard_framing(1)
+    width, height = framing.size
+    return {
+        "eyes": (framing.eyes[0] / width, framing.eyes[1] / height),
+        "eyes_to_mouth": framing.eyes_to_mouth / height,
+        "aspect": width / height,
+    }
 
 
 def to_onnx(run: Run, backbone: Backbone | None) -> bytes:
@@ -42,7 +56,7 @@ def to_onnx(run: Run, backbone: Backbone | None) -> bytes:
         size, channels = backbone.preprocessing.size, backbone.preprocessing.channels
         name, example = "pixels", torch.zeros(2, channels, size, size, dtype=torch.uint8)
         steps = {"input": "uint8 (batch, channel, row, column); normalised inside the model"}
-        template = {"align": recipe["align"], "eyes": EYES, "eyes_to_mouth": EYES_TO_MOUTH}
+        template = {"align": recipe["align"], **_face_position(run)}
         metadata["preprocessing"] = json.dumps({**steps, **recipe["preprocessing"], **template})
     else:
         name, example = "features", torch.zeros(2, run.config["cache"]["width"])

@@ -10,7 +10,7 @@ import pytest
 from helpers import SHARED, extract_tiny, needs_shared
 from PIL import Image, ImageDraw
 
-from aadcache.extraction.align import align
+from aadcache.extraction.align import align, standard_framing
 from aadcache.extraction.decode import Unusable, decode
 from aadcache.store.cache import Cache
 from aadcache.tables import LANDMARKS
@@ -87,12 +87,12 @@ def test_alignment_puts_eyes_and_mouth_on_the_template():
     image = Image.new("RGB", (700, 800))
     for point, colour in zip((left, right, mouth), ("red", "lime", "blue"), strict=True):
         ImageDraw.Draw(image).ellipse([*(point - 12), *(point + 11)], fill=colour)
-    spots = np.asarray(align(image, np.r_[left, right, mouth], 128), float)
+    spots = np.asarray(align(image, np.r_[left, right, mouth], standard_framing(128)), float)
     grid = np.mgrid[:128, :128][::-1] + 0.5
     found = [(grid * spots[..., c]).sum((1, 2)) / spots[..., c].sum() for c in range(3)]
     assert np.allclose(found, [(40, 40), (88, 40), (64, 88)], atol=0.3)
     with pytest.raises(Unusable, match="swapped"):
-        align(image, np.r_[right, left, mouth], 128)
+        align(image, np.r_[right, left, mouth], standard_framing(128))
 
 
 @needs_shared
