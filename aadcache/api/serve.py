@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from aadcache.api import PathLike
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction import arrays
-from aadcache.progress import log
+from aadcache.serving import results
 from aadcache.store.files import data_folder, write_output
 from aadcache.store.runs import Run, find_folder
 from aadcache.workers import usable_cores
@@ -18,50 +18,66 @@ from aadcache.workers import usable_cores
 if TYPE_CHECKING:
     from torch import nn
 
+# A file with one of these endings must hold that format.
+_FORMAT_SUFFIXES = (
+    *(".csv", ".tsv", ".xlsx", ".xls", ".json", ".html", ".md", ".tex"),
+    *(".pdf", ".png", ".svg", ".jpg", ".jpeg", ".onnx", ".h5", ".gz", ".zip"),
+    *arrays.SUFFIXES,
+)
+_ADVICE_FOR_FEATURES = (
+    "Check that the features come from the same backbone and layer, with the same scaling and "
+    "order of columns."
+)
+_ADVICE_FOR_IMAGES = (
+    "Check that they are framed as the training images were. For whole photos and a model of face "
+    "crops, give --align detect."
+)
+
 
 def predict(
     run: PathLike,
-    inputs: PathLike | Sequence[PathLike] | np.ndarray,
+    inputs: PathLike | Sequence[PathLike] | np.ndarray | pd.DataFrame,
     *,
     output: PathLike | None = None,
     weights: "PathLike | nn.Module | None" = None,
+    align: str | None = None,
     detector: PathLike | None = None,
     key: str | None = None,
     device: str = "auto",
     jobs: int | None = None,
     data: PathLike | None = None,
 ) -> pd.DataFrame:
-    """`file`, `prediction` and `p_<class>` in input order, also written as CSV to `output`.
+    """`file`, `prediction`, `p_<class>` and `reason` in input order, also as CSV in `output`.
 
-    `inputs` are images, folders and tables of images; or one array, or file, of raw features.
+    `inputs` are images, folders and tables of images; or one array, DataFrame or file of raw
+    features. Photos are framed as the training images were, unless `align` is "none", "landmarks"
+    or "detect". `reason` is empty unless an input has no prediction, or is far from the training
+    data.
     """
-    folder = data_folder(data)
+    folder, cores = data_folder(data), usable_cores(jobs)
     loaded = Run.load(find_folder(folder, run))
+    paths = _paths_among(inputs)
+    if output:
+        _check_suffix(output, ".csv")
+        if Path(output).resolve() in {path.resolve() for path in paths}:
+            raise AadcacheError(f"{output} is one of the inputs. Choose another --output.")
+    if "," in device:
+        raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
 
-    from aadcache.extraction.devices import resolve_devices
-    from aadcache.serving import predict as serving
-    from aadcache.serving import recipes, stage_one
-
-    device = resolve_devices(device)[0]
-    paths = [inputs] if isinstance(inputs, PathLike) else inputs
-    paths = [Path(path) for path in paths] if isinstance(paths, list | tuple) else []
-    if output and Path(output).resolve() in {path.resolve() for path in paths}:
-        raise AadcacheError(f"{output} is one of the inputs. Choose another --output.")
     if not paths or any(path.suffix.lower() in arrays.SUFFIXES for path in paths):
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
-        table = serving.from_features(
-            loaded, arrays.read_features(paths[0] if paths else inputs, key)
-        )
+        _refuse_flags("features", weights=weights, align=align, detector=detector)
+        table = _predict_features(loaded, paths[0] if paths else inputs, key, device, cores)
+        results.warn_of_reasons(table, _ADVICE_FOR_FEATURES)
     else:
-        files, items = serving.list_images(paths, loaded.config["cache"]["recipe"].get("align"))
-        backbone = stage_one.backbone_of(loaded, folder / "weights", weights)
-        recipe = recipes.recipe_of(loaded, backbone, folder / "weights", detector, device)
-        table = serving.from_images(loaded, recipe, files, items, device, usable_cores(jobs))
-        if unusable := (table["reason"] != "").sum():
-            log.warning(f"{unusable:,} of {len(table):,} images have no prediction; see `reason`.")
+        _refuse_flags("images", key=key)
+        table = _predict_images(
+            loaded, paths, folder / "weights", weights, align, detector, device, cores
+        )
+        results.warn_of_reasons(table, _ADVICE_FOR_IMAGES)
     if output:
-        write_output(output, table.to_csv(index=False, lineterminator="\n"))
+        write_output(output, results.to_csv(table))
     return table
 
 
@@ -76,6 +92,9 @@ def export(
     """Write ONNX: from aligned uint8 pixels, or with `head_only` from raw features."""
     folder = data_folder(data)
     loaded = Run.load(find_folder(folder, run))
+    _check_suffix(output, ".onnx")
+    if head_only:
+        _refuse_flags("--head-only", weights=weights)
 
     from aadcache.serving.export import to_onnx
     from aadcache.serving.stage_one import backbone_of
@@ -83,3 +102,68 @@ def export(
     backbone = None if head_only else backbone_of(loaded, folder / "weights", weights)
     write_output(output, to_onnx(loaded, backbone))
     return Path(output)
+
+
+def _predict_features(
+    run: Run, source: Any, key: str | None, device: str, cores: int
+) -> pd.DataFrame:
+    from aadcache.extraction.devices import resolve_devices
+    from aadcache.serving.predict import from_features, trained_columns
+
+    # A head alone is too small to gain from a GPU, so it goes there only when asked.
+    device = "cpu" if device == "auto" else resolve_devices(device)[0]
+    features = arrays.read_features(source, key, trained_columns=trained_columns(run))
+    return from_features(run, features, device, cores)
+
+
+def _predict_images(
+    run: Run,
+    paths: Sequence[Path],
+    folder: Path,
+    weights: "PathLike | nn.Module | None",
+    align: str | None,
+    detector: PathLike | None,
+    device: str,
+    cores: int,
+) -> pd.DataFrame:
+    from aadcache.extraction.devices import resolve_devices
+    from aadcache.extraction.loader import ALIGNMENTS
+    from aadcache.serving.framing import loader_of
+    from aadcache.serving.inputs import list_images
+    from aadcache.serving.predict import from_images
+    from aadcache.serving.recipes import recipe_of
+    from aadcache.serving.stage_one import backbone_of
+
+    device = resolve_devices(device)[0]
+    if align is not None:
+        align = one_of("alignment", align, ALIGNMENTS)
+    files, items = list_images(paths, align or run.config["cache"]["recipe"].get("align"))
+    backbone = backbone_of(run, folder, weights)
+    recipe = recipe_of(run, backbone, device)
+    loader = loader_of(
+        run, items, backbone.preprocessing, alignment=align, detector=detector, folder=folder
+    )
+    return from_images(run, files, items, recipe=recipe, loader=loader, device=device, cores=cores)
+
+
+def _paths_among(inputs: Any) -> list[Path]:
+    """Empty if the inputs are features in memory."""
+    if isinstance(inputs, PathLike):
+        return [Path(inputs)]
+    if isinstance(inputs, list | tuple) and all(isinstance(one, PathLike) for one in inputs):
+        if not inputs:
+            raise AadcacheError("The list of inputs is empty. Give images, folders or features.")
+        return [Path(one) for one in inputs]
+    return []
+
+
+def _refuse_flags(case: str, **flags: object) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            raise AadcacheError(f"--{name} has no use with {case}. Leave it out.")
+
+
+def _check_suffix(output: PathLike, written: str) -> None:
+    suffix = Path(output).suffix.lower()
+    if suffix != written and suffix in _FORMAT_SUFFIXES:
+        raise AadcacheError(f"This writes a {written} file, not {suffix}. Change --output.")

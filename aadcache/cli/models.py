@@ -109,6 +109,11 @@ def run(data: str | None, **flags: Any) -> None:
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @option("--output", metavar="FILE", help="Write the CSV here, and not to stdout.")
 @options.weights
+@option(
+    "--align",
+    metavar="HOW",
+    help="none, landmarks or detect.  [default: frame photos as the training images were]",
+)
 @options.detector
 @options.key
 @options.device
@@ -116,9 +121,12 @@ def run(data: str | None, **flags: Any) -> None:
 @click.pass_obj
 def predict(data: str | None, **flags: Any) -> None:
     """Apply a run to images, folders, tables of images, or features."""
+    from aadcache.serving import results
+
     table = aadcache.predict(**given(flags), data=data)
     if not flags["output"]:
-        click.echo(table.to_csv(index=False, lineterminator="\n"), nl=False)
+        click.echo(results.to_csv(table), nl=False)
+    raise SystemExit(1 if results.mostly_far(table) else 0)
 
 
 @click.command()

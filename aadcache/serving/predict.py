@@ -1,79 +1,89 @@
 """A run's predictions for new features or images, in input order."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from aadcache import tables
-from aadcache.datasets import manifest
-from aadcache.datasets.files import is_image, walk
 from aadcache.errors import AadcacheError
-from aadcache.extraction.arrays import finite_lots
+from aadcache.extraction.arrays import Features, finite_lots
+from aadcache.extraction.columns import check_numbered_in_order
+from aadcache.extraction.devices import torch_threads
 from aadcache.extraction.encoder import part_size
-from aadcache.extraction.loader import Item, items_of
+from aadcache.extraction.loader import Item, Loader
 from aadcache.extraction.recipe import Recipe
-from aadcache.progress import progress
+from aadcache.progress import log, progress
+from aadcache.serving.results import FAR, UNDEFINED
 from aadcache.store.runs import Run
 from aadcache.training.model import probabilities
-from aadcache.training.records import load_model, prediction_columns
+from aadcache.training.records import load_model, load_training_range, prediction_columns
 
 
-def from_features(run: Run, features: np.ndarray) -> pd.DataFrame:
-    if features.shape[1] != (width := run.config["cache"]["width"]):
-        raise AadcacheError(
-            f"Run {run.id} takes {width:,} features a row, not {features.shape[1]:,}."
-        )
-    return _table(run, [f"row-{row}" for row in range(len(features))], finite_lots(features))
+def trained_columns(run: Run) -> list[str] | None:
+    """The names of a run's features, if it was trained on a table of them."""
+    return run.config["cache"]["origin"].get("feature_columns")
+
+
+def from_features(run: Run, features: Features, device: str, cores: int) -> pd.DataFrame:
+    width, given = run.config["cache"]["width"], features.values.shape[1]
+    if given != width:
+        raise AadcacheError(f"Run {run.id} takes {width:,} features a row, not {given:,}.")
+    if features.columns and not trained_columns(run):
+        check_numbered_in_order(features.columns, "The table of features")
+    with torch_threads(cores):
+        return _table(run, features.files(), finite_lots(features.values), device)
 
 
 def from_images(
-    run: Run, recipe: Recipe, files: list[str], items: Sequence[Item], device: str, cores: int
+    run: Run,
+    files: list[str],
+    items: Sequence[Item],
+    *,
+    recipe: Recipe,
+    loader: Loader,
+    device: str,
+    cores: int,
 ) -> pd.DataFrame:
     """An image that cannot be used keeps its row, with a `reason` and no prediction."""
-    size, reasons = part_size(device, recipe.backbone), []
+    size = part_size(device, recipe.backbone)
     parts = [items[start : start + size] for start in range(0, len(items), size)]
+    reasons: list[str] = []
+    aligned: list[bool] = []
 
-    def lots() -> Iterable[np.ndarray]:
+    def batches() -> Iterator[np.ndarray]:
         with progress(len(items), "images") as advance:
-            for shard in recipe.encoder(device).stream(parts, recipe.loader(), cores):
+            for shard in recipe.encoder(device).stream(parts, loader, cores):
                 reasons.extend(shard.reasons)
+                aligned.extend(np.isfinite(shard.arrays["landmarks"]).all(axis=1))
                 advance(len(shard.keys))
                 yield shard.arrays[run.task.layer]
 
-    table = _table(run, files, lots())
-    table.loc[np.array(reasons) != "", table.columns[1:]] = None
-    return table.assign(reason=reasons)
+    table = _table(run, files, batches(), "cpu")
+    unusable = np.array(reasons) != ""
+    table.loc[unusable, table.columns[1:-1]] = None
+    table["reason"] = np.where(unusable, reasons, table["reason"])
+    if any(aligned):
+        log.info(f"{sum(aligned):,} of {len(items):,} images were cut to the face and aligned.")
+    return table
 
 
-def list_images(inputs: Sequence[Path], alignment: str) -> tuple[list[str], list[Item]]:
-    """Files, the images below folders, and the rows of tables, whose paths start at the table."""
-    files, items = [], []
-    for path in inputs:
-        root = Path()
-        if not path.exists():
-            raise AadcacheError(f"There is no file or folder {path}.")
-        if path.is_dir():
-            rows = pd.DataFrame(
-                {"file": [str(path / f) for f in walk(path) if is_image(f)]}, dtype=object
-            )
-        elif path.suffix.lower() in tables.SUFFIXES:
-            rows, root = manifest("table", path.parent, tables.read_table(path)), path.parent
-        else:
-            rows = pd.DataFrame({"file": [str(path)]}, dtype=object)
-        if rows.empty:
-            raise AadcacheError(f"There is no image in {path}.")
-        files += rows["file"].tolist()
-        items += items_of(rows, root, alignment)
-    return files, items
+def _table(run: Run, files: list[str], batches: Iterable[np.ndarray], device: str) -> pd.DataFrame:
+    model, training_range = load_model(run).to(device), load_training_range(run)
+    if training_range is None:
+        log.warning(
+            f"Run {run.id} does not hold the range of its training features, so inputs far from "
+            "them are not marked. Fit it again to have them marked."
+        )
+    by_batch, far = [], []
+    for batch in batches:
+        by_batch.append(probabilities(model, batch))
+        far.append(training_range.is_far(batch) if training_range else np.zeros(len(batch), bool))
+    scores = [np.concatenate(target) for target in zip(*by_batch, strict=True)]
 
-
-def _table(run: Run, files: list[str], lots: Iterable[np.ndarray]) -> pd.DataFrame:
-    model, targets = load_model(run), run.task.targets
-    scores = [
-        np.concatenate(target)
-        for target in zip(*(probabilities(model, lot) for lot in lots), strict=True)
-    ]
+    reasons = np.full(len(files), "", object)
+    reasons[np.isnan(np.hstack(scores)).any(axis=1)] = UNDEFINED
+    reasons[np.concatenate(far)] = FAR
+    targets = run.task.targets
     classes = [run.config["categories"][target] for target in targets]
-    return pd.DataFrame({"file": files, **prediction_columns(targets, classes, scores)})
+    predictions = prediction_columns(targets, classes, scores)
+    return pd.DataFrame({"file": files, **predictions, "reason": reasons})

@@ -1,0 +1,113 @@
+"""Framing new photos as a run's training images were framed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from aadcache.errors import AadcacheError
+from aadcache.extraction.align import align
+from aadcache.extraction.decode import decode
+from aadcache.extraction.downloads import find_detector
+from aadcache.extraction.loader import NO_LANDMARKS, Item, Loader
+from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.progress import log
+from aadcache.serving.crops import Crops, picture_size, training_crops, training_root
+from aadcache.serving.stage_one import recorded_file
+from aadcache.store.files import file_sha256
+from aadcache.store.runs import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class CropOrPhotoLoader(Loader):
+    """Leaves crops as they are, and cuts a like crop out of every other picture."""
+
+    crops: Crops
+    uncertain: frozenset[str]
+    """The paths of the pictures that only the detector can tell from crops."""
+
+    def framed(self, item: Item, content: bytes) -> tuple[Image.Image, np.ndarray]:
+        if self.detector and item.path in self.uncertain:
+            from aadcache.extraction.detect import find_landmarks
+
+            image = decode(content, "RGB")
+            landmarks = find_landmarks(image, self.detector)
+            if not self.crops.has_framing(image.size, landmarks):
+                return align(image, landmarks, self.crops.framing), landmarks
+        # Decoded as in extraction: a JPEG's own grey differs a little from the grey of its colours.
+        return decode(content, self.preprocessing.mode), NO_LANDMARKS
+
+
+def loader_of(
+    run: Run,
+    items: Sequence[Item],
+    preprocessing: Preprocessing,
+    *,
+    alignment: str | None,
+    detector: str | Path | None,
+    folder: Path,
+) -> Loader:
+    """`alignment` and `detector` are the user's, if given. `folder` holds downloaded files."""
+    crops = training_crops(run)
+    if crops and alignment is None:
+        root = training_root(run)
+        uncertain = [item.path for item in items if _needs_a_look(Path(item.path), crops, root)]
+        found = None
+        if detector:
+            found = find_detector(detector, folder)
+        elif uncertain:
+            found = _detector_for_crops(run, uncertain[0], folder)
+        return CropOrPhotoLoader(
+            preprocessing, "none", found, crops=crops, uncertain=frozenset(uncertain)
+        )
+
+    by_default = alignment is None
+    alignment = alignment or run.config["cache"]["recipe"]["align"]
+    if detector and alignment != "detect":
+        raise AadcacheError(
+            f"--detector would not be used, since the alignment is '{alignment}'. "
+            "Add --align detect, or leave --detector out."
+        )
+    if by_default and alignment == "none":
+        log.info(
+            "The images are used whole, as in training. If the run was trained on face crops and "
+            "these are whole photos, give --align detect."
+        )
+    found = _detector_of(run, detector, folder) if alignment == "detect" else None
+    return Loader(preprocessing, alignment, found, crops.framing if crops else None)
+
+
+def _needs_a_look(path: Path, crops: Crops, root: Path) -> bool:
+    """The data set's own files are known by their names, together with their size or place."""
+    size = picture_size(path)
+    if size is None:
+        return False  # the loader will give the reason
+    path = Path(os.path.normpath(path))
+    in_training_folder = path.is_relative_to(os.path.normpath(root))
+    return not (crops.has_name(path) and (size == crops.framing.size or in_training_folder))
+
+
+def _detector_for_crops(run: Run, example: str, folder: Path) -> Path:
+    try:
+        return find_detector(None, folder)
+    except AadcacheError as error:
+        raise AadcacheError(
+            f"Run {run.id} was trained on {run.config['cache']['dataset']}'s face crops, and needs "
+            f"the face detector to frame pictures such as {example} alike. Name it with "
+            f"--detector, or give --align none if they are all such crops already.\n{error}"
+        ) from error
+
+
+def _detector_of(run: Run, given: str | Path | None, folder: Path) -> Path:
+    """If the training images were aligned by a detector, only that one will do."""
+    found = find_detector(given or recorded_file(run, "detector", folder), folder)
+    trained_with = run.config["cache"]["recipe"]["detector_sha256"]
+    if trained_with and file_sha256(found) != trained_with:
+        raise AadcacheError(
+            f"{found} is not the detector that run {run.id} was made with "
+            f"(SHA-256 {trained_with}). Name that one with --detector."
+        )
+    return found

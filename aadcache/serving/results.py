@@ -1,0 +1,43 @@
+"""The table that `predict` returns: its marks, its warnings and its CSV."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from aadcache.progress import log
+
+FAR = "far from the training data"
+UNDEFINED = "the probabilities are NaN"
+
+_FORMULA_STARTS = tuple("=+-@\t\r")
+_SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
+
+
+def mostly_far(table: pd.DataFrame) -> bool:
+    """Whether most of the inputs that reached the model are unlike all that it trained on."""
+    far = table["reason"].isin([FAR, UNDEFINED]).sum()
+    return bool(far > (table["reason"] == "").sum())
+
+
+def warn_of_reasons(table: pd.DataFrame, advice: str) -> None:
+    """`advice` says what to check if most inputs are far from the training data."""
+    if missing := table["prediction"].isna().sum():
+        log.warning(f"{missing:,} of {len(table):,} inputs have no prediction; see `reason`.")
+    if far := (table["reason"] == FAR).sum():
+        log.warning(
+            f"{far:,} of {len(table):,} inputs are {FAR}, so their predictions cannot be trusted; "
+            "see `reason`." + (f" {advice}" if mostly_far(table) else "")
+        )
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    texts = table.select_dtypes(exclude="number")
+    safe = table.assign(**{name: texts[name].map(spreadsheet_text) for name in texts})
+    return safe.rename(columns=spreadsheet_text).to_csv(index=False, lineterminator="\n")
+
+
+def spreadsheet_text(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula, unless a quote precedes it."""
+    is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
+    return f"'{cell}" if is_formula and not _SIGNED_NUMBER.fullmatch(cell) else cell
