@@ -1,0 +1,137 @@
+"""`predict` on features: their names, their range, and the flags that do not apply."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SHARED, needs_shared, people, stored, training_data
+
+import aadcache
+from aadcache import AadcacheError
+from aadcache.serving.results import FAR
+from aadcache.training.novelty import TrainingRange
+from aadcache.training.records import load_training_range, prediction_columns
+
+FEATURES, LABELS = people(600, 64)
+EMBEDDINGS = FEATURES + np.random.default_rng(1).normal(0, 2, 64).astype(np.float32)
+FRAME = pd.DataFrame(FEATURES).add_prefix("f")
+
+
+def trained_on(features, labels=LABELS, **options):
+    aadcache.import_features(features, labels=labels)
+    return aadcache.fit(attr="ethnicity", method="linear", **options).runs["id"][0]
+
+
+def foreign(features):
+    order = np.random.default_rng(0).permutation(features.shape[1])
+    return {
+        "shuffled": features[:, order],
+        "normalised": features / np.linalg.norm(features, axis=1, keepdims=True),
+        "scaled": features * 10,
+        "failed": np.full_like(features, -999),
+    }
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_foreign_features_are_marked_and_end_in_failure(run, standardize):
+    id_ = trained_on(EMBEDDINGS, standardize=standardize)
+    for features in foreign(EMBEDDINGS).values():
+        np.save("x.npy", features)
+        result = run(f"predict {id_} x.npy", status=1)
+        assert (pd.read_csv(io.StringIO(result.stdout))["reason"] == FAR).mean() > 0.95
+        assert "same backbone" in result.stderr
+
+    np.save("x.npy", np.r_[EMBEDDINGS, EMBEDDINGS[:1] * 10])
+    table = pd.read_csv(io.StringIO(run(f"predict {id_} x.npy").stdout))
+    assert np.flatnonzero(table["reason"] == FAR).tolist() == [600]
+
+
+def test_a_run_without_a_measured_range_is_judged_by_its_mean_and_scale():
+    run = stored(trained_on(EMBEDDINGS))
+    earlier = replace(run, config={k: v for k, v in run.config.items() if k != "training_range"})
+    training_range = load_training_range(earlier)
+    assert not training_range.is_far(EMBEDDINGS).any()
+    for features in foreign(EMBEDDINGS).values():
+        assert training_range.is_far(features).mean() > 0.9
+
+
+def both_ranges(train):
+    data = training_data(train, people(len(train))[1])
+    return TrainingRange.measured(data), TrainingRange.assumed(*data.moments, len(train))
+
+
+def test_untidy_but_ordinary_rows_are_hardly_ever_marked():
+    rng = np.random.default_rng(0)
+    one_hot = np.eye(200)[np.minimum(rng.zipf(1.5, 3000), 200) - 1]
+    counts = rng.poisson(rng.lognormal(0, 1, (3000, 1)) * rng.lognormal(-1, 1, 100))
+    with_income = np.c_[rng.lognormal(10, 1, 3000), rng.normal(5, 1, (3000, 40))]
+    for features in (one_hot, counts, with_income, rng.normal(size=(3000, 2))):
+        for training_range in both_ranges(features[:2000].astype(np.float32)):
+            assert training_range.is_far(features[2000:]).mean() <= 0.02
+
+
+@needs_shared
+def test_another_backbones_real_features_are_marked():
+    clip = np.load(SHARED / "features/utkface-clip.npy")[::3].astype(np.float32)
+    resnet = np.load(SHARED / "features/celeba-resnet18.npy")[::4].astype(np.float32)
+    for own, other in [(clip, resnet), (resnet, clip)]:
+        for training_range in both_ranges(own[::2]):
+            assert training_range.is_far(own[1::2]).mean() < 0.002
+            assert training_range.is_far(other).mean() > 0.95
+
+
+def test_probabilities_that_are_nan_name_no_class():
+    scores = np.array([[0.2, 0.8], [np.nan, np.nan]])
+    assert prediction_columns(["y"], [["a", "b"]], [scores])["prediction"].tolist() == ["b", None]
+
+
+def test_labels_stay_text_in_the_csv(run):
+    labels = LABELS.assign(gender=LABELS["gender"].map({"male": "=1+1", "female": "-1"}))
+    id_ = trained_on(FEATURES, labels)
+    np.save("x.npy", FEATURES)
+    table = pd.read_csv(io.StringIO(run(f"predict {id_} x.npy").stdout), dtype=str)
+    assert set(table["prediction"]) == {"'=1+1", "-1"}
+    assert set(aadcache.predict(id_, FEATURES)["prediction"]) == {"=1+1", "-1"}
+
+
+def test_columns_are_matched_by_name_and_rows_keep_their_names():
+    FRAME.to_parquet("train.parquet")
+    id_ = trained_on("train.parquet")
+    expected = aadcache.predict(id_, FEATURES)["p_male"]
+    backwards = FRAME.iloc[:, ::-1]
+    backwards.assign(file=LABELS["file"]).to_parquet("column.parquet")
+    backwards.set_index(LABELS["file"].rename("image")).to_parquet("index.parquet")
+    for source in ("column.parquet", "index.parquet", backwards.assign(file=LABELS["file"])):
+        table = aadcache.predict(id_, source)
+        assert np.array_equal(table["p_male"], expected)
+        assert table["file"].tolist() == LABELS["file"].tolist()
+
+    with pytest.raises(AadcacheError, match=r"Missing: f3\. Not trained on: f64\."):
+        aadcache.predict(id_, FRAME.rename(columns={"f3": "f64"}))
+    with pytest.raises(AadcacheError, match="Not trained on: age"):
+        aadcache.predict(id_, FRAME.assign(age=3))
+    assert np.array_equal(aadcache.predict(id_, FRAME.assign(age=3), key="f")["p_male"], expected)
+
+
+def test_a_run_without_names_refuses_shuffled_columns_and_idle_flags(run):
+    id_ = trained_on(FEATURES)
+    assert aadcache.predict(id_, FRAME).equals(aadcache.predict(id_, FEATURES))
+    with pytest.raises(AadcacheError, match="out of numeric order"):
+        aadcache.predict(id_, FRAME.iloc[:, ::-1])
+
+    np.save("x.npy", FEATURES)
+    for line, cause in [
+        (f"predict {id_} x.npy --key x", "nothing for --key"),
+        (f"predict {id_} x.npy --weights random", "--weights has no use"),
+        (f"predict {id_} x.npy --detector d.onnx", "--detector has no use"),
+        (f"predict {id_} x.npy --align none", "--align has no use"),
+        (f"predict {id_} x.npy --device tpu", "Unknown device"),
+        (f"predict {id_} x.npy --device cpu,cpu", "one device"),
+        (f"predict {id_} x.npy --jobs 0", "--jobs"),
+        (f"predict {id_} x.npy --output p.xlsx", "not .xlsx"),
+        (f"export {id_} --head-only --output m.pt", "not .pt"),
+        (f"export {id_} --head-only --output m.onnx --weights random", "--weights has no use"),
+    ]:
+        assert cause in run(line, status=1).stderr

@@ -1,0 +1,159 @@
+"""Framing at `predict`. A face is three coloured dots, which a stand-in for the detector finds."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from helpers import Tiny, extract_tiny, noise_image, photo_folder, stored
+from PIL import Image, ImageDraw
+
+import aadcache
+from aadcache import AadcacheError
+from aadcache.extraction import detect
+from aadcache.extraction.align import align
+from aadcache.extraction.decode import Unusable
+from aadcache.serving.crops import EDITIONS
+from aadcache.tables import LANDMARKS
+
+DOTS = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
+IN_A_CROP = np.array([[59, 57], [139, 57], [99, 138]])
+
+
+def find_dots(image, _detector=None):
+    pixels = np.asarray(image, int)
+    dots = [np.argwhere(np.abs(pixels - colour).sum(axis=2) < 40) for colour in DOTS]
+    if not all(map(len, dots)):
+        raise Unusable("no face found")
+    return np.concatenate([dot.mean(axis=0)[::-1] + 0.5 for dot in dots])
+
+
+def draw_crop(seed):
+    coarse = np.random.default_rng(seed).integers(60, 200, (4, 4, 3), np.uint8)
+    image = Image.fromarray(coarse).resize((200, 200), Image.Resampling.BICUBIC)
+    for (x, y), colour in zip(IN_A_CROP, DOTS, strict=True):
+        ImageDraw.Draw(image).ellipse((x - 8, y - 8, x + 7, y + 7), colour)
+    return image
+
+
+def whole_photo(crop, size=(500, 500)):
+    photo = Image.new("RGB", size, "white")
+    photo.paste(crop, (150, 160))
+    return photo
+
+
+@pytest.fixture
+def detector(monkeypatch):
+    monkeypatch.setattr(detect, "detector", lambda path: None)
+    monkeypatch.setattr(detect, "find_landmarks", find_dots)
+    Path("dots.onnx").touch()
+    return "dots.onnx"
+
+
+@pytest.fixture
+def trained():
+    """A run on UTKFace's crops, one of its test crops, and the probability that it stored."""
+    Path("data/utkface").mkdir(parents=True)
+    for n in range(48):
+        draw_crop(n).save(f"data/utkface/30_{n % 2}_{n // 2 % 2 * 2}_2017{n}.jpg.chip.png")
+    extract_tiny("utkface")
+    id_ = aadcache.fit(attr="ethnicity", protocol="all", epochs=20, lr=0.01).runs["id"][0]
+    kept = stored(id_).predictions()
+    row = kept.iloc[np.argmin(abs(kept["p_male"] - 0.5))]
+    return id_, Path("data/utkface", row["file"]), row["p_male"]
+
+
+def test_whole_photos_are_framed_as_the_crops_were(trained, detector):
+    id_, path, expected = trained
+    crop = Image.open(path)
+    whole_photo(crop).save("square.png")
+    whole_photo(crop, (400, 600)).save("oblong.png")
+    whole_photo(crop).resize((200, 200)).save("as_small_as_a_crop.png")
+    whole_photo(crop).rotate(20, Image.Resampling.BICUBIC).save("30_0_0_2017.png")
+    crop.save("renamed.png")
+    crop.resize((400, 400)).save("resized.png")
+    Image.new("RGB", (200, 200), "grey").save("wall.png")
+    shutil.rmtree("data/utkface")
+    files = sorted(Path().glob("*.png"))
+
+    table = aadcache.predict(id_, files, weights=Tiny(), detector=detector).set_index("file")
+    assert np.allclose(table["p_male"].drop("wall.png"), expected, atol=0.005)
+    assert table["p_male"]["renamed.png"] == pytest.approx(expected, abs=1e-5)
+    assert table["reason"]["wall.png"] == "no face found"
+    assert pd.isna(table["prediction"]["wall.png"])
+
+    unframed = aadcache.predict(id_, "square.png", weights=Tiny(), align="none")
+    assert abs(unframed["p_male"][0] - expected) > 0.02
+    marks = dict(zip(LANDMARKS, (IN_A_CROP + [150, 160]).ravel(), strict=True))
+    pd.DataFrame([{"file": "square.png", **marks}]).to_csv("marks.csv", index=False)
+    marked = aadcache.predict(id_, "marks.csv", weights=Tiny(), align="landmarks")
+    assert marked["p_male"][0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_only_the_data_sets_own_crops_need_no_detector(trained):
+    id_, path, expected = trained
+    copy = shutil.copy(path, ".")
+    table = aadcache.predict(id_, [path, copy], weights=Tiny())
+    assert np.allclose(table["p_male"], expected, atol=1e-5)
+
+    whole_photo(Image.open(path)).save("photo.png")
+    with pytest.raises(AadcacheError, match=r"photo\.png.*--detector.*--align none"):
+        aadcache.predict(id_, [path, "photo.png"], weights=Tiny())
+    with pytest.raises(AadcacheError, match="no detector at"):
+        aadcache.predict(id_, path, weights=Tiny(), detector="missing.onnx")
+
+
+def test_an_export_says_where_the_face_lay(trained):
+    model = onnx.load(aadcache.export(trained[0], "model.onnx", weights=Tiny()))
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    assert json.loads(metadata["preprocessing"])["eyes"] == [99 / 200, 57 / 200]
+
+
+@pytest.mark.parametrize("crops", [crops for both in EDITIONS.values() for crops in both])
+def test_a_photo_cut_to_any_edition_passes_for_one_of_its_crops(crops):
+    photo = whole_photo(draw_crop(0), (1400, 900))
+    assert not crops.has_framing(photo.size, find_dots(photo))
+    cut = align(photo, find_dots(photo), crops.framing)
+    left, right, mouth = find_dots(cut).reshape(3, 2)
+    assert cut.size == crops.framing.size and crops.has_framing(cut.size, find_dots(cut))
+    assert np.allclose((left + right) / 2, crops.framing.eyes, atol=1)
+    assert mouth[1] - left[1] == pytest.approx(crops.framing.eyes_to_mouth, abs=1)
+
+
+def test_a_tables_run_frames_photos_only_when_asked(detector):
+    photo_folder(Path("data/table"), 24)
+    extract_tiny()
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    whole_photo(draw_crop(0)).save("square.png")
+    whole_photo(draw_crop(0), (900, 500)).save("oblong.png")
+    files = ["square.png", "oblong.png"]
+    table = aadcache.predict(id_, files, weights=Tiny(), align="detect", detector=detector)
+    assert table["p_male"][0] == pytest.approx(table["p_male"][1], abs=1e-6)
+    for flags, cause in [
+        ({"detector": detector}, "--detector would not be used"),
+        ({"align": "faces"}, "Unknown alignment"),
+        ({"key": "x"}, "--key has no use with images"),
+    ]:
+        with pytest.raises(AadcacheError, match=cause):
+            aadcache.predict(id_, files, weights=Tiny(), **flags)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs pipes, and any bytes as a name")
+def test_every_file_in_a_folder_keeps_its_row():
+    photo_folder(Path("data/table"), 24)
+    extract_tiny()
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    noise_image(Path("new", os.fsdecode(b"caf\xe9.jpg")), 0)
+    for name in ("phone.heic", "labels.csv", "Thumbs.db"):
+        Path("new", name).write_bytes(b"\0\0\0\x18ftypheic")
+    os.mkfifo("new/pipe.jpg")
+    aadcache.predict(id_, "new", weights=Tiny(), output="out.csv")
+    table = pd.read_csv("out.csv")
+    assert table["file"].tolist() == [r"new/caf\xe9.jpg", "new/phone.heic", "new/pipe.jpg"]
+    assert table["prediction"].notna().tolist() == [True, False, False]
+    assert table["reason"][1:].notna().all()
