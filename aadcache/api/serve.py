@@ -12,18 +12,13 @@ from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction import arrays
 from aadcache.serving import results
 from aadcache.store.files import data_folder, write_output
+from aadcache.store.outputs import check_output
 from aadcache.store.runs import Run, find_folder
 from aadcache.workers import usable_cores
 
 if TYPE_CHECKING:
     from torch import nn
 
-# A file with one of these endings must hold that format.
-_FORMAT_SUFFIXES = (
-    *(".csv", ".tsv", ".xlsx", ".xls", ".json", ".html", ".md", ".tex"),
-    *(".pdf", ".png", ".svg", ".jpg", ".jpeg", ".onnx", ".h5", ".gz", ".zip"),
-    *arrays.SUFFIXES,
-)
 _ADVICE_FOR_FEATURES = (
     "Check that the features come from the same backbone and layer, with the same scaling and "
     "order of columns."
@@ -58,9 +53,7 @@ def predict(
     loaded = Run.load(find_folder(folder, run))
     paths = _paths_among(inputs)
     if output:
-        _check_suffix(output, ".csv")
-        if Path(output).resolve() in {path.resolve() for path in paths}:
-            raise AadcacheError(f"{output} is one of the inputs. Choose another --output.")
+        check_output(output, [*paths, weights, detector], kind="predictions")
     if "," in device:
         raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
 
@@ -92,7 +85,7 @@ def export(
     """Write ONNX: from aligned uint8 pixels, or with `head_only` from raw features."""
     folder = data_folder(data)
     loaded = Run.load(find_folder(folder, run))
-    _check_suffix(output, ".onnx")
+    check_output(output, [weights], kind="model")
     if head_only:
         _refuse_flags("--head-only", weights=weights)
 
@@ -161,9 +154,3 @@ def _refuse_flags(case: str, **flags: object) -> None:
     for name, value in flags.items():
         if value is not None:
             raise AadcacheError(f"--{name} has no use with {case}. Leave it out.")
-
-
-def _check_suffix(output: PathLike, written: str) -> None:
-    suffix = Path(output).suffix.lower()
-    if suffix != written and suffix in _FORMAT_SUFFIXES:
-        raise AadcacheError(f"This writes a {written} file, not {suffix}. Change --output.")
