@@ -62,7 +62,7 @@ def report(data: str | None, format: str | None, output: str | None, **flags: An
     "--subject",
     multiple=True,  # so that a second one is refused, and does not replace the first
     metavar="COL",
-    help="Resample by this column.  [default: subject, if there]",
+    help="Who each row shows.  [default: subject, if there]",
 )
 @options.keep
 @options.cut

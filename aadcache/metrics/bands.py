@@ -1,14 +1,25 @@
 """The gap between two groups inside bands of another column, such as age."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
-from aadcache.metrics.estimates import Estimate, interval
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.proportions import (
+    EACH_SIDE,
+    ERROR_RATE,
+    Proportions,
+    all_pairs,
+    count_pairs,
+    difference_lower,
+    difference_upper,
+)
 from aadcache.metrics.rates import share
 from aadcache.protocol.limits import check_size
 
+ALL_ROWS = "all rows"
 SAME_MIX = "same mix of bands"
 
 
@@ -16,7 +27,7 @@ SAME_MIX = "same mix of bands"
 class Bands:
     best: str
     worst: str
-    """The most and least accurate groups overall. A gap is the first minus the second."""
+    """The two groups whose accuracies differ most surely. A gap is the first minus the second."""
     table: pd.DataFrame
     """A row for each band, then for all rows, then for both groups given the same mix of bands."""
     vanishes: bool
@@ -25,52 +36,99 @@ class Bands:
 
 
 def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
-    grouping, accuracy = estimate.grouping, estimate.rates.accuracy
-    if np.isfinite(accuracy).sum() < 2:
+    """None if fewer than two groups have an accuracy."""
+    pairs = count_pairs(estimate.accuracy)
+    if not pairs:
         return None
-    order = np.argsort(-accuracy)[: np.isfinite(accuracy).sum()]
-    pair, count = order[[0, -1]], len(bands.categories)
-    check_size(count, len(grouping.classes))
-    codes = np.asarray(bands.codes, int)
-    side = np.select([grouping.group == pair[0], grouping.group == pair[1]], [0, 1], -1)
-    group = np.where((side >= 0) & (codes >= 0), codes * 2 + side, -1)
-    fine = Estimate(replace(grouping, groups=[""] * (2 * count), group=group), estimate.predictions)
+    check_size(len(bands.categories), len(estimate.grouping.classes))
+    # The pair is picked on the rows that it is then judged on, so the bounds hold for every pair.
+    error_rate = ERROR_RATE / pairs
+    pair = _best_supported_pair(estimate.accuracy, error_rate)
 
-    rows = fine.grouping.rows.sum(1).reshape(count, 2)
-    inside = fine.rates.accuracy.reshape(count, 2)
-    both = np.isfinite(inside).all(axis=1)
-    mix = share(rows[both].sum(1), rows[both].sum())
+    band_of_row = np.asarray(bands.codes, int)
+    inside, rows = _inside_bands(estimate, pair, band_of_row, len(bands.categories))
+    comparable = np.isfinite(inside.value).all(axis=1)
+    weights = _same_mix_weights(estimate, pair, band_of_row, rows * comparable[:, None])
+    correct = estimate.predictions == estimate.grouping.truth
+    mixed = Proportions.measure(estimate.grouping.clusters, weights, correct)[pair]
 
-    def lines(inside: np.ndarray, overall: np.ndarray) -> np.ndarray:
-        mixed = mix @ inside[..., both, :] if both.any() else np.nan * overall
-        return np.concatenate([inside, overall[..., None, :], mixed[..., None, :]], axis=-2)
-
-    values = lines(inside, accuracy[pair])
-    resampled = lines(
-        fine.resampled.accuracy.reshape(-1, count, 2), estimate.resampled.accuracy[:, pair]
-    )
-    gap = values[:, 0] - values[:, 1]
-    low, high = interval(resampled[..., 0] - resampled[..., 1], gap)
-    sizes = np.vstack([rows, grouping.rows.sum(1)[pair], rows[both].sum(0)]).astype(int)
+    by_band = [inside[band] for band in range(len(rows))]
+    lines = Proportions.stack([*by_band, estimate.accuracy[pair], mixed])
+    all_rows = estimate.grouping.rows.sum(axis=1)[pair]
+    sizes = np.vstack([rows, all_rows, rows[comparable].sum(axis=0)])
+    best, worst = lines[:, 0], lines[:, 1]
     table = pd.DataFrame(
         {
-            "band": [*bands.categories, "all rows", SAME_MIX],
-            **{"best_rows": sizes[:, 0], "worst_rows": sizes[:, 1]},
-            **{"best_accuracy": values[:, 0], "worst_accuracy": values[:, 1]},
-            **{"gap": gap, "low": low, "high": high},
+            "band": [*bands.categories, ALL_ROWS, SAME_MIX],
+            "best_rows": sizes[:, 0],
+            "worst_rows": sizes[:, 1],
+            "best_accuracy": best.value,
+            "worst_accuracy": worst.value,
+            "gap": best.value - worst.value,
+            "low": difference_lower(best, worst, error_rate),
+            "high": difference_upper(best, worst, error_rate),
         }
     )
-    excess = np.diff(share(rows, rows.sum(0)), axis=1)[:, 0]
-    deficit = estimate.rates.overall - share(np.nansum(inside * rows, axis=1), rows.sum(1))
+
+    whole, rest = table.iloc[-2], table.iloc[-1]
+    noise = _standard_error_of_mixing(estimate, pair, weights)
+    more_than_noise = whole["gap"] - rest["gap"] > NormalDist().inv_cdf(1 - EACH_SIDE) * noise
+    mostly_gone = abs(rest["gap"]) <= whole["gap"] / 2 and rest["low"] <= 0
     return Bands(
-        best=grouping.groups[pair[0]],
-        worst=grouping.groups[pair[1]],
+        best=estimate.grouping.groups[pair[0]],
+        worst=estimate.grouping.groups[pair[1]],
         table=table,
-        # The bands must account for half the gap, and that share must be more than noise.
-        vanishes=bool(
-            abs(gap[-1]) <= gap[-2] / 2
-            and low[-1] <= 0
-            and np.quantile(np.diff(resampled[:, -2:, 1] - resampled[:, -2:, 0]), 0.025) > 0
-        ),
-        culprit=bands.categories[np.argmax(np.nan_to_num(excess * deficit * (excess > 0)))],
+        vanishes=bool(whole["low"] > 0 and mostly_gone and more_than_noise),
+        culprit=bands.categories[_culprit(inside.value, rows, float(estimate.rates.overall))],
     )
+
+
+def _best_supported_pair(accuracy: Proportions, error_rate: float) -> np.ndarray:
+    """Among groups of one size these are the best and the worst. A tiny group seldom is in it."""
+    first, second = all_pairs(accuracy)
+    in_order = (first.value >= second.value) & ~np.eye(len(accuracy.value), dtype=bool)
+    bounds = np.where(in_order, difference_lower(first, second, error_rate), -np.inf)
+    return np.array(np.unravel_index(bounds.argmax(), bounds.shape))
+
+
+def _inside_bands(
+    estimate: Estimate, pair: np.ndarray, band_of_row: np.ndarray, bands: int
+) -> tuple[Proportions, np.ndarray]:
+    """The accuracy and the number of rows, by (band, group of the pair)."""
+    side = _side_of_row(estimate, pair)
+    finer_group = np.where((side >= 0) & (band_of_row >= 0), band_of_row * 2 + side, -1)
+    finer = replace(estimate.grouping, groups=[""] * (2 * bands), group=finer_group)
+    places = np.arange(2 * bands).reshape(bands, 2)
+    return Estimate(finer, estimate.predictions).accuracy[places], finer.rows.sum(axis=1)[places]
+
+
+def _same_mix_weights(
+    estimate: Estimate, pair: np.ndarray, band_of_row: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Row weights that give both groups the bands' joint shares (direct standardisation)."""
+    weights = np.nan_to_num(share(rows.sum(axis=1, keepdims=True), rows))
+    side = _side_of_row(estimate, pair)
+    return np.where((side >= 0) & (band_of_row >= 0), weights[band_of_row, side], 0)
+
+
+def _side_of_row(estimate: Estimate, pair: np.ndarray) -> np.ndarray:
+    """0 for a row of the first group, 1 for one of the second, else -1."""
+    group = estimate.grouping.group
+    return np.select([group == pair[0], group == pair[1]], [0, 1], -1)
+
+
+def _standard_error_of_mixing(estimate: Estimate, pair: np.ndarray, weights: np.ndarray) -> float:
+    """Of the part of the gap that the weights take away."""
+    clusters = estimate.grouping.clusters
+    correct = 100 * (estimate.predictions == estimate.grouping.truth).mean(axis=0)
+    plain = clusters.residuals(np.ones(len(correct)), correct)
+    weighted = clusters.residuals(weights, correct)
+    return float(np.sqrt(clusters.sum_by_group((plain - weighted) ** 2)[pair].sum()))
+
+
+def _culprit(accuracy: np.ndarray, rows: np.ndarray, overall: float) -> int:
+    """The band that is both hard and over-represented in the worse group."""
+    shares = share(rows, rows.sum(axis=0))
+    surplus = (shares[:, 1] - shares[:, 0]).clip(min=0)
+    band_accuracy = share(np.nansum(accuracy * rows, axis=1), rows.sum(axis=1))
+    return int(np.argmax(np.nan_to_num(surplus * (overall - band_accuracy))))

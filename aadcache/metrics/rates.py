@@ -1,6 +1,6 @@
 """Rates by group and class, and the figures that sum them up.
 
-Every array may have leading axes, for seeds or for resamples. What is undefined is NaN.
+Every array may have leading axes, such as one for seeds. What is undefined is NaN.
 """
 
 from typing import NamedTuple
@@ -22,12 +22,9 @@ class Rates(NamedTuple):
         """Over the first axis."""
         return Rates(*(average(values, 0) for values in self))
 
-    def minus(self, other: "Rates") -> "Rates":
-        return Rates(*(a - b for a, b in zip(self, other, strict=True)))
-
 
 def gaps(rates: Rates) -> dict[str, np.ndarray]:
-    """The measures of how far the groups lie apart. Each is a seminorm of the rates."""
+    """The measures of how far the groups lie apart."""
     odds = np.fmax(_range(rates.recall, -2), _range(rates.false_positive_rate, -2))
     return {
         "dob": degree_of_bias(rates.accuracy),

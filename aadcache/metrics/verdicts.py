@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aadcache.metrics.contrasts import Contrasts, contrasts_to_judge
 from aadcache.metrics.estimates import Estimate
-from aadcache.metrics.grouping import FEWEST_JUDGED
-from aadcache.metrics.rates import Rates
+from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
+from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE
 
-METRICS = ("accuracy", "worst_cell", "accuracy_gap")
+METRICS = ("accuracy", "worst_cell", "accuracy_gap", "equalized_odds_gap")
 UNDECIDED = "not distinguishable"
-_LEVEL = 0.05
+TOO_FEW = "too few test subjects"
+ONE_SEED = "one seed"
+_CLEAR = 1e-4
+"""A p-value that survives any usual correction."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,80 +27,150 @@ class Verdict:
     p_value: float = 1.0
     verdict: str = UNDECIDED
     note: str = ""
+    left_out: tuple[str, ...] = ()
+    """The small groups or cells that the verdict and the difference do not cover."""
 
 
 def compare(model: Estimate, reference: Estimate, metric: str, *, lone_seed: bool) -> Verdict:
-    """Test one metric. `lone_seed`: one of the two is trained at random, and was trained once.
+    """Test one metric.
 
-    As a loss, each metric is the greatest of some signed, linear pieces: the cells' errors, or the
-    differences between pairs of groups. A model is better only if every one of its pieces is
-    below the other's greatest. That is an intersection-union test, so only the choice of the
-    greatest needs correcting for.
+    `lone_seed` says that one of the two is trained at random, and was trained once. The verdict
+    is then about these trained models and not about their methods, and is marked so.
     """
-    difference = model.figures[metric] - reference.figures[metric]
-    grouping = model.grouping
-    subjects = {
-        "accuracy": grouping.group_subjects.sum(keepdims=True),
-        "worst_cell": grouping.cell_subjects[np.isfinite(model.rates.recall)],
-        "accuracy_gap": grouping.group_subjects[np.isfinite(model.rates.accuracy)],
-    }[metric]
-    if np.isnan(difference) or subjects.min() < FEWEST_JUDGED:
-        return Verdict(metric=metric, difference=difference, note="too few test subjects")
+    if metric == "accuracy":
+        model, reference = model.pooled, reference.pooled
+    is_gap = metric.endswith("_gap")
+    rates = _rates_of(metric, model.grouping)
+    sets = contrasts_to_judge([model, reference], rates, is_gap=is_gap)
+    if not sets:
+        difference = model.figures[metric] - reference.figures[metric]
+        return Verdict(metric=metric, difference=difference, note=TOO_FEW)
 
-    p_better, most = _advantage(model, reference, metric, int(subjects.min()))
-    p_worse, least = _advantage(reference, model, metric, int(subjects.min()))
-    low, high = (-least, most) if metric == "accuracy_gap" else (-most, least)
-    better = difference < 0 if metric == "accuracy_gap" else difference > 0
-    return Verdict(
-        metric=metric,
-        difference=difference,
-        low=max(min(low, difference), -100),
-        high=min(max(high, difference), 100),
-        p_value=1.0 if lone_seed else min(2 * (p_better if better else p_worse), 1.0),
-        verdict="better" if better else "worse",
-        note="one seed" if lone_seed else "",
-    )
+    # The large cells alone are shown only where they tell something that the fuller set cannot.
+    chosen, *narrower = (_test(model, reference, metric, contrasts) for contrasts in sets)
+    for verdict in narrower:
+        if verdict.p_value < min(chosen.p_value, EACH_SIDE) and chosen.p_value > _CLEAR:
+            chosen = verdict
+    p_value = min(chosen.p_value * len(sets), 1.0)  # Bonferroni, for the choice between the sets
+    return replace(chosen, p_value=p_value, note=ONE_SEED if lone_seed else "")
 
 
 def corrected(verdicts: Sequence[Verdict]) -> list[Verdict]:
     """Holm's correction. What does not survive it is not distinguishable."""
-    result, running = list(verdicts), 0.0
-    for rank, index in enumerate(np.argsort([verdict.p_value for verdict in verdicts])):
-        running = min(max(running, result[index].p_value * (len(result) - rank)), 1.0)
-        word = result[index].verdict if running < _LEVEL else UNDECIDED
-        result[index] = replace(result[index], p_value=running, verdict=word)
+    result = list(verdicts)
+    tested = [index for index, verdict in enumerate(verdicts) if verdict.note != TOO_FEW]
+    tested.sort(key=lambda index: verdicts[index].p_value)
+    adjusted = 0.0
+    for rank, index in enumerate(tested):
+        scaled = verdicts[index].p_value * (len(tested) - rank)
+        adjusted = min(max(adjusted, scaled), 1.0)
+        word = verdicts[index].verdict if adjusted < ERROR_RATE else UNDECIDED
+        result[index] = replace(verdicts[index], p_value=adjusted, verdict=word)
     return result
 
 
-def _pieces(rates: Rates, metric: str, shown: Rates) -> np.ndarray:
-    if metric == "accuracy":
-        return -rates.overall[..., None]
+def _test(model: Estimate, reference: Estimate, metric: str, contrasts: Contrasts) -> Verdict:
+    def loss(estimate: Estimate) -> float:
+        return float(contrasts.by_seed(estimate).max(axis=1).mean())
+
+    excess = loss(model) - loss(reference)
+    p_better, most_excess = _advantage(model, reference, contrasts)
+    p_worse, most_saved = _advantage(reference, model, contrasts)
+    difference = excess
+    low = max(min(-most_saved, excess), -100)
+    high = min(max(most_excess, excess), 100)
+    if contrasts.plus is None:  # an accuracy is the negated loss
+        difference, low, high = 0.0 - excess, -high, -low
+    return Verdict(
+        metric=metric,
+        difference=difference,
+        low=low,
+        high=high,
+        p_value=min(2 * (p_better if excess < 0 else p_worse), 1.0),
+        verdict="better" if excess < 0 else "worse",
+        left_out=_left_out(model, contrasts),
+    )
+
+
+def _rates_of(metric: str, grouping: Grouping) -> list[Rate]:
     if metric == "worst_cell":
-        return -rates.recall[..., np.isfinite(shown.recall)]
-    accuracy = rates.accuracy[..., np.isfinite(shown.accuracy)]
-    first, second = np.nonzero(~np.eye(accuracy.shape[-1], dtype=bool))
-    return accuracy[..., first] - accuracy[..., second]
+        return grouping.recalls
+    if metric == "equalized_odds_gap":
+        return grouping.odds
+    return [ACCURACY]
 
 
-def _advantage(a: Estimate, b: Estimate, metric: str, subjects: int) -> tuple[float, float]:
-    """The one-sided p-value that a's loss is below b's, and an upper bound on a's minus b's."""
+def _left_out(estimate: Estimate, contrasts: Contrasts) -> tuple[str, ...]:
+    """The names of the groups, or cells, that count towards the metric but are in no contrast."""
+    grouping = estimate.grouping
+    defined = np.isfinite(estimate.proportions(contrasts.rates).value)
+    every = Contrasts.among(contrasts.rates, defined, is_gap=contrasts.plus is not None)
+    groups = len(grouping.groups)
+    names = []
+    for index, group in np.argwhere(every.members(groups) & ~contrasts.members(groups)):
+        rate, name = contrasts.rates[index], grouping.groups[group]
+        names.append(name if rate == ACCURACY else f"{name}, {grouping.classes[rate.class_]}")
+    return tuple(dict.fromkeys(names))
+
+
+def _advantage(model: Estimate, rival: Estimate, contrasts: Contrasts) -> tuple[float, float]:
+    """The one-sided p-value that the model's loss is the lower, and an upper bound on its excess.
+
+    The model is better only if every one of its contrasts is below the rival's greatest. That is
+    an intersection-union test, so only the choice of the greatest needs correcting for.
+    """
     from scipy.special import stdtr, stdtrit
 
-    own, other = (_pieces(model.by_seed, metric, a.rates) for model in (a, b))
-    greatest = [other.mean(0).argmax()]
-    excess = own.mean(0) - other.mean(0)[greatest]
-    paired = (
-        _pieces(a.resampled, metric, a.rates) - _pieces(b.resampled, metric, a.rates)[:, greatest]
+    own = contrasts.by_seed(model)
+    greatest = contrasts.only([int(contrasts.by_seed(rival).mean(axis=0).argmax())])
+    rivals = greatest.by_seed(rival)
+    excess = own.mean(axis=0) - rivals.mean(axis=0)
+
+    # One more subject might have gone the other way, so a few discordant rows never decide.
+    subjects = model.proportions(contrasts.rates).subjects.clip(min=1)
+    squared_sizes = (100 / subjects) ** 2
+    one_subject = np.sqrt(
+        np.maximum(contrasts.plain_sum(squared_sizes), greatest.plain_sum(squared_sizes))
     )
-    # Welch and Satterthwaite: the test rows' variance, and each side's over seeds.
-    parts = [(paired.var(0) + 1e-12, subjects - 1)]
-    parts += [
-        (s.var(0, ddof=1) / len(s), len(s) - 1) for s in (own, other[:, greatest]) if len(s) > 1
-    ]
+    over_subjects = _paired_variance(model, contrasts, rival, greatest) + one_subject**2
+
+    # Welch and Satterthwaite: the variance over test subjects, and each side's over its seeds.
+    parts = [(over_subjects, np.maximum(100 / one_subject - 1, 1))]
+    for seeds in (own, rivals):
+        if len(seeds) > 1:
+            parts.append((seeds.var(axis=0, ddof=1) / len(seeds), len(seeds) - 1))
     variance = sum(part for part, _ in parts)
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    choices = other.shape[1] // 2 if metric == "accuracy_gap" else other.shape[1]
-    # Half a subject is a continuity correction: a few discordant rows must not decide.
-    p_value = stdtr(freedom, (excess + 50 / subjects) / np.sqrt(variance)).max() * choices
-    bound = excess + stdtrit(freedom, 1 - _LEVEL / 2 / choices) * np.sqrt(variance)
-    return float(p_value), float(bound.max())
+
+    # A gap's contrasts come in mirrored pairs, of which only one can be the greatest.
+    choices = len(contrasts) if contrasts.plus is None else len(contrasts) // 2
+    corrected_excess = excess + one_subject / 2  # a continuity correction
+    p_value = stdtr(freedom, corrected_excess / np.sqrt(variance)).max() * choices
+    bounds = corrected_excess + stdtrit(freedom, 1 - EACH_SIDE / choices) * np.sqrt(variance)
+    return float(p_value), float(bounds.max())
+
+
+def _paired_variance(
+    model: Estimate, contrasts: Contrasts, rival: Estimate, greatest: Contrasts
+) -> np.ndarray:
+    """The variance over test subjects of each of the model's contrasts minus the rival's one."""
+    clusters = model.grouping.clusters
+    signs = np.zeros(clusters.groups + 1)
+    signs[greatest.minus] = -1
+    if greatest.plus is not None:
+        signs[greatest.plus] = 1
+    rivals = signs[clusters.group] * _residuals(rival, contrasts.rates[greatest.rate[0]])
+
+    variances = np.zeros((len(contrasts.rates), clusters.groups))
+    covariances = np.zeros_like(variances)
+    for index in np.unique(contrasts.rate):
+        own = _residuals(model, contrasts.rates[index])
+        variances[index] = clusters.sum_by_group(own**2)
+        covariances[index] = clusters.sum_by_group(own * rivals)
+    both = contrasts.plain_sum(variances) + (rivals**2).sum()
+    return (both - 2 * contrasts.signed_sum(covariances)).clip(min=0)
+
+
+def _residuals(estimate: Estimate, rate: Rate) -> np.ndarray:
+    counted, outcomes = estimate.grouping.events(rate, estimate.predictions)
+    return estimate.grouping.clusters.residuals(counted, 100 * outcomes.mean(axis=0))

@@ -11,15 +11,15 @@ import pandas as pd
 
 from aadcache.metrics import verdicts
 from aadcache.metrics.bands import Bands, within_bands
-from aadcache.metrics.estimates import Estimate, interval
-from aadcache.metrics.grouping import Grouping
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.rates import area_under_curve
 from aadcache.protocol.groups import combine
 from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
-from aadcache.protocol.split import shuffle_keys
 from aadcache.store.runs import Run
 
 Record = dict[str, Any]
+_NEGATIVE_AND_POSITIVE = (["0", "1"], ["-1", "1"], ["false", "true"], ["no", "yes"])
 
 
 @dataclass(kw_only=True, eq=False)
@@ -43,6 +43,29 @@ class Entry:
     def lone_seed(self) -> bool:
         return len(self.runs) == 1 and "seed" in self.runs[0].config["uses"]
 
+    @property
+    def method(self) -> str | None:
+        return self.runs[0].settings.method if self.runs else None
+
+    @property
+    def sampling(self) -> str | None:
+        """None if the model is not trained by sampling."""
+        if self.runs and "sampling" in self.runs[0].config["uses"]:
+            return self.runs[0].settings.sampling
+        return None
+
+    @property
+    def is_plain_training(self) -> bool:
+        return (self.method, self.sampling) == ("traditional", "natural")
+
+    @property
+    def lacks_like_baseline(self) -> bool:
+        """Whether it is compared with `traditional` only under other samplings than its own."""
+        if self.sampling is None or self.method == "traditional":
+            return False
+        samplings = [other.sampling for other in self.references if other.method == "traditional"]
+        return bool(samplings) and self.sampling not in samplings
+
 
 def groupings(
     rows: pd.DataFrame, truth: pd.Series, attrs: Sequence[str], others: Sequence[str] = ()
@@ -50,7 +73,7 @@ def groupings(
     """By `attrs` together, then by each attribute alone, then by their intersections."""
     known = rows.get("subject", pd.Series("", rows.index))
     names = np.where(known != "", "s" + known, "f" + rows["file"])
-    subject = np.unique(shuffle_keys(names, 0, "boot"), return_inverse=True)[1]
+    subject = pd.factorize(names)[0]
     every = list(dict.fromkeys([*attrs, *others]))
     wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
     classes = truth.cat.categories.tolist()
@@ -88,6 +111,8 @@ class Comparison:
     """Sentences on the data and the split."""
     warnings: list[str]
     by: pd.Series | None = None
+    named_positive: int | None = None
+    """The class that the user called positive."""
     _estimates: dict[tuple[Entry, str], Estimate] = field(default_factory=dict)
 
     @property
@@ -103,7 +128,7 @@ class Comparison:
         """The model that the finding is about. It is never picked by its test figures."""
 
         def rank(entry: Entry) -> tuple[bool, ...]:
-            method = entry.runs[0].settings.method if entry.runs else ""
+            method = entry.method
             return (
                 method == "auto",
                 method == "aad",
@@ -112,6 +137,20 @@ class Comparison:
             )
 
         return max(self.shown, key=rank)
+
+    @cached_property
+    def featured(self) -> list[Entry]:
+        """The models whose gains the finding states: the lead, and AAD if that is another."""
+        aad = [entry for entry in self.shown if entry.method == "aad"]
+        return [self.lead] if self.lead in aad else [self.lead, *aad[:1]]
+
+    @cached_property
+    def positive(self) -> int | None:
+        """Of two classes, the one that counts as positive, if that is known."""
+        if self.named_positive is not None:
+            return self.named_positive
+        names = [name.casefold() for name in self.main.classes]
+        return 1 if names in _NEGATIVE_AND_POSITIVE else None
 
     def estimate(self, entry: Entry, grouping: Grouping | None = None) -> Estimate:
         grouping = grouping or self.main
@@ -142,16 +181,20 @@ class Comparison:
 
     def by_group(self, entry: Entry, grouping: Grouping) -> list[Record]:
         estimate = self.estimate(entry, grouping)
-        low, high = interval(estimate.resampled.accuracy, estimate.rates.accuracy)
+        accuracy = estimate.accuracy
+        low, high = accuracy.lower(), accuracy.upper()
         records = []
         for g, name in enumerate(grouping.groups):
             record = {
-                **{"model": entry.label, "attribute": grouping.name, "group": name},
-                **{
-                    "rows": int(grouping.rows[g].sum()),
-                    "subjects": int(grouping.group_subjects[g]),
-                },
-                **{"accuracy": estimate.rates.accuracy[g], "low": low[g], "high": high[g]},
+                "model": entry.label,
+                "attribute": grouping.name,
+                "group": name,
+                "rows": int(grouping.rows[g].sum()),
+                "subjects": int(grouping.group_subjects[g]),
+                "effective_subjects": accuracy.subjects[g],
+                "accuracy": accuracy.value[g],
+                "low": low[g],
+                "high": high[g],
             }
             if entry.scores is not None:
                 member = grouping.group == g
@@ -160,14 +203,21 @@ class Comparison:
         return records
 
     def by_cell(self, entry: Entry, grouping: Grouping) -> list[Record]:
-        rates = self.estimate(entry, grouping).rates
+        estimate = self.estimate(entry, grouping)
+        columns = {}
+        for kind in ("recall", "false_positive_rate"):
+            rates = estimate.proportions([Rate(kind, c) for c in range(len(grouping.classes))])
+            columns[kind] = rates.value.T
+            columns[f"{kind}_low"], columns[f"{kind}_high"] = rates.lower().T, rates.upper().T
+        columns["precision"] = estimate.rates.precision
         return [
             {
-                **{"model": entry.label, "attribute": grouping.name, "group": grouping.groups[g]},
-                **{"class": grouping.classes[c], "rows": int(grouping.rows[g, c])},
-                "recall": rates.recall[g, c],
-                "false_positive_rate": rates.false_positive_rate[g, c],
-                "precision": rates.precision[g, c],
+                "model": entry.label,
+                "attribute": grouping.name,
+                "group": grouping.groups[g],
+                "class": grouping.classes[c],
+                "rows": int(grouping.rows[g, c]),
+                **{name: values[g, c] for name, values in columns.items()},
             }
             for g, c in np.ndindex(grouping.rows.shape)
         ]
@@ -183,6 +233,7 @@ class Comparison:
         ]
         return [
             {"model": entry.label, "against": reference.label, **asdict(result)}
+            | {"left_out": list(result.left_out)}
             for (entry, reference, _), result in zip(
                 tests, verdicts.corrected(results), strict=True
             )

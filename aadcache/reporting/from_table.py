@@ -58,7 +58,9 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
         Entry(label=model.name, predictions=classes.get_indexer(model.classes)[None])
         for model in models
     ]
+    positive = None
     if scores:
+        positive = scoring.positive_class(truth.cat.categories.tolist(), request.positive)
         entries = _with_scores(entries, scores, truth, subjects, request, renames, notes)
     for entry in entries[1:]:
         entry.references = [entries[0]]
@@ -75,6 +77,7 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
         about=[describe_units(table[complete], request, notes), *notes.about],
         warnings=notes.warnings,
         by=rows[request.by] if request.by else None,
+        named_positive=positive,
     )
 
 

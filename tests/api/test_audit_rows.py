@@ -156,8 +156,8 @@ def test_stacked_copies_of_each_file_do_not_narrow_the_intervals(table):
     assert "Most files have several rows" in text(stacked)
 
 
-def test_a_subject_in_the_index_is_resampled(table):
-    assert "resampled by subject" in text(table.assign(subject=ROWS // 4).set_index("subject"))
+def test_a_subject_in_the_index_ties_its_rows_together(table):
+    assert "intervals by subject" in text(table.assign(subject=ROWS // 4).set_index("subject"))
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def group_rows(table: pd.DataFrame, request: Request, notes: Notes) -> pd.DataFr
 
 
 def name_files(rows: pd.DataFrame) -> pd.DataFrame:
-    """Give each row without a file its number, so that it is resampled on its own."""
+    """Give each row without a file its number, so that it counts as a subject of its own."""
     return rows.assign(file=rows["file"].where(rows["file"] != "", rows.index.astype(str)))
 
 
@@ -67,9 +67,9 @@ def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
 
 
 def describe_units(table: pd.DataFrame, request: Request, notes: Notes) -> str:
-    """Say how the rows are resampled, and warn if they look like several models' rows stacked."""
+    """Say what counts as a subject, and warn if they look like several models' rows stacked."""
     unit = _subject_column(table, request) or ("file" if "file" in table else "row")
-    sentence = f"{len(table):,} rows, resampled by {unit}."
+    sentence = f"{len(table):,} rows, with intervals by {unit}."
     if "file" not in table:
         return sentence
     files = table["file"][table["file"] != ""]

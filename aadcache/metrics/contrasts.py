@@ -1,0 +1,115 @@
+"""A metric as the greatest of some linear contrasts, which can each be tested as a mean can.
+
+The worst cell is the greatest of the cells' negated recalls. A gap is the greatest of the signed
+differences between two groups. In this form, lower is always better.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import Rate
+from aadcache.metrics.proportions import ERROR_RATE, difference_lower
+
+FEWEST_JUDGED = 10
+"""A verdict needs groups or cells of this many effective subjects."""
+_ALWAYS_LARGE = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrasts:
+    """Contrast `i` is rate `rate[i]` in group `plus[i]`, minus the same rate in `minus[i]`."""
+
+    rates: list[Rate]
+    rate: np.ndarray
+    plus: np.ndarray | None
+    """None if the contrasts are negated rates, with nothing to add."""
+    minus: np.ndarray
+
+    @classmethod
+    def among(cls, rates: list[Rate], members: np.ndarray, *, is_gap: bool) -> Self:
+        """From the (rate, group) members that take part."""
+        if not is_gap:
+            rate, minus = np.nonzero(members)
+            return cls(rates=rates, rate=rate, plus=None, minus=minus)
+        different = ~np.eye(members.shape[1], dtype=bool)
+        rate, plus, minus = np.nonzero(members[:, :, None] & members[:, None, :] & different)
+        return cls(rates=rates, rate=rate, plus=plus, minus=minus)
+
+    def __len__(self) -> int:
+        return len(self.rate)
+
+    def only(self, chosen: np.ndarray | list[int]) -> Self:
+        plus = None if self.plus is None else self.plus[chosen]
+        return type(self)(
+            rates=self.rates, rate=self.rate[chosen], plus=plus, minus=self.minus[chosen]
+        )
+
+    def signed_sum(self, values: np.ndarray) -> np.ndarray:
+        """From (..., rate, group) values, those of each contrast."""
+        subtracted = values[..., self.rate, self.minus]
+        if self.plus is None:
+            return -subtracted
+        return values[..., self.rate, self.plus] - subtracted
+
+    def plain_sum(self, values: np.ndarray) -> np.ndarray:
+        """From (rate, group) values such as variances, their sum over each contrast's groups."""
+        total = values[self.rate, self.minus]
+        return total if self.plus is None else total + values[self.rate, self.plus]
+
+    def members(self, groups: int) -> np.ndarray:
+        """Which (rate, group) take part in any contrast."""
+        members = np.zeros((len(self.rates), groups), bool)
+        members[self.rate, self.minus] = True
+        if self.plus is not None:
+            members[self.rate, self.plus] = True
+        return members
+
+    def by_seed(self, estimate: Estimate) -> np.ndarray:
+        """(seed, contrast)"""
+        values = np.stack([rate.pick(estimate.by_seed) for rate in self.rates], axis=1)
+        return self.signed_sum(values)
+
+    def lower(self, estimate: Estimate, error_rate: float) -> np.ndarray:
+        measured = estimate.proportions(self.rates)
+        subtracted = measured[self.rate, self.minus]
+        if self.plus is None:
+            return -subtracted.upper(error_rate)
+        return difference_lower(measured[self.rate, self.plus], subtracted, error_rate)
+
+
+def contrasts_to_judge(
+    models: list[Estimate], rates: list[Rate], *, is_gap: bool
+) -> list[Contrasts]:
+    """The sets of contrasts that a verdict on these models may rest on, the fuller one first.
+
+    Little can be proved of a small cell, so it would block what the large ones show. The first
+    set leaves out tiny cells, and the second keeps only large ones. Both keep any cell that
+    some model clearly serves worse than all the others in the set.
+    """
+    measured = models[0].proportions(rates)
+    subjects = np.where(np.isfinite(measured.value), measured.subjects, 0)
+    every = Contrasts.among(rates, subjects > 0, is_gap=is_gap)
+    large = max(min(_ALWAYS_LARGE, subjects.max() / 2), FEWEST_JUDGED)
+
+    sets: list[Contrasts] = []
+    for fewest in (FEWEST_JUDGED, large):
+        members = subjects >= fewest
+        core = Contrasts.among(rates, members, is_gap=is_gap)
+        if not len(core):
+            break
+        others = every.only(every.plain_sum(np.where(members, 0, 1)) > 0)
+        for model in models:
+            members = members | _clearly_worse(model, others, core).members(members.shape[1])
+        contrasts = Contrasts.among(rates, members, is_gap=is_gap)
+        if not sets or len(contrasts) < len(sets[0]):
+            sets.append(contrasts)
+    return sets
+
+
+def _clearly_worse(model: Estimate, others: Contrasts, core: Contrasts) -> Contrasts:
+    """Those of the other contrasts that lie above all of the core's, beyond chance."""
+    greatest = core.by_seed(model).mean(axis=0).max()
+    return others.only(others.lower(model, ERROR_RATE / max(len(others), 1)) > greatest)
