@@ -23,7 +23,8 @@ from aadcache import AADClassifier
 SHARES = (0.02, 0.03, 0.05, 0.07, 0.10)
 MOST_IN_A_CELL = 1330
 FEWEST_IN_A_CELL = 12
-METHODS = ("auto", "linear", "dfr", "leace", "aad", "groupdro", "adversarial")
+PLAIN = "traditional, natural"
+METHODS = ("auto", "linear", "dfr", "leace", "traditional", "aad", "groupdro", "adversarial")
 
 
 def load(path: Path) -> tuple[np.ndarray, pd.DataFrame]:
@@ -71,11 +72,12 @@ def trial(path: Path, pair: int, split: int, methods: list[str], with_peers: boo
 
     said = {
         "balanced": tuned(scaled(whole, whole), y[whole], g[whole])[0].predict(scaled(test, whole)),
-        "auto, balanced": ours(whole, method="auto"),
+        PLAIN: ours(train, method="traditional", sampling="natural"),
         **{method: ours(train, method=method) for method in methods},
     }
+    if "auto" in methods:
+        said["auto, balanced"] = ours(whole, method="auto")
     if with_peers:
-        said["traditional, natural"] = ours(train, method="traditional", sampling="natural")
         said |= peers(scaled(train, train), y[train], g[train], scaled(test, train), g[test])
     about = {"cache": path.stem, "target": target, "attr": attr, "share": share, "split": split}
     scores = {name: recalls(np.asarray(values), y[test], g[test]) for name, values in said.items()}
@@ -98,20 +100,24 @@ def summarise(results: pd.DataFrame) -> None:
     shortfall = (
         wide["worst"]
         .rsub(wide["worst", "balanced"], axis=0)
-        .drop(columns=["balanced", "auto, balanced"])
+        .drop(columns=["balanced", "auto, balanced"], errors="ignore")
     )
+    if {"aad", "traditional"} <= set(shortfall):
+        for baseline in (PLAIN, "traditional"):
+            print(f"aad's gain over {baseline}: {interval(shortfall[baseline] - shortfall['aad'])}")
+    leader = shortfall.mean().idxmin()
     caches = shortfall.groupby("cache").mean()
     print(
-        f"{len(wide)} trials\n\n| method | shortfall | minus auto's [95%] | accuracy | "
+        f"{len(wide)} trials\n\n| method | shortfall | minus {leader}'s [95%] | accuracy | "
         f"{' | '.join(caches.index)} |"
     )
     print("|---|" + "--:|" * (3 + len(caches)))
     for name, mean in shortfall.mean().sort_values().items():
-        paired = interval(shortfall[name] - shortfall["auto"]) if name != "auto" else ""
+        paired = interval(shortfall[name] - shortfall[leader]) if name != leader else ""
         each = " | ".join(f"{value:.2f}" for value in caches[name])
         print(f"| {name} | {mean:.2f} | {paired} | {wide['accuracy', name].mean():.2f} | {each} |")
     print(f"\nShortfall by share:\n{shortfall.groupby('share').mean().T.round(2).to_string()}")
-    for metric in ("accuracy", "worst"):
+    for metric in ("accuracy", "worst") if "auto" in shortfall else ():
         change = wide[metric, "auto, balanced"] - wide[metric, "balanced"]
         print(
             f"On balanced data, auto minus the logistic regression, {metric}: {interval(change)}",
@@ -126,14 +132,15 @@ def main() -> None:
         "--first-split", type=int, default=1000, help="auto was developed on splits under 100"
     )
     parser.add_argument("--splits", type=int, default=10)
-    parser.add_argument("--only-auto", action="store_true")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--output", type=Path, help="a CSV for every trial's figures")
     options = parser.parse_args()
-    methods = ["auto", "linear"] if options.only_auto else list(METHODS)
     splits = range(options.first_split, options.first_split + options.splits)
     trials = product(splits, options.caches, range(6))
     records = Parallel(-1)(
-        delayed(trial)(c, pair, split, methods, not options.only_auto) for split, c, pair in trials
+        delayed(trial)(c, pair, split, options.methods, not options.no_peers)
+        for split, c, pair in trials
     )
     results = pd.DataFrame([record for trial in records for record in trial])
     if options.output:

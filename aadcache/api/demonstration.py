@@ -31,7 +31,11 @@ def demo(*, data: PathLike | None = None) -> Report:
         "table", root=folder / "faces", name="demo", weights="random", replace=True, data=folder
     )
     ids = []
-    for method, sampling in (("traditional", "natural"), (["aad", "auto"], "groups")):
+    # `traditional` runs under both samplings, to show how much of a gain is the sampler's.
+    for method, sampling in (
+        ("traditional", "natural"),
+        (["traditional", "aad", "auto"], "groups"),
+    ):
         fitted = fit(
             cache="demo",
             target="smile",

@@ -14,6 +14,7 @@ from aadcache.serving import results
 from aadcache.store.files import data_folder, write_output
 from aadcache.store.outputs import check_output
 from aadcache.store.runs import Run, find_folder
+from aadcache.tables.writing import to_csv
 from aadcache.workers import usable_cores
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def predict(
         )
         results.warn_of_reasons(table, _ADVICE_FOR_IMAGES)
     if output:
-        write_output(output, results.to_csv(table))
+        write_output(output, to_csv(table))
     return table
 
 

@@ -122,10 +122,11 @@ def run(data: str | None, **flags: Any) -> None:
 def predict(data: str | None, **flags: Any) -> None:
     """Apply a run to images, folders, tables of images, or features."""
     from aadcache.serving import results
+    from aadcache.tables.writing import to_csv
 
     table = aadcache.predict(**given(flags), data=data)
     if not flags["output"]:
-        click.echo(results.to_csv(table), nl=False)
+        click.echo(to_csv(table), nl=False)
     raise SystemExit(1 if results.mostly_far(table) else 0)
 
 

@@ -69,15 +69,33 @@ class Details:
 
 Block = Heading | Paragraph | Items | Commands | Table | Picture | Details
 UNDEFINED = "n/a"
+_ROUNDING_ERROR = 1e-7
+_NARROW = 1.0
 
 
 def number(value: float | None, digits: int = 1, sign: str = "") -> str:
-    return UNDEFINED if value is None or math.isnan(value) else f"{value:{sign}z.{digits}f}"
+    """With `digits` decimals, or more for a percentage so near 0 or 100 that they would hide it."""
+    if value is None or math.isnan(value):
+        return UNDEFINED
+    return f"{value:{sign}z.{max(digits, _digits_to_show(value))}f}"
 
 
 def ranged(value: float, low: float, high: float, sign: str = "") -> str:
-    bounds = "" if math.isnan(low + high) else f" [{number(low)}, {number(high)}]"
-    return number(value, 1, sign) + bounds
+    """A value with its interval. The bounds get more decimals only if the interval is narrow."""
+    if math.isnan(low + high):
+        return number(value, 1, sign)
+    if high - low < _NARROW:
+        digits = max(1, _digits_to_show(value), _digits_to_show(high - low))
+        return f"{value:{sign}z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]"
+    return f"{number(value, 1, sign)} [{low:z.1f}, {high:z.1f}]"
+
+
+def _digits_to_show(percent: float) -> int:
+    """The decimals for two significant digits of its distance from 0 or 100, if that is under 1."""
+    distance = min(abs(percent), abs(100 - percent))
+    if _ROUNDING_ERROR < distance < 1:
+        return 1 - math.floor(math.log10(distance))
+    return 0
 
 
 def printable(text: str) -> str:

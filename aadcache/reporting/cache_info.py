@@ -56,7 +56,7 @@ class CacheInfo:
             facts = {
                 "file": self.path,
                 "data set": self.dataset,
-                **self.origin,
+                **{name: _in_brief(value) for name, value in self.origin.items()},
                 "digest": self.digest,
             }
             facts["preprocessing"] = ", ".join(
@@ -78,3 +78,7 @@ class CacheInfo:
             yield Items(title, [f"{count:,}: {reason}" for reason, count in counts.items()])
         elif len(self.skipped):
             yield Items("Skipped", (self.skipped["file"] + ": " + self.skipped["reason"]).tolist())
+
+
+def _in_brief(value: object) -> object:
+    return listing(value, 5) if isinstance(value, list) else value

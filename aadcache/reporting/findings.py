@@ -1,54 +1,14 @@
-"""A comparison's results, in sentences."""
+"""What a comparison's headline figures could hide, in sentences."""
 
 import numpy as np
 
 from aadcache.errors import listing
-from aadcache.metrics.grouping import FEWEST_JUDGED, FEWEST_SHOWN, Grouping
-from aadcache.metrics.verdicts import UNDECIDED
+from aadcache.metrics.contrasts import FEWEST_JUDGED
+from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.reporting.blocks import number, ranged
 from aadcache.reporting.comparison import Comparison
 
-METRIC_NAMES = {"accuracy": "accuracy", "worst_cell": "worst cell", "accuracy_gap": "accuracy gap"}
 _FAR_BEHIND = 15
-
-
-def finding(comparison: Comparison) -> str:
-    """Two sentences: how the lead model does, and how it compares."""
-    lead = comparison.lead
-    figures = comparison.summary(lead, comparison.main)
-    first = (
-        f"{lead.label} predicts {comparison.target} with {number(figures['accuracy'])}% accuracy"
-    )
-    if np.isfinite(figures["worst_cell"]):
-        first += f", and {number(figures['worst_cell'])}% in its worst cell"
-        first += f" ({figures['worst_cell_name']})"
-    if np.isnan(figures["dob"]):
-        first += "; too few groups have test rows to measure a gap."
-    else:
-        sizes = comparison.main.group_subjects
-        place = "above" if figures["dob"] > figures["noise_floor_95"] else "within"
-        against = f"{place} the {number(figures['noise_floor_95'], 2)} that chance alone can reach"
-        if sizes[sizes >= FEWEST_SHOWN].min() < FEWEST_JUDGED:
-            against = "from groups too small to judge"
-        first += (
-            f"; its DoB across {comparison.main.name} is {number(figures['dob'], 2)}, {against}."
-        )
-    if not lead.references:
-        return f"{first} No other model on these test rows is here to compare it with."
-
-    reference = lead.references[0].label
-    tests = [
-        v for v in comparison.verdicts if (v["model"], v["against"]) == (lead.label, reference)
-    ]
-    if any(test["note"] == "one seed" for test in tests):
-        return f"{first} One seed cannot tell it from {reference}: fit both with --seeds 5."
-    parts = [
-        f"{word} in {' and '.join(names)}"
-        for word in ("better", "worse", UNDECIDED)
-        if (names := [METRIC_NAMES[test["metric"]] for test in tests if test["verdict"] == word])
-    ]
-    second = ", and ".join(parts).replace("accuracy and worst cell and", "accuracy, worst cell and")
-    return f"{first} Against {reference}, it is {second}."
 
 
 def cautions(comparison: Comparison) -> list[str]:
@@ -91,8 +51,9 @@ def small_cells(grouping: Grouping) -> str:
             f"Undefined or too small, with under {FEWEST_SHOWN} test subjects, and left out of the "
             f"worst cell and the gaps: {named(sizes < FEWEST_SHOWN)}."
         )
-    if (few := (sizes >= FEWEST_SHOWN) & (sizes < FEWEST_JUDGED)).any():
+    few = (sizes >= FEWEST_SHOWN) & (grouping.effective_cell_subjects < FEWEST_JUDGED)
+    if few.any():
         sentences.append(
-            f"Too small to judge, with under {FEWEST_JUDGED} test subjects: {named(few)}."
+            f"Very uncertain, with under {FEWEST_JUDGED} effective test subjects: {named(few)}."
         )
     return " ".join(sentences)

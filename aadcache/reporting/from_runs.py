@@ -119,7 +119,7 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
         rows=rows,
         groupings=groupings(rows, truth, task.attrs, config["reported"]),
         entries=entries,
-        about=provenance.about(first),
+        about=provenance.about({e.label: e.runs[0] for e in entries if e.put_forward}),
         warnings=provenance.warnings(runs, state),
     )
 

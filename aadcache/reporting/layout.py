@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
-from aadcache.reporting import findings, paper, provenance, tabulate
+from aadcache.reporting import baselines, findings, headline, paper, provenance, tabulate
 from aadcache.reporting.blocks import Block, Commands, Details, Heading, Items, Paragraph, Picture
 from aadcache.reporting.comparison import Comparison
 
@@ -33,7 +33,9 @@ def blocks(comparisons: Sequence[Comparison], *, brief: bool, faces: bool) -> It
 
 def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
     yield Heading(comparison.title)
-    yield Paragraph(findings.finding(comparison), "finding")
+    overview, *gains = headline.paragraphs(comparison)
+    yield Paragraph(overview, "finding")
+    yield from map(Paragraph, gains)
     for text in (*comparison.warnings, *findings.cautions(comparison)):
         yield Paragraph(text, "warning")
     yield tabulate.accuracy(comparison, published)
@@ -44,9 +46,12 @@ def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
     runs = [run for entry in comparison.entries for run in entry.runs]
     ids = [f"Run {runs[0].id}."] if len(runs) == 1 else []
     yield Paragraph(" ".join([*comparison.about, *choices, *ids]), "note")
-    if runs and (command := provenance.missing_before(runs)):
-        yield Paragraph("The training rows are unbalanced. To see plain training as the 'before':")
-        yield Commands([command])
+    if commands := baselines.missing_baselines(comparison):
+        yield Paragraph(
+            "The training rows are unbalanced. To see what plain training does, and what even "
+            "sampling alone does, add the missing baselines:"
+        )
+        yield Commands(commands)
 
 
 def _in_depth(comparison: Comparison, faces: bool) -> Iterator[Block]:

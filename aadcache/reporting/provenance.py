@@ -1,17 +1,14 @@
 """Sentences on where a run's figures come from, and the commands that repeat it."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 from aadcache.errors import listing
-from aadcache.protocol.groups import JOIN
 from aadcache.protocol.settings import Settings, plain
 from aadcache.store.runs import Run
 from aadcache.training.revisions import of_earlier_revision
 
-_BALANCED = 1.25  # within a class, the largest group's rows over the smallest's
-_LOOP = ("lambda_", "sampling")
+_LOOP = ("lambda_", "lr", "epochs", "batch_size", "sampling")
 
 
 def title(run: Run, target: str, state: str) -> str:
@@ -33,26 +30,24 @@ def backbone(recipe: dict) -> str:
     )
 
 
-def about(run: Run) -> list[str]:
+def about(models: Mapping[str, Run]) -> list[str]:
+    """From a run of each model, by its label. They share test rows, but not always the others."""
+    run = next(iter(models.values()))
     split, task = run.config["split"], run.task
     source = "given with the data" if split["given"] else f"drawn with seed {task.split_seed}"
     kept = "".join(f"; {name} = {values}" for name, values in task.keep.items())
     cuts = "".join(f"; {name} cut at {listing(map(plain, at))}" for name, at in task.cuts.items())
-    validation = f", {split['n_val']:,} validation" if split["n_val"] else ""
     sentences = [
         f"Features: {backbone(run.config['cache']['recipe'])}.",
         f"Protocol: {task.protocol}{kept}{cuts}.",
-        f"Split unit: {split['unit']}, {source}. "
-        f"Rows: {split['n_train']:,} training{validation}, {split['n_test']:,} test.",
+        f"Split unit: {split['unit']}, {source}.",
     ]
-    if unknown := split["train_without_attribute"]:
-        sentences.append(
-            f"{unknown:,} training rows lack the attribute, and train only the main task."
-        )
-    if split["left_out"]:
-        sentences.append(
-            f"Left out: {'; '.join(f'{n:,} {why}' for why, n in split['left_out'].items())}."
-        )
+    labels_by_rows: dict[str, list[str]] = {}
+    for label, one in models.items():
+        labels_by_rows.setdefault(_rows(one), []).append(label)
+    for rows, labels in labels_by_rows.items():
+        whose = f" of {listing(labels)}" if len(labels_by_rows) > 1 else ""
+        sentences.append(f"Rows{whose}: {rows}")
     counts = [
         f"{c['group']} {c['skipped']:,} of {c['skipped'] + c['rows']:,}"
         for c in run.config["skipped"]
@@ -61,6 +56,20 @@ def about(run: Run) -> list[str]:
     rest = "; none in the other groups" if 0 < len(counts) < len(run.config["skipped"]) else ""
     sentences.append(f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}.")
     return sentences
+
+
+def _rows(run: Run) -> str:
+    split = run.config["split"]
+    validation = f", {split['n_val']:,} validation" if split["n_val"] else ""
+    sentences = [f"{split['n_train']:,} training{validation}, {split['n_test']:,} test."]
+    if unknown := split["train_without_attribute"]:
+        sentences.append(
+            f"{unknown:,} training rows lack the attribute, and train only the main task."
+        )
+    if split["left_out"]:
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in split["left_out"].items())
+        sentences.append(f"Left out: {reasons}.")
+    return " ".join(sentences)
 
 
 def warnings(runs: Sequence[Run], state: str) -> list[str]:
@@ -85,27 +94,6 @@ def warnings(runs: Sequence[Run], state: str) -> list[str]:
             f"The given split has {counts} on more than one side, which can flatter the figures."
         )
     return result
-
-
-def missing_before(runs: Sequence[Run]) -> str | None:
-    """On unbalanced data, the command for plain training, unless it is among the runs."""
-    by_class: dict[str, list[int]] = {}
-    for cell, count in runs[0].config["split"]["train_cells"].items():
-        kind = max(
-            (
-                c
-                for c in runs[0].config["categories"][runs[0].task.targets[0]]
-                if cell.endswith(JOIN + c)
-            ),
-            key=len,
-        )
-        by_class.setdefault(kind, []).append(count)
-    if all(max(counts) <= _BALANCED * min(counts) for counts in by_class.values()):
-        return None
-    if any((r.settings.method, r.settings.sampling) == ("traditional", "natural") for r in runs):
-        return None
-    before = replace(runs[-1].settings, method="traditional", sampling="natural")
-    return fit_command(runs[-1], max(len({run.settings.seed for run in runs}), 3), before)
 
 
 def fit_command(run: Run, seeds: int, other: Settings | None = None) -> str:

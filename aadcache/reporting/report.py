@@ -12,12 +12,13 @@ from typing import Any
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.reporting import findings, layout, tabulate, text
+from aadcache.reporting import findings, headline, layout, tabulate, text
 from aadcache.reporting.blocks import Heading
 from aadcache.reporting.comparison import Comparison, Record
 from aadcache.reporting.formats import format_for
 from aadcache.store.files import write_output
 from aadcache.store.outputs import check_output
+from aadcache.tables.writing import to_csv
 
 
 class Report:
@@ -137,7 +138,7 @@ class Report:
         comparisons = [
             {
                 **comparison.key,
-                "finding": findings.finding(comparison),
+                "finding": " ".join(headline.paragraphs(comparison)),
                 "about": comparison.about,
                 "warnings": [*comparison.warnings, *findings.cautions(comparison)],
                 **tables,
@@ -147,19 +148,12 @@ class Report:
         return {"runs": self._runs, "comparisons": comparisons}
 
     def _csv(self) -> str:
-        def cell(value: Any) -> Any:
-            """A spreadsheet would run text that starts like a formula."""
-            value = " × ".join(value) if isinstance(value, list) else value
-            return (
-                f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
-            )
-
-        rows = [
-            {name: cell(value) for name, value in record.items() if name != "groups"}
-            | {f"accuracy.{group}": value for group, value in record["groups"].items()}
-            for record in self._runs
-        ]
-        return pd.DataFrame(rows).to_csv(index=False, lineterminator="\n")
+        rows = []
+        for record in self._runs:
+            row = {name: value for name, value in record.items() if name != "groups"}
+            row["attrs"] = " × ".join(record["attrs"])
+            rows.append(row | {f"accuracy.{g}": value for g, value in record["groups"].items()})
+        return to_csv(pd.DataFrame(rows))
 
 
 def _audited(label: str) -> Record:

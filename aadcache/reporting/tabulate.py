@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aadcache.errors import listing
 from aadcache.metrics.grouping import Grouping
-from aadcache.metrics.verdicts import METRICS
+from aadcache.metrics.verdicts import METRICS, ONE_SEED
 from aadcache.reporting import paper
 from aadcache.reporting.blocks import Table, number, ranged
 from aadcache.reporting.comparison import Comparison, Entry, Record
-from aadcache.reporting.findings import METRIC_NAMES, small_cells
+from aadcache.reporting.findings import small_cells
+from aadcache.reporting.headline import METRIC_NAMES
 
 _FIGURES = {
     "accuracy": "overall",
@@ -65,7 +67,7 @@ def verdicts(comparison: Comparison) -> Table:
         [
             v["model"],
             v["against"],
-            METRIC_NAMES[v["metric"]],
+            METRIC_NAMES[v["metric"]] + (" *" if v["left_out"] else ""),
             v["verdict"] + (f" ({v['note']})" if v["note"] else ""),
             ranged(v["difference"], v["low"], v["high"], "+"),
         ]
@@ -73,13 +75,21 @@ def verdicts(comparison: Comparison) -> Table:
     ]
     for row in (row for index, row in enumerate(rows) if index % len(METRICS)):
         row[:2] = "", ""
+    notes = [
+        "The 95% intervals count test subjects and seeds. The verdicts are also corrected for the "
+        f"{len(rows)} comparisons (Holm). Accuracy gap: the best group minus the worst."
+    ]
+    if any(v["note"] == ONE_SEED for v in comparison.verdicts):
+        notes.append("One seed: about these trained models only. Use --seeds 5 to judge methods.")
+    if left_out := dict.fromkeys(name for v in comparison.verdicts for name in v["left_out"]):
+        names = listing((f"({name})" for name in left_out), 6)
+        notes.append(f"* Without some small groups or cells, which cannot be judged: {names}.")
     return Table(
         "Paired differences",
         ["model", "against", "metric", "verdict", "difference"],
         rows,
         labels=4,
-        note=f"The 95% intervals count test subjects and seeds. The verdicts are also corrected "
-        f"for the {len(rows)} comparisons (Holm). Accuracy gap: the best group minus the worst.",
+        note=" ".join(notes),
     )
 
 
@@ -190,9 +200,11 @@ def bands(comparison: Comparison, entry: Entry) -> Table:
         for line in found.table.itertuples()
     ]
     header = [by, f"{found.best} rows", found.best, f"{found.worst} rows", found.worst, "gap"]
-    return Table(
-        f"{entry.label}: {found.best} minus {found.worst}, within bands of {by}", header, rows
-    )
+    title = f"{entry.label}: {found.best} minus {found.worst}, within bands of {by}"
+    note = ""
+    if len(comparison.main.groups) > 2:
+        note = "These two groups differ most surely. The 95% intervals allow for that choice."
+    return Table(title, header, rows, note=note)
 
 
 def probes(comparison: Comparison) -> Table:

@@ -1,17 +1,11 @@
 """The table that `predict` returns: its marks, its warnings and its CSV."""
 
-import re
-from typing import Any
-
 import pandas as pd
 
 from aadcache.progress import log
 
 FAR = "far from the training data"
 UNDEFINED = "the probabilities are NaN"
-
-_FORMULA_STARTS = tuple("=+-@\t\r")
-_SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
 
 def mostly_far(table: pd.DataFrame) -> bool:
@@ -29,15 +23,3 @@ def warn_of_reasons(table: pd.DataFrame, advice: str) -> None:
             f"{far:,} of {len(table):,} inputs are {FAR}, so their predictions cannot be trusted; "
             "see `reason`." + (f" {advice}" if mostly_far(table) else "")
         )
-
-
-def to_csv(table: pd.DataFrame) -> str:
-    texts = table.select_dtypes(exclude="number")
-    safe = table.assign(**{name: texts[name].map(spreadsheet_text) for name in texts})
-    return safe.rename(columns=spreadsheet_text).to_csv(index=False, lineterminator="\n")
-
-
-def spreadsheet_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, unless a quote precedes it."""
-    is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_formula and not _SIGNED_NUMBER.fullmatch(cell) else cell

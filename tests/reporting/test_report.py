@@ -114,7 +114,8 @@ def test_printed_commands_repeat_the_runs_and_add_the_before(run):
         if line.startswith("  aadcache fit"):
             run(shlex.join(shlex.split(line)[1:]))
     added = aadcache.list_runs().set_index("id").drop(list(before))
-    assert set(zip(added["method"], added["sampling"], strict=True)) == {("traditional", "natural")}
+    assert set(added["method"]) == {"traditional"}
+    assert set(added["sampling"]) == {"natural", "groups"}
     assert "unbalanced" not in aadcache.report().render()
 
 

@@ -1,0 +1,119 @@
+"""The opening paragraphs say what the data support, and no more."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import people
+
+import aadcache
+from aadcache.reporting.blocks import number, ranged
+
+# For each group: true negatives, false positives, false negatives, true positives.
+LIKE_COMPAS = {
+    "A": (248, 201, 133, 342),
+    "B": (285, 87, 115, 126),
+    "C": (80, 22, 32, 26),
+    "D": (52, 9, 22, 11),
+    "E": (21, 2, 3, 6),
+    "F": (5, 3, 1, 9),
+}
+
+
+def audit(counts):
+    outcomes = [(0, 0), (0, 1), (1, 0), (1, 1)]
+    rows = [
+        (group, *outcome)
+        for group, sizes in counts.items()
+        for outcome, size in zip(outcomes, sizes, strict=True)
+        for _ in range(size)
+    ]
+    return aadcache.audit(pd.DataFrame(rows, columns=["race", "truth", "prediction"]), attr="race")
+
+
+def finding(report):
+    return json.loads(report.render("json"))["comparisons"][0]["finding"]
+
+
+def flat(report):
+    return " ".join(report.render().replace("\\\n", "").split())
+
+
+@pytest.fixture
+def skewed():
+    features, labels = people(1500, rare=0.1)
+    aadcache.import_features(features, labels=labels)
+
+
+def test_it_names_a_disparity_that_equal_accuracies_hide():
+    text = finding(audit(LIKE_COMPAS))
+    assert "data support: false positives are 45% in A and 23% in B" in text
+    assert "(EO) gap" in text and "(DP) gap" in text and "within" not in text
+
+
+def test_the_two_largest_groups_are_named_even_if_another_pair_differs_more():
+    text = finding(audit({**LIKE_COMPAS, "D": (208, 36, 90, 43)}))
+    assert "data support: false negatives are 68% in D and 28% in A" in text
+    assert "two largest groups, false positives are 45% in A and 23% in B" in text
+
+
+def test_where_the_data_cannot_tell_it_says_so():
+    text = finding(audit({"A": (9, 1, 1, 9), "B": (6, 4, 3, 7)}))
+    assert "cannot tell" in text and "do not show that they are equal" in text
+
+
+def test_a_larger_disparity_across_another_attribute_is_named():
+    labels = people(4000)[1].assign(truth=lambda rows: rows["gender"], old=lambda r: r["age"] > 25)
+    wrong = labels["old"] & (np.arange(4000) % 3 == 0)
+    labels["prediction"] = labels["truth"].where(~wrong, "male")
+    assert "Across old, errors on the class female are" in finding(
+        aadcache.audit(labels, attr=["ethnicity", "old"])
+    )
+
+
+def test_low_rates_are_printed_with_their_digits():
+    text = flat(audit({"A": (39_996, 4, 0, 50), "B": (39_920, 80, 0, 50)}))
+    assert "false positives are 0.20% in B and 0.010% in A" in text
+    assert [number(v) for v in (0, 1e-13, 0.01, 99.99, 100, 45.06)] == [
+        *("0.0", "0.0", "0.010", "99.990", "100.0", "45.1")
+    ]
+    assert ranged(0.01, 0.0054, 0.017) == "0.010 [0.005, 0.017]"
+
+
+def test_the_samplers_gain_is_stated_apart_from_the_methods(skewed):
+    options = {"attr": "ethnicity", "epochs": 2}
+    aadcache.fit(method="traditional", sampling="natural", **options)
+    aadcache.fit(method="aad", **options)
+    report = aadcache.report()
+    assert "due to the sampling alone is not known" in finding(report)
+    assert "--method traditional --lambda 6 --epochs 2 --seeds 3" in flat(report)
+
+    aadcache.fit(method="traditional", **options)
+    text = finding(aadcache.report())
+    assert "Against plain training (traditional natural), aad is" in text
+    assert "Against traditional with the same sampling, aad is" in text
+    assert "not known" not in text and "about these trained models" in text
+
+
+def test_it_never_says_no_other_model_above_two(skewed):
+    two_methods = aadcache.fit(attr="ethnicity", method=["aad", "linear"], epochs=1)
+    assert "Against aad, linear is" in finding(two_methods)
+    two_settings = aadcache.fit(attr="ethnicity", lambda_=[1, 6], epochs=1)
+    assert "chosen from 2 settings" in finding(two_settings)
+
+
+def test_each_model_gets_its_own_training_size(skewed):
+    aadcache.fit(attr="ethnicity", method="traditional", epochs=1)
+    aadcache.fit(attr="ethnicity", validation=0.2, epochs=1)
+    report = aadcache.report()
+    whole, reduced = report.runs["n_train"]
+    assert f"Rows of traditional: {whole:,} training, " in flat(report)
+    assert f"Rows of aad val=0.2: {reduced:,} training, {whole - reduced:,} val" in flat(report)
+
+
+def test_the_suggested_baseline_has_the_learning_rate_that_won(skewed):
+    report = aadcache.fit(attr="ethnicity", lr=[1e-7, 0.02, 3.0], lambda_=1, epochs=2)
+    assert report.runs.query("put_forward")["lr"].tolist() == [0.02]
+    suggested = " ".join(report.render(brief=True).replace("\\\n", "").split())
+    assert "--lr 0.02 --epochs 2 --sampling natural" in suggested
