@@ -61,7 +61,7 @@ def extract(
     if labels is None and any(rename.values()):
         raise AadcacheError("The --*-column flags describe a label file. Name it with --labels.")
     if labels is not None:
-        labels = tables.read_table(labels, rename=rename, verbatim=getattr(reader, "VERBATIM", ()))
+        labels = datasets.load_labels(dataset, labels, rename)
     manifest = datasets.manifest(dataset, Path(root), labels)
 
     from aadcache.extraction.backbones import load_backbone

@@ -8,6 +8,7 @@ from aadcache import tables
 from aadcache.api import as_list
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.experiment import given_sides
 from aadcache.protocol.revisions import revision_for
@@ -38,7 +39,12 @@ def resolve_tasks(
     usual_attrs = [name for name in defaults.attrs if name not in targets][:1]
     attrs = _label_columns(labels, as_list(attr) or usual_attrs, "--attr")
 
-    sides = None if protocol == "paper" else given_sides(labels)
+    sides = given_sides(labels)
+    if protocol == "paper" and sides is not None:
+        log.warning(
+            "The paper's protocol draws its own split. For this cache's, use --protocol all."
+        )
+        sides = None
     brings_validation = sides is not None and bool((sides == "val").any())
     validation = _validation_share(validation, settings_compete, brings_validation)
     draws_rows = sides is None or validation > 0

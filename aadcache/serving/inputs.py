@@ -23,7 +23,9 @@ def list_images(inputs: Sequence[Path], alignment: str) -> tuple[list[str], list
         if not path.exists():
             raise AadcacheError(f"There is no file or folder {path}.")
         if _is_table(path) and not path.is_dir():
-            rows, root = manifest("table", path.parent, tables.read_table(path)), path.parent
+            # Who is shown, and on which side of a split, makes no difference to a prediction.
+            listed = tables.read_table(path).drop(columns=["subject", "split"], errors="ignore")
+            rows, root = manifest("table", path.parent, listed), path.parent
         elif alignment == "landmarks":
             raise AadcacheError(
                 f"Aligning by landmarks needs a table with them, and {path} is not one. Give such "

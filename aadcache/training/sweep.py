@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aadcache.datasets import dataset
-from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.experiment import Experiment, prepare
 from aadcache.protocol.settings import Settings, Task
@@ -43,13 +42,16 @@ def sweep(
     scheduler: str | None,
 ) -> tuple[list[runs.Run], dict[str, str]]:
     """Every task with every setting. Returns the runs, and why any failed, by id."""
+    if scheduler:
+        from aadcache.extraction.devices import check_for_cluster
+
+        check_for_cluster(device, jobs)
     if jobs is not None:
         usable_cores(jobs)  # refuses a mistake, even if nothing is left to train
-        if scheduler:
-            raise AadcacheError("--jobs has no effect beside --scheduler: Dask sizes its workers.")
     ids = {run_id(cache, task, one): (t, one) for t, task in enumerate(tasks) for one in settings}
     stored = {} if force else runs.run_folders(data)
-    missing = [ids[id_] for id_ in ids if id_ not in stored]
+    whole = {id_ for id_ in ids if id_ in stored and runs.is_whole(stored[id_])}
+    missing = [ids[id_] for id_ in ids if id_ not in whole]
     failures: dict[str, str] = {}
     if missing:
         failures = _train(data, cache, tasks, missing, device, jobs, scheduler)

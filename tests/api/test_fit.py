@@ -134,7 +134,7 @@ def test_several_targets_and_attributes(cache):
         ("--attr ethnicity --method auto,dfr --sampling cells", "no effect on auto, dfr"),
         ("--attr ethnicity --method linear --lambda 6", "--lambda has no effect on linear"),
         ("--attr ethnicity --method leace --epochs 10", "--epochs has no effect on leace"),
-        ("--attr ethnicity --jobs 2 --scheduler tcp://127.0.0.1:1", "--jobs has no effect"),
+        ("--attr ethnicity --jobs 2 --scheduler tcp://127.0.0.1:1", "--jobs cannot be used"),
     ],
 )
 def test_mistakes_are_refused_with_the_fix(flags, message, run):

@@ -85,3 +85,11 @@ def test_heads_export_and_predict_from_raw_features(cache, method):
         aadcache.predict(id_, features[:, :5])
     with pytest.raises(AadcacheError, match="--head-only"):
         aadcache.export(id_, "whole.onnx")
+
+
+def test_a_table_of_images_needs_no_usable_subjects_or_split():
+    labels = photo_folder(Path("data/table"), 40)
+    extract_tiny()
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    labels.assign(subject="unknown", split="spring").to_csv("data/table/new.csv", index=False)
+    assert aadcache.predict(id_, "data/table/new.csv", weights=Tiny())["prediction"].notna().all()

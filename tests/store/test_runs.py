@@ -60,3 +60,10 @@ def test_a_kill_in_the_middle_of_force_loses_no_run(cache):
     assert aadcache.report().runs["id"].tolist() == [id_]
     other = aadcache.fit(epochs=2).runs["id"][0]
     assert {path.name for path in Path("data/runs").iterdir() if path.is_dir()} == {id_, other}
+
+
+def test_a_run_that_lacks_its_model_is_trained_again(cache):
+    folder = Path("data/runs", aadcache.fit(epochs=1).runs["id"][0])
+    shutil.move(folder / "model.safetensors", "kept")
+    aadcache.fit(epochs=1)
+    assert (folder / "model.safetensors").read_bytes() == Path("kept").read_bytes()
