@@ -22,8 +22,10 @@ def test_the_demo_shows_its_planted_bias_and_keeps_to_its_folder(run):
     assert "drawn" in text and "untrained" in text
     assert [path.name for path in Path("data").iterdir()] == ["aadcache-demo"]
     assert "<table>" in Path("data/aadcache-demo/report.html").read_text()
-    verdicts = aadcache.report(data="data/aadcache-demo").verdicts.set_index(["model", "metric"])
-    assert verdicts["verdict"]["auto", "worst_cell"] == "better"
+    verdicts = aadcache.report(data="data/aadcache-demo").verdicts
+    verdicts = verdicts.set_index(["model", "against", "metric"])["verdict"]
+    assert verdicts["auto", "traditional natural", "worst_cell"] == "better"
+    assert "Against traditional with the same sampling, aad" in " ".join(text.split())
 
 
 def test_runs_are_listed_filtered_and_removed_by_prefix(cache, run):
