@@ -2,7 +2,8 @@
 
 One such row inflates every feature's scale, and standardising then flattens all the other rows.
 Being large is not enough to be refused, since real features have heavy tails. There must be a wide
-gap to the other rows, and either a well-known code or a row that is huge in most of its features.
+gap to the other rows, and a well-known code, a row that is huge in most of its features, or a
+gap far wider than the column's own tail explains.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,8 +27,18 @@ _TOP_CODE_GAP = 100
 capped, as capital gains are at 99999 in census data."""
 _ROW_GAP = 30
 """A row is refused when most of it is this many times larger than any value in ordinary rows."""
+_ISOLATED_GAP = 100
+"""A value is refused when it is this many times further from its column's median than the rest."""
+_NORMAL_TAIL = 3
+"""The furthest of some normal values is about this many times as far out as the 80th centile.
+The gap that is needed grows in step with a column's tail beyond that."""
+_MIN_ISOLATED_SIZE = 99  # so that a probability near 1 among many near 0 is not suspected
+_MAX_ISOLATED_SHARE = 0.1
+_MIN_VALUES_FOR_A_TAIL = 50
 _MIN_ROW_WIDTH = 8
 _BATCH_VALUES = 1 << 22
+_SAMPLE_ROWS = 500
+_REMEDY = "Compute those rows again, fill in the values, or drop the rows with their labels."
 
 
 def check_no_sentinels(read: Reader, rows: int, width: int, what: str) -> None:
@@ -49,9 +60,18 @@ def check_no_sentinels(read: Reader, rows: int, width: int, what: str) -> None:
         raise AadcacheError(
             f"{what} have values such as {max(candidates, key=abs):g}, far beyond all the others, "
             f"in {len(found):,} of their rows: {listing(found)} (counting from 0). They look like "
-            "codes for a failure or a missing value, and would spoil the fit. Compute those rows "
-            "again, fill in the values, or drop the rows with their labels."
+            f"codes for a failure or a missing value, and would spoil the fit. {_REMEDY}"
         )
+
+    suspects = _far_reaching_columns(read, rows, lowest, highest)
+    for column, values in _whole_columns(read, rows, width, suspects):
+        found = _isolated_rows(values)
+        if len(found):
+            raise AadcacheError(
+                f"{what} have values such as {values[found[0]]:g} in column {column}, far beyond "
+                f"the rest of it, in {len(found):,} of their rows: {listing(found)} (counting "
+                f"from 0). They look like codes for a failure, and would spoil the fit. {_REMEDY}"
+            )
 
 
 def _batches(read: Reader, rows: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -107,3 +127,44 @@ def _huge_rows(read: Reader, peaks: np.ndarray, width: int) -> np.ndarray:
         for numbers, batch in _batches(read, np.flatnonzero(peaks > ceiling), width)
     ]
     return np.concatenate([np.empty(0, int), *found])
+
+
+def _far_reaching_columns(
+    read: Reader, rows: int, lowest: np.ndarray, highest: np.ndarray
+) -> np.ndarray:
+    """The columns that may hold an isolated value, going by their extremes and a sample of rows."""
+    columns = np.flatnonzero(np.maximum(-lowest, highest) >= _MIN_ISOLATED_SIZE)
+    if not len(columns):
+        return columns
+    numbers = np.random.default_rng(0).choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
+    sample = read(np.sort(numbers))[:, columns].astype(float)
+    median = np.median(sample, axis=0)
+    typical = np.median(np.abs(sample - median), axis=0)
+    reach = np.maximum(median - lowest[columns], highest[columns] - median)
+    return columns[reach > _ISOLATED_GAP * typical]
+
+
+def _whole_columns(
+    read: Reader, rows: int, width: int, columns: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each column's number and values. Only a few columns are in memory at a time."""
+    step = max(8 * _BATCH_VALUES // rows, 1)
+    for start in range(0, len(columns), step):
+        some = columns[start : start + step]
+        parts = [batch[:, some] for _, batch in _batches(read, np.arange(rows), width)]
+        yield from zip(some.tolist(), np.concatenate(parts).T, strict=True)
+
+
+def _isolated_rows(values: np.ndarray) -> np.ndarray:
+    """The few rows of one column that a very wide gap parts from all the others."""
+    distances = np.abs(values.astype(float) - np.median(values))
+    ordered = np.sort(distances[distances > 0])  # a sparse column's zeros say nothing of its tail
+    if len(ordered) < _MIN_VALUES_FOR_A_TAIL:
+        return np.empty(0, int)
+    furthest = ordered[-int(_MAX_ISOLATED_SHARE * len(ordered)) - 1 :]
+    below, above = furthest[:-1], furthest[1:]
+    heaviness = np.maximum(below / np.quantile(ordered, 0.8) / _NORMAL_TAIL, 1)
+    gaps = np.flatnonzero(above > _ISOLATED_GAP * heaviness * below)
+    if not len(gaps):
+        return np.empty(0, int)
+    return np.flatnonzero((distances >= above[gaps[0]]) & (np.abs(values) >= _MIN_ISOLATED_SIZE))

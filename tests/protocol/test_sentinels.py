@@ -82,3 +82,16 @@ def test_fit_refuses_a_cache_that_was_imported_unchecked(monkeypatch, window):
     aadcache.import_features(spoilt(-999), labels=LABELS)
     with pytest.raises(AadcacheError, match="cache 'table'.*rows: 7, 250"):
         aadcache.fit(attr="ethnicity")
+
+
+@pytest.mark.parametrize("value", [-1000, -9998, 1e6, [-1000, 1e6]])
+@pytest.mark.parametrize("features", [FEATURES, np.maximum(FEATURES, 0), (FEATURES > 0) * 1.0])
+def test_an_isolated_value_is_refused_whatever_the_code(features, value):
+    with pytest.raises(AadcacheError, match=r"column 12, .* rows: 7, 250 \("):
+        check(spoilt(value, 12, features))
+
+
+def test_large_sparse_activations_and_confident_probabilities_pass():
+    rng = np.random.default_rng(0)
+    check(1000 * np.maximum(rng.normal(rng.uniform(-4, 0, 500), 1, (2000, 500)), 0))
+    check(np.eye(20)[np.arange(2000) % 20] + rng.random((2000, 20)) / 1e4)
