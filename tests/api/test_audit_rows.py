@@ -57,7 +57,17 @@ def test_a_split_is_found_under_other_names_and_words(table, name, training, hel
 
 @pytest.mark.parametrize(
     ("name", "training", "held_out"),
-    [("split", 0, 1), ("is_train", True, False), ("Usage", "Training", "PrivateTest")],
+    [
+        ("split", 0, 1),
+        ("is_train", True, False),
+        ("Usage", "Training", "PrivateTest"),
+        ("is_valid", False, True),
+        ("is_val", 0, 1),
+        ("train", True, False),
+        ("test", "no", "yes"),
+        ("holdout", False, True),
+        ("inTestSet", 0, 1),
+    ],
 )
 def test_an_unclear_split_is_refused_until_keep_settles_it(table, name, training, held_out):
     table[name] = np.where(HELD_OUT, held_out, training)

@@ -11,9 +11,15 @@ from aadcache.reporting.audit.notes import Notes
 from aadcache.reporting.audit.request import Request
 
 _SPLIT_NAMES = re.compile(
-    r"(\w+_)?(splits?|partition)|is_?(train|training|training_image|test)", re.IGNORECASE
+    r"""
+    (\w+_)?(splits?|partition)
+    | ((is|in|for|used?_?(in|for))[-_. ]?)?
+      (train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?|(hold|held)[-_. ]?out)
+      ([-_. ]?(set|data|row|image|sample|flag|mask))?
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
-_CODES = {"", "0", "1", "2", "true", "false"}
+_CODES = {"", "0", "1", "2", "true", "false", "t", "f", "yes", "no", "y", "n"}
 _HELD_OUT_WORD = re.compile(r"test|val|dev|hold|held")
 _MAX_SPLIT_VALUES = 12
 
