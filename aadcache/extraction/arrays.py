@@ -13,7 +13,12 @@ import pandas as pd
 
 from aadcache.datasets.files import is_image
 from aadcache.errors import AadcacheError, listing, needs_extra, one_of
-from aadcache.extraction.columns import check_same_columns, feature_columns
+from aadcache.extraction.columns import (
+    check_same_columns,
+    feature_columns,
+    is_identifier,
+    numbered_alike,
+)
 from aadcache.progress import log
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".parquet")
@@ -27,6 +32,10 @@ class Features:
     """The name of each column, if the source had a column for each feature."""
     row_names: dict[str, list[str]] = field(default_factory=dict)
     """Whatever may name the rows in the source: its index, and its columns or arrays of text."""
+    beside: dict[str, Any] = field(default_factory=dict)
+    """The source's index levels, columns and arrays that are not features, with a cell a row."""
+    assumed: dict[str, int] = field(default_factory=dict)
+    """The position of each column that is a feature only because it was in the DataFrame."""
 
     def files(self) -> list[str]:
         """A name for each row: the source's own, else `row-0`, `row-1` and so on."""
@@ -58,8 +67,9 @@ def read_features(
         return _from_frame(stored, key, where, from_file, path_column, trained_columns)
     if isinstance(stored, Mapping):
         features = Features(_matrix(_choose(stored, key, where)))
-        names = {name: stored[name] for name in stored if _is_list_of_names(stored[name], features)}
-        return replace(features, row_names=_row_names(names, path_column))
+        beside = {str(name): entry for name, entry in stored.items() if _is_column(entry, features)}
+        names = {name: cells for name, cells in beside.items() if isinstance(cells[0], str | bytes)}
+        return replace(features, row_names=_row_names(names, path_column), beside=beside)
     if key is not None:
         raise AadcacheError(f"{where} is one array, so there is nothing for --key to pick.")
     return Features(_matrix(stored))
@@ -147,20 +157,27 @@ def _choose(stored: Mapping[str, Any], key: str | None, where: str) -> Any:
     return matrices[0]
 
 
-def _is_list_of_names(entry: Any, features: Features) -> bool:
+def _is_column(entry: Any, features: Features) -> bool:
     is_list = isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) == 1
-    return is_list and len(entry) == len(features.values) and isinstance(entry[0], str | bytes)
+    return is_list and len(entry) == len(features.values)
 
 
-def _row_names(found: Mapping[str, Any], path_column: str | None) -> dict[str, list[str]]:
-    """As text, with the one that holds the paths under the name `file`."""
+def cells_as_text(cells: Any) -> list[str]:
+    """A list, array, tensor or Series as text. A missing cell is empty, and 1.0 is `1`."""
 
     def text(cell: Any) -> str:
         if isinstance(cell, bytes):
             return cell.decode(errors="backslashreplace").strip()
-        return "" if pd.isna(cell) else str(cell).strip()
+        if isinstance(cell, float) and cell.is_integer():
+            return str(int(cell))
+        return "" if pd.isna(cell) is True else str(cell).strip()
 
-    names = {str(name): [text(cell) for cell in cells] for name, cells in found.items()}
+    return [text(cell) for cell in (cells.tolist() if hasattr(cells, "tolist") else cells)]
+
+
+def _row_names(found: Mapping[str, Any], path_column: str | None) -> dict[str, list[str]]:
+    """As text, with the one that holds the paths under the name `file`."""
+    names = {str(name): cells_as_text(cells) for name, cells in found.items()}
     for wanted in filter(None, ["file", path_column]):
         for name in [name for name in names if name.casefold() == wanted.casefold()]:
             names["file"] = names.pop(name)
@@ -179,31 +196,53 @@ def _from_frame(
     frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
     if frame.empty:
         raise AadcacheError(f"{where} has no rows or no columns.")
+
+    row_names, beside = _names_and_identifiers(frame, path_column, trained_columns or ())
+    frame = frame.drop(columns=[name for name in beside if name in frame.columns])
+    beside = _index_levels(frame) | beside
+    headings = list(frame.columns)
     if frame.columns.has_duplicates:  # as in two tables side by side: only the position counts
         frame = frame.set_axis([str(number) for number in range(frame.shape[1])], axis=1)
-
-    paths = [n for n in frame if n.casefold() in ("file", (path_column or "file").casefold())]
-    texts = [name for name in frame if isinstance(frame[name].iloc[0], str)]
-    found = _index_levels(frame) | {name: frame[name] for name in paths + texts}
-    row_names = _row_names(found, path_column)
 
     lists = [name for name in frame if isinstance(frame[name].iloc[0], np.ndarray | list)]
     if lists:
         with _refusing_damage(where):
             matrices = {name: np.stack(list(frame[name])) for name in lists}
-        return Features(_matrix(_choose(matrices, key, where)), None, row_names)
+        beside |= dict(frame.drop(columns=lists).items())
+        return Features(_matrix(_choose(matrices, key, where)), None, row_names, beside)
 
-    names = [name for name in frame if name not in paths]
+    names, assumed = list(frame.columns), {}
     # A file may hold labels too. A DataFrame's columns were chosen by the caller.
     if key is not None or (from_file and not trained_columns):
         names = feature_columns(names, key, where)
-    unnamed = names == [str(number) for number in range(len(names))]
+        beside |= dict(frame.drop(columns=names).items())
+    elif not numbered_alike(headings):
+        assumed = {name: position for position, name in enumerate(headings)}
+
+    unnamed = names == [str(number) for number in range(len(names))]  # pandas' stand-ins for names
     if unnamed and set(names) != set(trained_columns or ()):
-        return Features(_numbers(frame[names]), None, row_names)  # pandas' stand-ins for names
+        return Features(_numbers(frame[names]), None, row_names, beside, assumed)
     if trained_columns:
         check_same_columns(names, trained_columns, where)
         names = list(trained_columns)
-    return Features(_numbers(frame[names]), names, row_names)
+    return Features(_numbers(frame[names]), names, row_names, beside, assumed)
+
+
+def _names_and_identifiers(
+    frame: pd.DataFrame, path_column: str | None, trained_columns: Sequence[str]
+) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """What may name the rows, and the columns whose names say that they are not features."""
+    path_names = ("file", (path_column or "file").casefold())
+    names: dict[str, Any] = _index_levels(frame)
+    identifiers = {}
+    for heading, cells in frame.items():
+        name = str(heading)
+        is_path = name.casefold() in path_names
+        if is_path or isinstance(cells.iloc[0], str):
+            names[name] = cells
+        if is_path or (is_identifier(name) and name not in trained_columns):
+            identifiers[name] = cells
+    return _row_names(names, path_column), identifiers
 
 
 def _index_levels(frame: pd.DataFrame) -> dict[str, pd.Index]:

@@ -6,6 +6,16 @@ from collections.abc import Sequence
 from aadcache.errors import AadcacheError, listing, one_of
 
 
+def is_identifier(name: str) -> bool:
+    """Whether a column says which row this is, or whose, and so is never a feature."""
+    return name.strip().casefold() in ("id", "subject", "split")
+
+
+def numbered_alike(names: Sequence[str]) -> bool:
+    """Whether the names differ only in the number that ends them, as `f0` and `f1` do."""
+    return len(set(map(_stem, names))) == 1 and all(name != _stem(name) for name in names)
+
+
 def feature_columns(names: Sequence[str], key: str | None, where: str) -> list[str]:
     """The columns that are named `key` and a number. Without a key, all must be named alike.
 
@@ -41,8 +51,7 @@ def check_numbered_in_order(names: Sequence[str], where: str) -> None:
     """For a run that knows no names, and so takes the columns by position."""
     matches = [re.search(r"\d+$", name) for name in names]
     numbers = [int(match.group()) for match in matches if match]
-    numbered_alike = len(numbers) == len(names) and len(set(map(_stem, names))) == 1
-    if numbered_alike and numbers != sorted(numbers):
+    if numbered_alike(names) and numbers != sorted(numbers):
         raise AadcacheError(
             f"{where} has its columns out of numeric order ({listing(names, 5)}), and the run "
             "holds no column names to match them by. Sort them by number, or give an array with "

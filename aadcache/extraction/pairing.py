@@ -7,15 +7,22 @@ from collections.abc import Sequence
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.arrays import Features
+from aadcache.extraction.arrays import Features, cells_as_text
+from aadcache.extraction.overlap import (
+    check_agreement,
+    check_no_labels_as_features,
+    shared_columns,
+    with_subject_and_split,
+)
 from aadcache.progress import log
 
 
 def labels_for(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
     """A row of labels for each row of features, in the features' order, with `file` first."""
+    column = None
     if shared := _shared_names(features, labels):
         own, column = shared
-        order = _positions(features.row_names[own], labels[column].tolist(), own, column)
+        order = _positions(*_names_to_join(features, labels, own, column), own, column)
         if order != list(range(len(order))):
             log.info(f"The features' `{own}` was joined to the labels' `{column}`.")
         labels = labels.iloc[order].reset_index(drop=True)
@@ -24,6 +31,10 @@ def labels_for(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
             f"There are {len(features.values):,} rows of features but {len(labels):,} rows of "
             "labels. They must match, row for row."
         )
+    check_no_labels_as_features(features, labels)
+    check_agreement(features, labels, joined_on=column)
+    labels = with_subject_and_split(features, labels)
+
     files = pd.Series(features.files(), dtype=object)
     if "file" in labels:
         files = labels["file"].where(labels["file"] != "", files)
@@ -36,6 +47,10 @@ def _shared_names(features: Features, labels: pd.DataFrame) -> tuple[str, str] |
     """Which of the features' row names, and which column of the labels, name the same rows."""
     if "file" in features.row_names and "file" in labels:
         return "file", "file"
+    for own, column in shared_columns(features, labels):
+        ids = cells_as_text(features.beside[own])
+        if all(map(_is_integer, ids)) and len(set(ids)) == len(ids):
+            return own, column
     for own, names in features.row_names.items():
         # Numbers could meet those of another column by chance, so they need a column of their name.
         numeric = all(name.isdigit() for name in names)
@@ -49,6 +64,21 @@ def _shared_names(features: Features, labels: pd.DataFrame) -> tuple[str, str] |
             if len(set(ours) & set(theirs)) > min(len(ours), len(theirs)) / 2:
                 return own, column
     return None
+
+
+def _is_integer(text: str) -> bool:
+    return text.removeprefix("-").isdecimal()
+
+
+def _names_to_join(
+    features: Features, labels: pd.DataFrame, own: str, column: str
+) -> tuple[list[str], list[str]]:
+    """The features' names and the labels'. Against a column of integers, `007` is 7."""
+    theirs = labels[column].tolist()
+    if own in features.row_names:
+        return features.row_names[own], theirs
+    ours = cells_as_text(features.beside[own])
+    return ours, [str(int(cell)) if _is_integer(cell) else cell for cell in theirs]
 
 
 def _positions(names: Sequence[str], cells: Sequence[str], own: str, column: str) -> list[int]:

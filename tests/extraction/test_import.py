@@ -30,7 +30,7 @@ def test_every_format_gives_the_same_features(name):
 
 def test_what_is_ambiguous_needs_a_key():
     np.savez("a.npz", x=FEATURES, z=FEATURES[:, :3])
-    pd.DataFrame(FEATURES).add_prefix("z").assign(age=3).to_parquet("a.parquet")
+    pd.DataFrame(FEATURES).add_prefix("z").assign(age=LABELS["age"]).to_parquet("a.parquet")
     for name, width in (("a.npz", 3), ("a.parquet", 16)):
         with pytest.raises(AadcacheError, match="--key"):
             aadcache.import_features(name, labels=LABELS)
@@ -115,3 +115,58 @@ def test_a_key_is_refused_where_it_picks_nothing():
         WRITERS[name](name)
         with pytest.raises(AadcacheError, match="nothing for --key"):
             aadcache.import_features(name, labels=LABELS, key="x")
+
+
+IDS = np.arange(40) + 1000
+SUBJECTS = np.arange(40) // 4
+
+
+def test_rows_are_joined_on_an_integer_column_that_both_tables_have():
+    labels = LABELS.drop(columns="file").assign(id=IDS, photo=IDS)[::-1]
+    FRAME.assign(photo=IDS).to_parquet("a.parquet")
+    np.savez("a.npz", x=FEATURES, id=IDS)
+    for features, key in [("a.parquet", "f"), ("a.npz", None), (FRAME.assign(id=IDS), None)]:
+        imported = aadcache.import_features(features, labels=labels, key=key)
+        assert imported.labels["gender"].tolist() == LABELS["gender"].tolist()
+        assert imported.layers == {"embedding": 16}
+    with pytest.raises(AadcacheError, match="do not pair up"):
+        aadcache.import_features(FRAME.assign(id=IDS + 1), labels=labels)
+
+
+def test_the_features_subject_and_split_reach_the_labels():
+    frame = FRAME.assign(subject=SUBJECTS, Split=np.where(SUBJECTS < 7, "Training", "test"))
+    frame.to_parquet("a.parquet")
+    for features in (frame, frame.set_index("subject"), "a.parquet"):
+        imported = aadcache.import_features(features, labels=LABELS)
+        assert imported.labels["subject"].tolist() == SUBJECTS.astype(str).tolist()
+        assert imported.labels["split"].tolist() == ["train"] * 28 + ["test"] * 12
+        assert imported.layers == {"embedding": 16}
+
+
+def test_a_column_of_both_tables_must_agree():
+    frame = FRAME.assign(gender=LABELS["gender"] == "male", weight=np.float32(IDS / 7))
+    aadcache.import_features(frame, labels=LABELS.assign(weight=IDS / 7), key="f")
+    with pytest.raises(AadcacheError, match="disagree on `gender`"):
+        aadcache.import_features(frame, labels=SHUFFLED, key="f")
+    with pytest.raises(AadcacheError, match="disagree on `subject`"):
+        aadcache.import_features(
+            FRAME.assign(subject=SUBJECTS), labels=LABELS.assign(subject=SUBJECTS[::-1])
+        )
+
+
+def test_a_label_among_the_features_is_refused():
+    labels = LABELS.assign(person=SUBJECTS)
+    for frame in (FRAME, pd.concat([FRAME, FRAME], axis=1)):
+        for name in ("age", "person"):
+            with pytest.raises(AadcacheError, match=f"features and the labels: {name}"):
+                features = frame.assign(**{name: labels[name]})
+                aadcache.import_features(features, labels=labels, subject_column="person")
+
+
+def test_predict_sets_aside_the_identifiers_that_import_did():
+    features, labels = people()
+    frame = pd.DataFrame(features).add_prefix("f")
+    identified = frame.assign(id=np.arange(400), subject=np.arange(400) // 2)
+    aadcache.import_features(identified, labels=labels)
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    assert aadcache.predict(id_, identified).equals(aadcache.predict(id_, frame))
