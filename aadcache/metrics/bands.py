@@ -21,6 +21,9 @@ from aadcache.protocol.limits import check_size
 
 ALL_ROWS = "all rows"
 SAME_MIX = "same mix of bands"
+_SHARE_IN_BANDS = 0.9
+_SHARE_AFTER_WEIGHTING = 0.25
+"""The least share of its rows that a group must still be worth with the same mix of bands."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,15 +73,14 @@ def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
         }
     )
 
-    whole, rest = table.iloc[-2], table.iloc[-1]
-    noise = _standard_error_of_mixing(estimate, pair, weights)
-    more_than_noise = whole["gap"] - rest["gap"] > NormalDist().inv_cdf(1 - EACH_SIDE) * noise
-    mostly_gone = abs(rest["gap"]) <= whole["gap"] / 2 and rest["low"] <= 0
+    is_a_real_gap = table["low"].iloc[-2] > 0
+    rest_could_be_zero = table["low"].iloc[-1] <= 0
+    explained = _mixing_removes_most(estimate, pair, weights)
     return Bands(
         best=estimate.grouping.groups[pair[0]],
         worst=estimate.grouping.groups[pair[1]],
         table=table,
-        vanishes=bool(whole["low"] > 0 and mostly_gone and more_than_noise),
+        vanishes=bool(is_a_real_gap and rest_could_be_zero and explained),
         culprit=bands.categories[_culprit(inside.value, rows, float(estimate.rates.overall))],
     )
 
@@ -117,13 +119,26 @@ def _side_of_row(estimate: Estimate, pair: np.ndarray) -> np.ndarray:
     return np.select([group == pair[0], group == pair[1]], [0, 1], -1)
 
 
-def _standard_error_of_mixing(estimate: Estimate, pair: np.ndarray, weights: np.ndarray) -> float:
-    """Of the part of the gap that the weights take away."""
+def _mixing_removes_most(estimate: Estimate, pair: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the weights take at least half of the gap away, and more than noise would.
+
+    The bands can explain nothing if many rows have no band, or if the groups hardly share any.
+    """
     clusters = estimate.grouping.clusters
-    correct = 100 * (estimate.predictions == estimate.grouping.truth).mean(axis=0)
-    plain = clusters.residuals(np.ones(len(correct)), correct)
-    weighted = clusters.residuals(weights, correct)
-    return float(np.sqrt(clusters.sum_by_group((plain - weighted) ** 2)[pair].sum()))
+    correct = estimate.predictions == estimate.grouping.truth
+    compared = (weights > 0).astype(float)
+    plain = Proportions.measure(clusters, compared, correct)[pair]
+    mixed = Proportions.measure(clusters, weights, correct)[pair]
+    covers_the_groups = plain.rows >= _SHARE_IN_BANDS * estimate.accuracy.rows[pair]
+    bands_overlap = mixed.rows >= _SHARE_AFTER_WEIGHTING * plain.rows
+    if not (covers_the_groups & bands_overlap).all():
+        return False
+
+    gap, rest = plain.value[0] - plain.value[1], mixed.value[0] - mixed.value[1]
+    outcomes = 100 * correct.mean(axis=0)
+    changes = clusters.residuals(compared, outcomes) - clusters.residuals(weights, outcomes)
+    noise = np.sqrt(clusters.sum_by_group(changes**2)[pair].sum())
+    return bool(abs(rest) <= gap / 2 and gap - rest > NormalDist().inv_cdf(1 - EACH_SIDE) * noise)
 
 
 def _culprit(accuracy: np.ndarray, rows: np.ndarray, overall: float) -> int:

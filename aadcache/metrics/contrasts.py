@@ -15,7 +15,7 @@ from aadcache.metrics.proportions import ERROR_RATE, difference_lower
 
 FEWEST_JUDGED = 10
 """A verdict needs groups or cells of this many effective subjects."""
-_ALWAYS_LARGE = 100
+_SIZES_TRIED = (FEWEST_JUDGED, 20, 40, 80)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,10 @@ class Contrasts:
         values = np.stack([rate.pick(estimate.by_seed) for rate in self.rates], axis=1)
         return self.signed_sum(values)
 
+    def greatest(self, estimate: Estimate) -> float:
+        """The metric as a loss: the mean of each seed's greatest contrast."""
+        return float(self.by_seed(estimate).max(axis=1).mean())
+
     def lower(self, estimate: Estimate, error_rate: float) -> np.ndarray:
         measured = estimate.proportions(self.rates)
         subtracted = measured[self.rate, self.minus]
@@ -80,31 +84,32 @@ class Contrasts:
         return difference_lower(measured[self.rate, self.plus], subtracted, error_rate)
 
 
-def contrasts_to_judge(
-    models: list[Estimate], rates: list[Rate], *, is_gap: bool
-) -> list[Contrasts]:
-    """The sets of contrasts that a verdict on these models may rest on, the fuller one first.
+def every_contrast(estimate: Estimate, rates: list[Rate], *, is_gap: bool) -> Contrasts:
+    """Among all the groups that have a figure."""
+    return Contrasts.among(rates, np.isfinite(estimate.proportions(rates).value), is_gap=is_gap)
 
-    Little can be proved of a small cell, so it would block what the large ones show. The first
-    set leaves out tiny cells, and the second keeps only large ones. Both keep any cell that
-    some model clearly serves worse than all the others in the set.
+
+def contrasts_to_judge(models: list[Estimate], every: Contrasts) -> list[Contrasts]:
+    """The sets of contrasts that a verdict on these models may rest on, the fullest first.
+
+    Little can be proved of a small cell, so it would block what the large ones show. Each set
+    leaves out the cells below some size, except those that a model clearly serves worst.
     """
-    measured = models[0].proportions(rates)
+    measured = models[0].proportions(every.rates)
     subjects = np.where(np.isfinite(measured.value), measured.subjects, 0)
-    every = Contrasts.among(rates, subjects > 0, is_gap=is_gap)
-    large = max(min(_ALWAYS_LARGE, subjects.max() / 2), FEWEST_JUDGED)
+    is_gap = every.plus is not None
 
     sets: list[Contrasts] = []
-    for fewest in (FEWEST_JUDGED, large):
+    for fewest in _SIZES_TRIED:
         members = subjects >= fewest
-        core = Contrasts.among(rates, members, is_gap=is_gap)
+        core = Contrasts.among(every.rates, members, is_gap=is_gap)
         if not len(core):
             break
         others = every.only(every.plain_sum(np.where(members, 0, 1)) > 0)
         for model in models:
             members = members | _clearly_worse(model, others, core).members(members.shape[1])
-        contrasts = Contrasts.among(rates, members, is_gap=is_gap)
-        if not sets or len(contrasts) < len(sets[0]):
+        contrasts = Contrasts.among(every.rates, members, is_gap=is_gap)
+        if not sets or len(contrasts) < len(sets[-1]):
             sets.append(contrasts)
     return sets
 

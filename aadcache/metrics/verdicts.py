@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aadcache.metrics.contrasts import Contrasts, contrasts_to_judge
+from aadcache.metrics.contrasts import Contrasts, contrasts_to_judge, every_contrast
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE
@@ -39,19 +39,25 @@ def compare(model: Estimate, reference: Estimate, metric: str, *, lone_seed: boo
     """
     if metric == "accuracy":
         model, reference = model.pooled, reference.pooled
-    is_gap = metric.endswith("_gap")
     rates = _rates_of(metric, model.grouping)
-    sets = contrasts_to_judge([model, reference], rates, is_gap=is_gap)
+    every = every_contrast(model, rates, is_gap=metric.endswith("_gap"))
+    sets = contrasts_to_judge([model, reference], every)
     if not sets:
         difference = model.figures[metric] - reference.figures[metric]
         return Verdict(metric=metric, difference=difference, note=TOO_FEW)
 
-    # The large cells alone are shown only where they tell something that the fuller set cannot.
-    chosen, *narrower = (_test(model, reference, metric, contrasts) for contrasts in sets)
-    for verdict in narrower:
-        if verdict.p_value < min(chosen.p_value, EACH_SIDE) and chosen.p_value > _CLEAR:
-            chosen = verdict
-    p_value = min(chosen.p_value * len(sets), 1.0)  # Bonferroni, for the choice between the sets
+    # A set without the small cells is shown only where it tells what the full set cannot.
+    chosen = _test(model, reference, metric, every)
+    for contrasts in sets:
+        if chosen.p_value <= _CLEAR or len(contrasts) == len(every):
+            continue
+        verdict = _test(model, reference, metric, contrasts)
+        winner, loser = (model, reference) if verdict.verdict == "better" else (reference, model)
+        # The small cells need prove nothing, but as observed they must not speak against it.
+        is_borne_out = _cautious_loss(winner, every) < contrasts.greatest(loser)
+        if is_borne_out and verdict.p_value < min(chosen.p_value, ERROR_RATE / len(sets)):
+            chosen = replace(verdict, left_out=_left_out(model.grouping, every, contrasts))
+    p_value = min(chosen.p_value * len(sets), 1.0)  # Bonferroni, for the choice among the sets
     return replace(chosen, p_value=p_value, note=ONE_SEED if lone_seed else "")
 
 
@@ -70,10 +76,7 @@ def corrected(verdicts: Sequence[Verdict]) -> list[Verdict]:
 
 
 def _test(model: Estimate, reference: Estimate, metric: str, contrasts: Contrasts) -> Verdict:
-    def loss(estimate: Estimate) -> float:
-        return float(contrasts.by_seed(estimate).max(axis=1).mean())
-
-    excess = loss(model) - loss(reference)
+    excess = contrasts.greatest(model) - contrasts.greatest(reference)
     p_better, most_excess = _advantage(model, reference, contrasts)
     p_worse, most_saved = _advantage(reference, model, contrasts)
     difference = excess
@@ -88,8 +91,15 @@ def _test(model: Estimate, reference: Estimate, metric: str, contrasts: Contrast
         high=high,
         p_value=min(2 * (p_better if excess < 0 else p_worse), 1.0),
         verdict="better" if excess < 0 else "worse",
-        left_out=_left_out(model, contrasts),
     )
+
+
+def _cautious_loss(estimate: Estimate, contrasts: Contrasts) -> float:
+    """The loss as observed, or with half a subject added to each side of every rate if that is
+    worse. Seven right of eight is then 83%, and not 88%."""
+    measured = estimate.proportions(contrasts.rates)
+    smoothed = (measured.value * measured.subjects + 50) / (measured.subjects + 1)
+    return max(contrasts.greatest(estimate), float(contrasts.signed_sum(smoothed).max()))
 
 
 def _rates_of(metric: str, grouping: Grouping) -> list[Rate]:
@@ -100,11 +110,8 @@ def _rates_of(metric: str, grouping: Grouping) -> list[Rate]:
     return [ACCURACY]
 
 
-def _left_out(estimate: Estimate, contrasts: Contrasts) -> tuple[str, ...]:
+def _left_out(grouping: Grouping, every: Contrasts, contrasts: Contrasts) -> tuple[str, ...]:
     """The names of the groups, or cells, that count towards the metric but are in no contrast."""
-    grouping = estimate.grouping
-    defined = np.isfinite(estimate.proportions(contrasts.rates).value)
-    every = Contrasts.among(contrasts.rates, defined, is_gap=contrasts.plus is not None)
     groups = len(grouping.groups)
     names = []
     for index, group in np.argwhere(every.members(groups) & ~contrasts.members(groups)):

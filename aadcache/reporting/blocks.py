@@ -81,12 +81,14 @@ def number(value: float | None, digits: int = 1, sign: str = "") -> str:
 
 
 def ranged(value: float, low: float, high: float, sign: str = "") -> str:
-    """A value with its interval. The bounds get more decimals only if the interval is narrow."""
+    """A value with its interval. The bounds get more decimals if it does, or if they are close."""
     if math.isnan(low + high):
         return number(value, 1, sign)
     if high - low < _NARROW:
         digits = max(1, _digits_to_show(value), _digits_to_show(high - low))
         return f"{value:{sign}z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]"
+    if _digits_to_show(value):
+        return f"{number(value, 1, sign)} [{number(low)}, {number(high)}]"
     return f"{number(value, 1, sign)} [{low:z.1f}, {high:z.1f}]"
 
 

@@ -40,6 +40,8 @@ def comparisons(
             ]
     for comparison in result if by else ():
         comparison.by = _bands(comparison, data, by or "", cut)
+    if by and all(comparison.by is None for comparison in result):
+        raise AadcacheError(f"--by {by} is the attribute itself. Name another column.")
     return sorted(result, key=_current_first)
 
 
@@ -205,7 +207,7 @@ def _choose_references(entries: Sequence[Entry]) -> None:
             alike[0].references = [entries[0]]
 
 
-def _bands(comparison: Comparison, data: Path, by: str, cut: groups.Rules) -> pd.Series:
+def _bands(comparison: Comparison, data: Path, by: str, cut: groups.Rules) -> pd.Series | None:
     """The column that `--by` names, from the predictions or else from the cache."""
     run, rows = comparison.entries[0].runs[0], comparison.rows
     stored = {name: name for name in run.config["reported"]} | {
@@ -222,6 +224,8 @@ def _bands(comparison: Comparison, data: Path, by: str, cut: groups.Rules) -> pd
     cuts = groups.parse_cuts(cut, labels)
     if set(cuts) - {by}:
         raise AadcacheError(f"In a report, --cut applies to the column of --by, which is {by}.")
+    if not cuts and run.task.attrs == (by,):
+        return None  # within one of its own groups, there is no gap between groups
     if not cuts and by in run.config["reported"]:
         return rows[by]
     bands = groups.grouped(labels[by], cuts.get(by, run.task.cuts.get(by)))

@@ -37,8 +37,9 @@ def _accuracy(comparison: Comparison) -> str:
         f"{lead.label} predicts {comparison.target} with {number(figures['accuracy'])}% accuracy"
     )
     if np.isfinite(figures["worst_cell"]):
-        worst = number(figures["worst_cell"])
-        sentence += f", and {worst}% in its worst cell ({figures['worst_cell_name']})"
+        low, high = (number(figures[f"worst_cell_{end}"]) for end in ("low", "high"))
+        worst = f"{number(figures['worst_cell'])}% in its worst cell"
+        sentence += f", and {worst} ({figures['worst_cell_name']}; 95% interval {low} to {high})"
     return f"{sentence}."
 
 
@@ -88,7 +89,7 @@ def _across(
     in_selection = [one for one in found if not _is_in_errors(one)]
     if in_selection:
         sentences.append(_in_selection(in_selection[0], grouping, positive))
-    return [*sentences, _gaps(estimate)]
+    return [*sentences, *_gaps(estimate)]
 
 
 def _between_largest_groups(estimate: Estimate, error_rate: float) -> Disparity | None:
@@ -146,14 +147,17 @@ def _percents(first: float, second: float) -> tuple[str, str]:
     return f"{number(first, digits)}%", f"{number(second, digits)}%"
 
 
-def _gaps(estimate: Estimate) -> str:
-    def with_interval(name: str) -> str:
-        return ranged(estimate.figures[name], *estimate.intervals[name])
-
-    return (
-        f"The equalised-odds (EO) gap is {with_interval('equalized_odds_gap')} points, and the "
-        f"demographic-parity (DP) gap {with_interval('demographic_parity_gap')}."
-    )
+def _gaps(estimate: Estimate) -> list[str]:
+    names = {
+        "equalized_odds_gap": "equalised-odds (EO) gap",
+        "demographic_parity_gap": "demographic-parity (DP) gap",
+    }
+    gaps = [
+        f"{words} is {ranged(estimate.figures[name], *estimate.intervals[name])} points"
+        for name, words in names.items()
+        if np.isfinite(estimate.figures[name])
+    ]
+    return [f"The {', and the '.join(gaps)}."] if gaps else []
 
 
 def _gains(comparison: Comparison, entry: Entry) -> str:
@@ -202,7 +206,7 @@ def _metric(test: Record) -> str:
     if test["metric"] == "worst_cell":
         details.append(ranged(test["difference"], test["low"], test["high"], "+"))
     if test["left_out"]:
-        details.append("without the small groups or cells")
+        details.append("among the larger groups or cells only")
     name = METRIC_NAMES[test["metric"]]
     return f"{name} ({', '.join(details)})" if details else name
 

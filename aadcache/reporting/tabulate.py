@@ -83,7 +83,9 @@ def verdicts(comparison: Comparison) -> Table:
         notes.append("One seed: about these trained models only. Use --seeds 5 to judge methods.")
     if left_out := dict.fromkeys(name for v in comparison.verdicts for name in v["left_out"]):
         names = listing((f"({name})" for name in left_out), 6)
-        notes.append(f"* Without some small groups or cells, which cannot be judged: {names}.")
+        notes.append(
+            f"* Among the larger groups or cells only. These are too small to prove it: {names}."
+        )
     return Table(
         "Paired differences",
         ["model", "against", "metric", "verdict", "difference"],
@@ -201,10 +203,13 @@ def bands(comparison: Comparison, entry: Entry) -> Table:
     ]
     header = [by, f"{found.best} rows", found.best, f"{found.worst} rows", found.worst, "gap"]
     title = f"{entry.label}: {found.best} minus {found.worst}, within bands of {by}"
-    note = ""
+    notes = []
     if len(comparison.main.groups) > 2:
-        note = "These two groups differ most surely. The 95% intervals allow for that choice."
-    return Table(title, header, rows, note=note)
+        notes.append("These two groups differ most surely. The intervals allow for that choice.")
+    sizes = found.table["best_rows"] + found.table["worst_rows"]
+    if without_band := sizes.iloc[-2] - sizes.iloc[:-2].sum():
+        notes.append(f"{without_band:,} of their rows have no {by}.")
+    return Table(title, header, rows, note=" ".join(notes))
 
 
 def probes(comparison: Comparison) -> Table:

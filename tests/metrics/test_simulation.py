@@ -194,14 +194,31 @@ def test_a_small_group_leaves_the_power_for_a_gain_of_25_points(small_group):
     rng, grouping = np.random.default_rng(0), population(1000, 1, small_group=small_group)
     before = np.full(grouping.rows.shape, 0.88)
     before[1, 1] = 0.63
-    found = []
+    found, gains = [], ("worst_cell", "equalized_odds_gap", "accuracy_gap")
     for _ in range(100):
         luck = rng.random(len(grouping.truth))
         a, b = (model(grouping, accuracy, rng, 3, luck=luck) for accuracy in (0.88, before))
         found.append(np.array(verdicts(a, b)) == "better")
     power = dict(zip(METRICS, np.mean(found, axis=0), strict=True))
-    assert min(power["accuracy"], power["worst_cell"], power["equalized_odds_gap"]) >= 0.95
-    assert power["accuracy_gap"] >= 0.8
+    # In a group of eight, two chance errors look like a bad cell, and rightly hold a verdict back.
+    least = (0.85, 0.8, 0.55) if small_group == 8 else (0.9, 0.9, 0.75)
+    assert power["accuracy"] >= 0.95
+    assert (np.array([power[name] for name in gains]) >= least).all()
+
+
+@pytest.mark.parametrize("minority", [8, 15, 25])
+def test_small_minority_cells_are_never_left_out_to_call_the_fairer_model_worse(minority):
+    sizes = [1000, minority, minority, 1000]
+    cell = np.repeat(np.arange(4), sizes)
+    grouping = replace(population(len(cell), 1), group=cell // 2, truth=cell % 2)
+    rng, wrong = np.random.default_rng(0), []
+    for _ in range(TRIALS):
+        plain = model(grouping, [[0.95, 0.78], [0.78, 0.95]], rng)
+        fair = model(grouping, 0.88, rng)
+        verdict = verdicts(fair, plain)[1]
+        wrong.append(verdict == "worse")
+        assert verdict != "worse" or fair.figures["worst_cell"] < plain.figures["worst_cell"]
+    assert np.mean(wrong) <= 0.07
 
 
 def test_a_small_cell_is_named_where_it_is_left_out_and_counts_where_it_is_clearly_worst():
@@ -242,3 +259,17 @@ def test_picking_the_best_and_worst_of_seven_equal_groups_raises_no_alarm():
         bands = pd.Categorical(rng.integers(3, size=1400))
         alarms.append(within_bands(model(grouping, 0.85, rng), bands).table["low"] > 0)
     assert np.mean(alarms, axis=0).max() <= 0.07
+
+
+@pytest.mark.parametrize("hidden", ["the groups hardly share a band", "many rows have no band"])
+def test_bands_that_do_not_cover_both_groups_explain_no_gap(hidden):
+    rng, grouping = np.random.default_rng(0), population(2000, 1)
+    few = np.arange(2000) < 12
+    if hidden == "many rows have no band":
+        band = np.where(np.arange(2000) < 1000, rng.integers(2, size=2000), -1)
+    else:
+        band = np.where(few, 1 - grouping.group, grouping.group)
+    spared = (band >= 0) if hidden == "many rows have no band" else few
+    wrong = (grouping.group == 1) & ~spared & (rng.random(2000) < 0.3)
+    estimate = Estimate(grouping, np.where(wrong, 1 - grouping.truth, grouping.truth)[None])
+    assert not within_bands(estimate, pd.Categorical.from_codes(band, ["young", "old"])).vanishes

@@ -117,3 +117,9 @@ def test_the_suggested_baseline_has_the_learning_rate_that_won(skewed):
     assert report.runs.query("put_forward")["lr"].tolist() == [0.02]
     suggested = " ".join(report.render(brief=True).replace("\\\n", "").split())
     assert "--lr 0.02 --epochs 2 --sampling natural" in suggested
+
+
+def test_bands_of_the_attribute_itself_are_refused(cache):
+    aadcache.fit(epochs=1)
+    with pytest.raises(aadcache.AadcacheError, match="the attribute itself"):
+        aadcache.report(by="ethnicity")
