@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from aadcache.api.serve import export as export
     from aadcache.api.serve import predict as predict
     from aadcache.errors import AadcacheError as AadcacheError
-    from aadcache.extraction.preprocessing import Preprocessing as Preprocessing
+    from aadcache.images.preprocessing import Preprocessing as Preprocessing
     from aadcache.reporting.cache_info import CacheInfo as CacheInfo
     from aadcache.reporting.report import Report as Report
 
@@ -42,7 +42,7 @@ _MODULES = {
     "api.results": ["list_runs", "probe", "remove_runs", "report"],
     "api.serve": ["export", "predict"],
     "errors": ["AadcacheError"],
-    "extraction.preprocessing": ["Preprocessing"],
+    "images.preprocessing": ["Preprocessing"],
     "reporting.cache_info": ["CacheInfo"],
     "reporting.report": ["Report"],
 }

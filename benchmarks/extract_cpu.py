@@ -20,7 +20,7 @@ from common import hardware, photos, seconds
 
 import aadcache
 from aadcache.extraction.backbones import load_backbone
-from aadcache.extraction.loader import Item, Loader
+from aadcache.images.loader import Item, Loader
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 CORES = joblib.cpu_count()

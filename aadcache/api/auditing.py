@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aadcache import tables
+from aadcache.analysis import from_table
+from aadcache.analysis.audit import spelling
+from aadcache.analysis.audit.request import Request
 from aadcache.api import as_list
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
-from aadcache.reporting import from_table
-from aadcache.reporting.audit import spelling
-from aadcache.reporting.audit.request import Request
 from aadcache.reporting.report import Report
 
 

@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from aadcache.devices import resolve_devices
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.extraction.devices import resolve_devices
 from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.checks import check_cells, check_columns

@@ -17,7 +17,7 @@ from aadcache.workers import usable_cores
 if TYPE_CHECKING:
     from torch import nn
 
-    from aadcache.extraction.preprocessing import Preprocessing
+    from aadcache.images.preprocessing import Preprocessing
 
 
 def extract(
@@ -64,12 +64,12 @@ def extract(
         labels = datasets.load_labels(dataset, labels, rename)
     manifest = datasets.manifest(dataset, Path(root), labels)
 
+    from aadcache.devices import PRECISIONS, check_for_cluster, resolve_devices
     from aadcache.extraction.backbones import load_backbone
-    from aadcache.extraction.devices import PRECISIONS, check_for_cluster, resolve_devices
     from aadcache.extraction.downloads import find_detector
     from aadcache.extraction.extract import Extraction
-    from aadcache.extraction.loader import ALIGNMENTS
     from aadcache.extraction.recipe import Recipe
+    from aadcache.images.loader import ALIGNMENTS
 
     if align is None and hasattr(reader, "default_align"):
         align = reader.default_align(Path(root), manifest)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
 from aadcache.api.tasks import resolve_tasks
 from aadcache.datasets import dataset
@@ -14,7 +15,6 @@ from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.limits import MAX_RUNS
 from aadcache.protocol.settings import SAMPLINGS, Settings, flag, real_number, whole_number
-from aadcache.reporting.from_runs import comparisons
 from aadcache.reporting.report import Report
 from aadcache.store.cache import open_cache
 from aadcache.store.files import data_folder

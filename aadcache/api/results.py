@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
-from aadcache.reporting.from_runs import comparisons
 from aadcache.reporting.report import Report
 from aadcache.store.cache import cache_names
 from aadcache.store.cache_state import STALE, cache_state, current_digest, open_unchanged

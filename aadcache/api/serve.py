@@ -101,7 +101,7 @@ def export(
 def _predict_features(
     run: Run, source: Any, key: str | None, device: str, cores: int
 ) -> pd.DataFrame:
-    from aadcache.extraction.devices import resolve_devices
+    from aadcache.devices import resolve_devices
     from aadcache.serving.predict import from_features, trained_columns
 
     # A head alone is too small to gain from a GPU, so it goes there only when asked.
@@ -120,8 +120,8 @@ def _predict_images(
     device: str,
     cores: int,
 ) -> pd.DataFrame:
-    from aadcache.extraction.devices import resolve_devices
-    from aadcache.extraction.loader import ALIGNMENTS
+    from aadcache.devices import resolve_devices
+    from aadcache.images.loader import ALIGNMENTS
     from aadcache.serving.framing import loader_of
     from aadcache.serving.inputs import list_images
     from aadcache.serving.predict import from_images

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.decode import what_instead
+from aadcache.images.decode import what_instead
 
 
 def read_tensors(path: Path) -> Any:

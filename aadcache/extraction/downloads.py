@@ -58,7 +58,7 @@ def from_hub(repository: str, names: Sequence[str], path: Path, sha256: str | No
 
 def find_detector(given: str | Path | None, folder: Path) -> Path:
     """The detector that the user names, else the one in `folder`, downloaded if need be."""
-    from aadcache.extraction.detect import detector
+    from aadcache.images.detect import detector
 
     if given is None:
         given = from_hub(

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aadcache.devices import cuda_arithmetic, torch_threads
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import Backbone
-from aadcache.extraction.devices import cuda_arithmetic, torch_threads
-from aadcache.extraction.loader import Batch, Item, Loader
+from aadcache.images.loader import Batch, Item, Loader
 from aadcache.progress import log
 from aadcache.store.shards import Shard
 from aadcache.workers import prefetch

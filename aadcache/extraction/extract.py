@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from aadcache.datasets import dataset
+from aadcache.devices import TORCH_VERSION, resolve_devices
 from aadcache.errors import AadcacheError
-from aadcache.extraction.devices import TORCH_VERSION, resolve_devices
 from aadcache.extraction.encoder import part_size
 from aadcache.extraction.finished import Finished
-from aadcache.extraction.loader import Item, current_keys, items_of
 from aadcache.extraction.recipe import Recipe, WorkerRecipe
 from aadcache.extraction.replacement import check_nothing_dropped, check_same_features
+from aadcache.images.loader import Item, current_keys, items_of
 from aadcache.progress import log, progress
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.loader import items_of
+from aadcache.images.loader import items_of
 from aadcache.store.cache import Cache
 from aadcache.store.shards import Shard, intact_shards, load_shard
 

@@ -9,7 +9,7 @@ from typing import Any
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
 from aadcache.extraction.encoder import Encoder
-from aadcache.extraction.loader import Loader
+from aadcache.images.loader import Loader
 from aadcache.store.files import digest, file_sha256
 
 REVISION = 1

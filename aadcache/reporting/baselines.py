@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.settings import Settings
 from aadcache.reporting import provenance
-from aadcache.reporting.comparison import Comparison
 from aadcache.store.runs import Run
 
 _BALANCED = 1.25  # within a class, the largest group's rows over the smallest's

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
-from aadcache.extraction.decode import Unusable, decode
-from aadcache.extraction.loader import Item
+from aadcache.images.decode import Unusable, decode
+from aadcache.images.loader import Item
 from aadcache.progress import log
-from aadcache.reporting.comparison import Comparison
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 

@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.reporting import paper
 from aadcache.reporting.blocks import printable
-from aadcache.reporting.comparison import Comparison, Entry
 
 Images = list[tuple[str, str]]
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from aadcache.analysis.comparison import Comparison
 from aadcache.errors import listing
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.reporting.blocks import number, ranged
-from aadcache.reporting.comparison import Comparison
 
 _FAR_BEHIND = 15
 

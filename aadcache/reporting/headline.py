@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from aadcache.analysis.comparison import Comparison, Entry, Record
 from aadcache.metrics.disparities import Disparity, supported_disparities
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.proportions import ERROR_RATE
 from aadcache.metrics.verdicts import ONE_SEED, TOO_FEW, UNDECIDED
 from aadcache.reporting.blocks import number, ranged
-from aadcache.reporting.comparison import Comparison, Entry, Record
 
 METRIC_NAMES = {
     "accuracy": "accuracy",

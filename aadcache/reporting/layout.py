@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
+from aadcache.analysis.comparison import Comparison
 from aadcache.reporting import baselines, findings, headline, paper, provenance, tabulate
 from aadcache.reporting.blocks import Block, Commands, Details, Heading, Items, Paragraph, Picture
-from aadcache.reporting.comparison import Comparison
 
 _MOST_DETAILED = 24
 _MOST_CONFUSED_CLASSES = 10

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
 from aadcache.errors import listing
 from aadcache.protocol.settings import Settings, plain
 from aadcache.reporting import provenance
-from aadcache.reporting.comparison import Comparison
 from aadcache.store.runs import Run
 
 CITATION = (

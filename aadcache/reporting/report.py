@@ -11,10 +11,10 @@ from typing import Any
 
 import pandas as pd
 
+from aadcache.analysis.comparison import Comparison, Record
 from aadcache.errors import AadcacheError
 from aadcache.reporting import findings, headline, layout, tabulate, text
 from aadcache.reporting.blocks import Heading
-from aadcache.reporting.comparison import Comparison, Record
 from aadcache.reporting.formats import format_for
 from aadcache.store.files import write_output
 from aadcache.store.outputs import check_output

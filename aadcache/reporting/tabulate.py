@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aadcache.analysis.comparison import Comparison, Entry, Record
 from aadcache.errors import listing
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.verdicts import METRICS, ONE_SEED
 from aadcache.reporting import paper
 from aadcache.reporting.blocks import Table, number, ranged
-from aadcache.reporting.comparison import Comparison, Entry, Record
 from aadcache.reporting.findings import small_cells
 from aadcache.reporting.headline import METRIC_NAMES
 

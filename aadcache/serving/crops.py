@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from aadcache.extraction.align import Framing
+from aadcache.images.align import Framing
 from aadcache.store.runs import Run
 
 

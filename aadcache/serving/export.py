@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from aadcache.errors import needs_extra
-from aadcache.extraction.align import standard_framing
 from aadcache.extraction.backbones import Backbone
+from aadcache.images.align import standard_framing
 from aadcache.serving.crops import training_crops
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.records import load_model

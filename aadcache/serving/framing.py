@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.align import align
-from aadcache.extraction.decode import decode
 from aadcache.extraction.downloads import find_detector
-from aadcache.extraction.loader import NO_LANDMARKS, Item, Loader
-from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.images.align import align
+from aadcache.images.decode import decode
+from aadcache.images.loader import NO_LANDMARKS, Item, Loader
+from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
 from aadcache.serving.crops import Crops, picture_size, training_crops, training_root
 from aadcache.serving.stage_one import recorded_file
@@ -31,7 +31,7 @@ class CropOrPhotoLoader(Loader):
 
     def framed(self, item: Item, content: bytes) -> tuple[Image.Image, np.ndarray]:
         if self.detector and item.path in self.uncertain:
-            from aadcache.extraction.detect import find_landmarks
+            from aadcache.images.detect import find_landmarks
 
             image = decode(content, "RGB")
             landmarks = find_landmarks(image, self.detector)

@@ -10,7 +10,7 @@ from aadcache import tables
 from aadcache.datasets import manifest
 from aadcache.datasets.files import walk
 from aadcache.errors import AadcacheError
-from aadcache.extraction.loader import Item, items_of
+from aadcache.images.loader import Item, items_of
 
 _LITTER = ("thumbs.db", "desktop.ini")
 

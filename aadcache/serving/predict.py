@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from aadcache.devices import torch_threads
 from aadcache.errors import AadcacheError
 from aadcache.extraction.arrays import Features, finite_lots
 from aadcache.extraction.columns import check_numbered_in_order
-from aadcache.extraction.devices import torch_threads
 from aadcache.extraction.encoder import part_size
-from aadcache.extraction.loader import Item, Loader
 from aadcache.extraction.recipe import Recipe
+from aadcache.images.loader import Item, Loader
 from aadcache.progress import log, progress
 from aadcache.serving.results import FAR, UNDEFINED
 from aadcache.store.runs import Run

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from torch import nn
 
+from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import MODULE, RANDOM, Backbone, load_backbone
-from aadcache.extraction.devices import TORCH_VERSION
-from aadcache.extraction.preprocessing import RESIZES, Preprocessing
+from aadcache.images.preprocessing import RESIZES, Preprocessing
 from aadcache.progress import log
 from aadcache.store.runs import Run
 

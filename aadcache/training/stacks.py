@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from aadcache import __version__
+from aadcache.devices import resolve_devices, torch_threads
 from aadcache.errors import AadcacheError
-from aadcache.extraction.devices import resolve_devices, torch_threads
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Task

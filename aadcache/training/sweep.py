@@ -43,7 +43,7 @@ def sweep(
 ) -> tuple[list[runs.Run], dict[str, str]]:
     """Every task with every setting. Returns the runs, and why any failed, by id."""
     if scheduler:
-        from aadcache.extraction.devices import check_for_cluster
+        from aadcache.devices import check_for_cluster
 
         check_for_cluster(device, jobs)
     if jobs is not None:
@@ -58,7 +58,7 @@ def sweep(
         stored = runs.run_folders(data)
     else:
         if device not in ("auto", "cpu") and not scheduler:
-            from aadcache.extraction.devices import resolve_devices
+            from aadcache.devices import resolve_devices
 
             resolve_devices(device)
         first = runs.Run.load(stored[next(iter(ids))]).config
@@ -77,7 +77,7 @@ def _train(
 ) -> dict[str, str]:
     first = experiment_of(cache, tasks[missing[0][0]])  # refuse mistakes before torch is imported
 
-    from aadcache.extraction.devices import resolve_devices
+    from aadcache.devices import resolve_devices
     from aadcache.training import stacks
 
     devices = [device] if scheduler else resolve_devices(device, mps=False)

@@ -11,10 +11,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from aadcache import AadcacheError
+from aadcache.devices import cuda_arithmetic
 from aadcache.extraction.backbones import FAMILIES, load_backbone
-from aadcache.extraction.devices import cuda_arithmetic
 from aadcache.extraction.encoder import Encoder
-from aadcache.extraction.loader import Item, Loader
+from aadcache.images.loader import Item, Loader
 
 EXPECTED = dict(np.load(FIXTURES / "lightcnn29-expected.npz"))
 PIXELS = torch.from_numpy(EXPECTED["images"])[..., None]

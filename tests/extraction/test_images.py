@@ -10,8 +10,8 @@ import pytest
 from helpers import SHARED, extract_tiny, needs_shared
 from PIL import Image, ImageDraw
 
-from aadcache.extraction.align import align, standard_framing
-from aadcache.extraction.decode import Unusable, decode
+from aadcache.images.align import align, standard_framing
+from aadcache.images.decode import Unusable, decode
 from aadcache.store.cache import Cache
 from aadcache.tables import LANDMARKS
 

@@ -15,9 +15,9 @@ from PIL import Image, ImageDraw
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.extraction import detect
-from aadcache.extraction.align import align
-from aadcache.extraction.decode import Unusable
+from aadcache.images import detect
+from aadcache.images.align import align
+from aadcache.images.decode import Unusable
 from aadcache.serving.crops import EDITIONS
 from aadcache.tables import LANDMARKS
 

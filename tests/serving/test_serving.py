@@ -13,7 +13,7 @@ from helpers import Tiny, extract_tiny, people, photo_folder, stored
 import aadcache
 from aadcache import AadcacheError
 from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING, random_state
-from aadcache.extraction.loader import Item, Loader
+from aadcache.images.loader import Item, Loader
 from aadcache.tables import LANDMARKS
 
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError
 from aadcache.extraction.checkpoints import weights_digest
-from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.images.preprocessing import Preprocessing
 
 FAMILIES = {"lightcnn29": "lightcnn29", "timm": "timm_models"}
 RANDOM = "random"

@@ -12,7 +12,7 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
 from aadcache.extraction.downloads import from_link
-from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.images.preprocessing import Preprocessing
 
 URL = "https://drive.google.com/uc?id=1Jn6aXtQ84WY-7J3Tpr2_j6sX0ch9yucS"
 FILE = "LightCNN_29Layers_V2_checkpoint.pth.tar"

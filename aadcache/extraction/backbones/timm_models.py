@@ -10,7 +10,7 @@ from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
 from aadcache.extraction.downloads import from_hub
-from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.images.preprocessing import Preprocessing
 
 
 def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from aadcache.extraction.devices import torch_threads
+from aadcache.devices import torch_threads
 
 _FROM_OUTSIDE_TORCH = "aten.lift_fresh"  # the operation behind torch.from_numpy and torch.tensor
 

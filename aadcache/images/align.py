@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from aadcache.extraction.decode import Unusable
+from aadcache.images.decode import Unusable
 
 _MAX_OVERSAMPLING = 16
 

@@ -5,25 +5,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from aadcache.errors import AadcacheError, listing
-from aadcache.protocol import groups
-from aadcache.protocol.limits import check_size
-from aadcache.reporting.audit import scores as scoring
-from aadcache.reporting.audit import spelling
-from aadcache.reporting.audit.classes import Predictions, read_predictions, read_truth
-from aadcache.reporting.audit.codings import check_coding
-from aadcache.reporting.audit.held_out import choose_rows
-from aadcache.reporting.audit.missing import complete_rows
-from aadcache.reporting.audit.notes import Notes
-from aadcache.reporting.audit.request import Request
-from aadcache.reporting.audit.rows import (
+from aadcache.analysis.audit import scores as scoring
+from aadcache.analysis.audit import spelling
+from aadcache.analysis.audit.classes import Predictions, read_predictions, read_truth
+from aadcache.analysis.audit.codings import check_coding
+from aadcache.analysis.audit.held_out import choose_rows
+from aadcache.analysis.audit.missing import complete_rows
+from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.audit.request import Request
+from aadcache.analysis.audit.rows import (
     check_groups,
     describe_units,
     group_rows,
     name_files,
     subjects_per_class,
 )
-from aadcache.reporting.comparison import Comparison, Entry, groupings
+from aadcache.analysis.comparison import Comparison, Entry, groupings
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol import groups
+from aadcache.protocol.limits import check_size
 
 
 def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:

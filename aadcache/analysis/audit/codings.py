@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from aadcache import tables
+from aadcache.analysis.audit.classes import Predictions
+from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.audit.spelling import map_flags
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
 from aadcache.protocol.limits import MAX_CLASSES
-from aadcache.reporting.audit.classes import Predictions
-from aadcache.reporting.audit.notes import Notes
-from aadcache.reporting.audit.spelling import map_flags
 
 _MIN_ROWS = 3  # fewer rows with a value that the truth lacks are plain errors
 _STAND_IN_SHARE = 1 / 3

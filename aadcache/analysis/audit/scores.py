@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from aadcache import tables
+from aadcache.analysis.audit import spelling
+from aadcache.analysis.audit.notes import Notes
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.metrics import swaps
 from aadcache.metrics.rates import area_under_curve
-from aadcache.reporting.audit import spelling
-from aadcache.reporting.audit.notes import Notes
 
 DEFAULT_THRESHOLD = 0.5
 _PLAINLY_ORDERED = (["0", "1"], ["-1", "1"], ["false", "true"])

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from aadcache import tables
+from aadcache.analysis.comparison import Comparison, Entry, groupings
 from aadcache.errors import AadcacheError
 from aadcache.metrics.estimates import Estimate
 from aadcache.protocol import groups
 from aadcache.protocol.settings import plain
 from aadcache.reporting import paper, provenance
-from aadcache.reporting.comparison import Comparison, Entry, groupings
 from aadcache.store.cache import Cache, cache_path
 from aadcache.store.cache_state import cache_state, current_digest
 from aadcache.store.runs import Run, column_prefix

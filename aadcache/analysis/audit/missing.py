@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from aadcache.analysis.audit.notes import Notes
 from aadcache.errors import listing
-from aadcache.reporting.audit.notes import Notes
 
 _SIGNIFICANCE = 0.05
 _MIN_EXCESS = 0.01  # one group's share of missing rows over the others', to be worth a warning

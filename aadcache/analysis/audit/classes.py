@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from aadcache.analysis.audit import spelling
+from aadcache.analysis.audit.request import Request
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups
-from aadcache.reporting.audit import spelling
-from aadcache.reporting.audit.request import Request
 
 
 @dataclass(frozen=True, kw_only=True)

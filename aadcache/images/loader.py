@@ -14,9 +14,9 @@ from PIL import Image
 
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.align import Framing, align, standard_framing
-from aadcache.extraction.decode import Unusable, decode
-from aadcache.extraction.preprocessing import Preprocessing
+from aadcache.images.align import Framing, align, standard_framing
+from aadcache.images.decode import Unusable, decode
+from aadcache.images.preprocessing import Preprocessing
 
 ALIGNMENTS = ("none", "landmarks", "detect")
 NO_LANDMARKS = np.full(6, np.nan, np.float32)
@@ -104,7 +104,7 @@ class Loader:
         if self.alignment == "none":
             return decode(content, self.preprocessing.mode), NO_LANDMARKS
         if self.detector:
-            from aadcache.extraction.detect import find_landmarks
+            from aadcache.images.detect import find_landmarks
 
             image = decode(content, "RGB")
             landmarks = find_landmarks(image, self.detector).astype(np.float32)

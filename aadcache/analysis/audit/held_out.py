@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
+from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.audit.request import Request
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups
-from aadcache.reporting.audit.notes import Notes
-from aadcache.reporting.audit.request import Request
 
 _SPLIT_NAMES = re.compile(
     r"""

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.audit.request import Request
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups
 from aadcache.protocol.limits import check_size
-from aadcache.reporting.audit.notes import Notes
-from aadcache.reporting.audit.request import Request
 
 
 def group_rows(table: pd.DataFrame, request: Request, notes: Notes) -> pd.DataFrame:

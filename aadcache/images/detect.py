@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.decode import Unusable
+from aadcache.images.decode import Unusable
 
 _MIN_SCORE = 0.7
 # Portraits are found at the first size. The second finds small faces, and the third crops so

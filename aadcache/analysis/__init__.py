@@ -1,0 +1,1 @@
+"""What the results say: which runs pool, which setting is chosen, baselines and findings."""

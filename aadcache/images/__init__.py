@@ -1,0 +1,1 @@
+"""From a file to a backbone's pixels: decoding, finding the face, aligning and resizing."""
