@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+Name = TypeVar("Name", bound=str)
 
 
 class AadcacheError(ValueError):
@@ -15,11 +18,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + rest or "none"
 
 
-def one_of(kind: str, value: str, known: Iterable[str]) -> str:
+def one_of(kind: str, value: str, known: Iterable[Name]) -> Name:
     """Return the known name that `value` means, in any case, or refuse and list the names."""
     names = list(known)
     if value in names:
-        return value
+        return names[names.index(value)]  # type: ignore[arg-type]
     for name in names:
         if name.casefold() == value.casefold():
             return name

@@ -12,7 +12,7 @@ from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.experiment import given_sides
 from aadcache.protocol.revisions import revision_for
-from aadcache.protocol.settings import PROTOCOLS, Protocol, Task
+from aadcache.protocol.settings import PROTOCOLS, Protocol, ProtocolName, Task
 from aadcache.store.cache import Cache
 
 _VALIDATION_WHEN_COMPETING = 0.15
@@ -34,13 +34,13 @@ def resolve_tasks(
 ) -> list[Task]:
     """A task for each split, with the data set's defaults wherever the user gave nothing."""
     defaults, labels = dataset(cache.dataset).PROTOCOL, cache.labels
-    protocol = _protocol(protocol, defaults)
+    protocol_name = _protocol(protocol, defaults)
     targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
     usual_attrs = [name for name in defaults.attrs if name not in targets][:1]
     attrs = _label_columns(labels, as_list(attr) or usual_attrs, "--attr")
 
     sides = given_sides(labels)
-    if protocol == "paper" and sides is not None:
+    if protocol_name == "paper" and sides is not None:
         log.warning(
             "The paper's protocol draws its own split. For this cache's, use --protocol all."
         )
@@ -56,14 +56,14 @@ def resolve_tasks(
     usual_layer = "embedding" if "embedding" in cache.widths else next(iter(cache.widths))
     usual_cuts = {name: edges for name, edges in defaults.cuts.items() if name in labels}
     cuts = usual_cuts | groups.parse_cuts(cut, labels)
-    rules = _keep_rules(keep, labels, protocol, defaults)
+    rules = _keep_rules(keep, labels, protocol_name, defaults)
     revision = revision_for(labels, targets, draws_rows=draws_rows)
     return [
         Task(
             layer=one_of("layer", layer or usual_layer, cache.widths),
             targets=targets,
             attrs=attrs,
-            protocol=protocol,
+            protocol=protocol_name,
             keep=dict(sorted(rules.items())),
             cuts=dict(sorted(cuts.items())),
             split_seed=seed,
@@ -75,14 +75,14 @@ def resolve_tasks(
     ]
 
 
-def _protocol(name: str | None, defaults: Protocol) -> str:
+def _protocol(name: str | None, defaults: Protocol) -> ProtocolName:
     in_the_paper = defaults.paper_keep is not None
     if name is None:
         return "paper" if in_the_paper else "all"
-    name = one_of("protocol", name, PROTOCOLS)
-    if name == "paper" and not in_the_paper:
+    chosen = one_of("protocol", name, PROTOCOLS)
+    if chosen == "paper" and not in_the_paper:
         raise AadcacheError("--protocol paper is for MORPH and UTKFace. Use --protocol all.")
-    return name
+    return chosen
 
 
 def _validation_share(given: float | None, settings_compete: bool, data_has_own: bool) -> float:

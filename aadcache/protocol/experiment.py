@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ class Experiment:
     """The task's attributes, then the protocol's other ones."""
     units: np.ndarray
     """For every row of the cache, a number that it shares with the rows it may not part from."""
-    unit: str
+    unit: Literal["subject", "image"]
     given: bool
     """Whether the split came with the data."""
     left_out: dict[str, int]
@@ -123,12 +124,11 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     if not (rows["split"] == "test").any():
         raise AadcacheError("There are no test rows. Check the split column, or bring more data.")
     check_cells(rows, task.targets, task.attrs)
-    unit = "subject" if (subjects[in_use] != "").any() else "image"
     return Experiment(
         rows=rows,
         reported=reported,
         units=units,
-        unit=unit,
+        unit="subject" if (subjects[in_use] != "").any() else "image",
         given=given,
         left_out=left_out,
         overlap=overlap,

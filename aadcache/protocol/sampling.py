@@ -2,21 +2,30 @@
 
 import numpy as np
 
+from aadcache.protocol.settings import Sampling
 
-def cell_weights(classes: np.ndarray, groups: np.ndarray, sampling: str) -> np.ndarray:
+
+def cell_sizes(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(group, class) counts of rows, from each row's class and group numbers."""
+    sizes = np.zeros((groups.max() + 1, classes.max() + 1), int)
+    np.add.at(sizes, (groups, classes), 1)
+    return sizes
+
+
+def cell_weights(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) -> np.ndarray:
     """Each row's expected number of draws in an epoch; the mean is 1.
 
     Rows of unknown group (-1) keep their real share of their class.
     """
     if sampling == "natural":
         return np.ones(len(classes))
-    counts = np.zeros((classes.max() + 1, groups.max() + 2))
-    np.add.at(counts, (classes, groups), 1)  # group -1 lands in the last column
-    known = counts[:, :-1]
-    even = known.sum(1) / np.maximum((known > 0).sum(1), 1)
-    weights = np.where(groups < 0, 1, even[classes] / counts[classes, groups])
+    sizes = cell_sizes(classes, groups + 1)  # the unknown group comes first
+    known = sizes[1:]
+    groups_with_the_class = np.maximum((known > 0).sum(axis=0), 1)
+    even_size = known.sum(axis=0) / groups_with_the_class
+    weights = np.where(groups < 0, 1, even_size[classes] / sizes[groups + 1, classes])
     if sampling == "cells":
-        weights = weights / counts.sum(1)[classes]
+        weights = weights / sizes.sum(axis=0)[classes]
     return weights / weights.mean()
 
 

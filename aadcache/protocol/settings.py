@@ -4,12 +4,15 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 
 from aadcache.errors import AadcacheError
+from aadcache.protocol.options import About, Search, Value, options_of
 
-PROTOCOLS = ("paper", "all")
-SAMPLINGS = ("groups", "cells", "natural")
+ProtocolName = Literal["paper", "all"]
+Sampling = Literal["groups", "cells", "natural"]
+PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
+SAMPLINGS: tuple[Sampling, ...] = get_args(Sampling)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +42,9 @@ class Task:
     layer: str
     targets: tuple[str, ...]
     attrs: tuple[str, ...]
-    protocol: str
-    keep: Mapping[str, str]
-    cuts: Mapping[str, tuple[float, ...]]
+    protocol: ProtocolName
+    keep: dict[str, str]
+    cuts: dict[str, tuple[float, ...]]
     split_seed: int
     validation: float
     standardize: bool
@@ -59,34 +62,47 @@ class Task:
                 "Name another column with --target or --attr."
             )
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Task":
-        cuts = {name: tuple(edges) for name, edges in stored["cuts"].items()}
-        lists = {key: tuple(stored[key]) for key in ("targets", "attrs")}
-        return cls(**{**stored, **lists, "cuts": cuts})
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How to learn it. A setting that the method does not use stays at its default."""
+    """How to learn it. A setting that the method does not use stays at its default.
+
+    A setting that several methods share is declared here, once. One that a single method has is a
+    keyword of that method's class. A new one's default must mean "as before it existed".
+    """
 
     method: str = "aad"
-    lambda_: float = 6.0
-    lr: float = 0.001
-    epochs: int = 10
-    batch_size: int = 50
-    sampling: str = "groups"
+    lambda_: Annotated[
+        float, About("The main loss's weight; 2 for UTKFace.", "λ"), Search(1, 2, 6, 12)
+    ] = 6.0
+    lr: Annotated[float, About("The learning rate."), Search(0.0003, 0.001, 0.003, 0.01)] = 0.001
+    epochs: Annotated[int, About("Passes over the training rows."), Search(5, 10, 20)] = 10
+    batch_size: Annotated[int, About("Rows in each step.", "batch")] = 50
+    sampling: Annotated[Sampling, About("What the batches even out.")] = "groups"
     seed: int = 0
+    options: dict[str, Value] = field(default_factory=dict, hash=False)
+    """The method's own options, where they differ from its defaults."""
+    source: str = ""
+    """For a user's own method, a digest of its code."""
 
     def __post_init__(self) -> None:
         for name in ("lambda_", "lr", "epochs", "batch_size"):
             if not 0 < getattr(self, name) < math.inf:
                 raise AadcacheError(f"{flag(name)} must be a positive number.")
 
-    def flags(self, uses: Iterable[str]) -> str:
-        """The method and these of its settings, as `fit` takes them."""
-        pairs = [f"{flag(name)} {plain(getattr(self, name))}" for name in uses if name != "seed"]
-        return " ".join([f"--method {self.method}", *pairs])
+    def flags(self, uses: Iterable[str]) -> list[str]:
+        """These shared settings, and the method's changed options, as words for `fit`."""
+        words = []
+        for name in uses:
+            if name in SHARED:
+                words += [flag(name), plain(getattr(self, name))]
+        for name, value in self.options.items():
+            words += ["--set", f"{name}={plain(value)}"]
+        return words
+
+
+SHARED = {name: option for name, option in options_of(Settings).items() if option.about.help}
+"""The settings that several methods share, by name."""
 
 
 def whole_number(name: str, value: Any) -> int:
@@ -94,12 +110,6 @@ def whole_number(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise AadcacheError(f"{flag(name)} takes one whole number, not {value!r}.")
     return int(value)
-
-
-def real_number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise AadcacheError(f"{flag(name)} takes numbers, not {value!r}.")
-    return float(value)
 
 
 def plain(value: object) -> str:
