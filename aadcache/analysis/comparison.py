@@ -16,6 +16,7 @@ from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.rates import area_under_curve
 from aadcache.protocol.groups import combine
 from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
+from aadcache.protocol.settings import Sampling
 from aadcache.store.runs import Run
 
 Record = dict[str, Any]
@@ -41,16 +42,16 @@ class Entry:
 
     @property
     def lone_seed(self) -> bool:
-        return len(self.runs) == 1 and "seed" in self.runs[0].config["uses"]
+        return len(self.runs) == 1 and "seed" in self.runs[0].record.uses
 
     @property
     def method(self) -> str | None:
         return self.runs[0].settings.method if self.runs else None
 
     @property
-    def sampling(self) -> str | None:
+    def sampling(self) -> Sampling | None:
         """None if the model is not trained by sampling."""
-        if self.runs and "sampling" in self.runs[0].config["uses"]:
+        if self.runs and "sampling" in self.runs[0].record.uses:
             return self.runs[0].settings.sampling
         return None
 
@@ -130,6 +131,7 @@ class Comparison:
         def rank(entry: Entry) -> tuple[bool, ...]:
             method = entry.method
             return (
+                bool(entry.runs and entry.runs[0].record.own_method),
                 method == "auto",
                 method == "aad",
                 method != "traditional",

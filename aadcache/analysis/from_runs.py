@@ -14,7 +14,8 @@ from aadcache.analysis.comparison import Comparison, Entry, groupings
 from aadcache.errors import AadcacheError
 from aadcache.metrics.estimates import Estimate
 from aadcache.protocol import groups
-from aadcache.protocol.settings import plain
+from aadcache.protocol.options import Value
+from aadcache.protocol.settings import SHARED, plain
 from aadcache.reporting import paper, provenance
 from aadcache.store.cache import Cache, cache_path
 from aadcache.store.cache_state import cache_state, current_digest
@@ -27,14 +28,12 @@ Item = TypeVar("Item")
 def comparisons(
     runs: Sequence[Run], data: Path, by: str | None = None, cut: groups.Rules = None
 ) -> list[Comparison]:
-    digests = {
-        name: current_digest(data, name) for name in {r.config["cache"]["name"] for r in runs}
-    }
+    digests = {name: current_digest(data, name) for name in {r.cache.name for r in runs}}
     result = []
     for together in _sorted_into(sorted(runs, key=lambda run: (_key(run), _order(run))), _key):
-        cache = together[0].config["cache"]
-        state = cache_state(cache["digest"], digests[cache["name"]])
-        for same_rows in _sorted_into(together, lambda run: run.config["split"]["test_digest"]):
+        cache = together[0].cache
+        state = cache_state(cache.digest, digests[cache.name])
+        for same_rows in _sorted_into(together, lambda run: run.split.test_digest):
             result += [
                 _comparison(same_rows, target, state) for target in same_rows[0].task.targets
             ]
@@ -50,17 +49,33 @@ def _current_first(comparison: Comparison) -> tuple[bool, bool]:
 
 
 def _key(run: Run) -> tuple:
-    cache, task = run.config["cache"], run.task
+    cache, task = run.cache, run.task
     revision = of_earlier_revision(run)
     selection = task.protocol, str(task.keep), str(task.cuts), revision, task.split_seed
-    return cache["name"], cache["digest"], task.targets, task.attrs, *selection
+    return cache.name, cache.digest, task.targets, task.attrs, *selection
 
 
 def _order(run: Run) -> tuple:
     task, settings = run.task, run.settings
     method = (*paper.METHODS, settings.method).index(settings.method), settings.method
     view = task.layer != "embedding", task.layer, not task.standardize
-    return view, method, settings.sampling != "natural", task.validation, *vars(settings).values()
+    shared = [getattr(settings, name) for name in SHARED]
+    own = [_sortable(run.settings_in_use[name]) for name in run.record.option_defaults]
+    return (
+        view,
+        method,
+        settings.sampling != "natural",
+        task.validation,
+        *shared,
+        settings.source,
+        *own,
+        settings.seed,
+    )
+
+
+def _sortable(value: Value) -> tuple[float, str]:
+    """An option may hold numbers, texts and None, which Python will not compare."""
+    return (value, "") if isinstance(value, int | float) else (np.inf, str(value))
 
 
 def _sorted_into(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -72,19 +87,19 @@ def _sorted_into(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list
 
 def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
     first = runs[0]
-    config, task = first.config, first.task
+    task = first.task
     prefix = column_prefix(task.targets, target)
-    classes = pd.Index(config["categories"][target], dtype=object)
+    classes = pd.Index(first.record.categories[target], dtype=object)
 
     def side(run: Run, name: str) -> tuple[pd.DataFrame, pd.Series]:
         rows = run.predictions()
         rows = rows[rows["split"] == name].reset_index(drop=True)
-        for attr in run.config["reported"]:
-            rows[attr] = _categories(rows[attr], run.config["categories"][attr])
+        for attr in run.record.reported:
+            rows[attr] = _categories(rows[attr], run.record.categories[attr])
         return rows, _categories(rows[f"{prefix}truth"], classes)
 
     entries = []
-    for same_split in _sorted_into(runs, lambda run: run.config["split"]["digest"]):
+    for same_split in _sorted_into(runs, lambda run: run.split.digest):
         tested = same_split[0].predictions(["split"])["split"].to_numpy() == "test"
         validation = None if tested.all() else groupings(*side(same_split[0], "val"), task.attrs)[0]
         for same_setting in _sorted_into(same_split, _setting):
@@ -110,8 +125,8 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
         target=target,
         family=(_key(first)[:-1], target),
         key={
-            "cache": config["cache"]["name"],
-            "cache_digest": config["cache"]["digest"],
+            "cache": first.cache.name,
+            "cache_digest": first.cache.digest,
             "cache_state": state,
             "earlier_revision": of_earlier_revision(first),
             "target": target,
@@ -119,7 +134,7 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
             "split_seed": task.split_seed,
         },
         rows=rows,
-        groupings=groupings(rows, truth, task.attrs, config["reported"]),
+        groupings=groupings(rows, truth, task.attrs, first.record.reported),
         entries=entries,
         about=provenance.about({e.label: e.runs[0] for e in entries if e.put_forward}),
         warnings=provenance.warnings(runs, state),
@@ -140,7 +155,7 @@ def _setting(run: Run) -> Hashable:
     return (
         str(replace(run.task, split_seed=0)),
         replace(run.settings, seed=0),
-        run.config["revision"],
+        run.record.revision,
     )
 
 
@@ -149,19 +164,20 @@ def _name(entries: Sequence[Entry]) -> None:
 
     def traits(run: Run) -> dict[str, str]:
         task, settings = run.task, run.settings
-        own = {
-            "lambda_": f"λ={plain(settings.lambda_)}",
-            "lr": f"lr={plain(settings.lr)}",
-            "epochs": f"epochs={settings.epochs}",
-            "batch_size": f"batch={settings.batch_size}",
-            "sampling": "" if settings.sampling == "groups" else settings.sampling,
-        }
+        own = {}
+        for name, value in run.settings_in_use.items():
+            is_shared = name in run.record.uses
+            label = (SHARED[name].about.label if is_shared else None) or name
+            own[name if is_shared else f"{name} of {settings.method}"] = f"{label}={plain(value)}"
+        if "sampling" in own:
+            own["sampling"] = "" if settings.sampling == "groups" else settings.sampling
         return {
-            **{name: text for name, text in own.items() if name in run.config["uses"]},
+            **own,
+            f"source of {settings.method}": f"source={settings.source[:6]}",
             "layer": "" if task.layer == "embedding" else task.layer,
             "standardize": "" if task.standardize else "raw",
             "validation": f"val={plain(task.validation)}" if task.validation else "",
-            f"revision of {settings.method}": f"rev={run.config['revision']}",
+            f"revision of {settings.method}": f"rev={run.record.revision}",
         }
 
     described = [traits(entry.runs[0]) for entry in entries]
@@ -178,7 +194,8 @@ def _put_forward(entries: Sequence[Entry]) -> None:
 
     def contest(entry: Entry) -> Hashable:
         run = entry.runs[0]
-        return str(run.task), run.settings.method, run.settings.sampling, run.config["revision"]
+        method = run.settings.method, run.settings.source, run.record.revision
+        return str(run.task), method, run.settings.sampling
 
     for rivals in _sorted_into(entries, contest):
         scores = np.array([entry.validation_worst_cell for entry in rivals])
@@ -210,9 +227,7 @@ def _choose_references(entries: Sequence[Entry]) -> None:
 def _bands(comparison: Comparison, data: Path, by: str, cut: groups.Rules) -> pd.Series | None:
     """The column that `--by` names, from the predictions or else from the cache."""
     run, rows = comparison.entries[0].runs[0], comparison.rows
-    stored = {name: name for name in run.config["reported"]} | {
-        n: f"{n}.value" for n in run.task.cuts
-    }
+    stored = {name: name for name in run.record.reported} | {n: f"{n}.value" for n in run.task.cuts}
     labels = pd.DataFrame({n: rows[c].astype(object).fillna("") for n, c in stored.items()})
     if (
         by.casefold() not in map(str.casefold, stored)
@@ -226,7 +241,7 @@ def _bands(comparison: Comparison, data: Path, by: str, cut: groups.Rules) -> pd
         raise AadcacheError(f"In a report, --cut applies to the column of --by, which is {by}.")
     if not cuts and run.task.attrs == (by,):
         return None  # within one of its own groups, there is no gap between groups
-    if not cuts and by in run.config["reported"]:
+    if not cuts and by in run.record.reported:
         return rows[by]
     bands = groups.grouped(labels[by], cuts.get(by, run.task.cuts.get(by)))
     groups.check_attribute(by, bands)

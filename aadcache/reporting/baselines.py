@@ -5,7 +5,7 @@ from dataclasses import replace
 from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
 from aadcache.protocol.groups import JOIN
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import Sampling, Settings
 from aadcache.reporting import provenance
 from aadcache.store.runs import Run
 
@@ -22,17 +22,19 @@ def missing_baselines(comparison: Comparison) -> list[str]:
     if not lead.runs or is_balanced(lead.runs[0]):
         return []
     present = {entry.sampling for entry in comparison.entries if entry.method == "traditional"}
-    wanted = dict.fromkeys(["natural", *(entry.sampling for entry in comparison.featured)])
+    samplings: list[Sampling | None] = ["natural", *(e.sampling for e in comparison.featured)]
+    wanted = dict.fromkeys(samplings)
 
     run = lead.runs[0]
-    settings = Settings(lambda_=dataset(run.config["cache"]["dataset"]).PROTOCOL.lambda_)
+    settings = Settings(lambda_=dataset(run.cache.dataset).PROTOCOL.lambda_)
     for entry in (lead, *comparison.shown):
-        if "lr" in entry.runs[0].config["uses"]:
+        if "lr" in entry.runs[0].record.uses:
             settings = entry.runs[0].settings
             break
+    baseline = replace(settings, method="traditional", options={}, source="")
     seeds = max(len(lead.runs), _FEWEST_SEEDS)
     return [
-        provenance.fit_command(run, seeds, replace(settings, method="traditional", sampling=name))
+        provenance.fit_command(run, seeds, replace(baseline, sampling=name))
         for name in wanted
         if name is not None and name not in present
     ]
@@ -40,9 +42,9 @@ def missing_baselines(comparison: Comparison) -> list[str]:
 
 def is_balanced(run: Run) -> bool:
     """Whether each class has about as many training rows in every group."""
-    classes = run.config["categories"][run.task.targets[0]]
+    classes = run.record.categories[run.task.targets[0]]
     by_class: dict[str, list[int]] = {}
-    for cell, count in run.config["split"]["train_cells"].items():
+    for cell, count in run.split.train_cells.items():
         # A cell's name ends in its class's. One class's name may also end in another's.
         class_ = max((name for name in classes if cell.endswith(JOIN + name)), key=len)
         by_class.setdefault(class_, []).append(count)

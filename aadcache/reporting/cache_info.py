@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from aadcache.errors import listing
 from aadcache.reporting import provenance, text
 from aadcache.reporting.blocks import Block, Items, Paragraph, Table
+from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 
 
@@ -47,10 +49,11 @@ class CacheInfo:
         return self.render(brief=True)
 
     def _blocks(self, brief: bool) -> Iterator[Block]:
+        backbone = provenance.backbone(msgspec.convert(self.recipe, RecipeRecord))
         layers = ", ".join(f"{name} ({width:,})" for name, width in self.layers.items())
         yield Paragraph(
             f"Cache {self.name}: {len(self.labels):,} rows, {len(self.skipped):,} skipped. "
-            f"Layers: {layers}. Features: {provenance.backbone(self.recipe)}."
+            f"Layers: {layers}. Features: {backbone}."
         )
         if not brief:
             facts = {

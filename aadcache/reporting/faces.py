@@ -62,10 +62,10 @@ def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
 
 def _photos(run: Run) -> tuple[Path, dict[str, str]]:
     """The folder of a run's photos, and the SHA-256 that each file had at extraction."""
-    stored = run.config["cache"]
-    if stored["origin"]["root"] is None:
-        raise AadcacheError(f"The cache '{stored['name']}' was imported, so it has no images.")
-    with open_unchanged(run.data, stored["name"], stored["digest"]) as cache:
+    stored = run.cache
+    if stored.origin.root is None:
+        raise AadcacheError(f"The cache '{stored.name}' was imported, so it has no images.")
+    with open_unchanged(run.data, stored.name, stored.digest) as cache:
         root = Path(cache.record["origin"]["root"])
         hashes = dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True))
     if not root.is_dir():

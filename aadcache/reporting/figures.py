@@ -149,15 +149,13 @@ def ablation(comparison: Comparison) -> Images:
 
 @_styled
 def curves(comparison: Comparison) -> Images:
-    entries = [entry for entry in comparison.shown if "curves" in entry.runs[0].config][:14]
-    names = list(
-        dict.fromkeys(name for entry in entries for name in entry.runs[0].config["curves"])
-    )
+    entries = [entry for entry in comparison.shown if entry.runs[0].record.curves][:14]
+    names = list(dict.fromkeys(name for entry in entries for name in entry.runs[0].record.curves))
     figure, panels = _figure(len(names), max(2.8, 0.22 * len(entries)))
     for axes, name in zip(panels, names, strict=True):
         for index, entry in enumerate(entries):
-            if name in entry.runs[0].config["curves"]:
-                losses = np.mean([run.config["curves"][name] for run in entry.runs], axis=0)
+            if name in entry.runs[0].record.curves:
+                losses = np.mean([run.record.curves[name] for run in entry.runs], axis=0)
                 label = _short(entry.label) if name == "main" else None
                 axes.plot(np.arange(len(losses)) + 1, losses, ms=3, label=label, **_look(index))
         axes.set(title=f"{name.capitalize()} cross-entropy", xlabel="Epoch", ylim=(0, None))

@@ -41,7 +41,7 @@ def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
     yield tabulate.accuracy(comparison, published)
     if comparison.verdicts:
         yield tabulate.verdicts(comparison)
-    chosen = [(e.label, e.runs[0].config.get("choice")) for e in comparison.shown if e.runs]
+    chosen = [(e.label, e.runs[0].record.choice) for e in comparison.shown if e.runs]
     choices = [f"{label}: {choice}" for label, choice in chosen if choice]
     runs = [run for entry in comparison.entries for run in entry.runs]
     ids = [f"Run {runs[0].id}."] if len(runs) == 1 else []
@@ -100,7 +100,7 @@ def _in_depth(comparison: Comparison, faces: bool) -> Iterator[Block]:
         yield picture("t-SNE of test rows: the features, and what the main head reads.", "tsne")
     if {"aad", "mam"} <= methods:
         yield picture("The ablation: AAD, and the same without SAM (mam).", "ablation")
-    if any("curves" in entry.runs[0].config for entry in comparison.shown):
+    if any(entry.runs[0].record.curves for entry in comparison.shown):
         yield picture("Training loss by epoch, averaged over seeds.", "curves")
     if faces:
         caption = f"The surest mistakes of {lead.label}. Check the photos' licence before sharing."
@@ -111,18 +111,18 @@ def _in_depth(comparison: Comparison, faces: bool) -> Iterator[Block]:
 
 
 def _repeat(comparison: Comparison) -> list[Block]:
-    config = comparison.entries[0].runs[0].config
-    cache = config["cache"]
-    weights = cache["origin"].get("weights_sha256")
+    record = comparison.entries[0].runs[0].record
+    cache = record.cache
+    weights = cache.origin.weights_sha256
     lines = [provenance.cache_command(comparison.entries[0].runs[0])]
     for entry in comparison.entries:
         seeds = max(run.settings.seed for run in entry.runs) + 1
         ids = " ".join(run.id for run in entry.runs[:5]) + " ..." * (len(entry.runs) > 5)
         lines += [f"# {entry.label}: {ids}", provenance.fit_command(entry.runs[0], seeds)]
     facts = (
-        f"aadcache {config['aadcache']} on {config['device']}. "
-        f"Cache digest {cache['digest'][:16]}, "
-        f"test rows' digest {config['split']['test_digest'][:16]}."
+        f"aadcache {record.aadcache} on {record.device}. "
+        f"Cache digest {cache.digest[:16]}, "
+        f"test rows' digest {record.split.test_digest[:16]}."
     )
     return [
         Paragraph(facts + (f" Weights' SHA-256 {weights}." if weights else ""), "note"),

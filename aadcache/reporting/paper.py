@@ -70,7 +70,7 @@ def experiment(comparison: Comparison) -> tuple[str, str] | None:
     if not comparison.entries[0].runs:
         return None
     run = comparison.entries[0].runs[0]
-    key = run.config["cache"]["dataset"], comparison.main.name
+    key = run.cache.dataset, comparison.main.name
     if key not in _ACCURACY or run.task.protocol != "paper" or comparison.target != "gender":
         return None
     protocol = dataset(key[0]).PROTOCOL
@@ -94,8 +94,8 @@ def confusion(key: tuple[str, str], method: str, group: str, truth: str) -> dict
 
 def deviations(comparison: Comparison) -> list[str]:
     run = comparison.entries[0].runs[0]
-    recipe, result = run.config["cache"]["recipe"], []
-    if (recipe["backbone"], recipe.get("variant"), recipe["untrained"]) != (
+    recipe, result = run.cache.recipe, []
+    if (recipe.backbone, recipe.variant, recipe.untrained) != (
         "lightcnn29",
         "v1",
         False,
@@ -122,9 +122,7 @@ def _changes(run: Run) -> Sequence[str]:
     task, settings = run.task, run.settings
     if settings.method not in METHODS:
         return ["Not a method of the paper"]
-    lambda_ = (
-        dataset(run.config["cache"]["dataset"]).PROTOCOL.lambda_ if settings.method == "aad" else 1
-    )
+    lambda_ = dataset(run.cache.dataset).PROTOCOL.lambda_ if settings.method == "aad" else 1
     schedule = [
         getattr(settings, n) == getattr(Settings, n) for n in ("lr", "epochs", "batch_size")
     ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from aadcache.errors import listing
 from aadcache.protocol.settings import Settings, plain
+from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.runs import Run
 from aadcache.training.revisions import of_earlier_revision
 
@@ -12,35 +13,33 @@ _LOOP = ("lambda_", "lr", "epochs", "batch_size", "sampling")
 
 
 def title(run: Run, target: str, state: str) -> str:
-    cache, task = run.config["cache"], run.task
+    cache, task = run.cache, run.task
     split = f", split {task.split_seed}" if task.split_seed else ""
-    age = f" (older state {cache['digest'][:8]})" if state == "older" else ""
+    age = f" (older state {cache.digest[:8]})" if state == "older" else ""
     if of_earlier_revision(run):
         age += " (earlier revision)"
-    return f"{cache['name']}{age}: {target} across {' × '.join(task.attrs)}{split}"
+    return f"{cache.name}{age}: {target} across {' × '.join(task.attrs)}{split}"
 
 
-def backbone(recipe: dict) -> str:
-    if recipe["backbone"] == "imported":
+def backbone(recipe: RecipeRecord) -> str:
+    if recipe.backbone == "imported":
         return "imported"
-    version = f" {recipe['variant']}" if recipe["backbone"] == "lightcnn29" else ""
-    untrained = " with untrained, random weights" if recipe["untrained"] else ""
-    return (
-        f"{recipe['backbone']}{version}{untrained}, {recipe['precision']}, align {recipe['align']}"
-    )
+    version = f" {recipe.variant}" if recipe.backbone == "lightcnn29" else ""
+    untrained = " with untrained, random weights" if recipe.untrained else ""
+    return f"{recipe.backbone}{version}{untrained}, {recipe.precision}, align {recipe.align}"
 
 
 def about(models: Mapping[str, Run]) -> list[str]:
     """From a run of each model, by its label. They share test rows, but not always the others."""
     run = next(iter(models.values()))
-    split, task = run.config["split"], run.task
-    source = "given with the data" if split["given"] else f"drawn with seed {task.split_seed}"
+    split, task = run.split, run.task
+    source = "given with the data" if split.given else f"drawn with seed {task.split_seed}"
     kept = "".join(f"; {name} = {values}" for name, values in task.keep.items())
     cuts = "".join(f"; {name} cut at {listing(map(plain, at))}" for name, at in task.cuts.items())
     sentences = [
-        f"Features: {backbone(run.config['cache']['recipe'])}.",
+        f"Features: {backbone(run.cache.recipe)}.",
         f"Protocol: {task.protocol}{kept}{cuts}.",
-        f"Split unit: {split['unit']}, {source}.",
+        f"Split unit: {split.unit}, {source}.",
     ]
     labels_by_rows: dict[str, list[str]] = {}
     for label, one in models.items():
@@ -49,32 +48,32 @@ def about(models: Mapping[str, Run]) -> list[str]:
         whose = f" of {listing(labels)}" if len(labels_by_rows) > 1 else ""
         sentences.append(f"Rows{whose}: {rows}")
     counts = [
-        f"{c['group']} {c['skipped']:,} of {c['skipped'] + c['rows']:,}"
-        for c in run.config["skipped"]
-        if c["skipped"]
+        f"{c.group} {c.skipped:,} of {c.skipped + c.rows:,}"
+        for c in run.record.skipped
+        if c.skipped
     ]
-    rest = "; none in the other groups" if 0 < len(counts) < len(run.config["skipped"]) else ""
+    rest = "; none in the other groups" if 0 < len(counts) < len(run.record.skipped) else ""
     sentences.append(f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}.")
     return sentences
 
 
 def _rows(run: Run) -> str:
-    split = run.config["split"]
-    validation = f", {split['n_val']:,} validation" if split["n_val"] else ""
-    sentences = [f"{split['n_train']:,} training{validation}, {split['n_test']:,} test."]
-    if unknown := split["train_without_attribute"]:
+    split = run.split
+    validation = f", {split.n_val:,} validation" if split.n_val else ""
+    sentences = [f"{split.n_train:,} training{validation}, {split.n_test:,} test."]
+    if unknown := split.train_without_attribute:
         sentences.append(
             f"{unknown:,} training rows lack the attribute, and train only the main task."
         )
-    if split["left_out"]:
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in split["left_out"].items())
+    if split.left_out:
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in split.left_out.items())
         sentences.append(f"Left out: {reasons}.")
     return " ".join(sentences)
 
 
 def warnings(runs: Sequence[Run], state: str) -> list[str]:
     run, result = runs[0], []
-    if run.config["cache"]["recipe"]["untrained"]:
+    if run.cache.recipe.untrained:
         result.append(
             "The backbone is untrained (random weights): this says nothing of a trained one."
         )
@@ -88,7 +87,7 @@ def warnings(runs: Sequence[Run], state: str) -> list[str]:
             "result today (the changelog says why). They are kept apart from newer runs. "
             "Fit them again."
         )
-    if overlap := run.config["split"]["overlap"]:
+    if overlap := run.split.overlap:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())
         result.append(
             f"The given split has {counts} on more than one side, which can flatter the figures."
@@ -99,7 +98,7 @@ def warnings(runs: Sequence[Run], state: str) -> list[str]:
 def fit_command(run: Run, seeds: int, other: Settings | None = None) -> str:
     """A command that does not lean on any data set's defaults."""
     task, settings = run.task, other or run.settings
-    words = ["aadcache", "fit", "--cache", run.config["cache"]["name"]]
+    words = ["aadcache", "fit", "--cache", run.cache.name]
     words += [word for name in task.targets for word in ("--target", name)]
     words += [word for name in task.attrs for word in ("--attr", name)]
     words += ["--protocol", task.protocol]
@@ -110,25 +109,28 @@ def fit_command(run: Run, seeds: int, other: Settings | None = None) -> str:
     words += ["--split-seed", str(task.split_seed)] * bool(task.split_seed)
     words += ["--validation", plain(task.validation)] * bool(task.validation)
     words += ["--no-standardize"] * (not task.standardize)
-    uses = [*run.config["uses"], *(_LOOP if other else ())]
+    uses = [*run.record.uses, *(_LOOP if other else ())]
     unusual = [
         n
         for n in dict.fromkeys(uses)
         if n == "lambda_" or getattr(settings, n) != getattr(Settings, n)
     ]
-    words += settings.flags(unusual).split() + ["--seeds", str(seeds)] * (seeds > 1)
+    own_method = None if other else run.record.own_method
+    reference = (own_method.reference or "YOUR_METHOD") if own_method else settings.method
+    words += ["--method", reference]
+    words += settings.flags(unusual) + ["--seeds", str(seeds)] * (seeds > 1)
     return shlex.join(words)
 
 
 def cache_command(run: Run) -> str:
     """File names stand without their folders, since reports are passed around."""
-    cache = run.config["cache"]
-    recipe, common = cache["recipe"], f"--dataset {cache['dataset']} --name {cache['name']}"
-    labels = " --labels LABELS" * (cache["dataset"] == "table" or recipe["backbone"] == "imported")
-    if recipe["backbone"] == "imported":
+    cache = run.cache
+    recipe, common = cache.recipe, f"--dataset {cache.dataset} --name {cache.name}"
+    labels = " --labels LABELS" * (cache.dataset == "table" or recipe.backbone == "imported")
+    if recipe.backbone == "imported":
         return f"aadcache import FEATURES{labels} {common}"
-    weights = " --weights random" if recipe["untrained"] else ""
+    weights = " --weights random" if recipe.untrained else ""
     return (
-        f"aadcache extract {common}{labels} --backbone {recipe['backbone']}{weights} "
-        f"--align {recipe['align']} --precision {recipe['precision']}"
+        f"aadcache extract {common}{labels} --backbone {recipe.backbone}{weights} "
+        f"--align {recipe.align} --precision {recipe.precision}"
     )

@@ -8,17 +8,20 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.settings import Settings, Task
+from aadcache.protocol.options import Value
+from aadcache.protocol.settings import SHARED, Settings, Task
 from aadcache.store import files
+from aadcache.store.run_record import CacheReference, RunRecord, SplitRecord
 
 _CONFIG, _MODEL, _PREDICTIONS, _PROBE = (
     "config.json",
@@ -33,33 +36,6 @@ _SCRATCH = ".tmp"
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
-# The fields of the first release, which every id holds. These sets never change.
-_FIRST_TASK_FIELDS = {
-    *("layer", "targets", "attrs", "protocol", "keep", "cuts"),
-    *("split_seed", "validation", "standardize"),
-}
-_FIRST_SETTINGS = {"method", "lambda_", "lr", "epochs", "batch_size", "sampling", "seed"}
-
-
-def run_id(cache: str, cache_digest: str, task: Task, settings: Settings, revision: int) -> str:
-    """A hash of all that decides a run's result. `revision` is the method's."""
-    parts = [cache, cache_digest, _fields_in_id(task), _fields_in_id(settings), revision]
-    return files.digest(parts)[:12]
-
-
-def _fields_in_id(record: Task | Settings) -> dict[str, Any]:
-    """A field that was added later counts only where it differs from its default.
-
-    Its default must mean "as before the field existed". Adding it then changes no earlier id.
-    """
-    values = asdict(record)
-    return {
-        field.name: values[field.name]
-        for field in fields(record)
-        if field.name in _FIRST_TASK_FIELDS | _FIRST_SETTINGS or values[field.name] != field.default
-    }
-
-
 def column_prefix(targets: Sequence[str], target: str) -> str:
     """What stands before `truth`, `prediction` and `p_<class>` in this target's columns."""
     return "" if target == targets[0] else f"{target}."
@@ -68,55 +44,83 @@ def column_prefix(targets: Sequence[str], target: str) -> str:
 @dataclass(frozen=True, eq=False)
 class Run:
     path: Path
-    config: dict[str, Any]
+    record: RunRecord
     data: Path
     """The data folder in which to look for the run's cache."""
 
     @classmethod
     def load(cls, path: Path, data: Path | None = None) -> "Run":
         try:
-            config = json.loads((path / _CONFIG).read_bytes())
-            files.check_version(config["format_version"], path)
-            intact = config.pop("checksum") == files.digest(config)
+            stored = json.loads((path / _CONFIG).read_bytes())
+            files.check_version(stored["format_version"], path)
+            intact = stored.pop("checksum") == files.digest(stored)
         except (*_ABSENT, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
             intact = False
         if not intact:
             raise _damaged(path / _CONFIG)
-        return cls(path, config, data or path.parent.parent)
+        try:
+            record = msgspec.convert(stored, RunRecord, strict=False)
+        except msgspec.ValidationError as error:
+            raise AadcacheError(f"{path / _CONFIG} cannot be read: {error}.") from error
+        return cls(path, record, data or path.parent.parent)
 
     @property
     def id(self) -> str:
-        return self.config["id"]
+        return self.record.id
 
-    @cached_property
+    @property
     def task(self) -> Task:
-        return Task.from_json(self.config["task"])
+        return self.record.task
 
-    @cached_property
+    @property
     def settings(self) -> Settings:
-        return Settings(**self.config["settings"])
+        return self.record.settings
+
+    @property
+    def cache(self) -> CacheReference:
+        return self.record.cache
+
+    @property
+    def split(self) -> SplitRecord:
+        return self.record.split
+
+    @property
+    def settings_in_use(self) -> dict[str, Value]:
+        """The value of each setting that the method uses: the shared ones, then its own."""
+        shared = {name: getattr(self.settings, name) for name in SHARED if name in self.record.uses}
+        return shared | self.record.option_defaults | self.settings.options
 
     def describe(self) -> dict[str, Any]:
         """What identifies the run, flat. A setting that its method does not use is None."""
-        task, cache, used = self.task, self.config["cache"], ("method", *self.config["uses"])
-        return {
+        in_use = self.settings_in_use
+        described = {
             "id": self.id,
-            "cache": cache["name"],
-            "target": task.targets[0],
-            "attrs": list(task.attrs),
-            **{k.strip("_"): v if k in used else None for k, v in vars(self.settings).items()},
-            **{k: getattr(task, k) for k in ("layer", "standardize", "validation", "split_seed")},
-            "split_unit": self.config["split"]["unit"],
-            "n_train": self.config["split"]["n_train"],
-            "untrained_backbone": cache["recipe"]["untrained"],
+            "cache": self.cache.name,
+            "target": self.task.targets[0],
+            "attrs": list(self.task.attrs),
+            "method": self.settings.method,
+            **{name.strip("_"): in_use.get(name) for name in SHARED},
+            "seed": self.settings.seed if "seed" in self.record.uses else None,
+            "layer": self.task.layer,
+            "standardize": self.task.standardize,
+            "validation": self.task.validation,
+            "split_seed": self.task.split_seed,
+            "split_unit": self.split.unit,
+            "n_train": self.split.n_train,
+            "untrained_backbone": self.cache.recipe.untrained,
         }
+        if self.settings.source:
+            described["source"] = self.settings.source[:8]
+        for name in self.record.option_defaults:
+            described[f"set.{name}"] = in_use[name]
+        return described
 
     def predictions(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The stored predictions, with probabilities as floats and everything else as text."""
         scores = [
             f"{column_prefix(self.task.targets, target)}p_{name}"
             for target in self.task.targets
-            for name in self.config["categories"][target]
+            for name in self.record.categories[target]
         ]
         table = pd.read_csv(
             io.BytesIO(self._read(_PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
@@ -170,7 +174,7 @@ class Run:
             content = path.read_bytes()
         except _ABSENT:
             raise _damaged(path) from None
-        if hashlib.sha256(content).hexdigest() != self.config["files"][name]:
+        if hashlib.sha256(content).hexdigest() != self.record.files[name]:
             raise _damaged(path)
         return content
 
@@ -199,15 +203,15 @@ def is_whole(path: Path) -> bool:
 
 
 def save_run(
-    data: Path, config: Mapping[str, Any], tensors: Mapping[str, np.ndarray], predictions: bytes
+    data: Path, record: RunRecord, tensors: Mapping[str, np.ndarray], predictions: bytes
 ) -> None:
     from safetensors.numpy import save
 
     contents = {_MODEL: save(dict(tensors)), _PREDICTIONS: predictions}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    config = {"format_version": files.FORMAT_VERSION, **config, "files": hashes}
+    config = {"format_version": files.FORMAT_VERSION, **record.to_json(), "files": hashes}
     contents[_CONFIG] = json.dumps({**config, "checksum": files.digest(config)}, indent=1).encode()
-    path = data / "runs" / config["id"]
+    path = data / "runs" / record.id
     with _locked(path.parent) as scratch:
         for name, content in contents.items():
             (scratch / name).touch(0o600)

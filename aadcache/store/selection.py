@@ -53,7 +53,7 @@ def readable_runs(data: Path, load: Callable[[Path], Run] = Run.load) -> list[Ru
 
 
 def cache_of(run: Run) -> str:
-    return run.config["cache"]["name"]
+    return run.cache.name
 
 
 def runs_of_cache(runs: Sequence[Run], cache: str | None) -> list[Run]:

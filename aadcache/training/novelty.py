@@ -10,11 +10,13 @@ Another backbone's features and shuffled columns change the distance or the dire
 or rescaling changes the length.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from aadcache.store.run_record import RangeLimits, RangeRecord
+from aadcache.store.runs import Run
 from aadcache.training.data import TrainingData
 
 _SAMPLE_ROWS = 4096
@@ -23,22 +25,12 @@ _EMBEDDING_WIDTH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    """The defaults leave direction and length free."""
-
-    max_distance: float = 4.0
-    min_direction: float | None = None
-    min_length: float = 0.0
-    max_length: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class TrainingRange:
     mean: np.ndarray
     scale: np.ndarray
     rows: int
     """How many rows the model trained on."""
-    limits: Limits = Limits()
+    limits: RangeLimits = RangeLimits()
 
     @classmethod
     def measured(cls, data: TrainingData) -> Self:
@@ -58,7 +50,7 @@ class TrainingRange:
             return float(usual + margin * (extreme - usual))
 
         # The fixed bounds leave room for the modest shift from one collection to another.
-        limits = Limits(
+        limits = RangeLimits(
             max_distance=max(beyond(distance, 1 - _TAIL), 2.5),
             min_direction=min(beyond(direction, _TAIL), 0.6),
             min_length=min(beyond(length, _TAIL), 0.75),
@@ -75,17 +67,31 @@ class TrainingRange:
         """
         off_centre = np.mean(np.abs(mean / scale) > 0.75) > 0.15
         one_dominates = scale.max() > 0.4 * np.linalg.norm(np.hypot(mean, scale, dtype=float))
-        limits = Limits()
+        limits = RangeLimits()
         if len(mean) >= _EMBEDDING_WIDTH and off_centre and not one_dominates:
-            limits = Limits(min_direction=0.5, min_length=0.25, max_length=1.8)
+            limits = RangeLimits(min_direction=0.5, min_length=0.25, max_length=1.8)
         return cls(mean=mean, scale=scale, rows=rows, limits=limits)
 
-    def record(self, *, with_moments: bool) -> dict[str, Any]:
-        """For a run's configuration. A standardised model holds the mean and scale itself."""
-        record: dict[str, Any] = {"limits": asdict(self.limits)}
-        if with_moments:
-            record |= {"mean": self.mean.tolist(), "scale": self.scale.tolist()}
-        return record
+    @classmethod
+    def of_run(cls, run: Run) -> Self | None:
+        """None for a run that holds neither its measured range nor the features' mean and scale."""
+        stored, rows = run.record.training_range, run.split.n_train
+        if run.task.standardize:
+            tensors = run.tensors()
+            mean, scale = tensors["mean"], tensors["scale"]
+        elif stored:
+            mean, scale = np.array(stored.mean), np.array(stored.scale)
+        else:
+            return None
+        if stored is None:
+            return cls.assumed(mean, scale, rows)
+        return cls(mean=mean, scale=scale, rows=rows, limits=stored.limits)
+
+    def record(self, *, with_moments: bool) -> RangeRecord:
+        """For a run's record. A standardising model holds the mean and scale itself."""
+        if not with_moments:
+            return RangeRecord(limits=self.limits)
+        return RangeRecord(limits=self.limits, mean=self.mean.tolist(), scale=self.scale.tolist())
 
     def is_far(self, features: np.ndarray) -> np.ndarray:
         """Which of these raw rows lie outside the limits."""

@@ -8,12 +8,12 @@ from aadcache.training.methods import METHODS
 def of_earlier_revision(run: Run) -> bool:
     """Whether the command that made this run would give another result today."""
     method = METHODS.get(run.settings.method)
-    if method and run.config["revision"] < method.revision:
+    if method and run.record.revision < method.revision:
         return True
-    split = run.config["split"]
+    split = run.split
     return is_superseded(
         run.task,
-        by_subject=split["unit"] == "subject",
-        split_given=split["given"],
-        classes=[run.config["categories"][target] for target in run.task.targets],
+        by_subject=split.unit == "subject",
+        split_given=split.given,
+        classes=[run.record.categories[target] for target in run.task.targets],
     )

@@ -1,0 +1,55 @@
+"""How a cache's features were made, and from which files. Caches and runs both store this."""
+
+from typing import Any
+
+import msgspec
+
+IMPORTED = "imported"
+"""The `backbone` of features that were computed elsewhere."""
+
+
+class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that affects a feature. It is part of the cache's digest, and so of run ids."""
+
+    backbone: str
+    variant: str = ""
+    weights_digest: str = ""
+    untrained: bool
+    layers: list[str] = []
+    preprocessing: dict[str, Any] = {}
+    """The arguments of `Preprocessing`, as they were given."""
+    align: str = "none"
+    detector_sha256: str | None = None
+    precision: str = "fp32"
+    revision: int = 1
+    computation: str | None = None
+    """For a user's own module, a digest of the operations that it runs."""
+    features: str | None = None
+    """For imported features, a digest of their values."""
+
+    @property
+    def is_imported(self) -> bool:
+        return self.backbone == IMPORTED
+
+    def to_json(self) -> dict[str, Any]:
+        """With exactly the keys that format 1 has, since the cache's digest covers them."""
+        if self.is_imported:
+            return {"backbone": IMPORTED, "untrained": self.untrained, "features": self.features}
+        stored = msgspec.to_builtins(self)
+        del stored["features"]
+        if self.computation is None:
+            del stored["computation"]
+        return stored
+
+
+class Origin(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a cache's inputs lay. It is outside the digest, so moving them changes no run's id."""
+
+    root: str | None = None
+    weights: str | None = None
+    weights_sha256: str | None = None
+    detector: str | None = None
+    torch: str | None = None
+    """For a user's own module, the version of PyTorch under which its operations were recorded."""
+    features: str | None = None
+    feature_columns: list[str] | None = None
