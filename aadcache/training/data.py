@@ -10,6 +10,7 @@ import pandas as pd
 
 from aadcache.protocol.groups import combine
 from aadcache.protocol.sampling import cell_weights
+from aadcache.protocol.settings import Sampling
 
 WINDOW_BYTES = 1 << 30
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
@@ -18,13 +19,17 @@ memory, so that a run's result does not depend on where it ran."""
 
 @dataclass(frozen=True)
 class Shape:
-    """All that is needed to build a model."""
+    """All that is needed to build a model. A method's class gets it as its first argument.
+
+    Attributes:
+        width: How many features a row has.
+        classes: How many classes each target has.
+        groups: How many groups each attribute has.
+    """
 
     width: int
     classes: tuple[int, ...]
-    """How many classes each target has."""
     groups: tuple[int, ...]
-    """How many groups each attribute has."""
 
 
 class Window(NamedTuple):
@@ -80,7 +85,7 @@ class TrainingData:
         """Each row's combination of the attributes; -1 where any is unknown."""
         return combine(self.attr_columns)[0]
 
-    def weights(self, sampling: str) -> np.ndarray:
+    def weights(self, sampling: Sampling) -> np.ndarray:
         return cell_weights(self.classes, self.groups, sampling)
 
     @property

@@ -1,23 +1,178 @@
-"""The one gradient loop. It trains a stack of runs at once; a single run is a stack of one."""
+"""The one gradient loop. It trains a stack of runs at once, or a single ordinary module."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from aadcache.protocol.sampling import draw
 from aadcache.protocol.settings import Settings
+from aadcache.training.cuda_graphs import ReplayedStep
 from aadcache.training.data import TrainingData, Window
-from aadcache.training.layers import Dense, Descent, Mlp, cross_entropy
-from aadcache.training.model import Fitted, Model
+from aadcache.training.layers import dense_layers
+from aadcache.training.model import Model, TrainedModel
+from aadcache.training.optimizers import StackedSGD
+from aadcache.training.predictor import Fitted
 from aadcache.workers import check_wanted
 
 Curves = dict[str, list[float]]
-_STEPS_BEFORE_CAPTURE = 3
+
+
+class Batch(NamedTuple):
+    """The training rows of one step, as a method's `loss` gets them.
+
+    Attributes:
+        features: Floats of shape (row, feature), standardised unless that is switched off.
+        targets: Class numbers of shape (row, target).
+        attrs: Group numbers of shape (row, attribute). An unknown group is -1.
+        groups: A number for each row's combination of the attributes, or -1 if any is unknown.
+    """
+
+    features: Tensor
+    targets: Tensor
+    attrs: Tensor
+    groups: Tensor
+
+
+Loss = Callable[[Batch], Mapping[str, Tensor]]
+
+
+class Loop:
+    """Runs in a stack share `epochs`, `batch_size` and the method's own options.
+
+    If `stacked`, batches have a leading axis for the run, and so must every parameter. Otherwise
+    there is one run, and the model may be any module.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: TrainingData,
+        settings: Sequence[Settings],
+        device: str,
+        *,
+        stacked: bool = True,
+    ) -> None:
+        if stacked:
+            _check_stackable(model)
+        self.data, self.settings, self.device, self.stacked = data, settings, device, stacked
+        self.rngs = [np.random.default_rng(one.seed) for one in settings]
+        for layer in dense_layers(model):
+            layer.initialize(self.rngs)
+        self.model = model.to(device).train()
+
+    def train(
+        self,
+        loss: Loss,
+        part: nn.Module | None = None,
+        weights: Sequence[np.ndarray] | None = None,
+    ) -> list[Curves]:
+        """Minimise the loss, and return each run's mean losses by epoch.
+
+        `part` is the part of the model to train, by default all of it. Each run draws the rows
+        by its `weights`, by default those of its sampling.
+        """
+        if weights is None:
+            samplings = {one.sampling for one in self.settings}
+            of_sampling = {sampling: self.data.weights(sampling) for sampling in samplings}
+            weights = [of_sampling[one.sampling] for one in self.settings]
+        parameters = (self.model if part is None else part).parameters()
+        optimizer = StackedSGD(parameters, self._by_run([one.lr for one in self.settings]))
+        totals: dict[str, Tensor] = {}
+        curves: list[Curves] = [{} for _ in self.settings]
+
+        step = None
+        with _flushing_denormals():
+            for epoch in range(self.settings[0].epochs):
+                for window in self.data.windows(epoch):
+                    if step is None or self.data.streamed:
+                        step = self._step_function(window, loss, optimizer, totals)
+                    for rows in self._batches(window, weights):
+                        check_wanted()
+                        step(rows)
+                self._end_epoch(totals, curves)
+        return curves
+
+    def results(self, curves: Sequence[Curves]) -> list[Fitted]:
+        """Take the stack apart into one trained model for each run."""
+        fitted = []
+        for run, losses in enumerate(curves):
+            model = _one_run(self.model, run) if self.stacked else self.model
+            trained = TrainedModel(model, *self.data.moments).to(self.device)
+            fitted.append(Fitted(trained, curves=losses))
+        return fitted
+
+    def _step_function(
+        self, window: Window, loss: Loss, optimizer: StackedSGD, totals: dict[str, Tensor]
+    ) -> Callable[[Tensor], None]:
+        """A function that takes one step on some rows of the window, and adds up their losses."""
+        features = self._on_device(window.features)
+        targets = self._on_device(self.data.targets[window.rows])
+        attrs = self._on_device(self.data.attrs[window.rows])
+        groups = self._on_device(self.data.groups[window.rows])
+        lambdas = self._by_run([one.lambda_ for one in self.settings])
+
+        def step(rows: Tensor) -> None:
+            # `embedding` picks rows faster than indexing does.
+            batch = Batch(torch.embedding(features, rows), targets[rows], attrs[rows], groups[rows])
+            losses = {name: value.reshape(-1) for name, value in loss(batch).items()}
+            terms = [lambdas * value if name == "main" else value for name, value in losses.items()]
+            optimizer.step(sum(terms[1:], start=terms[0]))
+            for name, value in losses.items():
+                if name not in totals:
+                    totals[name] = torch.zeros_like(value)
+                totals[name].add_(value.detach(), alpha=rows.shape[-1])
+
+        # An ordinary module may branch on its data, which a graph would not replay.
+        return ReplayedStep(step) if features.is_cuda and self.stacked else step
+
+    def _batches(self, window: Window, weights: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        """The row numbers of each step, within the window."""
+        drawn = [
+            draw(of_run[window.rows] * window.shares, window.draws, rng)
+            for of_run, rng in zip(weights, self.rngs, strict=True)
+        ]
+        batch_size = self.settings[0].batch_size
+        if self.stacked:
+            return self._on_device(np.stack(drawn)).split(batch_size, dim=1)
+        batches = self._on_device(drawn[0]).split(batch_size)
+        if batch_size > 1 and len(batches[-1]) == 1:  # batch normalisation cannot take one row
+            return (*batches[:-2], torch.cat(batches[-2:]))
+        return batches
+
+    def _end_epoch(self, totals: Mapping[str, Tensor], curves: Sequence[Curves]) -> None:
+        for name, total in totals.items():
+            means = (total / len(self.data)).tolist()
+            for of_run, mean in zip(curves, means, strict=True):
+                of_run.setdefault(name, []).append(mean)
+            total.zero_()
+
+    def _by_run(self, values: Sequence[float]) -> Tensor:
+        return self._on_device(np.array(values, np.float32))
+
+    def _on_device(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+
+def _check_stackable(model: Model) -> None:
+    """The runs of a stack would share any parameter that lies outside a `Dense`."""
+    stacked = {id(p) for layer in dense_layers(model) for p in layer.parameters()}
+    for name, parameter in model.named_parameters():
+        if id(parameter) not in stacked:
+            raise TypeError(
+                f"{type(model).__name__}.{name} has no axis for the run. Build it from Dense "
+                "layers."
+            )
+
+
+def _one_run(stack: Model, run: int) -> Model:
+    """A copy of the model that holds only this run's weights."""
+    slices = {id(p): nn.Parameter(p.detach()[run : run + 1].clone()) for p in stack.parameters()}
+    return copy.deepcopy(stack, memo=slices)  # the memo gives each parameter's "copy" in advance
 
 
 @contextmanager
@@ -28,139 +183,3 @@ def _flushing_denormals() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
-
-
-class Batch(NamedTuple):
-    v: Tensor
-    """(run, row, feature), standardised."""
-    targets: Tensor
-    attrs: Tensor
-    groups: Tensor
-
-
-class Network(Model):
-    """A model that this loop can train."""
-
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Each run's losses by name. They are summed, with λ as the weight of `main`."""
-        return {"main": cross_entropy(self.heads(self.encode(batch.v)), batch.targets)}
-
-    def layers(self) -> list[Dense]:
-        return [module for module in self.modules() if isinstance(module, Dense)]
-
-
-@dataclass
-class Loop:
-    """Runs in a stack share `epochs` and `batch_size`; all else may differ."""
-
-    network: Network
-    data: TrainingData
-    settings: Sequence[Settings]
-    device: str
-
-    def __post_init__(self) -> None:
-        self.rngs = [np.random.default_rng(settings.seed) for settings in self.settings]
-        for layer in self.network.layers():
-            layer.initialize(self.rngs)
-        self.network.to(self.device)
-
-    @_flushing_denormals()
-    def train(
-        self, part: torch.nn.Module | None = None, weights: Sequence[np.ndarray] | None = None
-    ) -> list[Curves]:
-        """Train `part` (all by default), drawing each run's rows by its `weights` (by default
-        those of its sampling). Returns each run's mean losses by epoch."""
-        data, part = self.data, part or self.network
-        by_sampling = {name: data.weights(name) for name in {s.sampling for s in self.settings}}
-        weights = weights or [by_sampling[settings.sampling] for settings in self.settings]
-        rates, lambdas = self._tensor(np.array([(s.lr, s.lambda_) for s in self.settings], "f4").T)
-        descent = Descent([module for module in part.modules() if isinstance(module, Mlp)], rates)
-        totals: dict[str, Tensor] = {}
-        curves: list[Curves] = [{} for _ in self.settings]
-
-        def stepper(window: Window) -> Callable[[Tensor], None]:
-            v = self._tensor(window.features)
-            labels = [self._tensor(a[window.rows]) for a in (data.targets, data.attrs, data.groups)]
-
-            def step(picks: Tensor) -> None:
-                losses = self.network.losses(
-                    Batch(torch.embedding(v, picks), *(column[picks] for column in labels))
-                )
-                terms = [
-                    lambdas * loss if name == "main" else loss for name, loss in losses.items()
-                ]
-                descent.step(sum(terms[1:], terms[0]))
-                for name, loss in losses.items():
-                    if name not in totals:
-                        totals[name] = torch.zeros_like(loss)
-                    totals[name].add_(loss.detach(), alpha=picks.shape[1])
-
-            return _replayed(step) if v.is_cuda else step
-
-        step = None
-        for epoch in range(self.settings[0].epochs):
-            for window in data.windows(epoch):
-                step = stepper(window) if data.streamed or step is None else step
-                for picks in self._draw(weights, window).split(self.settings[0].batch_size, dim=1):
-                    check_wanted()
-                    step(picks)
-            for name, total in totals.items():
-                for run, value in zip(curves, (total / len(data)).tolist(), strict=True):
-                    run.setdefault(name, []).append(value)
-                total.zero_()
-        descent.close()
-        return curves
-
-    def results(self, curves: Sequence[Curves]) -> list[Fitted]:
-        """Take the stack apart into one model for each run."""
-        stacked = {k: values for k, values in self.network.state_dict().items() if values.ndim == 3}
-        return [
-            (
-                self.network.fitted(
-                    self.data, {k: v[run : run + 1] for k, v in stacked.items()}
-                ).to(self.device),
-                {"curves": losses},
-            )
-            for run, losses in enumerate(curves)
-        ]
-
-    def _draw(self, weights: Sequence[np.ndarray], window: Window) -> Tensor:
-        pairs = zip(weights, self.rngs, strict=True)
-        return self._tensor(
-            np.stack([draw(w[window.rows] * window.shares, window.draws, rng) for w, rng in pairs])
-        )
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
-
-
-def fit_network(
-    kind: type[Network], data: TrainingData, settings: Sequence[Settings], device: str
-) -> list[Fitted]:
-    loop = Loop(kind(data.shape), data, settings, device)
-    return loop.results(loop.train())
-
-
-def _replayed(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
-    """Record the step as a CUDA graph for each batch size: launching its kernels one by one from
-    Python takes far longer than running them."""
-    graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-    steps_taken = 0
-
-    def replay(picks: Tensor) -> None:
-        nonlocal steps_taken
-        steps_taken += 1
-        if steps_taken <= _STEPS_BEFORE_CAPTURE:  # these set up cuBLAS and the running totals
-            step(picks)
-            return
-        if picks.shape[1] not in graphs:
-            graphs[picks.shape[1]] = graph, slot = torch.cuda.CUDAGraph(), picks.clone()
-            with torch.cuda.device(slot.device), torch.cuda.stream(torch.cuda.Stream()):
-                graph.capture_begin(capture_error_mode="thread_local")
-                step(slot)
-                graph.capture_end()
-        graph, slot = graphs[picks.shape[1]]
-        slot.copy_(picks)
-        graph.replay()
-
-    return replay

@@ -1,78 +1,100 @@
-"""What every method returns: a module from raw features to probabilities."""
+"""Models, which work on standardised features, and trained models, which take raw ones."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.predictor import Fitted, Predicted
+
+_ROWS_AT_ONCE = 1024
 
 
 class Model(nn.Module):
-    """Subclasses define `heads`, and `encode` if their heads do not read the features as they are.
+    """A method's classifier, and the way to train it.
 
-    Both work on standardised (run, row, feature) tensors. A stored model is a stack of one run.
+    A subclass defines `heads` and `fit`, and `encode` if its heads do not read the features as
+    they are. The further keywords of its constructor are the method's own options.
     """
-
-    mean: Tensor
-    scale: Tensor
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.register_buffer("mean", torch.zeros(shape.width))
-        self.register_buffer("scale", torch.ones(shape.width))
 
     def encode(self, v: Tensor) -> Tensor:
-        """What the main heads read."""
+        """What the main heads read, from standardised features."""
         return v
 
+    @property
+    def transforms_features(self) -> bool:
+        """False if the heads read the features as they are."""
+        return type(self).encode is not Model.encode
+
     def heads(self, z: Tensor) -> list[Tensor]:
-        """Logits for each target."""
+        """The logits of each target."""
         raise NotImplementedError
 
-    def represent(self, features: Tensor) -> Tensor:
-        return self.encode(((features - self.mean) / self.scale)[None])[0]
+    def forward(self, v: Tensor) -> list[Tensor]:
+        return self.heads(self.encode(v))
 
-    def predict_proba(self, features: Tensor) -> list[Tensor]:
-        """(row, class) probabilities for each target, from raw (row, feature) features."""
-        return [logits[0].softmax(-1) for logits in self.heads(self.represent(features)[None])]
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        """Train one run for each of the settings. There are several only if the method stacks."""
+        raise NotImplementedError
+
+    def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
+        self.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()})
+        return self
+
+
+class TrainedModel(nn.Module):
+    """A model with the mean and scale of its training rows in front of it."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, model: Model, mean: np.ndarray, scale: np.ndarray) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("mean", torch.tensor(mean))
+        self.register_buffer("scale", torch.tensor(scale))
+        self.eval().requires_grad_(False)
+
+    @classmethod
+    def from_tensors(cls, model: Model, tensors: Mapping[str, np.ndarray]) -> Self:
+        """The reverse of `tensors`."""
+        weights = dict(tensors)
+        mean, scale = weights.pop("mean"), weights.pop("scale")
+        return cls(model.load_tensors(weights), mean, scale)
 
     def tensors(self) -> dict[str, np.ndarray]:
-        return {name: value.cpu().contiguous().numpy() for name, value in self.state_dict().items()}
+        state = {**self.model.state_dict(), "mean": self.mean, "scale": self.scale}
+        return {name: values.cpu().contiguous().numpy() for name, values in state.items()}
 
-    @classmethod
-    def from_tensors(cls, shape: Shape, tensors: Mapping[str, np.ndarray | Tensor]) -> Self:
-        """Build the model around these tensors, whatever their sizes."""
-        model = cls(shape)
-        for name, values in tensors.items():
-            owner, _, leaf = name.rpartition(".")
-            tensor = values if torch.is_tensor(values) else torch.tensor(values)
-            model.get_submodule(owner).register_buffer(leaf, tensor.float().contiguous())
-        return model
+    def forward(self, features: Tensor) -> list[Tensor]:
+        """(row, class) probabilities for each target, from raw (row, feature) features."""
+        return [logits.softmax(-1) for logits in self.model(self._standardized(features))]
 
-    @classmethod
-    def fitted(cls, data: TrainingData, tensors: Mapping[str, np.ndarray | Tensor]) -> Self:
-        mean, scale = data.moments
-        return cls.from_tensors(data.shape, {**tensors, "mean": mean, "scale": scale})
+    def probabilities(self, features: np.ndarray) -> list[np.ndarray]:
+        """As `forward`, for an array of any length."""
+        by_batch = [self(batch) for batch in self._batches(features)]
+        return [torch.cat(target).cpu().numpy() for target in zip(*by_batch, strict=True)]
 
+    def predict(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Predicted]:
+        return [Predicted.most_probable(target) for target in self.probabilities(features)]
 
-Fitted = tuple[Model, dict[str, Any]]
-"""A model, and what to store with it: `curves` (mean losses by epoch) or `choice` (a sentence)."""
+    def representation(self, features: np.ndarray) -> np.ndarray:
+        """What the main heads read."""
+        by_batch = [self.model.encode(self._standardized(b)) for b in self._batches(features)]
+        return torch.cat(by_batch).cpu().numpy()
 
+    def _standardized(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.scale
 
-def probabilities(model: Model, features: np.ndarray) -> list[np.ndarray]:
-    """`predict_proba` for an array of any length."""
-    lots = [model.predict_proba(lot) for lot in _lots(model, features)]
-    return [torch.cat(target).cpu().numpy() for target in zip(*lots, strict=True)]
-
-
-def representation(model: Model, features: np.ndarray) -> np.ndarray:
-    return torch.cat([model.represent(lot) for lot in _lots(model, features)]).cpu().numpy()
-
-
-def _lots(model: Model, features: np.ndarray) -> Iterator[Tensor]:
-    for start in range(0, max(len(features), 1), 1024):
-        yield torch.from_numpy(np.array(features[start : start + 1024], "f4")).to(model.mean.device)
+    def _batches(self, features: np.ndarray) -> Iterator[Tensor]:
+        for start in range(0, max(len(features), 1), _ROWS_AT_ONCE):
+            batch = np.array(features[start : start + _ROWS_AT_ONCE], np.float32)
+            yield torch.from_numpy(batch).to(self.mean.device)
