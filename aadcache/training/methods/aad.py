@@ -12,6 +12,24 @@ from aadcache.training.methods.mam import Mam
 
 
 class Aad(Mam):
+    """AAD's network and loss, as a PyTorch module that your own method can extend.
+
+    `encode(features)` gives what the main head reads, `loss(batch)` gives the paper's two losses
+    by name, and calling the module gives a list with each target's logits. aadcache draws the
+    first weights from the run's seed when training starts.
+
+    Args:
+        shape: The width of the features, and the numbers of classes and groups.
+
+    Example:
+        >>> class Sparse(aadcache.Aad):
+        ...     def loss(self, batch):
+        ...         sparsity = 0.1 * self.encode(batch.features).abs().mean()
+        ...         return super().loss(batch) | {"sparsity": sparsity}
+        >>> aadcache.fit(method=Sparse, attr="ethnicity", epochs=1).runs["method"].tolist()
+        ['Sparse']
+    """
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.sam = nn.ModuleList(Gate(shape.width) for _ in shape.groups)
@@ -19,7 +37,8 @@ class Aad(Mam):
 
     def gate(self, v: Tensor) -> tuple[Tensor, list[Tensor]]:
         """What the main head reads (equation 3), and what each sensitive head does (equation 4)."""
-        main, sensitive = super().encode(v), []
+        main = super().encode(v)
+        sensitive = []
         for sam in self.sam:
             s = sam(v)
             main = main * (1 - s)
@@ -29,13 +48,10 @@ class Aad(Mam):
     def encode(self, v: Tensor) -> Tensor:
         return self.gate(v)[0]
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        main, sensitive = self.gate(batch.v)
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        main, sensitive = self.gate(batch.features)
         guesses = [head(z) for head, z in zip(self.sensitive, sensitive, strict=True)]
         return {
             "main": cross_entropy(self.heads(main), batch.targets),
             "sensitive": cross_entropy(guesses, batch.attrs),
         }
-
-
-MODEL = Aad

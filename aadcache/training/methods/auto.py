@@ -17,12 +17,14 @@ from scipy import linalg
 from scipy.special import softmax
 from torch import Tensor, nn
 
+from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.equalize import equalize
 from aadcache.training.layers import Dense
-from aadcache.training.model import Fitted, Model
+from aadcache.training.model import Model, TrainedModel
 from aadcache.training.newton import Fit, fit_binary
+from aadcache.training.predictor import Fitted
 
 _MOST_ROWS = 20_000
 _MOST_DIRECTIONS = 768
@@ -43,8 +45,9 @@ class Auto(Model):
         guessed = torch.cat([guess(z).softmax(-1) for guess in self.guess], dim=-1)
         return [main(z) + shift(guessed) for main, shift in zip(self.main, self.shift, strict=True)]
 
-
-MODEL = Auto
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        tensors, choice = _fit(data)
+        return [Fitted(TrainedModel(self.load_tensors(tensors), *data.moments), choice=choice)]
 
 
 class _Scorer(NamedTuple):
@@ -54,7 +57,7 @@ class _Scorer(NamedTuple):
     """(row, class)"""
 
 
-def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+def _fit(data: TrainingData) -> tuple[dict[str, np.ndarray], str]:
     rows = data.sample(_MOST_ROWS)
     features, units, groups = data.features(rows), data.units[rows], data.groups[rows]
     basis, known = _basis(features), groups >= 0
@@ -72,7 +75,7 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
         guesses.append(softmax(_SHARPNESS * guess.held_out, axis=1))
 
     for index, labels in enumerate(data.targets[rows].T):
-        sizes = _cell_sizes(labels, groups + 1)
+        sizes = cell_sizes(labels, groups + 1)
         members, penalty = _members(design, labels, groups + 1, units, _recipes(sizes[1:]))
         spreads = [_spread(member.held_out, 1 / sizes[groups + 1, labels]) for member in members]
         head, scores = (
@@ -91,7 +94,7 @@ def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[F
             "by leave-one-out loss. It then shifted the scores by the guessed group to lift the "
             f"worst cell, which the training rows put at {100 * worst:.0f}%."
         )
-    return [(Auto.fitted(data, tensors), {"choice": " ".join(sentences)})] * len(settings)
+    return tensors, " ".join(sentences)
 
 
 def _recipes(sizes: np.ndarray) -> list[tuple[float, float]]:
@@ -127,7 +130,7 @@ def _members(
     members: Sequence[tuple[float, float]],
 ) -> tuple[list[_Scorer], float]:
     """One class against the rest, for each member; and the penalty that they are relative to."""
-    sizes = _cell_sizes(labels, nuisance)
+    sizes = cell_sizes(labels, nuisance)
     kinds = [1] if sizes.shape[1] == 2 else range(sizes.shape[1])
 
     def each_class(
@@ -170,12 +173,6 @@ def _members(
             _Scorer(*(np.c_[-part / 2, part / 2] if len(kinds) == 1 else part for part in parts))
         )
     return scorers, float(best)
-
-
-def _cell_sizes(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    sizes = np.zeros((groups.max() + 1, labels.max() + 1), int)
-    np.add.at(sizes, (groups, labels), 1)
-    return sizes
 
 
 def _spread(scores: np.ndarray, weights: np.ndarray) -> float:

@@ -5,67 +5,87 @@ that the first serves worst, and their probabilities are averaged.
 """
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from aadcache.protocol.options import Search
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.layers import Heads, cross_entropy, row_losses
 from aadcache.training.loop import Batch, Loop
 from aadcache.training.methods.traditional import Traditional
-from aadcache.training.model import Fitted
+from aadcache.training.predictor import Fitted
 
-_SMALL_SET = 500
+_ROWS_AT_ONCE = 1024
 
 
 class DiversityBlocks(Traditional):
-    def __init__(self, shape: Shape) -> None:
+    """`block_rows` is the size of the small set."""
+
+    def __init__(
+        self, shape: Shape, block_rows: Annotated[int, Search(125, 500, 2000)] = 500
+    ) -> None:
         super().__init__(shape)
         self.block = Heads(shape.width, shape.classes)
-        self.stage = "main"
+        self.block_rows = block_rows
 
     def heads(self, z: Tensor) -> list[Tensor]:
-        pairs = zip(self.main(z), self.block(z), strict=True)
-        return [(a.softmax(-1) + b.softmax(-1)).clamp(min=1e-30).log() for a, b in pairs]
+        logits = []
+        for first, second in zip(self.main(z), self.block(z), strict=True):
+            summed = first.softmax(-1) + second.softmax(-1)
+            logits.append(summed.clamp(min=1e-30).log())
+        return logits
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"main": cross_entropy(self.get_submodule(self.stage)(batch.v), batch.targets)}
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        def main_loss(batch: Batch) -> dict[str, Tensor]:
+            return {"main": cross_entropy(self.main(batch.features), batch.targets)}
 
+        def block_loss(batch: Batch) -> dict[str, Tensor]:
+            return {"main": cross_entropy(self.block(batch.features), batch.targets)}
 
-MODEL = DiversityBlocks
+        loop = Loop(self, data, settings, device)
+        main_curves = loop.train(main_loss, self.main)
 
+        losses = self._main_losses(data, len(settings), device)
+        small_sets = [
+            self._small_set(data, of_run, rng)
+            for of_run, rng in zip(losses, loop.rngs, strict=True)
+        ]
+        block_curves = loop.train(block_loss, self.block, small_sets)
+        for curves, of_block in zip(main_curves, block_curves, strict=True):
+            curves["block"] = of_block["main"]
+        return loop.results(main_curves)
 
-def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-    network = DiversityBlocks(data.shape)
-    loop = Loop(network, data, settings, device)
-    first = loop.train(network.main)
+    @torch.no_grad()
+    def _main_losses(self, data: TrainingData, runs: int, device: str) -> np.ndarray:
+        """(run, row) losses of the first head. The rows are read once, in their order on disk."""
+        losses = np.empty((runs, len(data)))
+        order = np.argsort(data.blocks, kind="stable")
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            rows = order[start : start + _ROWS_AT_ONCE]
+            features = torch.from_numpy(data.features(rows)).to(device).expand(runs, -1, -1)
+            targets = torch.from_numpy(data.targets[rows]).to(device).expand(runs, -1, -1)
+            losses[:, rows] = row_losses(self.main(features), targets).cpu().numpy()
+        return losses
 
-    losses = np.empty((len(settings), len(data)))
-    for rows, features, *_ in data.windows(0):
-        for start in range(0, len(rows), 1024):
-            lot = rows[start : start + 1024]
-            v, targets = (
-                torch.from_numpy(values).to(device).expand(len(settings), -1, -1)
-                for values in (features[start : start + 1024], data.targets[lot])
-            )
-            losses[:, lot] = row_losses(network.main(v), targets).cpu().numpy()
-    small_sets = [_small_set(data, *run) for run in zip(losses, loop.rngs, strict=True)]
+    def _small_set(
+        self, data: TrainingData, losses: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Sampling weights for some rows of the group with the highest loss.
 
-    network.stage = "block"
-    second = loop.train(network.block, small_sets)
-    return loop.results([{**a, "block": b["main"]} for a, b in zip(first, second, strict=True)])
+        The classes get the shares that they have in all the training rows.
+        """
+        known = data.groups >= 0
+        group_totals = np.bincount(data.groups[known], losses[known])
+        group_losses = group_totals / np.bincount(data.groups[known])
+        in_worst_group = np.flatnonzero(data.groups == group_losses.argmax())
+        rows = rng.permutation(in_worst_group)[: self.block_rows]
 
-
-def _small_set(data: TrainingData, losses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Sampling weights for some rows of the group with the highest loss, in the classes' shares."""
-    known = data.groups >= 0
-    by_group = np.bincount(data.groups[known], losses[known]) / np.bincount(data.groups[known])
-    rows = np.flatnonzero(data.groups == by_group.argmax())
-    rows = rng.permutation(rows)[:_SMALL_SET]
-    even = cell_weights(data.classes[rows], data.groups[rows], "cells")
-    weights = np.full(len(data), 1e-12)  # in case a streamed window holds none of them
-    weights[rows] = even * np.bincount(data.classes)[data.classes[rows]]
-    return weights
+        even_classes = cell_weights(data.classes[rows], data.groups[rows], "cells")
+        weights = np.full(len(data), 1e-12)  # not 0, in case a streamed window holds none of them
+        weights[rows] = even_classes * np.bincount(data.classes)[data.classes[rows]]
+        return weights

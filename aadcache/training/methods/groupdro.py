@@ -2,40 +2,50 @@
 exponentially with its losses so far, so training attends to the worst cells."""
 
 import math
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
+from aadcache.protocol.options import Search
+from aadcache.training.data import Shape
 from aadcache.training.layers import row_losses
 from aadcache.training.loop import Batch
 from aadcache.training.methods.traditional import Traditional
 
-_STEP = 0.01  # of the cells' log-weights, as in the paper
-
 
 class GroupDro(Traditional):
-    log_weights: dict[int, Tensor]
+    """`step` is the step size of the cells' log-weights. Its default is the paper's."""
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        if not hasattr(self, "log_weights"):
-            self.log_weights = {}
-        logits = self.heads(batch.v)
-        return {
-            "main": torch.stack([self._robust(i, z, batch) for i, z in enumerate(logits)]).sum(0)
-        }
+    def __init__(
+        self, shape: Shape, step: Annotated[float, Search(0.001, 0.01, 0.1)] = 0.01
+    ) -> None:
+        super().__init__(shape)
+        self.step = step
+        self.log_weights: dict[int, Tensor] = {}
+        """For each target, a log-weight for each cell."""
 
-    def _robust(self, target: int, logits: Tensor, batch: Batch) -> Tensor:
-        classes, labels = logits.shape[2], batch.targets[..., target : target + 1]
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        by_target = [
+            self._robust_loss(target, logits, batch)
+            for target, logits in enumerate(self(batch.features))
+        ]
+        return {"main": torch.stack(by_target).sum(0)}
+
+    def _robust_loss(self, target: int, logits: Tensor, batch: Batch) -> Tensor:
+        classes = self.shape.classes[target]
+        labels = batch.targets[..., target : target + 1]
         # Rows of unknown group (-1) form cells of their own.
-        count = (math.prod(self.shape.groups) + 1) * classes
-        cells = (batch.groups[..., None] + 1) * classes + labels
-        member = (cells == torch.arange(count, device=cells.device)).float()
-        sizes = member.sum(1)
-        means = (row_losses([logits], labels)[..., None] * member).sum(1) / sizes.clamp(min=1)
+        cell_count = (math.prod(self.shape.groups) + 1) * classes
+        cell_of_row = (batch.groups[..., None] + 1) * classes + labels
+        is_member = (cell_of_row == torch.arange(cell_count, device=logits.device)).float()
+
+        cell_sizes = is_member.sum(-2)
+        cell_totals = (row_losses([logits], labels)[..., None] * is_member).sum(-2)
+        cell_losses = cell_totals / cell_sizes.clamp(min=1)
+
         if target not in self.log_weights:
-            self.log_weights[target] = torch.zeros_like(sizes)
-        weights = self.log_weights[target].add_(means.detach(), alpha=_STEP)
-        return (weights.masked_fill(sizes == 0, -torch.inf).softmax(1) * means).sum(1)
-
-
-MODEL = GroupDro
+            self.log_weights[target] = torch.zeros_like(cell_sizes)
+        log_weights = self.log_weights[target].add_(cell_losses.detach(), alpha=self.step)
+        weights = log_weights.masked_fill(cell_sizes == 0, -torch.inf).softmax(-1)
+        return (weights * cell_losses).sum(-1)

@@ -5,9 +5,11 @@ linear classifier can tell them apart. It is fitted with the sampling's weights:
 an unweighted erasure would take the target out along with the attribute.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
+import torch
 from scipy import linalg
 from torch import Tensor
 
@@ -15,7 +17,7 @@ from aadcache.protocol.settings import Settings
 from aadcache.training.data import TrainingData
 from aadcache.training.logistic import MOST_ROWS
 from aadcache.training.methods.linear import Linear, fit_heads
-from aadcache.training.model import Fitted
+from aadcache.training.predictor import Fitted
 
 
 class Leace(Linear):
@@ -26,20 +28,24 @@ class Leace(Linear):
     def encode(self, v: Tensor) -> Tensor:
         return v - (v - self.centre) @ self.read @ self.write
 
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        sampling = settings[0].sampling
+        rows = data.sample(MOST_ROWS)
+        features = data.features(rows)
+        one_hot = [np.eye(count)[data.attrs[rows, i]] for i, count in enumerate(data.shape.groups)]
+        has_group = data.groups[rows] >= 0
+        weights = data.weights(sampling)[rows] * data.stands_for(rows) * has_group
 
-MODEL = Leace
+        centre, read, write = eraser(features, np.hstack(one_hot), weights)
+        erased = features - (features - centre) @ read @ write
+        heads = fit_heads(data, rows, erased, sampling)
+        return [self.with_heads(data, rows, heads, centre=centre, read=read, write=write)]
 
-
-def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-    rows, fitted = data.sample(MOST_ROWS), []
-    features, known = data.features(rows), data.groups[rows] >= 0
-    concepts = np.hstack([np.eye(n)[data.attrs[rows, i]] for i, n in enumerate(data.shape.groups)])
-    for one in settings:
-        weights = data.weights(one.sampling)[rows] * data.stands_for(rows) * known
-        centre, read, write = eraser(features, concepts, weights)
-        heads = fit_heads(data, rows, features - (features - centre) @ read @ write, one.sampling)
-        fitted.append(Leace.of(data, rows, heads, centre=centre, read=read, write=write))
-    return fitted
+    def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
+        """How many directions are erased, and so the erasure's size, is known only from these."""
+        for name in ("centre", "read", "write"):
+            self.register_buffer(name, torch.empty(tensors[name].shape))
+        return super().load_tensors(tensors)
 
 
 def eraser(features: np.ndarray, concepts: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

@@ -1,16 +1,27 @@
 """Logistic regression with the sampling's weights, and a penalty chosen by cross-validation."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from aadcache.protocol.sampling import cell_weights
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.layers import Heads
-from aadcache.training.model import Fitted, Model
+from aadcache.training.model import Model, TrainedModel
+from aadcache.training.predictor import Fitted
+
+
+class LinearHead(NamedTuple):
+    """One target's logistic regression."""
+
+    weights: np.ndarray
+    """(feature + 1, class). The last row is the bias."""
+    strength: float
+    """The C that cross-validation chose."""
 
 
 class Linear(Model):
@@ -21,38 +32,36 @@ class Linear(Model):
     def heads(self, z: Tensor) -> list[Tensor]:
         return self.main(z)
 
-    @classmethod
-    def of(
-        cls,
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        rows = data.sample(logistic.MOST_ROWS)
+        heads = fit_heads(data, rows, data.features(rows), settings[0].sampling)
+        return [self.with_heads(data, rows, heads)]
+
+    def with_heads(
+        self,
         data: TrainingData,
         rows: np.ndarray,
-        heads: Sequence[tuple[np.ndarray, float]],
-        **tensors: np.ndarray,
+        heads: Sequence[LinearHead],
+        **other_tensors: np.ndarray,
     ) -> Fitted:
-        """From each target's head, as `logistic.path` gives it, and the strength chosen for it."""
-        for target, (head, _) in enumerate(heads):
-            tensors[f"main.{target}.0.weight"] = head[None, :-1]
-            tensors[f"main.{target}.0.bias"] = head[None, -1:]
-        strengths = ", ".join(f"{strength:g}" for _, strength in heads)
+        """Take on each target's head, which was fitted on these rows."""
+        tensors = dict(other_tensors)
+        for target, head in enumerate(heads):
+            tensors[f"main.{target}.0.weight"] = head.weights[None, :-1]
+            tensors[f"main.{target}.0.bias"] = head.weights[None, -1:]
+        strengths = ", ".join(f"{head.strength:g}" for head in heads)
         choice = (
             f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
         )
-        return cls.fitted(data, tensors), {"choice": choice}
-
-
-MODEL = Linear
-
-
-def fit(data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-    rows = data.sample(logistic.MOST_ROWS)
-    features = data.features(rows)
-    return [Linear.of(data, rows, fit_heads(data, rows, features, s.sampling)) for s in settings]
+        return Fitted(TrainedModel(self.load_tensors(tensors), *data.moments), choice=choice)
 
 
 def fit_heads(
-    data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: str
-) -> list[tuple[np.ndarray, float]]:
-    def fit_target(all_labels: np.ndarray, classes: int) -> tuple[np.ndarray, float]:
+    data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: Sampling
+) -> list[LinearHead]:
+    """A head for each target, from the `features` of these training rows."""
+
+    def fit_target(all_labels: np.ndarray, classes: int) -> LinearHead:
         labels, groups = all_labels[rows], data.groups[rows]
         weights = cell_weights(all_labels, data.groups, sampling)[rows] * data.stands_for(rows)
         weights /= weights.mean()
@@ -61,6 +70,6 @@ def fit_heads(
             return logistic.path(features[among], labels[among], classes, strengths, weights[among])
 
         strength = logistic.choose_strength(weighted, features, labels, groups, data.units[rows])
-        return weighted(np.arange(len(rows)), [strength])[0], strength
+        return LinearHead(weighted(np.arange(len(rows)), [strength])[0], strength)
 
     return list(map(fit_target, data.targets.T, data.shape.classes))

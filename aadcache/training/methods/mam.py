@@ -14,6 +14,3 @@ class Mam(Traditional):
 
     def encode(self, v: Tensor) -> Tensor:
         return self.mam(v) * v
-
-
-MODEL = Mam

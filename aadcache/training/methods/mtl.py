@@ -5,7 +5,8 @@ from torch import Tensor
 
 from aadcache.training.data import Shape
 from aadcache.training.layers import Heads, Mlp, cross_entropy
-from aadcache.training.loop import Batch, Network
+from aadcache.training.loop import Batch
+from aadcache.training.network import Network
 
 
 class Mtl(Network):
@@ -24,12 +25,9 @@ class Mtl(Network):
     def towards_sensitive(self, z: Tensor) -> Tensor:
         return z
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        z = self.encode(batch.v)
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        z = self.encode(batch.features)
         return {
             "main": cross_entropy(self.heads(z), batch.targets),
             "sensitive": cross_entropy(self.sensitive(self.towards_sensitive(z)), batch.attrs),
         }
-
-
-MODEL = Mtl

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from aadcache.training.data import Shape
 from aadcache.training.layers import Heads
-from aadcache.training.loop import Network
+from aadcache.training.network import Network
 
 
 class Traditional(Network):
@@ -14,6 +14,3 @@ class Traditional(Network):
 
     def heads(self, z: Tensor) -> list[Tensor]:
         return self.main(z)
-
-
-MODEL = Traditional

@@ -1,0 +1,57 @@
+"""A built-in method: a `Model` class that is imported only when it is needed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from aadcache.protocol.options import Option, Value, options_of
+from aadcache.protocol.settings import Settings
+from aadcache.training.method import GRADIENT_SETTINGS, Method
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from aadcache.training.data import Shape, TrainingData
+    from aadcache.training.model import Model, TrainedModel
+    from aadcache.training.predictor import Fitted
+
+
+@dataclass(frozen=True)
+class BuiltIn(Method):
+    name: str
+    """Also the name of its module."""
+    class_name: str
+    revision: int = 1
+    uses: tuple[str, ...] = GRADIENT_SETTINGS
+    stacks: bool = True
+
+    @property
+    def model_class(self) -> type["Model"]:
+        return getattr(import_module(f"{__package__}.{self.name}"), self.class_name)
+
+    def options(self) -> dict[str, Option]:
+        return options_of(self.model_class)
+
+    def fit(
+        self, data: "TrainingData", settings: Sequence[Settings], device: str
+    ) -> list["Fitted"]:
+        import torch
+        from threadpoolctl import threadpool_limits
+
+        def build() -> "Model":
+            return self.model_class(data.shape, **settings[0].options)
+
+        if self.stacks:
+            with torch.enable_grad():
+                return build().fit(data, settings, device)
+        # These compute in NumPy, which should take no more cores than PyTorch may.
+        with torch.enable_grad(), threadpool_limits(torch.get_num_threads(), "blas"):
+            return [build().fit(data, [one], device)[0] for one in settings]
+
+    def load(
+        self, shape: "Shape", options: Mapping[str, Value], tensors: Mapping[str, "np.ndarray"]
+    ) -> "TrainedModel":
+        from aadcache.training.model import TrainedModel
+
+        return TrainedModel.from_tensors(self.model_class(shape, **options), tensors)
