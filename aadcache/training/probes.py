@@ -18,16 +18,18 @@ from aadcache.protocol.sampling import cell_weights
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
 from aadcache.training.logistic import folds
-from aadcache.training.model import Model, representation
-from aadcache.training.records import load_model
-from aadcache.training.sweep import experiment_of
+from aadcache.training.lookup import load_model
+from aadcache.training.method import Method
+from aadcache.training.plan import experiment_of
 from aadcache.workers import prefetch
 
 _MOST_ROWS = 3000
 _MOST_PLOTTED = 500
 
 
-def probe_runs(cache: Cache, runs: Sequence[Run], cores: int) -> Iterator[dict[str, Any]]:
+def probe_runs(
+    cache: Cache, runs: Sequence[Run], own_methods: Sequence[Method], cores: int
+) -> Iterator[dict[str, Any]]:
     """The results of each run, in order. The runs share one task.
 
     The probes are cross-validated within the test rows. On the training rows an erasure is exact
@@ -43,10 +45,10 @@ def probe_runs(cache: Cache, runs: Sequence[Run], cores: int) -> Iterator[dict[s
     def examine(run: Run | None) -> dict[str, Any] | None:
         z = features
         if run is not None:
-            model = load_model(run)
-            if type(model).encode is Model.encode:
-                return None  # the head reads the features as they are
-            z = representation(model, features)
+            model = load_model(run, own_methods)
+            if not model.model.transforms_features:
+                return None
+            z = model.representation(features)
         z = StandardScaler().fit_transform(z)
         auc = {
             a: readability(z, rows[a].cat.codes.to_numpy(int), classes, units) for a in task.attrs

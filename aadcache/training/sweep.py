@@ -1,98 +1,84 @@
-"""Deciding which runs are missing, and dealing them out in stacks. Imports no torch until then."""
+"""Running a sweep: only the missing runs are trained, and PyTorch is imported only for them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from aadcache.datasets import dataset
 from aadcache.progress import log, progress
-from aadcache.protocol.experiment import Experiment, prepare
-from aadcache.protocol.settings import Settings, Task
-from aadcache.store import runs
+from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.training.methods import METHODS
+from aadcache.store.runs import Run, is_whole, run_folders
+from aadcache.training.method import Trial
+from aadcache.training.plan import PlannedRun, experiment_of, plan_run, plan_stacks
 from aadcache.workers import spread, usable_cores
 
 
-@dataclass(frozen=True)
-class Stack:
-    """Runs that are trained together. This is all that a worker is sent."""
+@dataclass(frozen=True, kw_only=True)
+class Machines:
+    """Where to train, as the user's flags say it. None of this changes a run's id."""
 
-    data: Path
-    cache: Path
-    cache_digest: str
-    task: Task
-    settings: tuple[Settings, ...]
+    device: str = "auto"
+    jobs: int | None = None
+    scheduler: str | None = None
 
+    def check(self) -> None:
+        """Refuse a mistake, even if nothing is left to train."""
+        if self.jobs is not None:
+            usable_cores(self.jobs)
+        if self.scheduler:
+            from aadcache.devices import check_for_cluster
 
-def run_id(cache: Cache, task: Task, settings: Settings) -> str:
-    return runs.run_id(cache.name, cache.digest, task, settings, METHODS[settings.method].revision)
+            check_for_cluster(self.device, self.jobs)
+        elif self.device not in ("auto", "cpu"):
+            self.devices()
+
+    def devices(self) -> list[str]:
+        from aadcache.devices import resolve_devices
+
+        return [self.device] if self.scheduler else resolve_devices(self.device, mps=False)
 
 
 def sweep(
     data: Path,
     cache: Cache,
     tasks: Sequence[Task],
-    settings: Sequence[Settings],
+    trials: Sequence[Trial],
+    machines: Machines,
     *,
     force: bool,
-    device: str,
-    jobs: int | None,
-    scheduler: str | None,
-) -> tuple[list[runs.Run], dict[str, str]]:
-    """Every task with every setting. Returns the runs, and why any failed, by id."""
-    if scheduler:
-        from aadcache.devices import check_for_cluster
+) -> tuple[list[Run], dict[str, str]]:
+    """Every task with every trial. Returns the runs, and for each failed run's id the reason."""
+    machines.check()
+    planned = [plan_run(cache, task, *trial) for task in tasks for trial in trials]
+    stored = {} if force else run_folders(data)
+    missing = [run for run in planned if run.id not in stored or not is_whole(stored[run.id])]
+    failures = _train(data, cache, missing, machines) if missing else {}
 
-        check_for_cluster(device, jobs)
-    if jobs is not None:
-        usable_cores(jobs)  # refuses a mistake, even if nothing is left to train
-    ids = {run_id(cache, task, one): (t, one) for t, task in enumerate(tasks) for one in settings}
-    stored = {} if force else runs.run_folders(data)
-    whole = {id_ for id_ in ids if id_ in stored and runs.is_whole(stored[id_])}
-    missing = [ids[id_] for id_ in ids if id_ not in whole]
-    failures: dict[str, str] = {}
-    if missing:
-        failures = _train(data, cache, tasks, missing, device, jobs, scheduler)
-        stored = runs.run_folders(data)
-    else:
-        if device not in ("auto", "cpu") and not scheduler:
-            from aadcache.devices import resolve_devices
-
-            resolve_devices(device)
-        first = runs.Run.load(stored[next(iter(ids))]).config
-        _announce(cache, tasks[0], first["split"]["unit"], f"{first['device']} (stored already)")
-    return [runs.Run.load(stored[id_]) for id_ in ids if id_ not in failures], failures
+    stored = run_folders(data)
+    runs = [Run.load(stored[run.id]) for run in planned if run.id not in failures]
+    if not missing:
+        first = runs[0]
+        _announce(cache, first.task, first.split.unit, f"{first.record.device} (stored already)")
+    return runs, failures
 
 
 def _train(
-    data: Path,
-    cache: Cache,
-    tasks: Sequence[Task],
-    missing: Sequence[tuple[int, Settings]],
-    device: str,
-    jobs: int | None,
-    scheduler: str | None,
+    data: Path, cache: Cache, missing: Sequence[PlannedRun], machines: Machines
 ) -> dict[str, str]:
-    first = experiment_of(cache, tasks[missing[0][0]])  # refuse mistakes before torch is imported
+    first = experiment_of(cache, missing[0].task)  # refuses mistakes before PyTorch is imported
 
-    from aadcache.devices import resolve_devices
     from aadcache.training import stacks
 
-    devices = [device] if scheduler else resolve_devices(device, mps=False)
-    _announce(cache, tasks[0], first.unit, scheduler or ", ".join(devices))
-    cores = usable_cores(jobs)
+    devices, scheduler = machines.devices(), machines.scheduler
+    _announce(cache, missing[0].task, first.unit, scheduler or ", ".join(devices))
+    cores = usable_cores(machines.jobs)
     workers = cores if devices == ["cpu"] and not scheduler else len(devices)
-    plan = [
-        Stack(data.absolute(), cache.path.absolute(), cache.digest, tasks[task], part)
-        for task, together in _stackable(missing)
-        for part in _parts(together, cache.widths[tasks[task].layer], devices[0], workers)
-    ]
+    plan = plan_stacks(data, cache, missing, devices[0], workers)
     if scheduler or len(devices) > 1:
         finished = spread(stacks.train_on_worker, plan, devices, scheduler)
     else:
         finished = stacks.train_here(plan, cache, first, devices[0], cores)
+
     failures: dict[str, str] = {}
     with progress(len(missing), "runs") as advance:
         for outcomes in finished:
@@ -101,29 +87,5 @@ def _train(
     return failures
 
 
-def experiment_of(cache: Cache, task: Task) -> Experiment:
-    return prepare(cache.labels, task, dataset(cache.dataset).PROTOCOL)
-
-
 def _announce(cache: Cache, task: Task, unit: str, device: str) -> None:
     log.info("Cache %s, layer %s, split by %s, device %s", cache.name, task.layer, unit, device)
-
-
-def _stackable(missing: Sequence[tuple[int, Settings]]) -> list[tuple[int, list[Settings]]]:
-    together = defaultdict(list)
-    for task, one in missing:
-        together[task, one.method, one.epochs, one.batch_size].append(one)
-    return [(key[0], settings) for key, settings in together.items()]
-
-
-def _parts(
-    settings: Sequence[Settings], width: int, device: str, workers: int
-) -> list[tuple[Settings, ...]]:
-    """Stacks small enough for the processor's cache, or the GPU's memory, and even in size."""
-    runs_at_most, features_at_most = (256, 2**19) if device.startswith("cuda") else (16, 2**12)
-    most = max(min(runs_at_most, features_at_most // width), 1)
-    if not METHODS[settings[0].method].stacks:
-        most = 1
-    rounds = -(-len(settings) // (most * workers))
-    count = min(rounds * workers, len(settings))
-    return [tuple(settings[i::count]) for i in range(count)]

@@ -1,0 +1,66 @@
+"""The table of predictions that a run stores, and that `predict` returns."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.settings import Task
+from aadcache.store.runs import column_prefix
+from aadcache.training.predictor import Predicted
+
+
+def prediction_columns(
+    targets: Sequence[str], classes: Sequence[Sequence[str]], predicted: Sequence[Predicted]
+) -> dict[str, np.ndarray]:
+    """`prediction` and `p_<class>` for each target."""
+    columns = {}
+    for target, names, one in zip(targets, classes, predicted, strict=True):
+        prefix = column_prefix(targets, target)
+        names_or_none = np.array([*names, None], object)  # class -1 picks the None
+        columns[f"{prefix}prediction"] = names_or_none[one.classes]
+        probabilities = one.probabilities
+        if probabilities is None:
+            probabilities = np.full((len(one.classes), len(names)), np.nan)
+        for index, name in enumerate(names):
+            columns[f"{prefix}p_{name}"] = probabilities[:, index]
+    return columns
+
+
+class PredictionTable:
+    """Writes predictions.csv. The columns that all runs share are turned into text once."""
+
+    def __init__(self, rows: pd.DataFrame, task: Task, reported: Sequence[str]) -> None:
+        def text(name: str) -> list[str]:
+            return rows[name].astype(object).where(rows[name].notna(), "").tolist()
+
+        self._targets = task.targets
+        self._classes = [rows[target].cat.categories.tolist() for target in task.targets]
+        self._first_columns = {"file": text("file"), "split": text("split")}
+        for target in task.targets:
+            self._first_columns[f"{column_prefix(task.targets, target)}truth"] = text(target)
+        labels = ["subject", *reported, *(f"{name}.value" for name in task.cuts)]
+        self._last_columns = {name: text(name) for name in labels if name in rows}
+        self._check_names_are_free()
+
+    def csv(self, predicted: Sequence[Predicted]) -> bytes:
+        columns = dict(self._first_columns)
+        for name, values in prediction_columns(self._targets, self._classes, predicted).items():
+            is_text = values.dtype == object
+            columns[name] = values.tolist() if is_text else [f"{p:.7g}" for p in values.tolist()]
+        columns |= self._last_columns
+
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
+        return text.getvalue().encode()
+
+    def _check_names_are_free(self) -> None:
+        no_rows = [Predicted(np.zeros(0, int), None) for _ in self._targets]
+        ours = {*self._first_columns, *prediction_columns(self._targets, self._classes, no_rows)}
+        if taken := ours & self._last_columns.keys():
+            raise AadcacheError(f"Predictions need the column name {listing(taken)}. Rename yours.")
