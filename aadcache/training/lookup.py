@@ -1,0 +1,84 @@
+"""From what a user gives as `method` to a method, and from a stored run to its model."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from aadcache.errors import AadcacheError, one_of
+from aadcache.store.runs import Run
+from aadcache.training.method import Method
+from aadcache.training.methods import METHODS
+
+if TYPE_CHECKING:
+    from aadcache.training.model import TrainedModel
+
+
+def find_methods(given: Any) -> list[Method]:
+    """From one method or a list of them. A pipeline or a module can be iterated, yet is one."""
+    is_several = isinstance(given, list | tuple | set | dict) or type(given).__module__ == "numpy"
+    methods = [find_method(one) for one in given] if is_several else [find_method(given)]
+    return list({(method.name, method.source): method for method in methods}.values())
+
+
+def find_method(given: Any) -> Method:
+    """From a built-in name, `FILE.py:CLASS`, `module:CLASS`, a class or an instance."""
+    if not isinstance(given, str):
+        return _own_method(given, None)
+    if ":" in given:
+        from aadcache.training.methods.own.loading import load_reference
+
+        return _own_method(load_reference(given), given)
+    if given.endswith(".py"):
+        raise AadcacheError(f"Name the class as well, as in --method {given}:Mine.")
+    return METHODS[one_of("method", given, METHODS)]
+
+
+def _own_method(given: Any, reference: str | None) -> Method:
+    kind = given if isinstance(given, type) else type(given)
+    torch = sys.modules.get("torch")  # a user's module has imported it already
+    if torch and issubclass(kind, torch.nn.Module):
+        from aadcache.training.methods.own.module import ModuleMethod
+
+        return ModuleMethod(given, reference)
+    if all(callable(getattr(kind, name, None)) for name in ("fit", "predict")):
+        from aadcache.training.methods.own.estimator import EstimatorMethod
+
+        return EstimatorMethod(given, reference)
+    raise AadcacheError(
+        f"{reference or kind.__name__} is no method. Give a torch.nn.Module with a loss, "
+        "or an estimator with fit and predict."
+    )
+
+
+def method_of(run: Run, offered: Sequence[Method] = ()) -> Method:
+    """A run never brings code of its own, so a user's method must be among the `offered` ones."""
+    own = run.record.own_method
+    if own is None:
+        return METHODS[one_of("method", run.settings.method, METHODS)]
+    if own.kind == "estimator":
+        raise AadcacheError(
+            f"Run {run.id} is of the estimator {run.settings.method}, and keeps predictions only. "
+            "Estimators are never stored, since opening one could run any code."
+        )
+    for method in offered:
+        if method.source == run.settings.source:
+            return method
+    if offered:
+        raise AadcacheError(
+            f"That is not the {run.settings.method} that run {run.id} was trained with, or its "
+            "source has changed since. Restore that version, or fit again."
+        )
+    how = f"--method {own.reference}" if own.reference else "method= in Python"
+    raise AadcacheError(
+        f"Run {run.id} is of your own method, and a run holds no code. Name it again, with {how}."
+    )
+
+
+def load_model(run: Run, offered: Sequence[Method] = ()) -> "TrainedModel":
+    from aadcache.training.data import Shape
+
+    def sizes(columns: Sequence[str]) -> tuple[int, ...]:
+        return tuple(len(run.record.categories[name]) for name in columns)
+
+    shape = Shape(run.cache.width, sizes(run.task.targets), sizes(run.task.attrs))
+    return method_of(run, offered).load(shape, run.settings.options, run.tensors())

@@ -1,0 +1,102 @@
+"""A user's PyTorch module with a `loss`, trained by the gradient loop one run at a time."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.options import Option, Value, options_of
+from aadcache.protocol.settings import SHARED, Settings
+from aadcache.store.run_record import OwnMethodRecord
+from aadcache.training.data import Shape, TrainingData
+from aadcache.training.loop import Batch, Loop
+from aadcache.training.method import GRADIENT_SETTINGS
+from aadcache.training.methods.own.base import OwnMethod
+from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
+from aadcache.training.model import Model, TrainedModel
+from aadcache.training.predictor import Fitted
+
+
+class ModuleMethod(OwnMethod):
+    uses = GRADIENT_SETTINGS
+
+    def __init__(self, given: Any, reference: str | None) -> None:
+        super().__init__(given, reference)
+        if not callable(getattr(given, "loss", None)):
+            raise AadcacheError(f"The module {self.name} needs a method loss(self, batch).")
+        if taken := self.options().keys() & SHARED.keys():
+            raise AadcacheError(
+                f"{self.name} has an option {listing(sorted(taken))}, as the training loop does. "
+                "Give yours another name."
+            )
+        extends_ours = issubclass(self.given_class, Model)
+        self.own_record = OwnMethodRecord(
+            kind="network" if extends_ours else "module", reference=self.reference
+        )
+
+    def options(self) -> dict[str, Option]:
+        """An instance is built already, so it has none."""
+        return options_of(self.given) if self.is_class else {}
+
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        return [self._fit_one(data, one, device) for one in settings]
+
+    def load(
+        self, shape: Shape, options: Mapping[str, Value], tensors: Mapping[str, np.ndarray]
+    ) -> TrainedModel:
+        with showing_users_line(self.name), torch.random.fork_rng(devices=[]):
+            return TrainedModel.from_tensors(self._build(shape, options), tensors)
+
+    def _fit_one(self, data: TrainingData, settings: Settings, device: str) -> Fitted:
+        gpus = [device] if device.startswith("cuda") else []
+        with showing_users_line(self.name), torch.random.fork_rng(gpus), torch.enable_grad():
+            torch.manual_seed(settings.seed)  # for the module's first weights, and its dropout
+            model = self._build(data.shape, settings.options)
+            loop = Loop(model, data, [settings], device, stacked=False)
+            return loop.results(loop.train(model.loss))[0]
+
+    def _build(self, shape: Shape, options: Mapping[str, Value]) -> "_Checked":
+        module = self.given(shape, **options) if self.is_class else copy.deepcopy(self.given)
+        return _Checked(shape, module, self.name)
+
+
+class _Checked(Model):
+    """The user's module, with what it returns checked and brought to our own models' form."""
+
+    def __init__(self, shape: Shape, module: nn.Module, name: str) -> None:
+        super().__init__(shape)
+        self.module: Any = module
+        self.name = name
+
+    def encode(self, v: Tensor) -> Tensor:
+        return self.module.encode(v) if isinstance(self.module, Model) else v
+
+    def forward(self, v: Tensor) -> list[Tensor]:
+        with showing_users_line(self.name):
+            returned = self.module(v)
+        logits = list(returned) if isinstance(returned, list | tuple) else [returned]
+        shapes = [tuple(one.shape) if isinstance(one, Tensor) else None for one in logits]
+        expected = [(v.shape[0], classes) for classes in self.shape.classes]
+        if shapes != expected:
+            raise wrong_result(
+                type(self.module).forward,
+                "must return (row, class) logits, or a list of them with one for each target. "
+                f"Expected shapes {expected}, but got {shapes}.",
+            )
+        return logits
+
+    def loss(self, batch: Batch) -> Mapping[str, Tensor]:
+        returned = self.module.loss(batch)
+        losses = returned if isinstance(returned, Mapping) else {"main": returned}
+        are_scalars = all(isinstance(one, Tensor) and one.numel() == 1 for one in losses.values())
+        if not (are_scalars and any(one.requires_grad for one in losses.values())):
+            raise wrong_result(
+                type(self.module).loss,
+                "must return a tensor with one number that depends on the weights, "
+                "or a dict of such tensors.",
+            )
+        return {str(name): one.float() for name, one in losses.items()}
