@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from aadcache.api.serve import predict as predict
     from aadcache.errors import AadcacheError as AadcacheError
     from aadcache.images.preprocessing import Preprocessing as Preprocessing
+    from aadcache.protocol.options import Search as Search
     from aadcache.reporting.cache_info import CacheInfo as CacheInfo
     from aadcache.reporting.report import Report as Report
+    from aadcache.training.methods.aad import Aad as Aad
 
 _MODULES = {
     "api.auditing": ["audit"],
@@ -43,8 +45,10 @@ _MODULES = {
     "api.serve": ["export", "predict"],
     "errors": ["AadcacheError"],
     "images.preprocessing": ["Preprocessing"],
+    "protocol.options": ["Search"],
     "reporting.cache_info": ["CacheInfo"],
     "reporting.report": ["Report"],
+    "training.methods.aad": ["Aad"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -1,5 +1,6 @@
 """The methods as a scikit-learn estimator, on the same training code as `fit`."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,24 +9,46 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from aadcache.api.fitting import SetRules, given_settings
 from aadcache.devices import resolve_devices
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.errors import AadcacheError, listing
 from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.checks import check_cells, check_columns
 from aadcache.protocol.sentinels import check_no_sentinels
-from aadcache.protocol.settings import SAMPLINGS, Settings
+from aadcache.protocol.settings import SHARED, Settings
+from aadcache.training import grid
 from aadcache.training.data import TrainingData
-from aadcache.training.methods import METHODS
-from aadcache.training.model import probabilities, representation
+from aadcache.training.lookup import find_method
+from aadcache.training.method import Trial
+from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 
 
 class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A classifier that is trained against `sensitive_features`, and predicts without them.
 
-    The parameters are those of `aadcache.fit`, and `method` may be any of its methods. After
-    fitting, `details_` holds the training curves or what the method chose.
+    As is usual in scikit-learn, a parameter that the chosen method does not use has no effect.
+    After fitting, `details_` holds the training `curves` or the method's `choice`.
+
+    Args:
+        method: A built-in method's name, or your own PyTorch module as `aadcache.fit` takes it.
+        lambda_: The main loss's weight.
+        lr: The learning rate.
+        epochs: The number of passes over the training rows.
+        batch_size: The number of rows in each step.
+        sampling: What the batches even out: `"groups"`, `"cells"` or `"natural"`.
+        set: One value for each further option of the method, as `{"step": 0.1}`.
+        standardize: Whether to scale the features by the training rows' mean and deviation.
+        random_state: The seed, or None for a new one in each fit.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+
+    Example:
+        >>> model = aadcache.AADClassifier(epochs=1)
+        >>> model = model.fit(features, labels["gender"], sensitive_features=labels["ethnicity"])
+        >>> model.predict_proba(features[:3]).shape
+        (3, 2)
     """
 
     __metadata_request__fit = {"sensitive_features": True}
@@ -33,12 +56,13 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        method: str = "aad",
+        method: Any = DEFAULT_METHOD,
         lambda_: float = Settings.lambda_,
         lr: float = Settings.lr,
         epochs: int = Settings.epochs,
         batch_size: int = Settings.batch_size,
         sampling: str = Settings.sampling,
+        set: SetRules = None,
         standardize: bool = True,
         random_state: int | None = 0,
         device: str = "auto",
@@ -49,63 +73,47 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.epochs = epochs
         self.batch_size = batch_size
         self.sampling = sampling
+        self.set = set
         self.standardize = standardize
         self.random_state = random_state
         self.device = device
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None) -> Self:
-        """`sensitive_features` has a column for each attribute, with None or NaN where unknown."""
+        """Train the model.
+
+        Args:
+            X: The (row, feature) features.
+            y: Each row's class.
+            sensitive_features: A column for each attribute, with None or NaN where unknown.
+        """
         X, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         check_no_sentinels(X.__getitem__, len(X), X.shape[1], "The features in X")
         if sensitive_features is None or len(sensitive_features) != len(y):
             raise AadcacheError("fit needs sensitive_features=, with one row for each row of X.")
         classes, codes = np.unique(y, return_inverse=True)
-        given = pd.DataFrame(sensitive_features).astype(object).reset_index(drop=True)
-        rows = pd.DataFrame(
-            {
-                f"sensitive feature {name}": groups.grouped(values.fillna("").map(str))
-                for name, values in given.items()
-            }
-        )
-        attrs = list(rows)
-        rows["y"] = pd.Categorical.from_codes(codes, list(map(str, classes)))
-        check_columns(rows, ["y"], attrs)
-        check_cells(rows.assign(split="train"), ["y"], attrs)
+        target = pd.Categorical.from_codes(codes, [str(name) for name in classes])
+        data = _training_data(X, target, sensitive_features, self.standardize)
 
-        settings = Settings(
-            lambda_=self.lambda_,
-            lr=self.lr,
-            epochs=self.epochs,
-            batch_size=self.batch_size,
-            sampling=one_of("sampling", self.sampling, SAMPLINGS),
-            seed=int(np.random.default_rng().integers(2**32))
-            if self.random_state is None
-            else self.random_state,
-        )
-        data = TrainingData(
-            read=X.__getitem__,
-            width=X.shape[1],
-            target_columns=[rows["y"]],
-            attr_columns=[rows[name] for name in attrs],
-            units=np.arange(len(X)),
-            blocks=np.arange(len(X)),
-            standardize=self.standardize,
-        )
-        method = METHODS[one_of("method", self.method, METHODS)]
+        method, settings = self._trial()
         device = resolve_devices(self.device, mps=False)[0]
-        ((model, details),) = method.fit(data, [method.resolve(settings)], device)
-        if not all(np.isfinite(values).all() for values in model.tensors().values()):
+        (fitted,) = method.fit(data, [settings], device)
+        if not fitted.is_finite():
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
-        self.model_, self.details_, self.classes_ = model.cpu(), details, classes
+        assert isinstance(fitted.predictor, TrainedModel)
+        self.model_ = fitted.predictor.cpu()
+        self.classes_ = classes
+        self.details_ = {"curves": fitted.curves} if fitted.curves else {"choice": fitted.choice}
         self.training_range_ = TrainingRange.measured(data)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, for each row of the features `X`."""
         X = self._checked(X)
-        return probabilities(self.model_, X)[0]
+        return self.model_.probabilities(X)[0]
 
     def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row of the features `X`."""
         scores = self.predict_proba(X)
         if undefined := np.flatnonzero(np.isnan(scores).any(axis=1)).tolist():
             raise AadcacheError(
@@ -115,12 +123,29 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self.classes_[scores.argmax(axis=1)]
 
     def transform(self, X: Any) -> np.ndarray:
-        """What the main head reads: for AAD, the features after both gates."""
+        """What the main head reads of the features `X`: for AAD, the features after both gates."""
         X = self._checked(X)
-        return representation(self.model_, X)
+        return self.model_.representation(X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")  # `lambda_` would pass for a fitted attribute
+
+    def _trial(self) -> Trial:
+        method = find_method(self.method)
+        if method.own_record and method.own_record.kind == "estimator":
+            raise AadcacheError(f"{method.name} is an estimator already. Use it directly.")
+        changed = {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if name in SHARED and name in method.uses and value != SHARED[name].default
+        }
+        trials = grid.trials([method], given_settings(self.set, **changed), defaults={})
+        if len(trials) > 1:
+            raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")
+        seed = self.random_state
+        if seed is None:
+            seed = int(np.random.default_rng().integers(2**32))
+        return Trial(method, replace(trials[0].settings, seed=seed))
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -132,3 +157,25 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
                 "Check that they come from the same backbone, scaled in the same way."
             )
         return X
+
+
+def _training_data(
+    X: np.ndarray, target: pd.Categorical, sensitive_features: Any, standardize: bool
+) -> TrainingData:
+    """Each row counts as a subject of its own."""
+    given = pd.DataFrame(sensitive_features).astype(object).reset_index(drop=True)
+    rows = pd.DataFrame({"y": target})
+    for name, values in given.items():
+        rows[f"sensitive feature {name}"] = groups.grouped(values.fillna("").map(str))
+    attrs = list(rows.columns[1:])
+    check_columns(rows, ["y"], attrs)
+    check_cells(rows.assign(split="train"), ["y"], attrs)
+    return TrainingData(
+        read=X.__getitem__,
+        width=X.shape[1],
+        target_columns=[rows["y"]],
+        attr_columns=[rows[name] for name in attrs],
+        units=np.arange(len(X)),
+        blocks=np.arange(len(X)),
+        standardize=standardize,
+    )

@@ -1,37 +1,42 @@
-"""`fit`: from flags to resolved settings, to runs, to their report."""
+"""`fit`: from flags to trials and tasks, to runs, to their report."""
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from itertools import product
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
 from aadcache.api.tasks import resolve_tasks
 from aadcache.datasets import dataset
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol import groups
-from aadcache.protocol.limits import MAX_RUNS
-from aadcache.protocol.settings import SAMPLINGS, Settings, flag, real_number, whole_number
+from aadcache.protocol.settings import SHARED, flag, whole_number
 from aadcache.reporting.report import Report
 from aadcache.store.cache import open_cache
 from aadcache.store.files import data_folder
-from aadcache.training.methods import METHODS, Method
-from aadcache.training.sweep import sweep
+from aadcache.training import grid
+from aadcache.training.lookup import find_methods
+from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training.sweep import Machines, sweep
+
+SetRules = str | Sequence[str] | Mapping[str, Any] | None
+"""`"step=0.1,1"`, a list of such texts, or a mapping such as `{"step": [0.1, 1]}`."""
+
+_MOST_FAILURES_SHOWN = 5
 
 
 def fit(
     *,
     attr: str | Sequence[str] | None = None,
     target: str | Sequence[str] | None = None,
-    method: str | Sequence[str] = "aad",
+    method: str | Sequence[str] | Any = DEFAULT_METHOD,
     lambda_: float | Sequence[float] | None = None,
     lr: float | Sequence[float] | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     sampling: str | None = None,
+    set: SetRules = None,
+    tune: int | None = None,
     seeds: int = 1,
     cache: str | None = None,
     layer: str | None = None,
@@ -48,25 +53,64 @@ def fit(
     scheduler: str | None = None,
     data: PathLike | None = None,
 ) -> Report:
-    """Train on a cache. Lists in `method`, `lambda_` and `lr` make a sweep.
+    """Train on a cache. Lists in `method`, `lambda_`, `lr` and `set` make a sweep.
 
     Runs that are stored already are not trained again. A run whose loss becomes NaN is listed in
     the report's `failures`, and the others go on.
+
+    Args:
+        attr: The attribute to train against, or several. By default the data set's first.
+        target: The column to predict, or several. By default `gender`, or the data set's.
+        method: A built-in method's name, or your own as `"FILE.py:CLASS"`, `"module:CLASS"`, a
+            class or an instance. Or a list of these.
+        lambda_: The main loss's weight. By default the data set's, else 6.
+        lr: The learning rate. By default 0.001.
+        epochs: The number of passes over the training rows. By default 10.
+        batch_size: The number of rows in each step. By default 50.
+        sampling: What the batches even out: `"groups"` (the default), `"cells"` or `"natural"`.
+        set: Values for any option that a method declares, as `{"step": [0.01, 0.1]}` or
+            `"step=0.01,0.1"`.
+        tune: How many settings to try from each method's own search space.
+        seeds: How many times to train each setting.
+        cache: The cache's name. By default the one in AADCACHE_CACHE, else the only one.
+        layer: The cached layer to train on. By default `embedding`.
+        keep: Rules for the rows to use, as `"ethnicity=Asian,White"` or `"age=18.."`.
+        cut: Where to cut numbers into bands, as `"age=26"` or `{"age": [5, 13]}`.
+        protocol: `"paper"` or `"all"`. By default `"paper"` for MORPH and UTKFace.
+        split_seed: The seed of the first split.
+        splits: How many splits to draw.
+        validation: The share of the training subjects on which settings are chosen. By default
+            0, or 0.15 when a method has several settings.
+        standardize: Whether to scale the features by the training rows' mean and deviation.
+        force: Whether to train stored runs again.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"`, or a comma list.
+        jobs: How many cores to use. By default all that are allowed.
+        scheduler: The address of a Dask scheduler whose workers share the data folder.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The report on these runs.
+
+    Example:
+        >>> report = aadcache.fit(attr="ethnicity", method=["traditional", "groupdro"], epochs=1)
+        >>> report.runs["method"].tolist()
+        ['traditional', 'groupdro']
     """
     folder = data_folder(data)
+    methods = find_methods(method)
+    given = given_settings(
+        set, lambda_=lambda_, lr=lr, epochs=epochs, batch_size=batch_size, sampling=sampling
+    )
+    first_split, splits = whole_number("split_seed", split_seed), whole_number("splits", splits)
     with open_cache(folder, cache) as opened:
-        settings = sweep_settings(
-            method=method,
-            lambda_=lambda_,
-            lr=lr,
-            epochs=epochs,
-            batch_size=batch_size,
-            sampling=sampling,
-            seeds=seeds,
+        trials = grid.trials(
+            methods,
+            given,
+            defaults={"lambda_": dataset(opened.dataset).PROTOCOL.lambda_},
+            seeds=whole_number("seeds", seeds),
+            tune=None if tune is None else whole_number("tune", tune),
             splits=splits,
-            usual_lambda=dataset(opened.dataset).PROTOCOL.lambda_,
         )
-        first_split = whole_number("split_seed", split_seed)
         tasks = resolve_tasks(
             opened,
             attr=attr,
@@ -78,81 +122,54 @@ def fit(
             split_seeds=range(first_split, first_split + splits),
             validation=validation,
             standardize=standardize,
-            settings_compete=_settings_compete(settings),
+            settings_compete=grid.settings_compete(trials),
         )
-        if seeds > 1 and not any("seed" in METHODS[one.method].uses for one in settings):
+        if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
-        runs, failures = sweep(
-            folder,
-            opened,
-            tasks,
-            settings,
-            force=force,
-            device=device,
-            jobs=jobs,
-            scheduler=scheduler,
-        )
-    reasons = [f"Run {id_} failed. {reason}." for id_, reason in failures.items()]
-    if not runs:
-        raise AadcacheError("\n".join(reasons[:5]))
-    for reason in reasons:
-        log.warning(reason)
+        machines = Machines(device=device, jobs=jobs, scheduler=scheduler)
+        runs, failures = sweep(folder, opened, tasks, trials, machines, force=force)
+
+    _tell_of_failures(failures, all_failed=not runs)
     return Report(comparisons(runs, folder), failures=failures)
 
 
-def sweep_settings(
-    *,
-    method: str | Sequence[str] = "aad",
-    lambda_: float | Sequence[float] | None = None,
-    lr: float | Sequence[float] | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    sampling: str | None = None,
-    seeds: int = 1,
-    splits: int = 1,
-    usual_lambda: float = Settings.lambda_,
-) -> list[Settings]:
-    """Every combination, without those that a method cannot tell apart."""
-    methods = [METHODS[one_of("method", name, METHODS)] for name in as_list(method)]
-    given: dict[str, list[Any]] = {}
-    if lambda_ is not None:
-        given["lambda_"] = [real_number("lambda_", value) for value in as_list(lambda_)]
-    if lr is not None:
-        given["lr"] = [real_number("lr", value) for value in as_list(lr)]
-    if epochs is not None:
-        given["epochs"] = [whole_number("epochs", epochs)]
-    if batch_size is not None:
-        given["batch_size"] = [whole_number("batch_size", batch_size)]
-    if sampling is not None:
-        given["sampling"] = [one_of("sampling", str(sampling), SAMPLINGS)]
-
-    axes = {"lambda_": [usual_lambda], **given}
-    sizes = [whole_number("seeds", seeds), whole_number("splits", splits), len(methods)]
-    sizes += [len(values) for values in axes.values()]
-    if min(sizes) < 1:
-        raise AadcacheError("--seeds and --splits must be at least 1, and no list may be empty.")
-    if (count := math.prod(sizes)) > MAX_RUNS:
-        raise AadcacheError(f"That is {count:,} runs, and the limit for one sweep is {MAX_RUNS:,}.")
-    _check_all_are_used(given, methods)
-
-    combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    return as_list(
-        kind.resolve(Settings(**combination, seed=seed))
-        for kind, combination, seed in product(methods, combinations, range(seeds))
-    )
+def given_settings(rules: SetRules, **by_flag: Any) -> dict[str, list[Any]]:
+    """The values that the user gave for each setting, through `--set` or its own flag."""
+    given = {}
+    for name, value in by_flag.items():
+        if value is None:
+            continue
+        if SHARED[name].kind is int:
+            whole_number(name, value)  # `--set` sweeps over these, and their own flags do not
+        given[name] = as_list(value)
+    for name, values in _parse_set(rules):
+        if name in given:
+            raise AadcacheError(f"{flag(name)[2:]} is given twice. Give it once, with commas.")
+        given[name] = values
+    return given
 
 
-def _check_all_are_used(names: Iterable[str], methods: Sequence[Method]) -> None:
-    for name in names:
-        if not any(name in method.uses for method in methods):
-            users = [method.name for method in METHODS.values() if name in method.uses]
-            raise AadcacheError(
-                f"{flag(name)} has no effect on {listing(method.name for method in methods)}. "
-                f"Leave it out. It is for: {listing(users)}."
-            )
+def _parse_set(rules: SetRules) -> list[tuple[str, list[Any]]]:
+    if isinstance(rules, Mapping):
+        return [(_setting(name), as_list(values) or [None]) for name, values in rules.items()]
+    parsed = []
+    for rule in as_list(rules):
+        name, _, text = rule.partition("=")
+        if not text.strip():
+            raise AadcacheError(f"--set takes NAME=VALUES, not '{rule}'.")
+        parsed.append((_setting(name), [value.strip() for value in text.split(",")]))
+    return parsed
 
 
-def _settings_compete(settings: Sequence[Settings]) -> bool:
-    """Whether some method has several settings, of which one must be chosen."""
-    without_seeds = {replace(one, seed=0) for one in settings}
-    return len(without_seeds) > len({one.method for one in settings})
+def _setting(name: str) -> str:
+    """A setting's name in Python, from its spelling in a flag."""
+    name = name.strip().replace("-", "_")
+    return "lambda_" if name == "lambda" else name
+
+
+def _tell_of_failures(failures: Mapping[str, str], *, all_failed: bool) -> None:
+    messages = [f"Run {id_} failed. {reason}." for id_, reason in failures.items()]
+    if all_failed:
+        raise AadcacheError("\n".join(messages[:_MOST_FAILURES_SHOWN]))
+    for message in messages:
+        log.warning(message)

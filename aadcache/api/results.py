@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,6 +18,8 @@ from aadcache.store.cache_state import STALE, cache_state, current_digest, open_
 from aadcache.store.files import data_folder
 from aadcache.store.runs import Run, find_folder, foreign_files, remove_run, run_folders
 from aadcache.store.selection import cache_of, readable_runs, select_runs
+from aadcache.training.lookup import find_methods, method_of
+from aadcache.training.method import Method
 from aadcache.training.methods import METHODS
 from aadcache.training.revisions import of_earlier_revision
 from aadcache.workers import usable_cores
@@ -69,6 +72,7 @@ def probe(
     runs: Runs = None,
     *,
     cache: str | None = None,
+    method: Any = None,
     jobs: int | None = None,
     data: PathLike | None = None,
 ) -> Report:
@@ -79,13 +83,24 @@ def probe(
     """
     folder, names = data_folder(data), as_list(runs)
     selected = select_runs(folder, names, cache, with_model=True)
+    own_methods = [] if method is None else find_methods(method)
+    sources = {run.settings.source for run in selected} - {""}
+    if unused := [one.name for one in own_methods if one.source not in sources]:
+        raise AadcacheError(
+            f"No run here is of your own method {listing(unused)} as it is now. "
+            "--method only supplies the code for such runs."
+        )
     if not names:
-        return probe_first_seeds(selected, folder, jobs)
-    _probe_missing(selected, folder, jobs)
+        return probe_first_seeds(selected, folder, own_methods, jobs)
+    for run in selected:
+        _check_can_be_probed(run, own_methods)
+    _probe_missing(selected, folder, own_methods, jobs)
     return Report(comparisons(selected, folder))
 
 
-def probe_first_seeds(runs: Sequence[Run], folder: Path, jobs: int | None) -> Report:
+def probe_first_seeds(
+    runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
+) -> Report:
     """Probe the first seed of each setting that is put forward, where its cache still allows."""
     found = comparisons(runs, folder)
     current = [comparison for comparison in found if comparison.key["cache_state"] == "current"]
@@ -94,13 +109,34 @@ def probe_first_seeds(runs: Sequence[Run], folder: Path, jobs: int | None) -> Re
         if comparison not in chosen:
             state = comparison.key["cache_state"]
             log.warning(f"Not probed, since the state of its cache is {state}: {comparison.title}")
-    _probe_missing(as_list(entry.runs[0] for c in chosen for entry in c.shown), folder, jobs)
+    possible = []
+    for run in as_list(entry.runs[0] for comparison in chosen for entry in comparison.shown):
+        try:
+            _check_can_be_probed(run, own_methods)
+        except AadcacheError as problem:
+            log.warning(f"Not probed. {problem}")
+        else:
+            possible.append(run)
+    _probe_missing(possible, folder, own_methods, jobs)
     return Report(found)
 
 
-def _probe_missing(runs: Sequence[Run], folder: Path, jobs: int | None) -> None:
+def _check_can_be_probed(run: Run, own_methods: Sequence[Method]) -> None:
+    own = run.record.own_method
+    if own and own.kind == "module":
+        raise AadcacheError(
+            f"Run {run.id} is of a module that does not extend aadcache.Aad, "
+            "so what its head reads is not known."
+        )
+    if run.probe() is None:
+        method_of(run, own_methods)
+
+
+def _probe_missing(
+    runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
+) -> None:
     def task(run: Run) -> tuple[str, str, str]:
-        return cache_of(run), run.config["cache"]["digest"], str(run.task)
+        return cache_of(run), run.cache.digest, str(run.task)
 
     cores = usable_cores(jobs)
     missing = sorted((run for run in runs if run.probe() is None), key=task)
@@ -112,7 +148,7 @@ def _probe_missing(runs: Sequence[Run], folder: Path, jobs: int | None) -> None:
         for (name, digest, _), group in groupby(missing, task):
             together = list(group)
             with open_unchanged(folder, name, digest) as cache:
-                results = probe_runs(cache, together, cores)
+                results = probe_runs(cache, together, own_methods, cores)
                 for run, result in zip(together, results, strict=True):
                     run.save_probe(result)
                     advance(1)
@@ -135,11 +171,11 @@ def list_runs(
     runs = _filtered(readable_runs(folder), folder, cache, method, attr)
     digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
     records = []
-    for run in sorted(runs, key=lambda run: (run.config["created"], str(run.settings))):
+    for run in sorted(runs, key=lambda run: (run.record.created, str(run.settings))):
         record = run.describe()
-        record["cache_state"] = cache_state(run.config["cache"]["digest"], digests[cache_of(run)])
+        record["cache_state"] = cache_state(run.cache.digest, digests[cache_of(run)])
         record["earlier_revision"] = of_earlier_revision(run)
-        record["created"] = run.config["created"]
+        record["created"] = run.record.created
         records.append(record)
     if stale:
         unreadable = {r["cache"] for r in records if r["cache_state"] == "unreadable"}
@@ -158,7 +194,7 @@ def _filtered(
     """A name may be in any case. One that nothing bears is a mistake, and is refused."""
     caches = {*cache_names(folder), *map(cache_of, runs)}
     methods = {*METHODS, *(run.settings.method for run in runs)}
-    attrs = {name for run in runs for name in (*run.task.attrs, *run.config["reported"])}
+    attrs = {name for run in runs for name in (*run.task.attrs, *run.record.reported)}
     if cache is not None:
         cache = one_of("cache", cache, sorted(caches))
         runs = [run for run in runs if cache_of(run) == cache]

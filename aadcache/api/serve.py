@@ -15,10 +15,13 @@ from aadcache.store.files import data_folder, write_output
 from aadcache.store.outputs import check_output
 from aadcache.store.runs import Run, find_folder
 from aadcache.tables.writing import to_csv
+from aadcache.training.lookup import find_method, load_model
 from aadcache.workers import usable_cores
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from aadcache.training.model import TrainedModel
 
 _ADVICE_FOR_FEATURES = (
     "Check that the features come from the same backbone and layer, with the same scaling and "
@@ -35,6 +38,7 @@ def predict(
     inputs: PathLike | Sequence[PathLike] | np.ndarray | pd.DataFrame,
     *,
     output: PathLike | None = None,
+    method: Any = None,
     weights: "PathLike | nn.Module | None" = None,
     align: str | None = None,
     detector: PathLike | None = None,
@@ -57,17 +61,18 @@ def predict(
         check_output(output, [*paths, weights, detector], kind="predictions")
     if "," in device:
         raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
+    model = _model_of(loaded, method)
 
     if not paths or any(path.suffix.lower() in arrays.SUFFIXES for path in paths):
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
         _refuse_flags("features", weights=weights, align=align, detector=detector)
-        table = _predict_features(loaded, paths[0] if paths else inputs, key, device, cores)
+        table = _predict_features(loaded, model, paths[0] if paths else inputs, key, device, cores)
         results.warn_of_reasons(table, _ADVICE_FOR_FEATURES)
     else:
         _refuse_flags("images", key=key)
         table = _predict_images(
-            loaded, paths, folder / "weights", weights, align, detector, device, cores
+            loaded, model, paths, folder / "weights", weights, align, detector, device, cores
         )
         results.warn_of_reasons(table, _ADVICE_FOR_IMAGES)
     if output:
@@ -80,6 +85,7 @@ def export(
     output: PathLike,
     *,
     head_only: bool = False,
+    method: Any = None,
     weights: "PathLike | nn.Module | None" = None,
     data: PathLike | None = None,
 ) -> Path:
@@ -89,17 +95,26 @@ def export(
     check_output(output, [weights], kind="model")
     if head_only:
         _refuse_flags("--head-only", weights=weights)
+    model = _model_of(loaded, method)
 
     from aadcache.serving.export import to_onnx
     from aadcache.serving.stage_one import backbone_of
 
     backbone = None if head_only else backbone_of(loaded, folder / "weights", weights)
-    write_output(output, to_onnx(loaded, backbone))
+    write_output(output, to_onnx(loaded, model, backbone))
     return Path(output)
 
 
+def _model_of(run: Run, method: Any) -> "TrainedModel":
+    if method is None:
+        return load_model(run)
+    if run.record.own_method is None:
+        _refuse_flags(f"a run of the built-in method {run.settings.method}", method=method)
+    return load_model(run, [find_method(method)])
+
+
 def _predict_features(
-    run: Run, source: Any, key: str | None, device: str, cores: int
+    run: Run, model: "TrainedModel", source: Any, key: str | None, device: str, cores: int
 ) -> pd.DataFrame:
     from aadcache.devices import resolve_devices
     from aadcache.serving.predict import from_features, trained_columns
@@ -107,11 +122,12 @@ def _predict_features(
     # A head alone is too small to gain from a GPU, so it goes there only when asked.
     device = "cpu" if device == "auto" else resolve_devices(device)[0]
     features = arrays.read_features(source, key, trained_columns=trained_columns(run))
-    return from_features(run, features, device, cores)
+    return from_features(run, model, features, device, cores)
 
 
 def _predict_images(
     run: Run,
+    model: "TrainedModel",
     paths: Sequence[Path],
     folder: Path,
     weights: "PathLike | nn.Module | None",
@@ -131,13 +147,15 @@ def _predict_images(
     device = resolve_devices(device)[0]
     if align is not None:
         align = one_of("alignment", align, ALIGNMENTS)
-    files, items = list_images(paths, align or run.config["cache"]["recipe"].get("align"))
+    files, items = list_images(paths, align or run.cache.recipe.align)
     backbone = backbone_of(run, folder, weights)
     recipe = recipe_of(run, backbone, device)
     loader = loader_of(
         run, items, backbone.preprocessing, alignment=align, detector=detector, folder=folder
     )
-    return from_images(run, files, items, recipe=recipe, loader=loader, device=device, cores=cores)
+    return from_images(
+        run, model, files, items, recipe=recipe, loader=loader, device=device, cores=cores
+    )
 
 
 def _paths_among(inputs: Any) -> list[Path]:

@@ -6,12 +6,25 @@ import click
 from click import option
 
 import aadcache
+from aadcache.api import as_list
 from aadcache.cli import options
 from aadcache.cli.options import comma_list, given
-from aadcache.training.methods import METHODS
+from aadcache.protocol.options import Option
+from aadcache.protocol.settings import SHARED, flag, plain
+from aadcache.training.methods import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:
     from aadcache import Report
+
+
+def _setting_flag(setting: Option) -> options.Decorator:
+    """The flag of a shared setting, from its declaration."""
+    choices = f" One of {', '.join(setting.choices)}." if setting.choices else ""
+    help = f"{setting.about.help}{choices}  [default: {plain(setting.default)}]"
+    names = flag(setting.name), setting.name
+    if setting.kind is float:
+        return option(*names, callback=comma_list(click.FLOAT), metavar="LIST", help=help)
+    return option(*names, type=int if setting.kind is int else str, help=help)
 
 
 def _finish(report: "Report") -> None:
@@ -47,28 +60,16 @@ def demo(data: str | None) -> None:
     "--method",
     callback=comma_list(click.STRING),
     metavar="LIST",
-    help=f"{', '.join(METHODS)}.  [default: aad]",
+    help=f"{', '.join(METHODS)}, or your own as FILE.py:CLASS.  [default: {DEFAULT_METHOD}]",
 )
+@options.together(*map(_setting_flag, SHARED.values()))
 @option(
-    "--lambda",
-    "lambda_",
-    callback=comma_list(click.FLOAT),
-    metavar="LIST",
-    help="The main loss's weight.  [default: the data set's, else 6]",
+    "--set",
+    multiple=True,
+    metavar="NAME=LIST",
+    help="An option that a method declares; repeat for several.",
 )
-@option(
-    "--lr",
-    callback=comma_list(click.FLOAT),
-    metavar="LIST",
-    help="Learning rate.  [default: 0.001]",
-)
-@option("--epochs", type=int, metavar="N", help="[default: 10]")
-@option("--batch-size", type=int, metavar="N", help="[default: 50]")
-@option(
-    "--sampling",
-    metavar="HOW",
-    help="What batches even out: groups (the default), cells, or natural.",
-)
+@option("--tune", type=int, metavar="N", help="Try N settings from each method's search space.")
 @option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
 @option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
 @option("--layer", metavar="NAME", help="[default: embedding]")
@@ -88,7 +89,12 @@ def demo(data: str | None) -> None:
 @click.pass_obj
 def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
     """Train on a cache. Comma lists make a sweep."""
-    _finish(aadcache.fit(**given(flags), standardize=not no_standardize, data=data))
+    keywords = given(flags)
+    # Every shared setting has a flag. The API takes them all through `set`.
+    rules = list(keywords.pop("set", ()))
+    for name in SHARED.keys() & keywords.keys():
+        rules.append(f"{name}={','.join(map(str, as_list(keywords.pop(name))))}")
+    _finish(aadcache.fit(**keywords, set=rules, standardize=not no_standardize, data=data))
 
 
 @click.command()
@@ -108,6 +114,7 @@ def run(data: str | None, **flags: Any) -> None:
 @click.argument("run")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @option("--output", metavar="FILE", help="Write the CSV here, and not to stdout.")
+@options.own_method
 @options.weights
 @option(
     "--align",
@@ -134,6 +141,7 @@ def predict(data: str | None, **flags: Any) -> None:
 @click.argument("run")
 @option("--output", required=True, metavar="FILE.onnx")
 @option("--head-only", is_flag=True, help="From raw features, without the backbone.")
+@options.own_method
 @options.weights
 @click.pass_obj
 def export(data: str | None, **flags: Any) -> None:

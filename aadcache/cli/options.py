@@ -78,6 +78,9 @@ weights = option(
 detector = option(
     "--detector", metavar="FILE", help="YuNet, as ONNX.  [default: from DATA/weights]"
 )
+own_method = option(
+    "--method", metavar="FILE.py:CLASS", help="Your own method, if the run was trained with one."
+)
 key = option("--key", metavar="NAME", help="Which array, if the file holds several.")
 keep = option(
     "--keep", multiple=True, metavar="COL=A,B", help="Keep these values, or a range such as age=5.."

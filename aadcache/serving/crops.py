@@ -98,10 +98,10 @@ def training_crops(run: Run) -> Crops | None:
     A run does not record its images' size. If they are still in place, one of them tells which
     edition it was. If not, it is taken to be the data set's usual one.
     """
-    cache = run.config["cache"]
-    if cache["recipe"].get("align") != "none" or cache["dataset"] not in EDITIONS:
+    cache = run.cache
+    if cache.recipe.is_imported or cache.recipe.align != "none" or cache.dataset not in EDITIONS:
         return None
-    editions = EDITIONS[cache["dataset"]]
+    editions = EDITIONS[cache.dataset]
     size = picture_size(training_root(run) / run.predictions(["file"])["file"].iloc[0])
     if size is None:
         return editions[0]
@@ -111,7 +111,7 @@ def training_crops(run: Run) -> Crops | None:
 
 
 def training_root(run: Run) -> Path:
-    return Path(run.config["cache"]["origin"]["root"])
+    return Path(run.cache.origin.root or "")
 
 
 def picture_size(path: Path) -> tuple[int, int] | None:

@@ -13,19 +13,19 @@ from aadcache.extraction.backbones import Backbone
 from aadcache.images.align import standard_framing
 from aadcache.serving.crops import training_crops
 from aadcache.store.runs import Run, column_prefix
-from aadcache.training.records import load_model
+from aadcache.training.model import TrainedModel
 
 
 class _Deployed(nn.Module):
-    def __init__(self, run: Run, backbone: Backbone | None) -> None:
+    def __init__(self, run: Run, model: TrainedModel, backbone: Backbone | None) -> None:
         super().__init__()
-        self.model, self.layer = load_model(run), run.task.layer
+        self.model, self.layer = model, run.task.layer
         self.backbone = backbone and backbone.from_pixels()
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
         if self.backbone:
             inputs = self.backbone(inputs.float())[self.layer]
-        return self.model.predict_proba(inputs)
+        return self.model(inputs)
 
 
 def _face_position(run: Run) -> dict[str, Any]:
@@ -40,33 +40,37 @@ def _face_position(run: Run) -> dict[str, Any]:
     }
 
 
-def to_onnx(run: Run, backbone: Backbone | None) -> bytes:
+def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
     """With a backbone, the input is uint8 pixels; without, raw features."""
     with needs_extra("onnx"):
         import onnx
         import onnxscript  # noqa: F401 - PyTorch's exporter runs on it
 
-    targets, recipe = run.task.targets, run.config["cache"]["recipe"]
-    metadata = {"run": run.id, "targets": json.dumps(targets), "recipe": json.dumps(recipe)}
+    targets, recipe = run.task.targets, run.cache.recipe
+    metadata = {
+        "run": run.id,
+        "targets": json.dumps(targets),
+        "recipe": json.dumps(recipe.to_json()),
+    }
     for target in targets:
         metadata[f"{column_prefix(targets, target)}classes"] = json.dumps(
-            run.config["categories"][target]
+            run.record.categories[target]
         )
     if backbone:
         size, channels = backbone.preprocessing.size, backbone.preprocessing.channels
         name, example = "pixels", torch.zeros(2, channels, size, size, dtype=torch.uint8)
         steps = {"input": "uint8 (batch, channel, row, column); normalised inside the model"}
-        template = {"align": recipe["align"], **_face_position(run)}
-        metadata["preprocessing"] = json.dumps({**steps, **recipe["preprocessing"], **template})
+        template = {"align": recipe.align, **_face_position(run)}
+        metadata["preprocessing"] = json.dumps({**steps, **recipe.preprocessing, **template})
     else:
-        name, example = "features", torch.zeros(2, run.config["cache"]["width"])
+        name, example = "features", torch.zeros(2, run.cache.width)
         steps = {"input": "float32 (batch, feature); standardised inside the model"}
         metadata["preprocessing"] = json.dumps({**steps, "layer": run.task.layer})
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Deployed(run, backbone).eval(),
+            _Deployed(run, model, backbone).eval(),
             (example,),
             input_names=[name],
             output_names=[f"{column_prefix(targets, target)}probabilities" for target in targets],
@@ -75,8 +79,8 @@ def to_onnx(run: Run, backbone: Backbone | None) -> bytes:
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:  # stack traces, which would show the exporting machine's paths
+    exported = program.model_proto
+    for node in exported.graph.node:  # stack traces, which would show the exporting machine's paths
         del node.metadata_props[:]
-    onnx.helper.set_model_props(model, metadata)
-    return model.SerializeToString()
+    onnx.helper.set_model_props(exported, metadata)
+    return exported.SerializeToString()

@@ -65,7 +65,7 @@ def loader_of(
         )
 
     by_default = alignment is None
-    alignment = alignment or run.config["cache"]["recipe"]["align"]
+    alignment = alignment or run.cache.recipe.align
     if detector and alignment != "detect":
         raise AadcacheError(
             f"--detector would not be used, since the alignment is '{alignment}'. "
@@ -95,7 +95,7 @@ def _detector_for_crops(run: Run, example: str, folder: Path) -> Path:
         return find_detector(None, folder)
     except AadcacheError as error:
         raise AadcacheError(
-            f"Run {run.id} was trained on {run.config['cache']['dataset']}'s face crops, and needs "
+            f"Run {run.id} was trained on {run.cache.dataset}'s face crops, and needs "
             f"the face detector to frame pictures such as {example} alike. Name it with "
             f"--detector, or give --align none if they are all such crops already.\n{error}"
         ) from error
@@ -104,7 +104,7 @@ def _detector_for_crops(run: Run, example: str, folder: Path) -> Path:
 def _detector_of(run: Run, given: str | Path | None, folder: Path) -> Path:
     """If the training images were aligned by a detector, only that one will do."""
     found = find_detector(given or recorded_file(run, "detector", folder), folder)
-    trained_with = run.config["cache"]["recipe"]["detector_sha256"]
+    trained_with = run.cache.recipe.detector_sha256
     if trained_with and file_sha256(found) != trained_with:
         raise AadcacheError(
             f"{found} is not the detector that run {run.id} was made with "

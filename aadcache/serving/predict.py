@@ -15,27 +15,32 @@ from aadcache.images.loader import Item, Loader
 from aadcache.progress import log, progress
 from aadcache.serving.results import FAR, UNDEFINED
 from aadcache.store.runs import Run
-from aadcache.training.model import probabilities
-from aadcache.training.records import load_model, load_training_range, prediction_columns
+from aadcache.training.model import TrainedModel
+from aadcache.training.novelty import TrainingRange
+from aadcache.training.prediction_table import prediction_columns
+from aadcache.training.predictor import Predicted
 
 
 def trained_columns(run: Run) -> list[str] | None:
     """The names of a run's features, if it was trained on a table of them."""
-    return run.config["cache"]["origin"].get("feature_columns")
+    return run.cache.origin.feature_columns
 
 
-def from_features(run: Run, features: Features, device: str, cores: int) -> pd.DataFrame:
-    width, given = run.config["cache"]["width"], features.values.shape[1]
+def from_features(
+    run: Run, model: TrainedModel, features: Features, device: str, cores: int
+) -> pd.DataFrame:
+    width, given = run.cache.width, features.values.shape[1]
     if given != width:
         raise AadcacheError(f"Run {run.id} takes {width:,} features a row, not {given:,}.")
     if features.columns and not trained_columns(run):
         check_numbered_in_order(features.columns, "The table of features")
     with torch_threads(cores):
-        return _table(run, features.files(), finite_lots(features.values), device)
+        return _table(run, model.to(device), features.files(), finite_lots(features.values))
 
 
 def from_images(
     run: Run,
+    model: TrainedModel,
     files: list[str],
     items: Sequence[Item],
     *,
@@ -58,7 +63,7 @@ def from_images(
                 advance(len(shard.keys))
                 yield shard.arrays[run.task.layer]
 
-    table = _table(run, files, batches(), "cpu")
+    table = _table(run, model, files, batches())
     unusable = np.array(reasons) != ""
     table.loc[unusable, table.columns[1:-1]] = None
     table["reason"] = np.where(unusable, reasons, table["reason"])
@@ -67,8 +72,10 @@ def from_images(
     return table
 
 
-def _table(run: Run, files: list[str], batches: Iterable[np.ndarray], device: str) -> pd.DataFrame:
-    model, training_range = load_model(run).to(device), load_training_range(run)
+def _table(
+    run: Run, model: TrainedModel, files: list[str], batches: Iterable[np.ndarray]
+) -> pd.DataFrame:
+    training_range = TrainingRange.of_run(run)
     if training_range is None:
         log.warning(
             f"Run {run.id} does not hold the range of its training features, so inputs far from "
@@ -76,7 +83,7 @@ def _table(run: Run, files: list[str], batches: Iterable[np.ndarray], device: st
         )
     by_batch, far = [], []
     for batch in batches:
-        by_batch.append(probabilities(model, batch))
+        by_batch.append(model.probabilities(batch))
         far.append(training_range.is_far(batch) if training_range else np.zeros(len(batch), bool))
     scores = [np.concatenate(target) for target in zip(*by_batch, strict=True)]
 
@@ -84,6 +91,6 @@ def _table(run: Run, files: list[str], batches: Iterable[np.ndarray], device: st
     reasons[np.isnan(np.hstack(scores)).any(axis=1)] = UNDEFINED
     reasons[np.concatenate(far)] = FAR
     targets = run.task.targets
-    classes = [run.config["categories"][target] for target in targets]
-    predictions = prediction_columns(targets, classes, scores)
+    classes = [run.record.categories[target] for target in targets]
+    predictions = prediction_columns(targets, classes, list(map(Predicted.most_probable, scores)))
     return pd.DataFrame({"file": files, **predictions, "reason": reasons})

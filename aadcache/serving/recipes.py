@@ -8,20 +8,20 @@ from aadcache.store.runs import Run
 
 def recipe_of(run: Run, backbone: Backbone, device: str) -> Recipe:
     """Everything but the framing, which `framing.loader_of` decides."""
-    stored = run.config["cache"]["recipe"]
+    stored = run.cache.recipe
     recipe = Recipe(
         backbone=backbone,
         layers=[run.task.layer],
         align="none",
         detector=None,
-        precision=stored["precision"] if device.startswith("cuda") else "fp32",
+        precision=stored.precision if device.startswith("cuda") else "fp32",
     )
     record = recipe.record()
     # A user's module is given the run's own preprocessing, so that cannot have changed.
-    is_module = stored["backbone"].startswith(MODULE)
+    is_module = stored.backbone.startswith(MODULE)
     for key in ["revision"] if is_module else ["revision", "preprocessing"]:
-        if record[key] != stored[key]:
+        if record[key] != getattr(stored, key):
             raise AadcacheError(
-                f"Run {run.id} was made with {key} {stored[key]}, not {record[key]}."
+                f"Run {run.id} was made with {key} {getattr(stored, key)}, not {record[key]}."
             )
     return recipe

@@ -14,56 +14,54 @@ from aadcache.store.runs import Run
 
 def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) -> Backbone:
     """From `weights`, else from where extraction found them, else from `folder`."""
-    stored = run.config["cache"]["recipe"]
-    if stored["backbone"] == "imported":
+    stored = run.cache.recipe
+    if stored.is_imported:
         raise AadcacheError(
             f"Run {run.id} was trained on imported features, so it has no backbone for images. "
             "Give it features, or export it with --head-only."
         )
     if isinstance(weights, nn.Module):
         backbone = load_backbone(weights, None, folder, _preprocessing_of(run))
-    elif stored["backbone"].startswith(MODULE):
+    elif stored.backbone.startswith(MODULE):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
     else:
-        source = weights or (
-            RANDOM if stored["untrained"] else recorded_file(run, "weights", folder)
-        )
-        backbone = load_backbone(stored["backbone"], source, folder)
-    if (backbone.digest, backbone.variant) != (stored["weights_digest"], stored["variant"]):
+        source = weights or (RANDOM if stored.untrained else recorded_file(run, "weights", folder))
+        backbone = load_backbone(stored.backbone, source, folder)
+    if (backbone.digest, backbone.variant) != (stored.weights_digest, stored.variant):
         raise AadcacheError(
             f"These are not the backbone weights that run {run.id} was trained on "
-            f"({run.config['cache']['origin']['weights'] or stored['backbone']}). "
+            f"({run.cache.origin.weights or stored.backbone}). "
             "Name those with --weights."
         )
-    if "computation" in stored:  # the first release did not record it
+    if stored.computation is not None:  # the first release did not record it
         _check_same_computation(run, backbone)
     return backbone
 
 
 def _preprocessing_of(run: Run) -> Preprocessing:
-    stored = run.config["cache"]["recipe"]["preprocessing"]
+    stored = run.cache.recipe.preprocessing
     if stored["resize"] not in RESIZES:  # the first release took `Squash` for the default
         stored = {**stored, "resize": "center"}
     return Preprocessing(**stored)
 
 
 def _check_same_computation(run: Run, backbone: Backbone) -> None:
-    cache = run.config["cache"]
-    if backbone.computation == cache["recipe"]["computation"]:
+    cache = run.cache
+    if backbone.computation == cache.recipe.computation:
         return
-    if cache["origin"]["torch"] == TORCH_VERSION:
+    if cache.origin.torch == TORCH_VERSION:
         raise AadcacheError(
             f"This module has the weights that run {run.id} was trained on, but computes "
             "something else. Restore its code and arguments, or extract and fit again."
         )
     # Refusing here would lock a user out of their runs for having upgraded PyTorch.
     log.warning(
-        f"Run {run.id} was made under PyTorch {cache['origin']['torch']}, and the module now runs "
+        f"Run {run.id} was made under PyTorch {cache.origin.torch}, and the module now runs "
         "other operations. That may be PyTorch's doing; make sure that the module is unchanged."
     )
 
 
 def recorded_file(run: Run, kind: str, folder: Path) -> Path | None:
     """The `weights` or `detector` file that extraction used, if it is in `folder` or in place."""
-    recorded = Path(run.config["cache"]["origin"][kind] or "")
+    recorded = Path(getattr(run.cache.origin, kind) or "")
     return next((path for path in (folder / recorded.name, recorded) if path.is_file()), None)
