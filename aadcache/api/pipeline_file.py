@@ -2,75 +2,185 @@
 
 import inspect
 import tomllib
-import typing
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from types import UnionType
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
+import msgspec
+
+from aadcache.api import as_list
 from aadcache.api.extracting import extract
-from aadcache.api.fitting import fit, sweep_settings
+from aadcache.api.fitting import fit, given_settings
 from aadcache.api.importing import import_features
 from aadcache.api.results import check_bands, probe, report
 from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.protocol.settings import SHARED
 from aadcache.reporting.formats import format_for
+from aadcache.training import grid
+from aadcache.training.lookup import find_methods
+from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.workers import usable_cores
+
+Keywords = dict[str, Any]
+"""The checked arguments for one of the API's functions."""
 
 _TABLES = ("extract", "import", "each", "fit", "probe", "report")
 _NOT_IN_FILES = ("data", "runs", "preprocessing")
-Options = dict[str, Any]
 
 
-def read_pipeline(
-    path: Path,
-) -> tuple[Callable | None, Options, list[Options], Options | None, Options]:
-    """The first stage and its settings, then those of the fits, the probes and the report."""
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The [extract] or [import] table, which makes the cache."""
+
+    table: Literal["extract", "import"]
+    keywords: Keywords
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return extract if self.table == "extract" else import_features
+
+    @property
+    def cache_name(self) -> str:
+        return self.keywords.get("name") or self.keywords.get("dataset", "table").lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportTable:
+    cache: str | None = None
+    by: str | None = None
+    cut: Any = None
+    faces: bool = False
+    output: list[str]
+    format: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeTable:
+    cache: str | None = None
+    jobs: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    source: Source | None
+    fits: list[Keywords]
+    probe: ProbeTable | None
+    report: ReportTable
+
+
+def read_pipeline(path: Path) -> Pipeline:
     if not path.is_file():
         raise AadcacheError("there is no such file.")
     written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     tables = {one_of("table", key, _TABLES): value for key, value in written.items()}
     if len(tables) < len(written):
         raise AadcacheError(f"a table is there in two spellings: {listing(written)}.")
+    return Pipeline(
+        source=_source(tables),
+        fits=_fits(tables.get("each", {}), tables.get("fit", [])),
+        probe=_probe(tables["probe"]) if "probe" in tables else None,
+        report=_report(tables.get("report", {})),
+    )
+
+
+def _source(tables: Mapping[str, Any]) -> Source | None:
     if "extract" in tables and "import" in tables:
         raise AadcacheError("use [extract] or [import], not both.")
-    first, source = None, {}
-    for key, stage in (("extract", extract), ("import", import_features)):
-        if key in tables:
-            first, source = stage, _options(key, tables[key], stage)
-
-    fits = _fits(tables.get("each", {}), tables.get("fit", []))
-    for options in fits:
-        names = inspect.signature(sweep_settings).parameters
-        sweep_settings(**{name: options[name] for name in names if name in options})
-
-    probes = _options("probe", tables["probe"], probe) if "probe" in tables else None
-    shown = _options("report", tables.get("report", {}), report, output=str | list[str], format=str)
-    format_for(None, shown.get("format"))
-    check_bands(shown.get("by"), shown.get("cut"))
-    usable_cores((probes or {}).get("jobs"))
-    return first, source, fits, probes, shown
+    if "extract" in tables:
+        return Source(table="extract", keywords=_keywords("extract", tables["extract"], extract))
+    if "import" in tables:
+        keywords = _keywords("import", tables["import"], import_features)
+        return Source(table="import", keywords=keywords)
+    return None
 
 
-def _fits(each: Any, listed: Any) -> list[Options]:
+def _fits(each: Any, listed: Any) -> list[Keywords]:
     """Every [[fit]] for every combination of [each]. A fit's own settings come first."""
     if not (isinstance(each, dict) and all(isinstance(v, list) and v for v in each.values())):
         raise AadcacheError("every setting in [each] must be a list of values to go through.")
     listed = listed if isinstance(listed, list) else [listed]
-    fits = [_options("fit", table, fit) for table in listed]
-    if not fits:
+    own_settings = [_keywords("fit", table, fit) for table in listed]
+    if not own_settings:
         raise AadcacheError("it needs at least one [[fit]] table.")
     combinations = [
-        _options("each", dict(zip(each, values, strict=True)), fit)
+        _keywords("each", dict(zip(each, values, strict=True)), fit)
         for values in product(*each.values())
     ]
     for name in combinations[0]:
-        if all(name in own for own in fits):
+        if all(name in own for own in own_settings):
             raise AadcacheError(
                 f"every [[fit]] sets {_key(name)} itself, so [each] {_key(name)} would do nothing. "
                 "Keep one of the two."
             )
-    return [combination | own for combination in combinations for own in fits]
+    fits = [combination | own for combination in combinations for own in own_settings]
+    for keywords in fits:
+        _check_sweep(keywords)
+    return fits
+
+
+def _check_sweep(keywords: Keywords) -> None:
+    """Refuse an unknown method or option now, and not after an hour of extraction."""
+    methods = find_methods(keywords.get("method", DEFAULT_METHOD))
+    by_flag = {name: keywords[name] for name in SHARED if name in keywords}
+    counts = {name: keywords[name] for name in ("seeds", "tune", "splits") if name in keywords}
+    grid.trials(methods, given_settings(keywords.get("set"), **by_flag), defaults={}, **counts)
+
+
+def _probe(values: Any) -> ProbeTable:
+    """The fits say which of the user's own methods there are, so [probe] has no `method`."""
+    table = ProbeTable(**_keywords("probe", values, probe, without=["method"]))
+    usable_cores(table.jobs)
+    return table
+
+
+def _report(values: Any) -> ReportTable:
+    further = {"output": str | list[str], "format": str}
+    keywords = _keywords("report", values, report, further=further)
+    table = ReportTable(output=as_list(keywords.pop("output", None)), **keywords)
+    format_for(None, table.format)
+    check_bands(table.by, table.cut)
+    return table
+
+
+def _keywords(
+    table: str,
+    values: Any,
+    function: Callable[..., Any],
+    *,
+    further: Mapping[str, Any] | None = None,
+    without: Iterable[str] = (),
+) -> Keywords:
+    """Check a table against the parameters of the function that it stands for."""
+    if not isinstance(values, dict):
+        raise AadcacheError(f"'{table}' must be a table, written [{table}].")
+    parameters = dict(inspect.signature(function).parameters)
+    for name in (*_NOT_IN_FILES, *without):
+        parameters.pop(name, None)
+    types = {name: _in_toml(parameter.annotation) for name, parameter in parameters.items()}
+    types |= further or {}
+    names = {_key(name): name for name in types}
+
+    keywords = {}
+    for key, value in values.items():
+        key = key.replace("_", "-")
+        if key == "no-standardize" and isinstance(value, bool):
+            key, value = "standardize", not value
+        name = names[one_of(f"setting in [{table}]", key, names)]
+        if name in keywords:
+            raise AadcacheError(f"[{table}] sets {key} twice.")
+        try:
+            keywords[name] = msgspec.convert(value, types[name])
+        except msgspec.ValidationError as error:
+            raise AadcacheError(
+                f"[{table}] {key} = {value!r} has the wrong type. {error}."
+            ) from None
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in keywords:
+            raise AadcacheError(f"[{table}] needs {name}.")
+    return keywords
 
 
 def _key(parameter: str) -> str:
@@ -78,38 +188,13 @@ def _key(parameter: str) -> str:
     return parameter.strip("_").replace("_", "-")
 
 
-def _options(table: str, values: Any, stage: Callable, **further: Any) -> Options:
-    """Check a table against the keywords and types of the function that it stands for."""
-    if not isinstance(values, dict):
-        raise AadcacheError(f"'{table}' must be a table, written [{table}].")
-    parameters = inspect.signature(stage).parameters
-    types = {name: p.annotation for name, p in parameters.items() if name not in _NOT_IN_FILES}
-    types |= further
-    keys = {_key(name): name for name in types}
-    options = {}
-    for key, value in values.items():
-        if key.replace("_", "-") == "no-standardize" and isinstance(value, bool):
-            key, value = "standardize", not value
-        name = keys[one_of(f"setting in [{table}]", key.replace("_", "-"), keys)]
-        if not _is(value, types[name]):
-            raise AadcacheError(f"[{table}] {key} = {value!r} has the wrong type.")
-        if name in options:
-            raise AadcacheError(f"[{table}] sets {_key(name)} twice.")
-        options[name] = value
-    for name in types.keys() - options.keys() - further.keys():
-        if parameters[name].default is inspect.Parameter.empty:
-            raise AadcacheError(f"[{table}] needs {name}.")
-    return options
-
-
-def _is(value: Any, hint: Any) -> bool:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (UnionType, typing.Union):
-        return any(_is(value, option) for option in arguments)
+def _in_toml(annotation: Any) -> Any:
+    """The type in which a file gives this. A path, an array or a module is named in text."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (UnionType, Union):
+        return Union[tuple(_in_toml(one) for one in arguments if one is not NoneType)]  # noqa: UP007
     if origin is Mapping:
-        return isinstance(value, dict)
-    if origin and issubclass(origin, Iterable):
-        return isinstance(value, list) and all(_is(item, arguments[0]) for item in value)
-    if hint is Any or isinstance(hint, str):  # an array or a module, which a file names in text
-        return isinstance(value, str)
-    return type(value) is hint or (hint is float and type(value) is int)
+        return dict[str, Any]
+    if origin is not None and issubclass(origin, Iterable):
+        return list[_in_toml(arguments[0])]  # type: ignore[misc]
+    return annotation if annotation in (bool, int, float) else str

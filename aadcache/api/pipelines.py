@@ -2,12 +2,12 @@
 
 import inspect
 import tomllib
-from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from aadcache.api import PathLike, as_list
+from aadcache.api import PathLike
 from aadcache.api.fitting import fit
-from aadcache.api.pipeline_file import Options, read_pipeline
+from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pipeline
 from aadcache.api.results import probe_first_seeds, report
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
@@ -15,7 +15,9 @@ from aadcache.reporting.cache_info import CacheInfo
 from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
+from aadcache.store.runs import Run
 from aadcache.store.selection import runs_of_cache, select_runs
+from aadcache.training.lookup import find_methods
 
 _INPUT_FILES = ("features", "labels", "weights", "detector")
 
@@ -32,43 +34,47 @@ def run(
 ) -> Report:
     """Run every stage that is not done yet, and write the report.
 
-    The keywords take the place of the file's own settings. The whole file is checked first.
+    The whole file is checked first. The other arguments take the place of the file's own settings.
+
+    Args:
+        pipeline: The TOML file. Paths in it are relative to the working directory.
+        root: The folder of the images, for [extract].
+        name: The cache's name, for [extract] or [import].
+        backbone: The backbone, for [extract].
+        weights: The backbone's weights, for [extract].
+        output: Where to write the report. By default `reports/<pipeline>.html` in the data folder.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The report on all of the pipeline's runs.
+
+    Example:
+        >>> _ = Path("study.toml").write_text('[[fit]]\\nattr = "ethnicity"\\nmethod = "linear"')
+        >>> aadcache.run("study.toml", output="study.md").runs["method"].tolist()
+        ['linear']
     """
     path, folder = Path(pipeline), data_folder(data)
     try:
-        first, source, fits, probes, shown = read_pipeline(path)
+        stages = read_pipeline(path)
     except (AadcacheError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise AadcacheError(f"{path}: {error}") from error
     changes = {"root": root, "name": name, "backbone": backbone, "weights": weights}
-    source, fits = _overridden(path, first, source, fits, changes)
-    _check_caches_are_fitted(source, fits, {"probe": probes or {}, "report": shown})
+    stages = _overridden(path, stages, changes)
+    _check_caches_are_fitted(stages)
+    shown = stages.report
     outputs, format = _destinations(shown, output, folder / "reports" / path.stem)
-    check_destinations(
-        outputs,
-        format,
-        inputs=[path, *(source.get(key) for key in _INPUT_FILES)],
-        by=shown.get("by"),
-        faces=shown.get("faces", False),
-    )
+    inputs = [stages.source.keywords.get(key) for key in _INPUT_FILES] if stages.source else []
+    check_destinations(outputs, format, inputs=[path, *inputs], by=shown.by, faces=shown.faces)
 
-    ids, failures = [], {}
-    if first:
-        cache = first(**source, data=folder)
-        log.info(cache.render(brief=True).rstrip())
-        if cache.too_many_skipped:
-            failures["extract"] = "over 5% of the images were skipped"
-        fits = _fits_on(cache, fits)
-    for options in fits:
-        fitted = fit(**options, data=folder)
-        ids += fitted.runs["id"].tolist()
-        failures |= fitted.failures
-    if not ids:
-        raise AadcacheError(f"{path} leaves nothing to fit.")
-    if probes is not None:
-        runs = runs_of_cache(select_runs(folder, ids), probes.get("cache"))
-        probe_first_seeds(runs, folder, probes.get("jobs"))
-    runs = runs_of_cache(select_runs(folder, ids), shown.pop("cache", None))
-    result = report([run.id for run in runs], **shown, data=folder)
+    runs, failures = _make_runs(path, stages, folder)
+    if stages.probe is not None:
+        named = [keywords["method"] for keywords in stages.fits if "method" in keywords]
+        methods = [method for given in named for method in find_methods(given) if method.source]
+        to_probe = runs_of_cache(runs, stages.probe.cache)
+        probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
+
+    ids = [one.id for one in runs_of_cache(runs, shown.cache)]
+    result = report(ids, by=shown.by, cut=shown.cut, faces=shown.faces, data=folder)
     result.failures = failures
     for target in outputs:
         is_page = format_for(target, format) == "html"
@@ -77,66 +83,79 @@ def run(
     return result
 
 
-def _overridden(
-    path: Path, first: Callable | None, source: Options, fits: list[Options], changes: Options
-) -> tuple[Options, list[Options]]:
-    """The first stage's settings and the fits, with the command's flags in place of the file's."""
-    changes = {key: value for key, value in changes.items() if value is not None}
+def _make_runs(path: Path, stages: Pipeline, folder: Path) -> tuple[list[Run], dict[str, str]]:
+    """Make the cache and do the fits. Returns the runs, and what failed."""
+    fits, ids, failures = stages.fits, [], {}
+    if stages.source:
+        cache = stages.source.function(**stages.source.keywords, data=folder)
+        log.info(cache.render(brief=True).rstrip())
+        if cache.too_many_skipped:
+            failures["extract"] = "over 5% of the images were skipped"
+        fits = _fits_on(cache, fits)
+    for keywords in fits:
+        fitted = fit(**keywords, data=folder)
+        ids += fitted.runs["id"].tolist()
+        failures |= fitted.failures
+    if not ids:
+        raise AadcacheError(f"{path} leaves nothing to fit.")
+    return select_runs(folder, ids), failures
+
+
+def _overridden(path: Path, stages: Pipeline, flags: Keywords) -> Pipeline:
+    """The pipeline with the command's flags in place of the file's settings."""
+    changes = {key: value for key, value in flags.items() if value is not None}
+    source = stages.source
     for key in changes:
-        if first is None or key not in inspect.signature(first).parameters:
+        if source is None or key not in inspect.signature(source.function).parameters:
             raise AadcacheError(f"{path} has no [extract] table for --{key} to change.")
-    if "name" in changes:  # a fit that names the file's own cache follows it to its new name
-        renamed = {"cache": changes["name"]}
-        fits = [
-            options | renamed if _is_on(_cache_name(source), options) else options
-            for options in fits
-        ]
-    return source | changes, fits
+    if source is None:
+        return stages
+
+    fits = []
+    for keywords in stages.fits:
+        # A fit that names the file's own cache follows it to its new name.
+        is_renamed = "name" in changes and _is_on(source.cache_name, keywords)
+        fits.append({**keywords, "cache": changes["name"]} if is_renamed else keywords)
+    return replace(stages, source=replace(source, keywords=source.keywords | changes), fits=fits)
 
 
-def _cache_name(source: Options) -> str:
-    """The name of the cache that [extract] or [import] makes."""
-    return source.get("name") or source.get("dataset", "table").lower()
-
-
-def _is_on(cache: str, options: Options) -> bool:
+def _is_on(cache: str, keywords: Keywords) -> bool:
     """Whether a fit uses the cache of the first stage, as it does unless it names another."""
-    return options.get("cache", cache).casefold() == cache.casefold()
+    return keywords.get("cache", cache).casefold() == cache.casefold()
 
 
-def _check_caches_are_fitted(
-    source: Options, fits: list[Options], tables: Mapping[str, Options]
-) -> None:
-    made = _cache_name(source) if source else ""
-    fitted = {options.get("cache", made) for options in fits}
+def _check_caches_are_fitted(stages: Pipeline) -> None:
+    made = stages.source.cache_name if stages.source else ""
+    fitted = {keywords.get("cache", made) for keywords in stages.fits}
     if "" in fitted:  # only the data folder can tell which cache that is
         return
-    for table, options in tables.items():
-        if "cache" in options:
-            one_of(f"cache in [{table}]", options["cache"], sorted(fitted))
+    for name, table in (("probe", stages.probe), ("report", stages.report)):
+        if table is not None and table.cache is not None:
+            one_of(f"cache in [{name}]", table.cache, sorted(fitted))
 
 
 def _destinations(
-    shown: Options, output: PathLike | None, usual: Path
+    shown: ReportTable, output: PathLike | None, usual: Path
 ) -> tuple[list[PathLike], str | None]:
-    """Take the outputs and their format out of [report]. `usual` lacks only its suffix."""
-    format, listed = shown.pop("format", None), as_list(shown.pop("output", None))
+    """The outputs and their format. `usual` lacks only its suffix."""
     if output is not None:
-        return [output], None if format_named_by(output) else format
-    suffix = FORMATS[format_for(None, format or "html")]
-    return listed or [usual.with_name(usual.name + suffix)], format
+        return [output], None if format_named_by(output) else shown.format
+    if shown.output:
+        return list(shown.output), shown.format
+    suffix = FORMATS[format_for(None, shown.format or "html")]
+    return [usual.with_name(usual.name + suffix)], shown.format
 
 
-def _fits_on(cache: CacheInfo, fits: list[Options]) -> list[Options]:
+def _fits_on(cache: CacheInfo, fits: list[Keywords]) -> list[Keywords]:
     """Give the fits the new cache, and leave out those on a layer that it lacks."""
     layers = {layer.casefold() for layer in cache.layers}
     kept, absent = [], set()
-    for options in fits:
-        lacks_layer = "layer" in options and options["layer"].casefold() not in layers
-        if lacks_layer and _is_on(cache.name, options):
-            absent.add(options["layer"])
+    for keywords in fits:
+        lacks_layer = "layer" in keywords and keywords["layer"].casefold() not in layers
+        if lacks_layer and _is_on(cache.name, keywords):
+            absent.add(keywords["layer"])
         else:
-            kept.append({"cache": cache.name, **options})
+            kept.append({"cache": cache.name, **keywords})
     if absent:
         log.warning(
             f"This backbone has no layer {listing(sorted(absent))}, so those fits are left out."
