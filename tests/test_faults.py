@@ -52,9 +52,7 @@ def contents(data):
     """The cache's digest and every run's checksums. Reading them checks that they are whole."""
     runs = [Run.load(path) for path in run_folders(Path(data)).values()]
     assert all(len(run.predictions()) and run.tensors() for run in runs)
-    return aadcache.info(verify=True, data=data).digest, {
-        run.id: run.config["files"] for run in runs
-    }
+    return aadcache.info(verify=True, data=data).digest, {run.id: run.record.files for run in runs}
 
 
 def leftovers(data):

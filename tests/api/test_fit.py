@@ -62,7 +62,7 @@ def test_the_result_depends_on_neither_jobs_nor_the_rest_of_the_sweep(cache):
     def hashes(**options):
         return stored(
             aadcache.fit(epochs=2, force=True, device="cpu", **options).runs["id"][0]
-        ).config["files"]
+        ).record.files
 
     assert hashes() == hashes(jobs=1) == hashes(seeds=3) == hashes(seeds=5, jobs=1)
 
@@ -77,7 +77,7 @@ def test_test_rows_never_touch_the_model():
             attr="ethnicity", method=["aad", "auto", "leace"], lambda_=[1, 6], epochs=1
         ).runs
         return [
-            (stored(r.id).config["files"]["model.safetensors"], r.put_forward)
+            (stored(r.id).record.files["model.safetensors"], r.put_forward)
             for r in runs.itertuples()
         ]
 
@@ -124,7 +124,8 @@ def test_several_targets_and_attributes(cache):
         ("--attr age", "--cut age="),
         ("--attr same", "No training rows in the cell female with gender male"),
         ("--attr ethnicity --layer conv", "Choose from: embedding"),
-        ("--attr ethnicity --lambda nan", "positive number"),
+        ("--attr ethnicity --lambda nan", "finite numbers"),
+        ("--attr ethnicity --lambda 0", "positive number"),
         ("--attr ethnicity --seeds 0", "at least 1"),
         ("--attr ethnicity --seeds 99999999", "limit"),
         ("--attr ethnicity --validation 1", "--validation"),

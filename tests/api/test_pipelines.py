@@ -77,8 +77,9 @@ def test_a_mistake_is_refused_before_any_work(old, new, message):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("pipelines/*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_pipelines_are_valid(path):
-    first, source, fits, *_ = read_pipeline(path)
-    assert first is aadcache.extract and source["dataset"] in path.stem and fits
+    pipeline = read_pipeline(path)
+    assert pipeline.source.function is aadcache.extract and pipeline.fits
+    assert pipeline.source.keywords["dataset"] in path.stem
 
 
 def test_the_papers_pipeline_makes_every_table_and_figure():

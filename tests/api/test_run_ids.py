@@ -9,8 +9,8 @@ from helpers import FIXTURES, stored
 
 import aadcache
 from aadcache.protocol.settings import Settings
-from aadcache.store import runs
 from aadcache.store.files import digest
+from aadcache.store.run_record import run_id
 from aadcache.training.methods import METHODS
 
 RELEASED_AAD = "83ae83601d76"
@@ -22,8 +22,8 @@ def released_run():
 
 
 def id_of(run, settings):
-    cache = run.config["cache"]
-    return runs.run_id(cache["name"], cache["digest"], run.task, settings, run.config["revision"])
+    cache = run.cache
+    return run_id(cache.name, cache.digest, run.task, settings, run.record.revision)
 
 
 def test_a_new_setting_changes_only_the_ids_of_runs_that_use_it():
@@ -32,7 +32,7 @@ def test_a_new_setting_changes_only_the_ids_of_runs_that_use_it():
         weight_decay: float = 0.0
 
     run = released_run()
-    later = LaterSettings(**run.config["settings"])
+    later = LaterSettings(**vars(run.settings))
     assert id_of(run, later) == RELEASED_AAD
     assert id_of(run, replace(later, weight_decay=0.1)) != RELEASED_AAD
 
@@ -40,7 +40,8 @@ def test_a_new_setting_changes_only_the_ids_of_runs_that_use_it():
 def test_one_seed_under_two_ids_is_never_pooled_twice(cache):
     first = stored(aadcache.fit(epochs=1).runs["id"][0])
     twin = Path(shutil.copytree(first.path, "data/runs/0123456789ab"))
-    config = {**first.config, "id": twin.name}
+    config = {**json.loads((twin / "config.json").read_text()), "id": twin.name}
+    del config["checksum"]
     (twin / "config.json").write_text(json.dumps({**config, "checksum": digest(config)}))
     assert set(aadcache.report().summary["seeds"]) == {1}
 
@@ -60,5 +61,5 @@ def test_a_run_that_no_correction_touches_keeps_its_released_id_and_rows(cache):
     """Without subjects, the corrected split draws the rows that the first release drew."""
     report = aadcache.fit(epochs=1, validation=0.2)
     run = stored(report.runs["id"][0])
-    assert (run.id, run.config["split"]["digest"][:12]) == ("9fea1839c0f2", "c7183e63c4f8")
+    assert (run.id, run.split.digest[:12]) == ("9fea1839c0f2", "c7183e63c4f8")
     assert not report.runs["earlier_revision"].any()

@@ -3,6 +3,7 @@
 import io
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,8 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.serving.results import FAR
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.records import load_training_range, prediction_columns
+from aadcache.training.prediction_table import prediction_columns
+from aadcache.training.predictor import Predicted
 
 FEATURES, LABELS = people(600, 64)
 EMBEDDINGS = FEATURES + np.random.default_rng(1).normal(0, 2, 64).astype(np.float32)
@@ -50,8 +52,8 @@ def test_foreign_features_are_marked_and_end_in_failure(run, standardize):
 
 def test_a_run_without_a_measured_range_is_judged_by_its_mean_and_scale():
     run = stored(trained_on(EMBEDDINGS))
-    earlier = replace(run, config={k: v for k, v in run.config.items() if k != "training_range"})
-    training_range = load_training_range(earlier)
+    earlier = replace(run, record=msgspec.structs.replace(run.record, training_range=None))
+    training_range = TrainingRange.of_run(earlier)
     assert not training_range.is_far(EMBEDDINGS).any()
     for features in foreign(EMBEDDINGS).values():
         assert training_range.is_far(features).mean() > 0.9
@@ -84,7 +86,9 @@ def test_another_backbones_real_features_are_marked():
 
 def test_probabilities_that_are_nan_name_no_class():
     scores = np.array([[0.2, 0.8], [np.nan, np.nan]])
-    assert prediction_columns(["y"], [["a", "b"]], [scores])["prediction"].tolist() == ["b", None]
+    assert prediction_columns(["y"], [["a", "b"]], [Predicted.most_probable(scores)])[
+        "prediction"
+    ].tolist() == ["b", None]
 
 
 def test_labels_stay_text_in_the_csv(run):

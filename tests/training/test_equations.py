@@ -1,4 +1,4 @@
-"""The stacked, fused AAD against the paper's equations in plain PyTorch."""
+"""The stacked AAD against the paper's equations in plain PyTorch."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from torch import nn
 
 from aadcache.protocol.sampling import draw
 from aadcache.protocol.settings import Settings
+from aadcache.training.layers import dense_layers
 from aadcache.training.loop import Loop
 from aadcache.training.methods.aad import Aad
 
@@ -35,8 +36,8 @@ class PlainAad(nn.Module):
 def parameters(loop):
     """In the layout and order of PlainAad's."""
     return [
-        t.cpu().clone()
-        for layer in loop.network.layers()
+        t.detach().cpu().clone()
+        for layer in dense_layers(loop.model)
         for t in (layer.weight[0].T, layer.bias[0, 0])
     ]
 
@@ -72,7 +73,7 @@ def test_outputs_gradients_and_steps(rows, epochs, lr, device):
             (loss + nn.functional.cross_entropy(sensitive, a[batch])).backward()
             optimizer.step()
 
-    ((model, _),) = loop.results(loop.train())
+    (fitted,) = loop.results(loop.train(loop.model.loss))
     for before, ours, theirs in zip(start, parameters(loop), plain.parameters(), strict=True):
         assert (ours - theirs).abs().max() < 1e-3 * (theirs - before).abs().max()
-    assert torch.allclose(model.cpu().predict_proba(v)[0], plain(v)[0].softmax(1), atol=1e-5)
+    assert torch.allclose(fitted.predictor.cpu()(v)[0], plain(v)[0].softmax(1), atol=1e-5)

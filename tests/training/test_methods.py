@@ -11,7 +11,6 @@ from aadcache.protocol.settings import Settings
 from aadcache.training import data as data_module
 from aadcache.training.methods import METHODS
 from aadcache.training.methods.leace import eraser
-from aadcache.training.model import probabilities, representation
 from aadcache.training.newton import fit_binary
 
 QUICK = Settings(lr=0.005, epochs=6)
@@ -19,11 +18,11 @@ TEST_FEATURES, TEST_LABELS = people(2000, seed=9)
 
 
 def fit(name, data, settings=(QUICK,), device="cpu"):
-    return [model for model, _ in METHODS[name].fit(data, settings, device)]
+    return [fitted.predictor for fitted in METHODS[name].fit(data, settings, device)]
 
 
 def correct(model, target=0, truth=TEST_LABELS["gender"] == "male"):
-    return probabilities(model, TEST_FEATURES)[target].argmax(1) == truth
+    return model.probabilities(TEST_FEATURES)[target].argmax(1) == truth
 
 
 def worst_cell(model):
@@ -36,12 +35,12 @@ def test_a_method_learns_repeats_itself_and_survives_storage(name):
     features[:, 15] = 0.1  # a constant column
     data = training_data(features, labels)
     (model,), (again,) = fit(name, data), fit(name, data)
-    loaded = METHODS[name].load(data.shape, model.tensors())
-    scores = probabilities(model, TEST_FEATURES)[0]
+    loaded = METHODS[name].load(data.shape, {}, model.tensors())
+    scores = model.probabilities(TEST_FEATURES)[0]
     assert correct(model).mean() > 0.85 and np.allclose(scores.sum(1), 1)
-    assert np.array_equal(scores, probabilities(again, TEST_FEATURES)[0])
-    assert np.array_equal(scores, probabilities(loaded, TEST_FEATURES)[0])
-    assert len(representation(loaded, TEST_FEATURES)) == 2000
+    assert np.array_equal(scores, again.probabilities(TEST_FEATURES)[0])
+    assert np.array_equal(scores, loaded.probabilities(TEST_FEATURES)[0])
+    assert len(loaded.representation(TEST_FEATURES)) == 2000
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -68,7 +67,7 @@ def test_a_run_in_a_stack_computes_what_it_would_alone(name, device):
     for settings, stacked in zip(stack[:2], fit(name, data, stack, device), strict=False):
         (alone,) = fit(name, data, [settings])
         assert np.allclose(
-            *(probabilities(m, TEST_FEATURES)[0] for m in (stacked, alone)), atol=2e-3
+            *(m.probabilities(TEST_FEATURES)[0] for m in (stacked, alone)), atol=2e-3
         )
 
 
@@ -121,7 +120,7 @@ def test_group_dro_lifts_a_hard_cell_that_even_sampling_leaves_behind():
     data, cells = training_data(features, labels), [labels["gender"], labels["ethnicity"]]
 
     def worst(name):
-        said = probabilities(fit(name, data, [Settings(epochs=4)])[0], features)[0].argmax(1)
+        said = fit(name, data, [Settings(epochs=4)])[0].probabilities(features)[0].argmax(1)
         return ((labels["gender"] == "male") == said).groupby(cells).mean().min()
 
     assert worst("groupdro") > worst("traditional") + 0.02
