@@ -99,7 +99,6 @@ def groupings(
 
 @dataclass(kw_only=True, eq=False)
 class Comparison:
-    title: str
     target: str
     key: Record
     """What sets it apart from the report's other comparisons."""
@@ -108,9 +107,9 @@ class Comparison:
     rows: pd.DataFrame
     groupings: list[Grouping]
     entries: list[Entry]
-    about: list[str]
+    about: list[str] = field(default_factory=list)
     """Sentences on the data and the split."""
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
     by: pd.Series | None = None
     named_positive: int | None = None
     """The class that the user called positive."""

@@ -16,10 +16,10 @@ from aadcache.metrics.estimates import Estimate
 from aadcache.protocol import groups
 from aadcache.protocol.options import Value
 from aadcache.protocol.settings import SHARED, plain
-from aadcache.reporting import paper, provenance
 from aadcache.store.cache import Cache, cache_path
 from aadcache.store.cache_state import cache_state, current_digest
 from aadcache.store.runs import Run, column_prefix
+from aadcache.training.methods import FIRST_IN_TABLES
 from aadcache.training.revisions import of_earlier_revision
 
 Item = TypeVar("Item")
@@ -57,7 +57,7 @@ def _key(run: Run) -> tuple:
 
 def _order(run: Run) -> tuple:
     task, settings = run.task, run.settings
-    method = (*paper.METHODS, settings.method).index(settings.method), settings.method
+    method = (*FIRST_IN_TABLES, settings.method).index(settings.method), settings.method
     view = task.layer != "embedding", task.layer, not task.standardize
     shared = [getattr(settings, name) for name in SHARED]
     own = [_sortable(run.settings_in_use[name]) for name in run.record.option_defaults]
@@ -121,7 +121,6 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
 
     rows, truth = side(first, "test")
     return Comparison(
-        title=provenance.title(first, target, state),
         target=target,
         family=(_key(first)[:-1], target),
         key={
@@ -136,8 +135,6 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> Comparison:
         rows=rows,
         groupings=groupings(rows, truth, task.attrs, first.record.reported),
         entries=entries,
-        about=provenance.about({e.label: e.runs[0] for e in entries if e.put_forward}),
-        warnings=provenance.warnings(runs, state),
     )
 
 

@@ -68,7 +68,6 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
         notes.about.append("A row that one model lacks is left out for all of them.")
 
     return Comparison(
-        title=f"{request.truth} across {' × '.join(request.attrs)}",
         target=request.truth,
         key={"target": request.truth, "attrs": list(request.attrs)},
         rows=rows,

@@ -12,6 +12,7 @@ from aadcache.api import PathLike, as_list
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
+from aadcache.reporting import provenance
 from aadcache.reporting.report import Report
 from aadcache.store.cache import cache_names
 from aadcache.store.cache_state import STALE, cache_state, current_digest, open_unchanged
@@ -108,7 +109,9 @@ def probe_first_seeds(
     for comparison in found:
         if comparison not in chosen:
             state = comparison.key["cache_state"]
-            log.warning(f"Not probed, since the state of its cache is {state}: {comparison.title}")
+            log.warning(
+                f"Not probed, since the state of its cache is {state}: {provenance.title(comparison)}"
+            )
     possible = []
     for run in as_list(entry.runs[0] for comparison in chosen for entry in comparison.shown):
         try:

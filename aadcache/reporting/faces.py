@@ -13,6 +13,7 @@ from aadcache.errors import AadcacheError
 from aadcache.images.decode import Unusable, decode
 from aadcache.images.loader import Item
 from aadcache.progress import log
+from aadcache.reporting import provenance
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
@@ -43,7 +44,7 @@ def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
         root, hashes = _photos(run)
         mistakes = _surest_mistakes(comparison, run).head(_SHOWN)
     except AadcacheError as problem:
-        log.warning(f"No faces are shown for {comparison.title}. {problem}")
+        log.warning(f"No faces are shown for {provenance.title(comparison)}. {problem}")
         return []
     prefix = column_prefix(run.task.targets, comparison.target)
     images = []

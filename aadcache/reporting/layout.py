@@ -27,16 +27,17 @@ def blocks(comparisons: Sequence[Comparison], *, brief: bool, faces: bool) -> It
         if not brief:
             yield from _in_depth(first, faces)
             yield from (
-                Details(c.title, [*_overview(c, published=False)][1:] + _repeat(c)) for c in others
+                Details(provenance.title(c), [*_overview(c, published=False)][1:] + _repeat(c))
+                for c in others
             )
 
 
 def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
-    yield Heading(comparison.title)
+    yield Heading(provenance.title(comparison))
     overview, *gains = headline.paragraphs(comparison)
     yield Paragraph(overview, "finding")
     yield from map(Paragraph, gains)
-    for text in (*comparison.warnings, *findings.cautions(comparison)):
+    for text in (*provenance.warnings(comparison), *findings.cautions(comparison)):
         yield Paragraph(text, "warning")
     yield tabulate.accuracy(comparison, published)
     if comparison.verdicts:
@@ -45,7 +46,7 @@ def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
     choices = [f"{label}: {choice}" for label, choice in chosen if choice]
     runs = [run for entry in comparison.entries for run in entry.runs]
     ids = [f"Run {runs[0].id}."] if len(runs) == 1 else []
-    yield Paragraph(" ".join([*comparison.about, *choices, *ids]), "note")
+    yield Paragraph(" ".join([*provenance.about(comparison), *choices, *ids]), "note")
     if commands := baselines.missing_baselines(comparison):
         yield Paragraph(
             "The training rows are unbalanced. To see what plain training does, and what even "

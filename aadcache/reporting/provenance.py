@@ -1,8 +1,8 @@
 """Sentences on where a run's figures come from, and the commands that repeat it."""
 
 import shlex
-from collections.abc import Mapping, Sequence
 
+from aadcache.analysis.comparison import Comparison
 from aadcache.errors import listing
 from aadcache.protocol.settings import Settings, plain
 from aadcache.store.recipe_record import RecipeRecord
@@ -12,7 +12,11 @@ from aadcache.training.revisions import of_earlier_revision
 _LOOP = ("lambda_", "lr", "epochs", "batch_size", "sampling")
 
 
-def title(run: Run, target: str, state: str) -> str:
+def title(comparison: Comparison) -> str:
+    if not comparison.entries[0].runs:
+        return f"{comparison.target} across {comparison.main.name}"
+    run, target = comparison.entries[0].runs[0], comparison.target
+    state = comparison.key["cache_state"]
     cache, task = run.cache, run.task
     split = f", split {task.split_seed}" if task.split_seed else ""
     age = f" (older state {cache.digest[:8]})" if state == "older" else ""
@@ -29,8 +33,11 @@ def backbone(recipe: RecipeRecord) -> str:
     return f"{recipe.backbone}{version}{untrained}, {recipe.precision}, align {recipe.align}"
 
 
-def about(models: Mapping[str, Run]) -> list[str]:
+def about(comparison: Comparison) -> list[str]:
     """From a run of each model, by its label. They share test rows, but not always the others."""
+    if not comparison.entries[0].runs:
+        return comparison.about
+    models = {entry.label: entry.runs[0] for entry in comparison.shown}
     run = next(iter(models.values()))
     split, task = run.split, run.task
     source = "given with the data" if split.given else f"drawn with seed {task.split_seed}"
@@ -71,8 +78,11 @@ def _rows(run: Run) -> str:
     return " ".join(sentences)
 
 
-def warnings(runs: Sequence[Run], state: str) -> list[str]:
-    run, result = runs[0], []
+def warnings(comparison: Comparison) -> list[str]:
+    if not comparison.entries[0].runs:
+        return comparison.warnings
+    run, state = comparison.entries[0].runs[0], comparison.key["cache_state"]
+    result = []
     if run.cache.recipe.untrained:
         result.append(
             "The backbone is untrained (random weights): this says nothing of a trained one."

@@ -13,7 +13,7 @@ import pandas as pd
 
 from aadcache.analysis.comparison import Comparison, Record
 from aadcache.errors import AadcacheError
-from aadcache.reporting import findings, headline, layout, tabulate, text
+from aadcache.reporting import findings, headline, layout, provenance, tabulate, text
 from aadcache.reporting.blocks import Heading
 from aadcache.reporting.formats import format_for
 from aadcache.store.files import write_output
@@ -87,7 +87,12 @@ class Report:
     def render_probes(self) -> str:
         """Only the probes' tables, as text."""
         probed = [comparison for comparison in self._comparisons if comparison.probed]
-        return text.render(b for c in probed for b in (Heading(c.title), tabulate.probes(c))) + "\n"
+        return (
+            text.render(
+                b for c in probed for b in (Heading(provenance.title(c)), tabulate.probes(c))
+            )
+            + "\n"
+        )
 
     def save(self, output: str | Path, format: str | None = None) -> None:
         """Write the report, by default in the format that the file's name suggests."""
@@ -139,8 +144,8 @@ class Report:
             {
                 **comparison.key,
                 "finding": " ".join(headline.paragraphs(comparison)),
-                "about": comparison.about,
-                "warnings": [*comparison.warnings, *findings.cautions(comparison)],
+                "about": provenance.about(comparison),
+                "warnings": [*provenance.warnings(comparison), *findings.cautions(comparison)],
                 **tables,
             }
             for comparison, tables in zip(self._comparisons, self._tables, strict=True)
