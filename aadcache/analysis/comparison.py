@@ -17,6 +17,7 @@ from aadcache.metrics.rates import area_under_curve
 from aadcache.protocol.groups import combine
 from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
 from aadcache.protocol.settings import Sampling
+from aadcache.store.probe_record import ProbeRecord
 from aadcache.store.runs import Run
 
 Record = dict[str, Any]
@@ -249,18 +250,21 @@ class Comparison:
 
     def probes(self) -> list[Record]:
         return [
-            {"model": entry.label, "attribute": attr, "rows": probe["rows"]}
-            | {
-                f"{kind}_{when}": probe[when]["auc"][attr][kind]
-                for kind in ("linear", "mlp")
-                for when in ("before", "after")
+            {
+                "model": entry.label,
+                "attribute": attr,
+                "rows": probe.rows,
+                "linear_before": probe.before.auc[attr].linear,
+                "linear_after": probe.after.auc[attr].linear,
+                "mlp_before": probe.before.auc[attr].mlp,
+                "mlp_after": probe.after.auc[attr].mlp,
             }
             for entry, probe in self.probed.items()
-            for attr in probe["before"]["auc"]
+            for attr in probe.before.auc
         ]
 
     @cached_property
-    def probed(self) -> dict[Entry, Record]:
+    def probed(self) -> dict[Entry, ProbeRecord]:
         """The results of each model's first seed that has any."""
         found = {e: next(filter(None, (run.probe() for run in e.runs)), None) for e in self.shown}
         return {entry: probe for entry, probe in found.items() if probe}

@@ -94,18 +94,19 @@ def tsne(comparison: Comparison) -> Images:
     probed = comparison.probed
 
     def interest(entry: Entry) -> tuple[bool, ...]:
-        changed = probed[entry]["before"] != probed[entry]["after"]
+        changed = probed[entry].before != probed[entry].after
         return changed, entry is comparison.lead, entry.runs[0].settings.method == "aad"
 
     entry = max(probed, key=interest)
     probe = probed[entry]
-    if not (probe["before"]["tsne"] and probe["after"]["tsne"]):
+    if not (probe.before.tsne and probe.after.tsne):
         return []
-    target, attr = list(probe["labels"])[:2]
+    target, attr = list(probe.labels)[:2]
     views = [("before", attr, "Features"), ("after", attr, "After"), ("after", target, "After")]
     figure, panels = _figure(3, 3.6)
     for axes, (when, column, title) in zip(panels, views, strict=True):
-        points, labels = np.array(probe[when]["tsne"]), np.array(probe["labels"][column])
+        result = probe.before if when == "before" else probe.after
+        points, labels = np.array(result.tsne), np.array(probe.labels[column])
         for index, name in enumerate(np.unique(labels)[:20]):
             look = _look(index + 2 * (column == target))
             x, y = points[labels == name].T

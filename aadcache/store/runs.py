@@ -21,6 +21,7 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.options import Value
 from aadcache.protocol.settings import SHARED, Settings, Task
 from aadcache.store import files
+from aadcache.store.probe_record import ProbeRecord, decode_probe, encode_probe
 from aadcache.store.run_record import CacheReference, RunRecord, SplitRecord
 
 _CONFIG, _MODEL, _PREDICTIONS, _PROBE = (
@@ -134,17 +135,16 @@ class Run:
 
         return load(self._read(_MODEL))
 
-    def probe(self) -> dict[str, Any] | None:
+    def probe(self) -> ProbeRecord | None:
         """The probes' results, if there are any. They are read once, so they outlast the folder."""
         return self._probe
 
-    def save_probe(self, results: Mapping[str, Any]) -> None:
-        content = json.dumps({**results, "checksum": files.digest(results)})
+    def save_probe(self, results: ProbeRecord) -> None:
         with (
             _locked(self.path.parent) as scratch,
             files.replacing(self.path / _PROBE, scratch=scratch) as temporary,
         ):
-            temporary.write_text(content)
+            temporary.write_text(encode_probe(results))
         vars(self).pop("_probe", None)
 
     def verify(self, *, model: bool = True) -> None:
@@ -155,17 +155,14 @@ class Run:
             self._read(_MODEL)
 
     @cached_property
-    def _probe(self) -> dict[str, Any] | None:
+    def _probe(self) -> ProbeRecord | None:
         path = self.path / _PROBE
         try:
-            results = json.loads(path.read_bytes())
+            results = decode_probe(path.read_bytes())
         except FileNotFoundError:
             return None
-        except ValueError:
-            results = None
-        if not _is_intact_probe(results):
+        if results is None:
             raise AadcacheError(f"{path} is damaged. Delete that file, and probe the run again.")
-        results.pop("checksum", None)
         return results
 
     def _read(self, name: str) -> bytes:
@@ -177,18 +174,6 @@ class Run:
         if hashlib.sha256(content).hexdigest() != self.record.files[name]:
             raise _damaged(path)
         return content
-
-
-def _is_intact_probe(results: Any) -> bool:
-    if not isinstance(results, dict):
-        return False
-    if "checksum" in results:
-        rest = {key: value for key, value in results.items() if key != "checksum"}
-        return results["checksum"] == files.digest(rest)
-    # The first release stored no checksum, so only the shape can be checked.
-    sides = [results.get("before"), results.get("after")]
-    has_sides = all(isinstance(side, dict) and side.keys() == {"auc", "tsne"} for side in sides)
-    return has_sides and results.keys() == {"rows", "before", "after", "labels"}
 
 
 def is_whole(path: Path) -> bool:

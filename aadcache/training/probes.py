@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -16,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from aadcache.protocol.sampling import cell_weights
 from aadcache.store.cache import Cache
+from aadcache.store.probe_record import ProbeAucs, ProbeRecord, ProbeResult
 from aadcache.store.runs import Run
 from aadcache.training.logistic import folds
 from aadcache.training.lookup import load_model
@@ -29,7 +29,7 @@ _MOST_PLOTTED = 500
 
 def probe_runs(
     cache: Cache, runs: Sequence[Run], own_methods: Sequence[Method], cores: int
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[ProbeRecord]:
     """The results of each run, in order. The runs share one task.
 
     The probes are cross-validated within the test rows. On the training rows an erasure is exact
@@ -42,7 +42,7 @@ def probe_runs(
     classes, units = rows[task.targets[0]].cat.codes.to_numpy(int), experiment.units[rows.index]
     plotted = rows.head(_MOST_PLOTTED)
 
-    def examine(run: Run | None) -> dict[str, Any] | None:
+    def examine(run: Run | None) -> ProbeResult | None:
         z = features
         if run is not None:
             model = load_model(run, own_methods)
@@ -53,7 +53,7 @@ def probe_runs(
         auc = {
             a: readability(z, rows[a].cat.codes.to_numpy(int), classes, units) for a in task.attrs
         }
-        return {"auc": auc, "tsne": _tsne(z[: len(plotted)])}
+        return ProbeResult(auc=auc, tsne=_tsne(z[: len(plotted)]))
 
     with (
         threadpool_limits(1),
@@ -61,18 +61,15 @@ def probe_runs(
     ):
         results = prefetch(examine, [None, *runs], cores)
         before = next(results)
+        assert before is not None
+        labels = {name: plotted[name].tolist() for name in (task.targets[0], *task.attrs)}
         for after in results:
-            yield {
-                "rows": len(rows),
-                "before": before,
-                "after": after or before,
-                "labels": {name: plotted[name].tolist() for name in (task.targets[0], *task.attrs)},
-            }
+            yield ProbeRecord(rows=len(rows), before=before, after=after or before, labels=labels)
 
 
 def readability(
     z: np.ndarray, groups: np.ndarray, classes: np.ndarray, units: np.ndarray
-) -> dict[str, float | None]:
+) -> ProbeAucs:
     """Each probe's AUC, one group against the rest, averaged over groups and folds.
 
     Groups count evenly within each class, or else the target alone would give the group away.
@@ -97,7 +94,8 @@ def readability(
                     scores[name].append(
                         roc_auc_score(member, score, sample_weight=weights[held_out])
                     )
-    return {name: float(np.mean(values)) if values else None for name, values in scores.items()}
+    means = {name: float(np.mean(values)) if values else None for name, values in scores.items()}
+    return ProbeAucs(**means)
 
 
 def _tsne(z: np.ndarray) -> list[list[float]] | None:
