@@ -19,7 +19,8 @@ import pytest
 from helpers import photo_folder, process
 
 import aadcache
-from aadcache.store.runs import Run, run_folders
+from aadcache.store.run_folders import run_folders
+from aadcache.store.runs import Run
 
 EXTRACT = [
     "extract",

@@ -17,7 +17,8 @@ from aadcache.reporting.report import Report
 from aadcache.store.cache import cache_names
 from aadcache.store.cache_state import STALE, cache_state, current_digest, open_unchanged
 from aadcache.store.files import data_folder
-from aadcache.store.runs import Run, find_folder, foreign_files, remove_run, run_folders
+from aadcache.store.run_folders import find_folder, foreign_files, remove_run, run_folders
+from aadcache.store.runs import Run
 from aadcache.store.selection import cache_of, readable_runs, select_runs
 from aadcache.training.lookup import find_methods, method_of
 from aadcache.training.method import Method

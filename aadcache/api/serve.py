@@ -13,7 +13,8 @@ from aadcache.extraction import arrays
 from aadcache.serving import results
 from aadcache.store.files import data_folder, write_output
 from aadcache.store.outputs import check_output
-from aadcache.store.runs import Run, find_folder
+from aadcache.store.run_folders import find_folder
+from aadcache.store.runs import Run
 from aadcache.tables.writing import to_csv
 from aadcache.training.lookup import find_method, load_model
 from aadcache.workers import usable_cores

@@ -1,14 +1,10 @@
-"""Runs on disk: one folder each, which appears whole or not at all."""
+"""Saving a run, and reading it back with every file checked against its checksum."""
 
 import hashlib
 import io
 import json
-import os
-import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,23 +13,14 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from aadcache.errors import AadcacheError, listing
+from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Value
 from aadcache.protocol.settings import SHARED, Settings, Task
 from aadcache.store import files
 from aadcache.store.probe_record import ProbeRecord, decode_probe, encode_probe
+from aadcache.store.run_folders import CONFIG, MODEL, PREDICTIONS, PROBE, locked, write_folder
 from aadcache.store.run_record import CacheReference, RunRecord, SplitRecord
 
-_CONFIG, _MODEL, _PREDICTIONS, _PROBE = (
-    "config.json",
-    "model.safetensors",
-    "predictions.csv",
-    "probe.json",
-)
-_OWN_FILES = (_CONFIG, _MODEL, _PREDICTIONS, _PROBE)
-_ID = re.compile(r"[0-9a-f]{12}")
-_ASIDE = ".old-"  # where a run waits while `--force` puts its successor in place
-_SCRATCH = ".tmp"
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
@@ -52,17 +39,18 @@ class Run:
     @classmethod
     def load(cls, path: Path, data: Path | None = None) -> "Run":
         try:
-            stored = json.loads((path / _CONFIG).read_bytes())
+            stored = json.loads((path / CONFIG).read_bytes())
             files.check_version(stored["format_version"], path)
-            intact = stored.pop("checksum") == files.digest(stored)
+            expected = stored.pop("checksum")
+            intact = files.digest(stored) == expected
         except (*_ABSENT, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
             intact = False
         if not intact:
-            raise _damaged(path / _CONFIG)
+            raise _damaged(path / CONFIG)
         try:
             record = msgspec.convert(stored, RunRecord, strict=False)
         except msgspec.ValidationError as error:
-            raise AadcacheError(f"{path / _CONFIG} cannot be read: {error}.") from error
+            raise AadcacheError(f"{path / CONFIG} cannot be read: {error}.") from error
         return cls(path, record, data or path.parent.parent)
 
     @property
@@ -88,11 +76,12 @@ class Run:
     @property
     def settings_in_use(self) -> dict[str, Value]:
         """The value of each setting that the method uses: the shared ones, then its own."""
-        shared = {name: getattr(self.settings, name) for name in SHARED if name in self.record.uses}
+        values = asdict(self.settings)
+        shared = {name: values[name] for name in SHARED if name in self.record.uses}
         return shared | self.record.option_defaults | self.settings.options
 
     def describe(self) -> dict[str, Any]:
-        """What identifies the run, flat. A setting that its method does not use is None."""
+        """What identifies the run, as one row of a table. An unused setting is None."""
         in_use = self.settings_in_use
         described = {
             "id": self.id,
@@ -124,7 +113,7 @@ class Run:
             for name in self.record.categories[target]
         ]
         table = pd.read_csv(
-            io.BytesIO(self._read(_PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
+            io.BytesIO(self._read(PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
         )
         for name in set(scores) & set(table):
             table[name] = table[name].astype(float)
@@ -133,7 +122,7 @@ class Run:
     def tensors(self) -> dict[str, np.ndarray]:
         from safetensors.numpy import load
 
-        return load(self._read(_MODEL))
+        return load(self._read(MODEL))
 
     def probe(self) -> ProbeRecord | None:
         """The probes' results, if there are any. They are read once, so they outlast the folder."""
@@ -141,22 +130,22 @@ class Run:
 
     def save_probe(self, results: ProbeRecord) -> None:
         with (
-            _locked(self.path.parent) as scratch,
-            files.replacing(self.path / _PROBE, scratch=scratch) as temporary,
+            locked(self.path.parent) as scratch,
+            files.replacing(self.path / PROBE, scratch=scratch) as temporary,
         ):
             temporary.write_text(encode_probe(results))
-        vars(self).pop("_probe", None)
+        vars(self).pop("_probe", None)  # forget the cached property
 
     def verify(self, *, model: bool = True) -> None:
         """Refuse a run with a missing or damaged file. A report can do without the model."""
-        self._read(_PREDICTIONS)
+        self._read(PREDICTIONS)
         self.probe()
         if model:
-            self._read(_MODEL)
+            self._read(MODEL)
 
     @cached_property
     def _probe(self) -> ProbeRecord | None:
-        path = self.path / _PROBE
+        path = self.path / PROBE
         try:
             results = decode_probe(path.read_bytes())
         except FileNotFoundError:
@@ -177,7 +166,7 @@ class Run:
 
 
 def is_whole(path: Path) -> bool:
-    """Whether the run in this folder can stand in for training it again."""
+    """Whether the run in this folder is undamaged, and so need not be trained again."""
     try:
         Run.load(path).verify()
     except files.NewerFormat:  # not damage, and not ours to overwrite
@@ -192,88 +181,11 @@ def save_run(
 ) -> None:
     from safetensors.numpy import save
 
-    contents = {_MODEL: save(dict(tensors)), _PREDICTIONS: predictions}
+    contents = {MODEL: save(dict(tensors)), PREDICTIONS: predictions}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     config = {"format_version": files.FORMAT_VERSION, **record.to_json(), "files": hashes}
-    contents[_CONFIG] = json.dumps({**config, "checksum": files.digest(config)}, indent=1).encode()
-    path = data / "runs" / record.id
-    with _locked(path.parent) as scratch:
-        for name, content in contents.items():
-            (scratch / name).touch(0o600)
-            (scratch / name).write_bytes(content)
-            files.sync(scratch / name)
-        if path.exists():
-            path.rename(path.with_name(_ASIDE + path.name))
-        scratch.rename(path)
-        files.sync(path.parent)
-
-
-def remove_run(data: Path, id_: str) -> None:
-    with _locked(data / "runs") as scratch, suppress(FileNotFoundError):  # removed meanwhile
-        (data / "runs" / id_).rename(scratch / id_)
-
-
-def foreign_files(path: Path) -> list[Path]:
-    """What someone else put into a run's folder. Hidden files, such as .DS_Store, do not count."""
-    return sorted(entry for entry in path.glob("[!.]*") if entry.name not in _OWN_FILES)
-
-
-def run_folders(data: Path, prefix: str = "") -> dict[str, Path]:
-    """Every run's folder by id, whole or damaged. Anything else in `runs` is not ours."""
-    folder = data / "runs"
-    names = sorted(entry.name for entry in os.scandir(folder)) if folder.is_dir() else []
-    found = {}
-    for name in names:  # a folder that was set aside sorts first, and so yields to its successor
-        id_ = name.removeprefix(_ASIDE)
-        if id_.startswith(prefix) and _ID.fullmatch(id_) and _may_be_run(folder / name):
-            found[id_] = folder / name
-    return found
-
-
-def _may_be_run(path: Path) -> bool:
-    try:
-        return any((path / name).exists() for name in _OWN_FILES)
-    except PermissionError:  # reading it will say so
-        return True
-
-
-def find_folder(data: Path, name: str | Path) -> Path:
-    """The run with this unique prefix of an id, or in this folder."""
-    if (Path(name) / _CONFIG).is_file():
-        return Path(name)
-    found = list(run_folders(data, str(name)).values()) if name else []
-    if len(found) > 1:
-        raise AadcacheError(f"'{name}' starts several runs: {listing(p.name for p in found)}.")
-    if not found:
-        raise AadcacheError(f"There is no run '{name}' in {data / 'runs'}. See `aadcache runs`.")
-    return found[0]
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[Path]:
-    """Every change to the runs happens under this lock, so what lies about is a dead writer's."""
-    from filelock import FileLock
-
-    with FileLock(files.private_folder(folder) / ".lock", mode=0o600):
-        _tidy(folder)
-        try:
-            yield files.private_folder(folder / _SCRATCH)
-        finally:
-            _tidy(folder)
-
-
-def _tidy(folder: Path) -> None:
-    shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
-    for old in folder.glob(f"{_ASIDE}*"):
-        path = folder / old.name.removeprefix(_ASIDE)
-        if not _ID.fullmatch(path.name):
-            continue
-        if path.exists():
-            for foreign in foreign_files(old):
-                foreign.rename(path / foreign.name)
-            shutil.rmtree(old)
-        else:
-            old.rename(path)
+    contents[CONFIG] = json.dumps({**config, "checksum": files.digest(config)}, indent=1).encode()
+    write_folder(data / "runs" / record.id, contents)
 
 
 def _damaged(path: Path) -> AadcacheError:

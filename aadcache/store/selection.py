@@ -5,7 +5,8 @@ from pathlib import Path
 
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
-from aadcache.store.runs import Run, find_folder, run_folders
+from aadcache.store.run_folders import find_folder, run_folders
+from aadcache.store.runs import Run
 
 
 def select_runs(

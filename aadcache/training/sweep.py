@@ -7,7 +7,8 @@ from pathlib import Path
 from aadcache.progress import log, progress
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.runs import Run, is_whole, run_folders
+from aadcache.store.run_folders import run_folders
+from aadcache.store.runs import Run, is_whole
 from aadcache.training.method import Trial
 from aadcache.training.plan import PlannedRun, experiment_of, plan_run, plan_stacks
 from aadcache.workers import spread, usable_cores
