@@ -24,7 +24,7 @@ def info(
             recipe=opened.recipe,
             origin=opened.record["origin"],
             labels=opened.labels,
-            groups=skipped_by_group(opened, None, dataset(opened.dataset).PROTOCOL),
+            groups=skipped_by_group(opened, None, dataset(opened.dataset).protocol),
             skipped=opened.skipped.rename(
                 columns={"reason": "reason_original", "_reason": "reason"}
             ),

@@ -9,6 +9,7 @@ from aadcache.api import PathLike, as_list
 from aadcache.api.caches import info
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
+from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import data_folder
@@ -69,11 +70,8 @@ def extract(
     from aadcache.extraction.downloads import find_detector
     from aadcache.extraction.extract import Extraction
     from aadcache.extraction.recipe import Recipe
-    from aadcache.images.loader import ALIGNMENTS
 
-    if align is None and hasattr(reader, "default_align"):
-        align = reader.default_align(Path(root), manifest)
-    align = one_of("alignment", align or reader.ALIGN, ALIGNMENTS)
+    align = one_of("alignment", align or reader.default_align(Path(root), manifest), ALIGNMENTS)
     if detector and align != "detect":
         raise AadcacheError("--detector is used only with --align detect.")
     if scheduler:

@@ -106,7 +106,7 @@ def fit(
         trials = grid.trials(
             methods,
             given,
-            defaults={"lambda_": dataset(opened.dataset).PROTOCOL.lambda_},
+            defaults={"lambda_": dataset(opened.dataset).protocol.lambda_},
             seeds=whole_number("seeds", seeds),
             tune=None if tune is None else whole_number("tune", tune),
             splits=splits,

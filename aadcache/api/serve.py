@@ -10,6 +10,7 @@ import pandas as pd
 from aadcache.api import PathLike
 from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction import arrays
+from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.serving import results
 from aadcache.store.files import data_folder, write_output
 from aadcache.store.outputs import check_output
@@ -138,7 +139,6 @@ def _predict_images(
     cores: int,
 ) -> pd.DataFrame:
     from aadcache.devices import resolve_devices
-    from aadcache.images.loader import ALIGNMENTS
     from aadcache.serving.framing import loader_of
     from aadcache.serving.inputs import list_images
     from aadcache.serving.predict import from_images
@@ -146,13 +146,12 @@ def _predict_images(
     from aadcache.serving.stage_one import backbone_of
 
     device = resolve_devices(device)[0]
-    if align is not None:
-        align = one_of("alignment", align, ALIGNMENTS)
-    files, items = list_images(paths, align or run.cache.recipe.align)
+    alignment = None if align is None else one_of("alignment", align, ALIGNMENTS)
+    files, items = list_images(paths, alignment or run.cache.recipe.align)
     backbone = backbone_of(run, folder, weights)
     recipe = recipe_of(run, backbone, device)
     loader = loader_of(
-        run, items, backbone.preprocessing, alignment=align, detector=detector, folder=folder
+        run, items, backbone.preprocessing, alignment=alignment, detector=detector, folder=folder
     )
     return from_images(
         run, model, files, items, recipe=recipe, loader=loader, device=device, cores=cores

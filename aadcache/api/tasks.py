@@ -33,7 +33,7 @@ def resolve_tasks(
     settings_compete: bool,
 ) -> list[Task]:
     """A task for each split, with the data set's defaults wherever the user gave nothing."""
-    defaults, labels = dataset(cache.dataset).PROTOCOL, cache.labels
+    defaults, labels = dataset(cache.dataset).protocol, cache.labels
     protocol_name = _protocol(protocol, defaults)
     targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
     usual_attrs = [name for name in defaults.attrs if name not in targets][:1]

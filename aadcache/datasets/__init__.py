@@ -1,30 +1,28 @@
-"""Data sets: each module turns files on disk into a manifest, and states a default protocol.
+"""Data sets: each turns files on disk into a manifest, and states a default protocol.
 
-A module offers `read(folder, labels)`, `PROTOCOL`, `ALIGN` and `EXPECTED`. The manifest has a
-`file` column, the labels in words, and in `_reason` why a row must be skipped, if it must.
-
-A data set with a label file also offers `is_published_form(labels)` and `decode_labels(labels)`,
-which need no images. Where it needs them, it adds `open_labels(path)` for a file format of its
-own, and `complete_labels(labels, path)` for a subject or split that `import` must find elsewhere.
+A data set is a module here that defines `DATASET`, and its name in `DATASETS`. `--help` reads that
+list, so this file imports pandas and the data sets only when they are used.
 """
 
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from aadcache.errors import AadcacheError, one_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from aadcache.datasets.definition import Dataset
     from aadcache.tables import Table
 
 DATASETS = ("morph", "utkface", "fairface", "celeba", "waterbirds", "table")
 
 
-def dataset(name: str) -> Any:
-    return import_module(f"{__name__}.{one_of('data set', name, DATASETS)}")
+def dataset(name: str) -> "Dataset":
+    name = one_of("data set", name, DATASETS)
+    return import_module(f"{__name__}.{name}").DATASET
 
 
 def manifest(name: str, root: Path, labels: "pd.DataFrame | None") -> "pd.DataFrame":
@@ -32,12 +30,13 @@ def manifest(name: str, root: Path, labels: "pd.DataFrame | None") -> "pd.DataFr
     from aadcache.datasets.files import ImageFolder
     from aadcache.datasets.table import check_manifest
 
-    module = dataset(name)
+    definition = dataset(name)
     if not root.is_dir():
         raise AadcacheError(
-            f"There is no folder {root}. Put {module.EXPECTED} there, or name theirs with --root."
+            f"There is no folder {root}. Put {definition.expected} there, "
+            "or name theirs with --root."
         )
-    rows = check_manifest(module.read(ImageFolder(root, module.EXPECTED), labels))
+    rows = check_manifest(definition.read(ImageFolder(root, definition.expected), labels))
     return rows.reset_index(drop=True)
 
 
@@ -49,15 +48,15 @@ def read_labels(name: str, source: "Table", rename: Mapping[str, str | None]) ->
     """
     from aadcache.datasets.table import check_manifest
 
-    module = dataset(name)
+    definition = dataset(name)
     labels = load_labels(name, source, rename)
-    if hasattr(module, "decode_labels") and module.is_published_form(labels):
-        decoded = module.decode_labels(labels)
+    published = definition.published_labels
+    if published and published.matches(labels):
+        decoded = published.decode(labels)
         labels = decoded.join(labels.drop(columns=decoded.columns, errors="ignore"))
-    if hasattr(module, "complete_labels"):
-        labels = module.complete_labels(
-            labels, Path(source) if isinstance(source, str | Path) else None
-        )
+    if definition.complete_labels:
+        path = Path(source) if isinstance(source, str | Path) else None
+        labels = definition.complete_labels(labels, path)
     return check_manifest(labels)
 
 
@@ -65,7 +64,7 @@ def load_labels(name: str, source: "Table", rename: Mapping[str, str | None]) ->
     """A label table that the user named, as text and not yet decoded."""
     from aadcache.tables import read_table
 
-    module = dataset(name)
-    if hasattr(module, "open_labels") and isinstance(source, str | Path):
-        source = module.open_labels(Path(source))
-    return read_table(source, rename=rename, verbatim=getattr(module, "VERBATIM", ()))
+    definition = dataset(name)
+    if definition.open_labels and isinstance(source, str | Path):
+        source = definition.open_labels(Path(source))
+    return read_table(source, rename=rename, verbatim=definition.verbatim)

@@ -5,20 +5,31 @@ from pathlib import Path
 
 import pandas as pd
 
+from aadcache.datasets.crops import Crops
 from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol.coding import spell_sides
+from aadcache.protocol.framing import Framing
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import STRUCTURAL, column, has_column, read_table
 
 EXPECTED = "CelebA's list_attr_celeba and list_eval_partition (.txt or .csv), and img_align_celeba/"
-ALIGN = "none"
 PROTOCOL = Protocol(target="Blond_Hair", attrs=("gender",))
 
 _PARTITION = "list_eval_partition.*"
 _IDENTITIES = "identity_celeba.*"
+
+# The framing is the published alignment.
+_CROPS = Crops(
+    framing=Framing(size=(178, 218), eyes=(89, 111), eyes_to_mouth=41),
+    names=r"/\d{6}\.\w+$",
+    zoom=(0.75, 1.6),
+    shift=0.08,
+    tilt=12,
+)
 
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
@@ -133,3 +144,14 @@ def _from_lines(path: Path, rows: list[list[str]], names: list[str]) -> pd.DataF
         if len(row) != len(names) + 1:
             raise AadcacheError(f"{path}: the line of {row[0]} does not have {len(names)} values.")
     return pd.DataFrame(rows, columns=["image_id", *names], dtype=object)
+
+
+DATASET = Dataset(
+    expected=EXPECTED,
+    protocol=PROTOCOL,
+    read=read,
+    editions=(_CROPS,),
+    published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
+    open_labels=open_labels,
+    complete_labels=complete_labels,
+)

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from aadcache.datasets.crops import Crops
 from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder
+from aadcache.protocol.framing import Framing
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import column, has_column, read_table
 
 EXPECTED = "FairFace's fairface_label_train.csv, fairface_label_val.csv, train/ and val/"
-ALIGN = "none"
 PROTOCOL = Protocol(attrs=("ethnicity", "age"))
 
 _AGES = ("0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70")
@@ -20,6 +22,24 @@ _DATES = {
     "3-9": r"0?3-sep|0?9-mar|sep-0?3|mar-0?9|\d{4}-(03-09|09-03).*",
     "10-19": r"oct-19|19-oct|(\d{4}-10-19|2019-10-01).*",
 }
+
+_CROP_NAMES = r"/(train|val)/\d+\.\w+$"
+# The framing is the median of what our detector finds. The many profiles stray far from it.
+_TIGHT_CROPS = Crops(
+    framing=Framing(size=(224, 224), eyes=(111, 66), eyes_to_mouth=87),
+    names=_CROP_NAMES,
+    zoom=(0.65, 2),
+    shift=0.45,
+    tilt=30,
+)
+# Worked out from the tight crops: the same cut, with dlib's padding at 1.25 in place of 0.25.
+_WIDE_CROPS = Crops(
+    framing=Framing(size=(448, 448), eyes=(223, 185), eyes_to_mouth=74),
+    names=_CROP_NAMES,
+    zoom=(0.65, 2),
+    shift=0.2,
+    tilt=30,
+)
 
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
@@ -66,3 +86,13 @@ def _official_split(files: pd.Series) -> pd.Series:
 
 def _undo_excel(age: str) -> str:
     return next((b for b, dates in _DATES.items() if re.fullmatch(dates, age.lower())), age)
+
+
+DATASET = Dataset(
+    expected=EXPECTED,
+    protocol=PROTOCOL,
+    read=read,
+    editions=(_TIGHT_CROPS, _WIDE_CROPS),
+    published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
+    complete_labels=complete_labels,
+)

@@ -5,13 +5,13 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import LANDMARKS, column, has_column, read_table
 
 EXPECTED = "MORPH's morph_2008_nonCommercial.csv and its Album2 images"
-ALIGN = "detect"
 PROTOCOL = Protocol(
     attrs=("ethnicity", "age"),
     cuts={"age": (36.0,)},
@@ -63,3 +63,14 @@ def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
 def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
     """`id_num` is the subject even in a table whose labels are already in words."""
     return labels.assign(**structural_columns(labels, subject="id_num"))
+
+
+DATASET = Dataset(
+    expected=EXPECTED,
+    protocol=PROTOCOL,
+    read=read,
+    align="detect",
+    published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
+    complete_labels=complete_labels,
+    verbatim=VERBATIM,
+)

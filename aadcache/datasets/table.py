@@ -3,13 +3,13 @@
 import pandas as pd
 
 from aadcache import tables
+from aadcache.datasets.definition import Dataset
 from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.coding import check_subjects, spell_sides
 from aadcache.protocol.settings import Protocol
 
 EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
-ALIGN = "none"
 PROTOCOL = Protocol()
 
 
@@ -38,3 +38,6 @@ def _path_column(labels: pd.DataFrame) -> str:
             f"Name the column of image paths with --path-column. The table has: {listing(labels)}."
         )
     return likely[0]
+
+
+DATASET = Dataset(expected=EXPECTED, protocol=PROTOCOL, read=read)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from aadcache.datasets.crops import Crops
+from aadcache.datasets.definition import Dataset
 from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError
+from aadcache.protocol.framing import Alignment, Framing
 from aadcache.protocol.settings import Protocol
 
 EXPECTED = "UTKFace's images, named like 25_0_2_20170116174525125.jpg.chip.jpg"
-ALIGN = "none"
 PROTOCOL = Protocol(
     attrs=("ethnicity", "age"),
     cuts={"age": (26.0,)},
@@ -25,6 +27,15 @@ _CROP_SIDE = 200
 _NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")
 _GENDERS = ("male", "female")
 _ETHNICITIES = ("White", "Black", "Asian", "Indian", "Other")
+
+# The framing is the median of what our detector finds in the crops.
+_CROPS = Crops(
+    framing=Framing(size=(_CROP_SIDE, _CROP_SIDE), eyes=(99, 57), eyes_to_mouth=81),
+    names=r"/\d+_\d*_\d+[^/]*$",
+    zoom=(0.78, 1.35),
+    shift=0.12,
+    tilt=8,
+)
 
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
@@ -52,7 +63,7 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     )
 
 
-def default_align(root: Path, manifest: pd.DataFrame) -> str:
+def choose_align(root: Path, manifest: pd.DataFrame) -> Alignment:
     """The whole photos need aligning. They differ from renamed crops by not being square."""
     from PIL import Image
 
@@ -62,4 +73,13 @@ def default_align(root: Path, manifest: pd.DataFrame) -> str:
         with suppress(OSError, Image.DecompressionBombError), Image.open(root / file) as image:
             oblong = image.width != image.height and max(image.size) > _CROP_SIDE
             photos.append(oblong and "chip" not in posixpath.basename(file))
-    return "detect" if 2 * sum(photos) > len(photos) else ALIGN
+    return "detect" if 2 * sum(photos) > len(photos) else "none"
+
+
+DATASET = Dataset(
+    expected=EXPECTED,
+    protocol=PROTOCOL,
+    read=read,
+    choose_align=choose_align,
+    editions=(_CROPS,),
+)

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from aadcache.datasets.decoding import decode, structural_columns
+from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
 from aadcache.protocol.coding import spell_sides
@@ -10,7 +11,6 @@ from aadcache.protocol.settings import Protocol
 from aadcache.tables import has_column, read_table
 
 EXPECTED = "Waterbirds' metadata.csv and its image folders"
-ALIGN = "none"
 PROTOCOL = Protocol(target="bird", attrs=("place",))
 
 
@@ -34,3 +34,11 @@ def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
         bird=decode(labels, "y", {"0": "landbird", "1": "waterbird"}),
         place=decode(labels, "place", {"0": "land", "1": "water"}),
     )
+
+
+DATASET = Dataset(
+    expected=EXPECTED,
+    protocol=PROTOCOL,
+    read=read,
+    published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
+)

@@ -195,7 +195,7 @@ class Extraction:
         )
         return (
             f"There is no usable image in {self.root}{f' ({counts})' if counts else ''}. "
-            f"Expected there: {dataset(self.dataset).EXPECTED}."
+            f"Expected there: {dataset(self.dataset).expected}."
         )
 
 

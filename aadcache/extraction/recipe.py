@@ -10,6 +10,7 @@ from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
 from aadcache.extraction.encoder import Encoder
 from aadcache.images.loader import Loader
+from aadcache.protocol.framing import Alignment
 from aadcache.store.files import digest, file_sha256
 
 REVISION = 1
@@ -20,7 +21,7 @@ REVISION = 1
 class Recipe:
     backbone: Backbone
     layers: Sequence[str]
-    align: str
+    align: Alignment
     detector: Path | None
     precision: str
 

@@ -1,26 +1,14 @@
 """Turning and scaling a face to a set place in the picture."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from aadcache.images.decode import Unusable
+from aadcache.protocol.framing import Framing
 
 _MAX_OVERSAMPLING = 16
-
-
-@dataclass(frozen=True, kw_only=True)
-class Framing:
-    """Where an upright face lies in a picture, in pixels."""
-
-    size: tuple[int, int]
-    """The picture's width and height."""
-    eyes: tuple[float, float]
-    """x and y of the point between the eyes."""
-    eyes_to_mouth: float
-    """How far below the eyes the mouth lies."""
 
 
 def standard_framing(side: int) -> Framing:

@@ -14,11 +14,11 @@ from PIL import Image
 
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
-from aadcache.images.align import Framing, align, standard_framing
+from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import Unusable, decode
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.protocol.framing import Alignment, Framing
 
-ALIGNMENTS = ("none", "landmarks", "detect")
 NO_LANDMARKS = np.full(6, np.nan, np.float32)
 _MAX_FILE_BYTES = 2 << 30
 
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
     landmarks: np.ndarray
 
 
-def items_of(rows: pd.DataFrame, root: Path, alignment: str) -> list[Item]:
+def items_of(rows: pd.DataFrame, root: Path, alignment: Alignment) -> list[Item]:
     prefix = f"{root.absolute()}/"
     paths = [
         file if file[:1] == "/" or file[1:2] == ":" else prefix + file for file in rows["file"]
@@ -79,7 +79,7 @@ def current_keys(items: Sequence[Item]) -> list[str]:
 @dataclass(frozen=True)
 class Loader:
     preprocessing: Preprocessing
-    alignment: str
+    alignment: Alignment
     detector: Path | None = None
     framing: Framing | None = None
     """Where aligning puts the face, if not in the standard place."""

@@ -26,7 +26,7 @@ def missing_baselines(comparison: Comparison) -> list[str]:
     wanted = dict.fromkeys(samplings)
 
     run = lead.runs[0]
-    settings = Settings(lambda_=dataset(run.cache.dataset).PROTOCOL.lambda_)
+    settings = Settings(lambda_=dataset(run.cache.dataset).protocol.lambda_)
     for entry in (lead, *comparison.shown):
         if "lr" in entry.runs[0].record.uses:
             settings = entry.runs[0].settings

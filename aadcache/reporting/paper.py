@@ -73,7 +73,7 @@ def experiment(comparison: Comparison) -> tuple[str, str] | None:
     key = run.cache.dataset, comparison.main.name
     if key not in _ACCURACY or run.task.protocol != "paper" or comparison.target != "gender":
         return None
-    protocol = dataset(key[0]).PROTOCOL
+    protocol = dataset(key[0]).protocol
     return key if (run.task.keep, run.task.cuts) == (protocol.paper_keep, protocol.cuts) else None
 
 
@@ -122,7 +122,7 @@ def _changes(run: Run) -> Sequence[str]:
     task, settings = run.task, run.settings
     if settings.method not in METHODS:
         return ["Not a method of the paper"]
-    lambda_ = dataset(run.cache.dataset).PROTOCOL.lambda_ if settings.method == "aad" else 1
+    lambda_ = dataset(run.cache.dataset).protocol.lambda_ if settings.method == "aad" else 1
     schedule = [
         getattr(settings, n) == getattr(Settings, n) for n in ("lr", "epochs", "batch_size")
     ]

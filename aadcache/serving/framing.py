@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from aadcache.datasets.crops import Crops
 from aadcache.errors import AadcacheError
 from aadcache.extraction.downloads import find_detector
 from aadcache.images.align import align
@@ -15,7 +16,8 @@ from aadcache.images.decode import decode
 from aadcache.images.loader import NO_LANDMARKS, Item, Loader
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
-from aadcache.serving.crops import Crops, picture_size, training_crops, training_root
+from aadcache.protocol.framing import Alignment
+from aadcache.serving.crops import picture_size, training_crops, training_root
 from aadcache.serving.stage_one import recorded_file
 from aadcache.store.files import file_sha256
 from aadcache.store.runs import Run
@@ -46,7 +48,7 @@ def loader_of(
     items: Sequence[Item],
     preprocessing: Preprocessing,
     *,
-    alignment: str | None,
+    alignment: Alignment | None,
     detector: str | Path | None,
     folder: Path,
 ) -> Loader:

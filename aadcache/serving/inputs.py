@@ -11,11 +11,12 @@ from aadcache.datasets import manifest
 from aadcache.datasets.files import walk
 from aadcache.errors import AadcacheError
 from aadcache.images.loader import Item, items_of
+from aadcache.protocol.framing import Alignment
 
 _LITTER = ("thumbs.db", "desktop.ini")
 
 
-def list_images(inputs: Sequence[Path], alignment: str) -> tuple[list[str], list[Item]]:
+def list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str], list[Item]]:
     """Files, the files below folders, and the rows of tables, whose paths start at the table."""
     files: list[str] = []
     items: list[Item] = []

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from aadcache.protocol.framing import Alignment
+
 IMPORTED = "imported"
 """The `backbone` of features that were computed elsewhere."""
 
@@ -18,7 +20,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     layers: list[str] = []
     preprocessing: dict[str, Any] = {}
     """The arguments of `Preprocessing`, as they were given."""
-    align: str = "none"
+    align: Alignment = "none"
     detector_sha256: str | None = None
     precision: str = "fp32"
     revision: int = 1

@@ -58,7 +58,7 @@ def plan_run(cache: Cache, task: Task, method: Method, settings: Settings) -> Pl
 
 
 def experiment_of(cache: Cache, task: Task) -> Experiment:
-    return prepare(cache.labels, task, dataset(cache.dataset).PROTOCOL)
+    return prepare(cache.labels, task, dataset(cache.dataset).protocol)
 
 
 def plan_stacks(

@@ -50,5 +50,5 @@ def split_record(task: Task, experiment: Experiment) -> SplitRecord:
 
 def skip_counts(cache: Cache, task: Task, experiment: Experiment) -> list[SkipCount]:
     columns = [*task.targets, *experiment.reported]
-    counts = skipped_by_group(cache, columns, dataset(cache.dataset).PROTOCOL, task.cuts)
+    counts = skipped_by_group(cache, columns, dataset(cache.dataset).protocol, task.cuts)
     return [SkipCount(**row) for row in counts.to_dict("records")]

@@ -52,7 +52,7 @@ def test_every_reader_gives_its_protocols_columns_and_real_files(name):
     root = layout(
         {**SAMPLES[name], "._a.jpg": "", ".DS_Store": "", "Thumbs.db": "", "__MACOSX/b.jpg": ""}
     )
-    table, protocol = manifest(name, root, None), dataset(name).PROTOCOL
+    table, protocol = manifest(name, root, None), dataset(name).protocol
     assert {protocol.target, *protocol.attrs} <= set(table)
     assert set(table["_reason"]) == {""} and all((root / file).is_file() for file in table["file"])
     assert set(table.get("split", ["train"])) <= {"train", "val", "test"}

@@ -15,10 +15,10 @@ from PIL import Image, ImageDraw
 
 import aadcache
 from aadcache import AadcacheError
+from aadcache.datasets import DATASETS, dataset
 from aadcache.images import detect
 from aadcache.images.align import align
 from aadcache.images.decode import Unusable
-from aadcache.serving.crops import EDITIONS
 from aadcache.tables import LANDMARKS
 
 DOTS = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
@@ -114,7 +114,7 @@ def test_an_export_says_where_the_face_lay(trained):
     assert json.loads(metadata["preprocessing"])["eyes"] == [99 / 200, 57 / 200]
 
 
-@pytest.mark.parametrize("crops", [crops for both in EDITIONS.values() for crops in both])
+@pytest.mark.parametrize("crops", [crops for name in DATASETS for crops in dataset(name).editions])
 def test_a_photo_cut_to_any_edition_passes_for_one_of_its_crops(crops):
     photo = whole_photo(draw_crop(0), (1400, 900))
     assert not crops.has_framing(photo.size, find_dots(photo))
