@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol import coding, groups, split
+from aadcache.protocol import coding, copies, groups, split
+from aadcache.protocol.allocation import Allocation, Side, Splitter
 from aadcache.protocol.checks import check_cells, check_columns, check_strata
+from aadcache.protocol.identities import Identities
 from aadcache.protocol.settings import Protocol, Task
 
 
@@ -22,115 +24,58 @@ class Experiment:
     reported: tuple[str, ...]
     """The task's attributes, then the protocol's other ones."""
     units: np.ndarray
-    """For every row of the cache, a number that it shares with the rows it may not part from."""
+    """For every row of the cache, its unit: rows linked by a subject or an image share one."""
     unit: Literal["subject", "image"]
     given: bool
     """Whether the split came with the data."""
     left_out: dict[str, int]
+    """How many rows are not in use, by reason."""
     overlap: dict[str, int]
+    """How many images and subjects a given split has on several sides."""
 
     def side(self, *names: str) -> pd.DataFrame:
         return self.rows[self.rows["split"].isin(names)]
 
     def digest(self, *sides: str) -> str:
+        """A checksum of which files are on these sides, whatever their order."""
         rows = self.side(*sides)
-        lines = sorted(
-            map("\t".join, zip(rows["file"].tolist(), rows["split"].tolist(), strict=True))
-        )
+        pairs = zip(rows["file"].tolist(), rows["split"].tolist(), strict=True)
+        lines = sorted(f"{file}\t{side}" for file, side in pairs)
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
 def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     """Group, filter, deduplicate and split the rows, and refuse what cannot be trained."""
-    paper = task.protocol == "paper"
-    others = [a for a in protocol.attrs if a in labels and a not in task.targets]
-    reported = tuple(dict.fromkeys([*task.attrs, *others]))
-    balanced_over = [protocol.target, *protocol.attrs] if paper else []
-    rows = _group(labels, [*task.targets, *reported, *balanced_over], task, protocol)
-
-    left_out: dict[str, int] = {}
-    in_use = np.ones(len(rows), bool)
-
-    def leave_out(reason: str, mask: np.ndarray | pd.Series) -> None:
-        dropped = in_use & np.asarray(mask)
-        if dropped.any():
-            left_out[reason] = left_out.get(reason, 0) + int(dropped.sum())
-        in_use[dropped] = False
-
-    def text(name: str) -> np.ndarray:
-        return labels[name].to_numpy(object) if name in labels else np.full(len(rows), "", object)
-
+    reported = _reported_attrs(labels, task, protocol)
+    balanced_over = [protocol.target, *protocol.attrs] if task.protocol == "paper" else []
+    rows = _grouped_rows(labels, [*task.targets, *reported, *balanced_over], task, protocol)
     if "subject" in labels:
         coding.check_subjects(labels["subject"])
-    hashes, subjects = text("sha256"), text("subject")
-    identities = np.where(hashes == "", text("file"), hashes)
-    units = split.link_units(identities, subjects)
-    own_sides = None if paper else given_sides(labels)
-    given = own_sides is not None
-    sides = np.full(len(rows), "train", object) if own_sides is None else own_sides
+    identities = Identities.of(labels)
 
-    wanted = groups.kept(labels, task.keep)
-    needed = list(dict.fromkeys([*task.targets, *task.attrs, *balanced_over]))
-    disputed, extra = _copies(rows[needed].assign(_kept=wanted), hashes, text("file"), sides)
-    leave_out("outside the kept groups", ~wanted)
-    leave_out("copies of one image with different labels", disputed)
-    leave_out("with no split", sides == "")
-    overlap = _overlap(in_use, sides, images=hashes, subjects=subjects) if given else {}
-    leave_out("further copies of one image", extra)
-    for name in (*task.targets, *balanced_over):
-        leave_out(f"with no {name}", rows[name].isna())
-    if not in_use.any():
-        raise AadcacheError(f"No rows are left: {_counted(left_out)}.")
-    check_columns(_used(rows[in_use]), task.targets, task.attrs)
+    # The paper's protocol always draws its own split.
+    sides = None if task.protocol == "paper" else given_sides(labels)
+    given = sides is not None
+    if sides is None:
+        sides = np.full(len(rows), "train", object)
 
-    strata = np.full(len(rows), -1)
-    stratum_columns = balanced_over or [*task.targets, *task.attrs]
-    strata[in_use], names = groups.combine([rows.loc[in_use, c] for c in stratum_columns])
+    kept = groups.kept(labels, task.keep)
+    allocation, overlap = _usable_rows(rows, kept, sides, identities, task, balanced_over)
+    _check_usable(rows, allocation, task)
+    allocation = _draw_split(rows, allocation, identities, task, balanced_over, given=given)
 
-    def carve(side: str, share: float) -> None:
-        pool = np.flatnonzero(in_use & (sides == "train") & (strata >= 0))
-        if len(pool):
-            unit_names = split.unit_names(units[pool], identities[pool], subjects[pool])
-            keys = split.shuffle_keys(unit_names, task.split_seed, side)
-            chosen = pool[split.hold_out(units[pool], strata[pool], keys, share)]
-            sides[np.isin(units, units[chosen]) & (sides == "train")] = side
-
-    def even_out(side: str) -> None:
-        pool = np.flatnonzero(in_use & (sides == side))
-        check_strata(_used(rows.loc[in_use, balanced_over]), names, strata[pool], side)
-        keys = split.shuffle_keys(identities[pool], task.split_seed, "balance")
-        surplus = np.zeros(len(rows), bool)
-        surplus[pool] = ~split.balance(strata[pool], keys)
-        leave_out("to balance the split", surplus)
-
-    if not given:
-        carve("test", split.TEST_SHARE)
-    if paper:
-        even_out("test")
-        even_out("train")
-    if task.validation and not (in_use & (sides == "val")).any():
-        carve("val", task.validation)
-        if paper:
-            even_out("val")
-            even_out("train")
-    for name in task.attrs:  # such rows can train the main task, but not be scored by group
-        leave_out(f"held out with no {name}", rows[name].isna() & (sides != "train"))
-
-    rows.insert(1, "split", pd.Series(sides, dtype=object))
-    # Training visits rows by position, so fix an order that the table's own cannot change.
-    used = np.flatnonzero(in_use)
-    keys = split.shuffle_keys(identities[used], 0, "order")
-    rows = _used(rows.iloc[used[np.argsort(keys, kind="stable")]])
-    if not (rows["split"] == "test").any():
+    used = _in_training_order(rows, allocation, identities)
+    if not (used["split"] == "test").any():
         raise AadcacheError("There are no test rows. Check the split column, or bring more data.")
-    check_cells(rows, task.targets, task.attrs)
+    check_cells(used, task.targets, task.attrs)
+    has_subjects = (identities.subjects[allocation.in_use] != "").any()
     return Experiment(
-        rows=rows,
+        rows=used,
         reported=reported,
-        units=units,
-        unit="subject" if (subjects[in_use] != "").any() else "image",
+        units=identities.units,
+        unit="subject" if has_subjects else "image",
         given=given,
-        left_out=left_out,
+        left_out=allocation.left_out,
         overlap=overlap,
     )
 
@@ -143,52 +88,120 @@ def given_sides(labels: pd.DataFrame) -> np.ndarray | None:
     return sides if (sides != "").any() else None
 
 
-def _group(
+def _reported_attrs(labels: pd.DataFrame, task: Task, protocol: Protocol) -> tuple[str, ...]:
+    others = [name for name in protocol.attrs if name in labels and name not in task.targets]
+    return tuple(dict.fromkeys([*task.attrs, *others]))
+
+
+def _grouped_rows(
     labels: pd.DataFrame, names: Sequence[str], task: Task, protocol: Protocol
 ) -> pd.DataFrame:
-    rows = labels[[name for name in ("file", "subject") if name in labels]].copy()
+    """The file and subject, the named columns as categories, and the values behind each cut."""
+    rows = labels.filter(["file", "subject"]).copy()
     for name in dict.fromkeys(names):
         band_names = protocol.names_for(name, task.cuts)
         values = labels[name]
         if name in task.targets:
             values = values.mask(coding.is_missing(values), "")
         rows[name] = groups.grouped(values, task.cuts.get(name), band_names)
-    return rows.assign(**{f"{name}.value": labels[name] for name in task.cuts})
+    for name in task.cuts:
+        rows[f"{name}.value"] = labels[name]
+    return rows
 
 
-def _used(rows: pd.DataFrame) -> pd.DataFrame:
+def _usable_rows(
+    rows: pd.DataFrame,
+    kept: np.ndarray,
+    sides: np.ndarray,
+    identities: Identities,
+    task: Task,
+    balanced_over: Sequence[str],
+) -> tuple[Allocation, dict[str, int]]:
+    """Leave out unwanted, repeated and unlabelled rows. Also count the overlap between sides."""
+    needed = list(dict.fromkeys([*task.targets, *task.attrs, *balanced_over]))
+    compared = rows[needed].assign(_kept=kept)  # copies must also agree on passing --keep
+    conflicting = copies.conflicting_copies(compared, identities)
+    further = copies.further_copies(compared, identities, sides)
+
+    allocation = Allocation(in_use=np.ones(len(rows), bool), sides=sides)
+    allocation = allocation.without(~kept, "outside the kept groups")
+    allocation = allocation.without(conflicting, "copies of one image with different labels")
+    allocation = allocation.without(sides == "", "with no split")
+    # This is counted before the further copies go, since that removes the overlap of images.
+    overlap = copies.count_overlap(identities, sides, allocation.in_use)
+    allocation = allocation.without(further, "further copies of one image")
+    for name in (*task.targets, *balanced_over):
+        allocation = allocation.without(rows[name].isna(), f"with no {name}")
+    return allocation, overlap
+
+
+def _check_usable(rows: pd.DataFrame, allocation: Allocation, task: Task) -> None:
+    if not allocation.in_use.any():
+        reasons = [f"{count:,} {reason}" for reason, count in allocation.left_out.items()]
+        raise AadcacheError(f"No rows are left: {'; '.join(reasons)}.")
+    check_columns(_without_unused_categories(rows[allocation.in_use]), task.targets, task.attrs)
+
+
+def _draw_split(
+    rows: pd.DataFrame,
+    allocation: Allocation,
+    identities: Identities,
+    task: Task,
+    balanced_over: list[str],
+    *,
+    given: bool,
+) -> Allocation:
+    """Draw the test and validation rows that the data lacks, and balance them for the paper."""
+    stratified_by = balanced_over or [*task.targets, *task.attrs]
+    columns = [rows.loc[allocation.in_use, name] for name in stratified_by]
+    strata = np.full(len(rows), -1)
+    strata[allocation.in_use] = groups.combine(columns)[0]
+    splitter = Splitter(identities=identities, strata=strata, seed=task.split_seed)
+
+    if not given:
+        allocation = splitter.hold_out(allocation, "test", split.TEST_SHARE)
+    if balanced_over:
+        allocation = _balanced(rows[balanced_over], allocation, splitter, ["test", "train"])
+    if task.validation and not len(allocation.rows_on("val")):
+        allocation = splitter.hold_out(allocation, "val", task.validation)
+        if balanced_over:
+            allocation = _balanced(rows[balanced_over], allocation, splitter, ["val", "train"])
+
+    # A row with no attribute can train the main task, but cannot be scored by group.
+    held_out = allocation.sides != "train"
+    for name in task.attrs:
+        allocation = allocation.without(rows[name].isna() & held_out, f"held out with no {name}")
+    return allocation
+
+
+def _balanced(
+    columns: pd.DataFrame, allocation: Allocation, splitter: Splitter, sides: Sequence[Side]
+) -> Allocation:
+    """Give each of these sides equally many rows for every combination of the columns."""
+    for side in sides:
+        in_use = _without_unused_categories(columns[allocation.in_use])
+        check_strata(in_use[allocation.sides[allocation.in_use] == side], side)
+        allocation = splitter.balance(allocation, side)
+    return allocation
+
+
+def _in_training_order(
+    rows: pd.DataFrame, allocation: Allocation, identities: Identities
+) -> pd.DataFrame:
+    """The rows in use, with their `split` column.
+
+    Training visits rows by position, so they are shuffled in a way that ignores the table's order.
+    """
+    rows = rows.copy()
+    rows.insert(1, "split", pd.Series(allocation.sides, dtype=object))
+    used = np.flatnonzero(allocation.in_use)
+    keys = split.shuffle_keys(identities.images[used], 0, "order")
+    shuffled = used[np.argsort(keys, kind="stable")]
+    return _without_unused_categories(rows.iloc[shuffled])
+
+
+def _without_unused_categories(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.copy()
     for name in rows.select_dtypes("category"):
         rows[name] = rows[name].cat.remove_unused_categories()
     return rows
-
-
-def _copies(
-    labels: pd.DataFrame, hashes: np.ndarray, files: np.ndarray, sides: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows whose copies disagree, and all copies but one: the best labelled, held out if any."""
-    disputed, extra = np.zeros((2, len(labels)), bool)
-    places = np.flatnonzero(pd.Series(hashes).duplicated(keep=False) & (hashes != ""))
-    copies = labels.iloc[places]
-    differ = copies.groupby(hashes[places], observed=True).transform("nunique") > 1
-    disputed[places] = differ.any(axis=1)
-    rank = pd.Index(["test", "val", "train", ""]).get_indexer(sides[places])
-    places = places[
-        np.lexsort((files[places].astype(str), rank, copies.isna().sum(axis=1), rank == 3))
-    ]
-    extra[places] = pd.Series(hashes[places]).duplicated()
-    return disputed, extra
-
-
-def _overlap(in_use: np.ndarray, sides: np.ndarray, **ties: np.ndarray) -> dict[str, int]:
-    counts = {}
-    for kind, values in ties.items():
-        known = in_use & (values != "")
-        pairs = pd.DataFrame({"tie": values[known], "side": sides[known]}).drop_duplicates()
-        if count := pairs["tie"][pairs["tie"].duplicated()].nunique():
-            counts[kind] = int(count)
-    return counts
-
-
-def _counted(counts: dict[str, int]) -> str:
-    return "; ".join(f"{count:,} {reason}" for reason, count in counts.items())

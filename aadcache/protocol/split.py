@@ -15,19 +15,31 @@ def shuffle_keys(identities: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 
 
 def link_units(identities: np.ndarray, subjects: np.ndarray) -> np.ndarray:
-    """Number the rows so that those tied by a subject or an image, even in a chain, match."""
-    images = pd.factorize(identities)[0]
-    people = pd.factorize(subjects)[0]
-    people = np.where(subjects == "", people.max() + 1 + np.arange(len(people)), people)
-    units = np.arange(len(images))
-    while True:
-        before = units
-        for ties in (images, people):
-            lowest = np.full(ties.max() + 1, len(units))
-            np.minimum.at(lowest, ties, units)
-            units = lowest[ties]
-        if np.array_equal(units, before):
-            return units
+    """Each row's unit, which is the number of the first row that it is connected to.
+
+    Rows are connected if they share an image or a subject, directly or through other rows.
+    """
+    rows = np.arange(len(identities))
+    same_image = _first_equal_row(identities)
+    same_subject = np.where(subjects == "", rows, _first_equal_row(subjects))
+    if np.array_equal(same_image, rows):  # no image is repeated, so only subjects connect rows
+        return same_subject
+
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    starts = np.concatenate([rows, rows])
+    ends = np.concatenate([same_image, same_subject])
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(rows), len(rows)))
+    _, components = connected_components(graph, directed=False)
+    return _first_equal_row(components)
+
+
+def _first_equal_row(values: np.ndarray) -> np.ndarray:
+    """For each row, the number of the first row that has the same value."""
+    codes, _ = pd.factorize(values)
+    _, first_rows = np.unique(codes, return_index=True)
+    return first_rows[codes]
 
 
 def unit_names(units: np.ndarray, identities: np.ndarray, subjects: np.ndarray) -> np.ndarray:
@@ -61,13 +73,16 @@ def hold_out(units: np.ndarray, strata: np.ndarray, keys: np.ndarray, share: flo
     available = by_stratum["unit"].transform("size")
     place = by_stratum.cumcount()
     within_share = place + 0.5 <= share * available
-    chosen = (within_share | (place == 0)) & (place < available - 1)
+    is_first = place == 0
+    is_last = place == available - 1
+    chosen = (within_share | is_first) & ~is_last
     return np.isin(units, shuffled["unit"][chosen])
 
 
 def balance(strata: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Keep as many rows of each stratum as the smallest has."""
+    """Which rows to keep, so that every stratum has as many as the smallest. Low keys are kept."""
     order = np.argsort(keys, kind="stable")
-    rank = np.empty(len(order), int)
-    rank[order] = pd.Series(strata[order]).groupby(strata[order]).cumcount().to_numpy()
-    return rank < np.unique(strata, return_counts=True)[1].min()
+    place_in_stratum = np.empty(len(order), int)
+    place_in_stratum[order] = pd.Series(order).groupby(strata[order]).cumcount().to_numpy()
+    _, sizes = np.unique(strata, return_counts=True)
+    return place_in_stratum < sizes.min()
