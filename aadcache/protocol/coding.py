@@ -27,18 +27,21 @@ _MIN_PLACEHOLDER_RATIO = 5
 def is_missing(values: pd.Series, *, classes: Iterable[str] | None = None) -> np.ndarray:
     """Which cells of a target, truth, prediction or score hold no value.
 
-    An empty cell, `NA`, `nan`, `null` and the like never do. `None`, `?` and `-` are missing only
-    among numbers or booleans: among words they may be a class, as in eyewear none or glasses.
-    Where the `classes` are known from another column, those three are missing unless among them.
+    An empty cell, `NA`, `nan`, `null` and the like are always missing. `None`, `?` and `-` are
+    missing only among numbers or booleans: among words they may be a class, as in eyewear none or
+    glasses. If the `classes` are given, those three are missing unless they are among the classes.
     This is not for attributes or subjects, where `NA` is a name like any other.
     """
     words = _lower_case(values)
     if classes is not None:
-        gaps = tables.NO_VALUE | (tables.NO_NUMBER - {name.casefold() for name in classes})
-        return words.isin(gaps).to_numpy(copy=True)
+        words_for_missing = tables.NO_VALUE | (
+            tables.NO_NUMBER - {name.casefold() for name in classes}
+        )
+        return words.isin(words_for_missing).to_numpy(copy=True)
     present = set(words.unique()) - tables.NO_NUMBER - {"true", "false"}
     among_words = not tables.is_numeric(pd.Series(list(present), dtype=object))
-    return words.isin(tables.NO_VALUE if among_words else tables.NO_NUMBER).to_numpy(copy=True)
+    words_for_missing = tables.NO_VALUE if among_words else tables.NO_NUMBER
+    return words.isin(words_for_missing).to_numpy(copy=True)
 
 
 def read_sides(values: pd.Series) -> np.ndarray:
@@ -104,5 +107,5 @@ def check_subjects(subjects: pd.Series) -> None:
 def _lower_case(values: pd.Series) -> pd.Series:
     codes, texts = pd.factorize(values)
     lowered = [str(text).strip().casefold() for text in texts]
-    with_gap = np.array([*lowered, ""], dtype=object)  # the code of a NaN or None is -1
-    return pd.Series(with_gap[codes], index=values.index, dtype=object)
+    with_empty = np.array([*lowered, ""], dtype=object)  # the code of a NaN or None is -1
+    return pd.Series(with_empty[codes], index=values.index, dtype=object)

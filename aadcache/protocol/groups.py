@@ -18,21 +18,26 @@ Rules = str | Iterable[str] | Mapping[str, Any] | None
 JOIN = " / "
 """Stands between the values of a combined group, as in `Asian / young`."""
 
-_BIN = re.compile(r"(\d+)-(\d+)|more than (\d+)")
+_BIN = re.compile(r"(?P<low>\d+)-(?P<high>\d+)|more than (?P<above>\d+)")
+_RANGE = re.compile(r"(?P<low>-?\d+(?:\.\d+)?)?\.\.(?P<high>-?\d+(?:\.\d+)?)?")
 
 
 def parse_keep(rules: Rules, table: pd.DataFrame) -> dict[str, str]:
+    """For each column, a range such as `5..13`, or its wanted values sorted and comma-separated."""
     parsed = {}
     for name, text in rules_by_column(rules, table, "--keep").items():
-        if _range(text) is None:
-            present = sorted(set(table[name]) - {""})
-            wanted = [text] if text in present else text.split(",")
-            text = ",".join(sorted({one_of(name, value.strip(), present) for value in wanted}))
-        parsed[name] = text
+        if _range(text) is not None:
+            parsed[name] = text
+            continue
+        present = sorted(set(table[name]) - {""})
+        wanted = [text] if text in present else text.split(",")  # a value may contain a comma
+        values = {one_of(name, value.strip(), present) for value in wanted}
+        parsed[name] = ",".join(sorted(values))
     return parsed
 
 
 def parse_cuts(rules: Rules, table: pd.DataFrame) -> dict[str, tuple[float, ...]]:
+    """For each column, the edges between its bands in rising order."""
     parsed = {}
     for name, text in rules_by_column(rules, table, "--cut").items():
         try:
@@ -47,9 +52,11 @@ def kept(table: pd.DataFrame, keep: Mapping[str, str]) -> np.ndarray:
     """Which rows pass every rule. A range includes both of its ends."""
     mask = np.ones(len(table), bool)
     for name, text in keep.items():
-        if bounds := _range(text):
+        bounds = _range(text)
+        if bounds is not None:
+            least, greatest = bounds
             low, high = _spans(table[name])
-            mask &= (low >= bounds[0]) & (high <= bounds[1])
+            mask &= (low >= least) & (high <= greatest)
         else:
             mask &= table[name].isin([text, *text.split(",")]).to_numpy()
     return mask
@@ -65,7 +72,8 @@ def grouped(
         return found.reorder_categories(sorted(found.categories, key=_natural_order))
     low, high = _spans(values)
     codes = np.searchsorted(edges, low, side="right")
-    if (across := codes != np.searchsorted(edges, high, side="right")).any():
+    across = codes != np.searchsorted(edges, high, side="right")
+    if across.any():
         raise AadcacheError(
             f"The cut of '{values.name}' falls inside its bin {values[across].iloc[0]}. "
             "Cut where a bin starts."
@@ -93,37 +101,56 @@ def check_attribute(name: str, groups: pd.Categorical) -> None:
 
 def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:
     """Codes and names of the combinations that occur in categorical columns; -1 if unknown."""
-    parts = np.array([values.cat.codes for values in columns], dtype=np.int64)
-    known = (parts >= 0).all(axis=0)
-    sizes = [max(len(values.cat.categories), 1) for values in columns]
-    found, inverse = np.unique(np.ravel_multi_index(parts[:, known], sizes), return_inverse=True)
-    codes = np.full(parts.shape[1], -1)
-    codes[known] = inverse
-    names = [
-        values.cat.categories[part].tolist()
-        for values, part in zip(columns, np.unravel_index(found, sizes), strict=True)
-    ]
-    return codes, [JOIN.join(name) for name in zip(*names, strict=True)]
+    column_codes = np.array([column.cat.codes for column in columns], dtype=np.int64)
+    known = (column_codes >= 0).all(axis=0)
+    sizes = [max(len(column.cat.categories), 1) for column in columns]
+
+    # Number every possible combination, then renumber those that occur from 0.
+    numbers = np.ravel_multi_index(column_codes[:, known], sizes)
+    occurring, renumbered = np.unique(numbers, return_inverse=True)
+    codes = np.full(len(columns[0]), -1)
+    codes[known] = renumbered
+
+    values_by_column = []
+    for column, value_codes in zip(columns, np.unravel_index(occurring, sizes), strict=True):
+        values_by_column.append(column.cat.categories[value_codes].tolist())
+    combinations = zip(*values_by_column, strict=True)
+    return codes, [JOIN.join(combination) for combination in combinations]
 
 
 def rules_by_column(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, str]:
     """The text after `=` in each rule, under the table's own name for its column."""
-    if isinstance(rules, Mapping):
-        rules = [f"{k}={','.join(map(str, np.atleast_1d(v)))}" for k, v in rules.items()]
-    pairs = {}
-    for rule in [rules] if isinstance(rules, str) else rules or ():
-        name, _, text = rule.partition("=")
+    by_column = {}
+    for rule in _as_texts(rules):
+        written_name, _, text = rule.partition("=")
         if not text.strip():
             raise AadcacheError(f"{flag} takes COLUMN=VALUES, not '{rule}'.")
-        if (name := tables.column(table, name)) in pairs:
+        name = tables.column(table, written_name)
+        if name in by_column:
             raise AadcacheError(f"{flag} names '{name}' twice. Give one rule, with commas.")
-        pairs[name] = text.strip()
-    return dict(sorted(pairs.items()))
+        by_column[name] = text.strip()
+    return dict(sorted(by_column.items()))
+
+
+def _as_texts(rules: Rules) -> list[str]:
+    """Each rule as it is written on the command line: COLUMN=VALUES."""
+    if isinstance(rules, str):
+        return [rules]
+    if not isinstance(rules, Mapping):
+        return list(rules or ())
+    texts = []
+    for name, values in rules.items():
+        joined = ",".join(str(value) for value in np.atleast_1d(values))
+        texts.append(f"{name}={joined}")
+    return texts
 
 
 def _range(text: str) -> tuple[float, float] | None:
-    match = re.fullmatch(r"(-?\d+(?:\.\d+)?)?\.\.(-?\d+(?:\.\d+)?)?", text)
-    return (float(match[1] or "-inf"), float(match[2] or "inf")) if match else None
+    """The two ends of `5..13`, `5..` or `..13`. None if the text is not a range."""
+    match = _RANGE.fullmatch(text)
+    if match is None:
+        return None
+    return float(match["low"] or "-inf"), float(match["high"] or "inf")
 
 
 def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -132,16 +159,22 @@ def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     if not bins:
         exact = tables.numbers(values)
         return exact, exact
-    low = {text: float(match[1] or match[3]) for text, match in bins.items()}
-    high = {text: float(match[2] or "inf") for text, match in bins.items()}
+    low = {text: float(match["low"] or match["above"]) for text, match in bins.items()}
+    high = {text: float(match["high"] or "inf") for text, match in bins.items()}
     return values.map(low).to_numpy(float), values.map(high).to_numpy(float)
 
 
 def _bins(values: pd.Series) -> dict[str, re.Match[str]]:
-    """Each distinct value as a bin, or nothing unless all that are not missing are bins."""
-    texts = [text for text in values.unique().tolist() if text.casefold() not in tables.NO_NUMBER]
-    bins = {text: match for text in texts if (match := _BIN.fullmatch(text))}
-    return bins if len(bins) == len(texts) else {}
+    """Each distinct value, parsed as a bin. It is empty if the column holds anything but bins."""
+    bins = {}
+    for text in values.unique().tolist():
+        if text.casefold() in tables.NO_NUMBER:
+            continue
+        match = _BIN.fullmatch(text)
+        if match is None:
+            return {}
+        bins[text] = match
+    return bins
 
 
 def _band_names(edges: Sequence[float]) -> list[str]:
@@ -150,5 +183,8 @@ def _band_names(edges: Sequence[float]) -> list[str]:
 
 
 def _natural_order(text: str) -> tuple[float, str]:
+    """A sort key: texts that start with a number go by that number, and the rest follow."""
     number = re.match(r"-?\d+(\.\d+)?", text)
-    return float(number[0]) if number else np.inf, text
+    if number is None:
+        return np.inf, text
+    return float(number[0]), text

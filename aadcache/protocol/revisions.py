@@ -32,7 +32,9 @@ def is_superseded(
     if task.revision >= 2:
         return False
     drew_rows = not split_given or task.validation > 0
-    return (by_subject and drew_rows) or any(map(_has_word_for_missing, classes))
+    if by_subject and drew_rows:
+        return True
+    return any(_has_word_for_missing(of_target) for of_target in classes)
 
 
 def _has_word_for_missing(classes: Iterable[str]) -> bool:
@@ -41,7 +43,7 @@ def _has_word_for_missing(classes: Iterable[str]) -> bool:
 
 
 def _has_subjects(labels: pd.DataFrame) -> bool:
-    """Without checksums to tell copies by, rows that name one file count as one subject."""
+    """Whether subjects are known. Rows with one file name and no checksum count as a subject."""
     if "subject" in labels and (labels["subject"] != "").any():
         return True
     unhashed = labels[labels["sha256"] == ""] if "sha256" in labels else labels

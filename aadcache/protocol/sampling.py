@@ -15,7 +15,8 @@ def cell_sizes(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def cell_weights(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) -> np.ndarray:
     """Each row's expected number of draws in an epoch; the mean is 1.
 
-    Rows of unknown group (-1) keep their real share of their class.
+    `natural` weights all rows alike. `groups` evens out the groups within each class. `cells` also
+    evens out the classes. Rows of unknown group (-1) keep their real share of their class.
     """
     if sampling == "natural":
         return np.ones(len(classes))
@@ -23,9 +24,11 @@ def cell_weights(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) ->
     known = sizes[1:]
     groups_with_the_class = np.maximum((known > 0).sum(axis=0), 1)
     even_size = known.sum(axis=0) / groups_with_the_class
-    weights = np.where(groups < 0, 1, even_size[classes] / sizes[groups + 1, classes])
+    own_size = sizes[groups + 1, classes]
+    weights = np.where(groups < 0, 1, even_size[classes] / own_size)
     if sampling == "cells":
-        weights = weights / sizes.sum(axis=0)[classes]
+        class_sizes = sizes.sum(axis=0)
+        weights = weights / class_sizes[classes]
     return weights / weights.mean()
 
 
@@ -37,5 +40,7 @@ def draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarra
     order = rng.permutation(len(weights))
     edges = np.cumsum(weights[order])
     # Staying off the ends of the step keeps rounding from doubling one row and missing another.
-    points = (np.arange(count) + rng.uniform(0.001, 0.999)) * (edges[-1] / max(count, 1))
+    start = rng.uniform(0.001, 0.999)
+    step = edges[-1] / max(count, 1)
+    points = (np.arange(count) + start) * step
     return rng.permutation(order[np.searchsorted(edges, points)])

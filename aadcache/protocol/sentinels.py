@@ -43,22 +43,21 @@ _REMEDY = "Compute those rows again, fill in the values, or drop the rows with t
 
 def check_no_sentinels(read: Reader, rows: int, width: int, what: str) -> None:
     """`what` starts the message, as in "The features". Ordinary features are read only once."""
-    lowest, highest = np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32)
+    lowest = np.full(width, np.inf, np.float32)
+    highest = np.full(width, -np.inf, np.float32)
     peaks = np.empty(rows, np.float32)
     for numbers, batch in _batches(read, np.arange(rows), width):
         lowest = np.minimum(lowest, batch.min(axis=0))
         highest = np.maximum(highest, batch.max(axis=0))
         peaks[numbers] = np.abs(batch).max(axis=1)
 
-    suspects = np.flatnonzero(_is_code(lowest) | _is_code(highest))
-    found = np.union1d(
-        _rows_with_codes(read, rows, width, suspects), _huge_rows(read, peaks, width)
-    )
+    columns_with_codes = np.flatnonzero(_is_code(lowest) | _is_code(highest))
+    rows_with_codes = _rows_with_codes(read, rows, width, columns_with_codes)
+    found = np.union1d(rows_with_codes, _huge_rows(read, peaks, width))
     if len(found):
-        example = read(found[:1])[0].astype(np.float32)
-        candidates = example[_is_code(example)] if _is_code(example).any() else example
+        example = _most_suspect_value(read(found[:1])[0])
         raise AadcacheError(
-            f"{what} have values such as {max(candidates, key=abs):g}, far beyond all the others, "
+            f"{what} have values such as {example:g}, far beyond all the others, "
             f"in {len(found):,} of their rows: {listing(found)} (counting from 0). They look like "
             f"codes for a failure or a missing value, and would spoil the fit. {_REMEDY}"
         )
@@ -72,6 +71,14 @@ def check_no_sentinels(read: Reader, rows: int, width: int, what: str) -> None:
                 f"the rest of it, in {len(found):,} of their rows: {listing(found)} (counting "
                 f"from 0). They look like codes for a failure, and would spoil the fit. {_REMEDY}"
             )
+
+
+def _most_suspect_value(row: np.ndarray) -> float:
+    """The row's largest code, or its largest value if it holds no code."""
+    values = row.astype(np.float32)
+    if _is_code(values).any():
+        values = values[_is_code(values)]
+    return max(values, key=abs)
 
 
 def _batches(read: Reader, rows: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -92,41 +99,46 @@ def _rows_with_codes(read: Reader, rows: int, width: int, columns: np.ndarray) -
     if not len(columns):
         return np.empty(0, int)
     lowest, highest = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-    zeros, codes = np.zeros(len(columns)), np.zeros(len(columns))
+    zero_counts, code_counts = np.zeros(len(columns)), np.zeros(len(columns))
     for _, batch in _batches(read, np.arange(rows), width):
         values = batch[:, columns]
         real = ~_is_code(values)
         lowest = np.minimum(lowest, values.min(axis=0, where=real, initial=np.inf))
         highest = np.maximum(highest, values.max(axis=0, where=real, initial=-np.inf))
-        zeros += (values == 0).sum(axis=0)
-        codes += (~real).sum(axis=0)
+        zero_counts += (values == 0).sum(axis=0)
+        code_counts += (~real).sum(axis=0)
 
     varies = highest > lowest  # in a column that is otherwise constant, a code flattens nothing
     columns, lowest, highest = columns[varies], lowest[varies], highest[varies]
-    gap_above = np.where(zeros[varies] > rows / 2, _TOP_CODE_GAP, _CODE_GAP)
-    gap_above = np.where(codes[varies] > rows / 2, np.inf, gap_above)  # such as 999 for "never"
+    gap_above = np.where(zero_counts[varies] > rows / 2, _TOP_CODE_GAP, _CODE_GAP)
+    # A positive code that fills most of a column is a real value, such as 999 for "never".
+    gap_above = np.where(code_counts[varies] > rows / 2, np.inf, gap_above)
     floor = lowest - _CODE_GAP * (highest - lowest)
     ceiling = highest + gap_above * (highest - lowest)
     found = []
     for numbers, batch in _batches(read, np.arange(rows), width):
         values = batch[:, columns]
-        found.append(numbers[((values < floor) | (values > ceiling)).any(axis=1)])
+        outside = (values < floor) | (values > ceiling)
+        found.append(numbers[outside.any(axis=1)])
     return np.concatenate(found)
 
 
 def _huge_rows(read: Reader, peaks: np.ndarray, width: int) -> np.ndarray:
-    """`peaks` holds each row's largest absolute value. Most rows are taken to be ordinary."""
+    """The rows in which most values are far larger than any value of an ordinary row.
+
+    `peaks` holds each row's largest absolute value. The lower half are taken to be ordinary.
+    """
     upper_half = np.sort(peaks)[len(peaks) // 2 :].astype(float)
     below, above = upper_half[:-1], upper_half[1:]
     gaps = np.flatnonzero((below > 0) & (above > _ROW_GAP * below))
     if width < _MIN_ROW_WIDTH or not len(gaps):
         return np.empty(0, int)
     ceiling = _ROW_GAP * below[gaps[0]]
-    found = [
-        numbers[(np.abs(batch) > ceiling).mean(axis=1) > 0.5]
-        for numbers, batch in _batches(read, np.flatnonzero(peaks > ceiling), width)
-    ]
-    return np.concatenate([np.empty(0, int), *found])
+    is_huge = np.zeros(len(peaks), bool)
+    for numbers, batch in _batches(read, np.flatnonzero(peaks > ceiling), width):
+        share_above = (np.abs(batch) > ceiling).mean(axis=1)
+        is_huge[numbers] = share_above > 0.5
+    return np.flatnonzero(is_huge)
 
 
 def _far_reaching_columns(
@@ -156,15 +168,17 @@ def _whole_columns(
 
 
 def _isolated_rows(values: np.ndarray) -> np.ndarray:
-    """The few rows of one column that a very wide gap parts from all the others."""
+    """The few rows of one column that a very wide gap separates from all the others."""
     distances = np.abs(values.astype(float) - np.median(values))
     ordered = np.sort(distances[distances > 0])  # a sparse column's zeros say nothing of its tail
     if len(ordered) < _MIN_VALUES_FOR_A_TAIL:
         return np.empty(0, int)
-    furthest = ordered[-int(_MAX_ISOLATED_SHARE * len(ordered)) - 1 :]
+    most_isolated = int(_MAX_ISOLATED_SHARE * len(ordered))
+    furthest = ordered[-most_isolated - 1 :]
     below, above = furthest[:-1], furthest[1:]
-    heaviness = np.maximum(below / np.quantile(ordered, 0.8) / _NORMAL_TAIL, 1)
-    gaps = np.flatnonzero(above > _ISOLATED_GAP * heaviness * below)
+    tail_weight = np.maximum(below / np.quantile(ordered, 0.8) / _NORMAL_TAIL, 1)
+    gaps = np.flatnonzero(above > _ISOLATED_GAP * tail_weight * below)
     if not len(gaps):
         return np.empty(0, int)
-    return np.flatnonzero((distances >= above[gaps[0]]) & (np.abs(values) >= _MIN_ISOLATED_SIZE))
+    beyond_gap = distances >= above[gaps[0]]
+    return np.flatnonzero(beyond_gap & (np.abs(values) >= _MIN_ISOLATED_SIZE))
