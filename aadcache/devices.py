@@ -8,7 +8,6 @@ import torch
 
 from aadcache.errors import AadcacheError
 
-PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
 TORCH_VERSION = torch.__version__.partition("+")[0]  # without the build, such as +cpu
 
 

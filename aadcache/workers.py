@@ -27,6 +27,11 @@ def usable_cores(jobs: int | None = None) -> int:
     return cpu_count()
 
 
+def chunks(items: Sequence[Task], size: int) -> list[Sequence[Task]]:
+    """Cut `items` into consecutive pieces of `size`. The last may be shorter."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def prefetch(
     work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
 ) -> Generator[Result, None, None]:

@@ -17,6 +17,7 @@ import numpy as np
 from common import features, hardware, labels, photos
 
 from aadcache.store import cache_writer
+from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
 
 MORPH = 55_000
 
@@ -82,7 +83,7 @@ def conv(shell: Shell, rows: int) -> None:
     ):
         for start in range(0, rows, 5000):
             writer.append({"conv": features(table[start : start + 5000], 8192)})
-        recipe = {"backbone": "imported", "untrained": False}
+        recipe = RecipeRecord(backbone=IMPORTED, untrained=False)
         text = table.astype(str)
         writer.finish(
             text,
@@ -90,7 +91,7 @@ def conv(shell: Shell, rows: int) -> None:
             landmarks=np.empty((0, 6)),
             dataset="table",
             recipe=recipe,
-            origin={},
+            origin=Origin(),
         )
     shell("fit --attr ethnicity --layer conv --epochs 1")
     shell("report")

@@ -21,8 +21,8 @@ def info(
             dataset=opened.dataset,
             digest=opened.digest,
             layers=opened.widths,
-            recipe=opened.recipe,
-            origin=opened.record["origin"],
+            recipe=opened.recipe.to_json(),
+            origin=opened.origin.to_json(),
             labels=opened.labels,
             groups=skipped_by_group(opened, None, dataset(opened.dataset).protocol),
             skipped=opened.skipped.rename(

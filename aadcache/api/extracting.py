@@ -13,6 +13,7 @@ from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import data_folder
+from aadcache.store.recipe_record import PRECISIONS, Precision
 from aadcache.workers import usable_cores
 
 if TYPE_CHECKING:
@@ -48,54 +49,48 @@ def extract(
     Only images that are new or changed are computed. `backbone` may be any `torch.nn.Module`,
     with a `preprocessing` that says how it wants its pixels.
     """
-    folder, dataset = data_folder(data), one_of("data set", dataset, datasets.DATASETS)
-    path, reader, cores = (
-        cache_path(folder, name or dataset),
-        datasets.dataset(dataset),
-        usable_cores(jobs),
-    )
-    if root is None:
-        root = folder / dataset
-        if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
-            root = Path(labels).parent
+    folder = data_folder(data)
+    dataset = one_of("data set", dataset, datasets.DATASETS)
+    path = cache_path(folder, name or dataset)
+    cores = usable_cores(jobs)
+    root = _default_root(folder, dataset, labels) if root is None else Path(root)
+
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
     if labels is None and any(rename.values()):
         raise AadcacheError("The --*-column flags describe a label file. Name it with --labels.")
     if labels is not None:
         labels = datasets.load_labels(dataset, labels, rename)
-    manifest = datasets.manifest(dataset, Path(root), labels)
+    manifest = datasets.manifest(dataset, root, labels)
 
-    from aadcache.devices import PRECISIONS, check_for_cluster, resolve_devices
+    # These import torch, which takes seconds, so mistakes in the labels are reported first.
+    from aadcache.devices import check_for_cluster, resolve_devices
     from aadcache.extraction.backbones import load_backbone
     from aadcache.extraction.downloads import find_detector
     from aadcache.extraction.extract import Extraction
     from aadcache.extraction.recipe import Recipe
 
-    align = one_of("alignment", align or reader.default_align(Path(root), manifest), ALIGNMENTS)
-    if detector and align != "detect":
+    align = align or datasets.dataset(dataset).default_align(root, manifest)
+    alignment = one_of("alignment", align, ALIGNMENTS)
+    if detector and alignment != "detect":
         raise AadcacheError("--detector is used only with --align detect.")
     if scheduler:
         check_for_cluster(device, jobs)
     devices = [device] if scheduler else resolve_devices(device)
-    on_cuda = all(one.startswith("cuda") for one in devices)
-    if precision and one_of("precision", precision, PRECISIONS) != "fp32" and not on_cuda:
-        raise AadcacheError(
-            f"--precision {precision} needs CUDA (--device cuda). Elsewhere it is always fp32."
-        )
+    chosen_precision = _choose_precision(precision, devices)
+
     network = load_backbone(backbone, weights, folder / "weights", preprocessing)
-    wanted = [one_of("layer", one, network.widths) for one in as_list(layer)]
     recipe = Recipe(
         backbone=network,
-        layers=[one for one in network.widths if one in wanted or not wanted],
-        align=align,
-        detector=find_detector(detector, folder / "weights") if align == "detect" else None,
-        precision=(precision or (network.cuda_precision if on_cuda else "fp32")).lower(),
+        layers=_choose_layers(layer, list(network.widths)),
+        align=alignment,
+        detector=find_detector(detector, folder / "weights") if alignment == "detect" else None,
+        precision=chosen_precision or network.cuda_precision,
     )
-    where = scheduler or ", ".join(devices) + f" ({cores} cores)"
+    where = scheduler or f"{', '.join(devices)} ({cores} cores)"
     log.info(f"Extracting {len(manifest):,} images from {root} on {where}, at {recipe.precision}")
     Extraction(
         manifest=manifest,
-        root=Path(root),
+        root=root,
         dataset=dataset,
         recipe=recipe,
         path=path,
@@ -104,9 +99,10 @@ def extract(
         cores=cores,
         scheduler=scheduler,
     ).run()
+
     result = info(path.stem, data=folder)
-    if where_many := result.too_many_skipped:
-        log.warning(f"The cache is written, but over 5% were skipped in: {listing(where_many)}.")
+    if groups := result.too_many_skipped:
+        log.warning(f"The cache is written, but over 5% were skipped in: {listing(groups)}.")
     return result
 
 
@@ -127,3 +123,31 @@ def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> l
     if problems:
         raise AadcacheError("\n".join([*problems, *(f"{path} is ready." for path in paths)]))
     return paths
+
+
+def _default_root(folder: Path, dataset: str, labels: tables.Table | None) -> Path:
+    """The data set's folder. If `table` has none, the images are taken to lie with the labels."""
+    root = folder / dataset
+    if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
+        return Path(labels).parent
+    return root
+
+
+def _choose_precision(given: str | None, devices: Sequence[str]) -> Precision | None:
+    """None leaves the choice to the backbone, which happens only on CUDA."""
+    precision = one_of("precision", given, PRECISIONS) if given else None
+    if all(device.startswith("cuda") for device in devices):
+        return precision
+    if precision not in (None, "fp32"):
+        raise AadcacheError(
+            f"--precision {given} needs CUDA (--device cuda). Elsewhere it is always fp32."
+        )
+    return "fp32"
+
+
+def _choose_layers(given: str | Sequence[str] | None, available: list[str]) -> list[str]:
+    """The given layers in the backbone's order, or all of them if none is given."""
+    wanted = [one_of("layer", name, available) for name in as_list(given)]
+    if not wanted:
+        return available
+    return [name for name in available if name in wanted]

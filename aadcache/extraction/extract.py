@@ -1,11 +1,11 @@
 """The loop of stage one: from a manifest to a cache, computing only what is not known yet."""
 
 import functools
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ import pandas as pd
 from aadcache.datasets import dataset
 from aadcache.devices import TORCH_VERSION, resolve_devices
 from aadcache.errors import AadcacheError
-from aadcache.extraction.encoder import part_size
-from aadcache.extraction.finished import Finished
+from aadcache.extraction.computed import ComputedFeatures
+from aadcache.extraction.distributed import compute_on_workers
+from aadcache.extraction.encoder import shard_size
+from aadcache.extraction.label_tables import file_hashes, label_tables
 from aadcache.extraction.recipe import Recipe, WorkerRecipe
 from aadcache.extraction.replacement import check_nothing_dropped, check_same_features
 from aadcache.images.loader import Item, current_keys, items_of
@@ -22,10 +24,12 @@ from aadcache.progress import log, progress
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
 from aadcache.store.files import digest, file_sha256, private_folder
-from aadcache.store.shards import save_shard
-from aadcache.workers import prefetch, spread
+from aadcache.store.recipe_record import Origin, RecipeRecord
+from aadcache.store.shards import Shard, save_shard
+from aadcache.workers import chunks, prefetch
 
-_PARTS_PER_TASK = 8
+_FILES_PER_HASHING_TASK = 256
+_MAX_HASHING_THREADS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,108 +44,123 @@ class Extraction:
     cores: int
     scheduler: str | None
 
-    def run(self) -> int:
-        """Write the cache, unless it is up to date. Returns how many images were computed."""
-        record = self.recipe.record()
-        with cache_writer.claim(self.path) as work, ExitStack() as stack:
-            if old := cache_writer.existing(self.path, self.replace):
-                stack.enter_context(old)
-                if not self.replace:
-                    check_same_features(old, self.dataset, record)
-            shards = private_folder(work / digest(record)[:16])
-            finished = Finished(old if old and old.recipe == record else None, shards)
+    def run(self) -> None:
+        """Write the cache, unless it is up to date."""
+        with cache_writer.claim(self.path) as work:
+            old = cache_writer.existing(self.path, self.replace)
+            with old or nullcontext():
+                self._update(old, work)
 
-            listed = self.manifest[self.manifest["_reason"] == ""]
-            items = items_of(listed, self.root, self.recipe.align)
-            remote = bool(self.scheduler) or len(self.devices) > 1
-            # With nothing to reuse, the decoders hash the files as they read them.
-            keys = self._hash(items) if finished or old or remote else [""] * len(items)
-            if old and not self.replace:
-                check_nothing_dropped(
-                    old, listed.assign(sha256=_hashes(keys))[np.array(keys) != ""]
-                )
-            if old and self._up_to_date(old, finished, keys):
-                log.info("Nothing has changed.")
-                return 0
-            computed = sum(key not in finished for key in keys)
-            if computed < len(keys):
-                log.info(f"Reusing {len(keys) - computed:,} images; {computed:,} to compute.")
-            if remote:
-                self._fill_shards(items, keys, finished, shards)
-                finished.scan_shards()
-            self._write(items, keys, finished, shards, None if self.replace else old)
-            return computed
+    @cached_property
+    def _record(self) -> RecipeRecord:
+        return self.recipe.record()
 
-    def _hash(self, items: Sequence[Item]) -> list[str]:
-        lots = [items[start : start + 256] for start in range(0, len(items), 256)]
-        return [key for keys in prefetch(current_keys, lots, min(self.cores, 4)) for key in keys]
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        """The manifest's rows that the data set's reader did not rule out."""
+        return self.manifest[self.manifest["_reason"] == ""]
 
-    def _parts(
-        self, items: Sequence[Item], keys: list[str], finished: Finished
-    ) -> list[list[Item]]:
-        """What is left to compute of each stretch of the manifest.
+    @cached_property
+    def _items(self) -> list[Item]:
+        return items_of(self._rows, self.root, self.recipe.align)
 
-        Fixed stretches give a resumed job the batches of an uninterrupted one, and so its bits.
+    @property
+    def _widths(self) -> dict[str, int]:
+        return {layer: self.recipe.backbone.widths[layer] for layer in self.recipe.layers}
+
+    @property
+    def _shard_size(self) -> int:
+        return shard_size(self.devices[0], self.recipe.backbone)
+
+    def _update(self, old: Cache | None, work: Path) -> None:
+        protected = None if self.replace else old
+        if protected:
+            check_same_features(protected, self.dataset, self._record)
+        reusable = old if old and old.recipe == self._record else None
+        shard_folder = private_folder(work / digest(self._record.to_json())[:16])
+        computed = ComputedFeatures(reusable, shard_folder)
+
+        uses_workers = bool(self.scheduler) or len(self.devices) > 1
+        # With nothing to reuse, the keys stay empty, and the decoders hash the files as they read.
+        keys = [""] * len(self._items)
+        if computed or old or uses_workers:
+            keys = self._hash_files()
+        if protected:
+            rows = self._rows.assign(sha256=file_hashes(keys))
+            check_nothing_dropped(protected, rows[rows["sha256"] != ""])
+        if old and self._is_up_to_date(old, computed, keys):
+            log.info("Nothing has changed.")
+            return
+
+        reused = sum(key in computed for key in keys)
+        if reused:
+            log.info(f"Reusing {reused:,} images; {len(keys) - reused:,} to compute.")
+        if uses_workers:
+            self._compute_on_workers(keys, computed)
+        self._write(keys, computed, work, protected)
+
+    def _hash_files(self) -> list[str]:
+        tasks = chunks(self._items, _FILES_PER_HASHING_TASK)
+        keys = []
+        for found in prefetch(current_keys, tasks, min(self.cores, _MAX_HASHING_THREADS)):
+            keys += found
+        return keys
+
+    def _batches(self, keys: list[str], computed: ComputedFeatures) -> list[list[Item]]:
+        """The images still to compute in each stretch of the manifest. A batch may be empty.
+
+        The stretches are fixed, so a resumed job has the same batches as an uninterrupted one,
+        and its features round in the same way.
         """
-        size = part_size(self.devices[0], self.recipe.backbone)
-        return [
-            [
-                items[row]
-                for row in range(start, min(start + size, len(keys)))
-                if keys[row] not in finished
-            ]
-            for start in range(0, len(keys), size)
-        ]
+        batches = []
+        for rows in chunks(range(len(keys)), self._shard_size):
+            batches.append([self._items[row] for row in rows if keys[row] not in computed])
+        return batches
 
-    def _fill_shards(
-        self, items: Sequence[Item], keys: list[str], finished: Finished, shards: Path
-    ) -> None:
-        parts = list(filter(None, self._parts(items, keys, finished)))
-        tasks = [parts[i : i + _PARTS_PER_TASK] for i in range(0, len(parts), _PARTS_PER_TASK)]
-        cores = 1 if self.scheduler else max(self.cores // len(self.devices), 1)
-        work = functools.partial(
-            _compute_shards, self.recipe.for_workers(), shards.absolute(), cores
+    def _compute_on_workers(self, keys: list[str], computed: ComputedFeatures) -> None:
+        compute_on_workers(
+            WorkerRecipe.of(self.recipe, self._record),
+            [batch for batch in self._batches(keys, computed) if batch],
+            computed.shard_folder,
+            devices=self.devices,
+            cores=self.cores,
+            scheduler=self.scheduler,
         )
-        with progress(sum(map(len, parts)), "images") as advance:
-            for count in spread(work, tasks, self.devices, self.scheduler):
-                advance(count)
+        computed.index_shards()
+
+    def _compute_here(
+        self, batches: list[list[Item]], shard_folder: Path
+    ) -> Generator[Shard, None, None]:
+        """A shard for each batch that is not empty. Nothing starts until one is asked for."""
+        encoder = self.recipe.encoder(resolve_devices(self.devices[0])[0])
+        save = functools.partial(save_shard, shard_folder)
+        filled = [batch for batch in batches if batch]
+        yield from encoder.stream(filled, self.recipe.loader(), self.cores, save)
 
     def _write(
-        self,
-        items: Sequence[Item],
-        keys: list[str],
-        finished: Finished,
-        shards: Path,
-        protected: Cache | None,
+        self, keys: list[str], computed: ComputedFeatures, work: Path, protected: Cache | None
     ) -> None:
-        widths = {layer: self.recipe.backbone.widths[layer] for layer in self.recipe.layers}
-        parts, size = (
-            self._parts(items, keys, finished),
-            part_size(self.devices[0], self.recipe.backbone),
-        )
+        """Compute what is still missing, and write it with the reused rows in manifest order."""
+        batches = self._batches(keys, computed)
         final_keys, reasons, landmarks = [], [], []
-        with ExitStack() as stack:
-            if any(parts):
-                encoder = self.recipe.encoder(resolve_devices(self.devices[0])[0])
-                keep = functools.partial(save_shard, shards)
-                stream = encoder.stream(
-                    list(filter(None, parts)), self.recipe.loader(), self.cores, keep
-                )
-                fresh = stack.enter_context(closing(stream))
-            advance = stack.enter_context(progress(sum(map(len, parts)), "images"))
-            writer = stack.enter_context(cache_writer.writing(self.path, shards.parent, widths))
-            for index, part in enumerate(parts):
-                wanted = keys[index * size : (index + 1) * size]
-                shard = finished.merge(wanted, next(fresh) if part else None, widths)
-                usable = np.array(shard.reasons) == "" if any(shard.reasons) else slice(None)
-                writer.append({layer: shard.arrays[layer][usable] for layer in widths})
-                landmarks.append(shard.arrays["landmarks"][usable])
+        with (
+            closing(self._compute_here(batches, computed.shard_folder)) as new_shards,
+            progress(sum(map(len, batches)), "images") as advance,
+            cache_writer.writing(self.path, work, self._widths) as writer,
+        ):
+            for batch, wanted in zip(batches, chunks(keys, self._shard_size), strict=True):
+                fresh = next(new_shards) if batch else None
+                shard = computed.merge(wanted, fresh, self._widths)
+                usable = _usable_rows(shard)
+                writer.append({layer: values[usable] for layer, values in shard.features.items()})
+                landmarks.append(shard.landmarks[usable])
                 final_keys += shard.keys
                 reasons += shard.reasons
-                advance(len(part))
-            labels, skipped = self._tables(final_keys, reasons)
+                advance(len(batch))
+
+            labels, skipped = label_tables(self.manifest, final_keys, reasons)
             if labels.empty:
-                raise AadcacheError(self._nothing_usable(skipped))
+                raise self._no_usable_image(skipped)
             if protected:
                 check_nothing_dropped(protected, labels)
             writer.finish(
@@ -149,66 +168,49 @@ class Extraction:
                 skipped=skipped,
                 landmarks=np.concatenate(landmarks),
                 dataset=self.dataset,
-                recipe=self.recipe.record(),
+                recipe=self._record,
                 origin=self._origin(),
             )
 
-    def _tables(self, keys: list[str], reasons: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows = self.manifest.drop(columns="sha256", errors="ignore").astype(object)
-        rows.insert(1, "sha256", pd.Series("", rows.index, dtype=object))
-        listed = rows["_reason"] == ""
-        rows.loc[listed, "sha256"], rows.loc[listed, "_reason"] = _hashes(keys), reasons
-        usable = rows["_reason"] == ""
-        return rows[usable].drop(columns="_reason"), rows[~usable]
-
-    def _up_to_date(self, old: Cache, finished: Finished, keys: list[str]) -> bool:
-        if not (finished.old_is_intact and all(key in finished for key in keys)):
+    def _is_up_to_date(self, old: Cache, computed: ComputedFeatures, keys: list[str]) -> bool:
+        if not computed.old_is_intact or any(key not in computed for key in keys):
             return False
-        labels, skipped = self._tables(keys, [finished.reason(key) for key in keys])
+        labels, skipped = label_tables(self.manifest, keys, [computed.reason(key) for key in keys])
         return (
             old.dataset == self.dataset
-            and all(old.record["origin"][key] == path for key, path in self._paths().items())
+            and old.origin.root == _absolute(self.root)
+            and old.origin.weights == _absolute(self.recipe.backbone.weights)
+            and old.origin.detector == _absolute(self.recipe.detector)
             and labels.to_dict("list") == old.labels.to_dict("list")
             and skipped.to_dict("list") == old.skipped.to_dict("list")
         )
 
-    def _paths(self) -> dict[str, str | None]:
+    def _origin(self) -> Origin:
         """Where `predict` and `--faces` will look for the files that went into the cache."""
-        paths = {
-            "root": self.root,
-            "weights": self.recipe.backbone.weights,
-            "detector": self.recipe.detector,
-        }
-        return {key: str(path.absolute()) if path else None for key, path in paths.items()}
-
-    def _origin(self) -> dict[str, Any]:
         backbone = self.recipe.backbone
-        origin = self._paths()
-        origin["weights_sha256"] = file_sha256(backbone.weights) if backbone.weights else None
-        if backbone.is_users_module:  # a module's `computation` holds for one version of PyTorch
-            origin["torch"] = TORCH_VERSION
-        return origin
-
-    def _nothing_usable(self, skipped: pd.DataFrame) -> str:
-        counts = "; ".join(
-            f"{n:,}: {why}" for why, n in skipped["_reason"].value_counts()[:3].items()
+        return Origin(
+            root=_absolute(self.root),
+            weights=_absolute(backbone.weights),
+            weights_sha256=file_sha256(backbone.weights) if backbone.weights else None,
+            detector=_absolute(self.recipe.detector),
+            torch=TORCH_VERSION if backbone.is_users_module else None,
         )
-        return (
-            f"There is no usable image in {self.root}{f' ({counts})' if counts else ''}. "
+
+    def _no_usable_image(self, skipped: pd.DataFrame) -> AadcacheError:
+        commonest = skipped["_reason"].value_counts().head(3)
+        counts = "; ".join(f"{count:,}: {reason}" for reason, count in commonest.items())
+        details = f" ({counts})" if counts else ""
+        return AadcacheError(
+            f"There is no usable image in {self.root}{details}. "
             f"Expected there: {dataset(self.dataset).expected}."
         )
 
 
-def _hashes(keys: list[str]) -> list[str]:
-    return [key[:64] for key in keys]
+def _usable_rows(shard: Shard) -> np.ndarray | slice:
+    if any(shard.reasons):
+        return np.array(shard.reasons) == ""
+    return slice(None)  # unlike a mask, a slice does not copy the features
 
 
-def _compute_shards(
-    recipe: WorkerRecipe, shards: Path, cores: int, parts: list[list[Item]], device: str
-) -> int:
-    """A worker's task. Its results reach the client through the shared folder alone."""
-    if not shards.is_dir():
-        raise AadcacheError(f"A worker cannot see {shards}. The data folder must be shared.")
-    encoder, loader = recipe.build(resolve_devices(device)[0])
-    keep = functools.partial(save_shard, shards)
-    return sum(len(shard.keys) for shard in encoder.stream(parts, loader, cores, keep))
+def _absolute(path: Path | None) -> str | None:
+    return str(path.absolute()) if path else None

@@ -1,7 +1,6 @@
 """Making a cache from features that were computed elsewhere."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from aadcache.extraction.pairing import labels_for
 from aadcache.extraction.replacement import check_same_features
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.store import cache_writer
+from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
 
 
 def write_imported(
@@ -23,13 +23,12 @@ def write_imported(
     source: str | None,
     replace: bool,
 ) -> None:
-    """The same features with corrected labels take the old cache's place; others need `replace`."""
-    labels, values = labels_for(features, labels), features.values
+    """Write the cache. An old one with other features is overwritten only with `replace`."""
+    labels = labels_for(features, labels)
+    values = features.values
     rows, width = values.shape
-    # The names stay out of the recipe, and so out of the digest that run ids depend on.
-    origin: dict[str, Any] = {"root": None, "features": source}
-    if features.columns:
-        origin["feature_columns"] = features.columns
+    # Column names stay out of the recipe, and so out of the digest that run ids depend on.
+    origin = Origin(features=source, feature_columns=features.columns)
 
     with (
         cache_writer.claim(path) as work,
@@ -40,7 +39,7 @@ def write_imported(
             contents.update(lot.data)
             writer.append({"embedding": lot})
         check_no_sentinels(values.__getitem__, rows, width, "The features")
-        recipe = {"backbone": "imported", "untrained": False, "features": contents.hexdigest()}
+        recipe = RecipeRecord(backbone=IMPORTED, untrained=False, features=contents.hexdigest())
         if not replace and (old := cache_writer.existing(path, replace)):
             with old:
                 check_same_features(old, dataset, recipe)

@@ -2,9 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
@@ -12,6 +11,7 @@ from aadcache.extraction.encoder import Encoder
 from aadcache.images.loader import Loader
 from aadcache.protocol.framing import Alignment
 from aadcache.store.files import digest, file_sha256
+from aadcache.store.recipe_record import Precision, RecipeRecord
 
 REVISION = 1
 """Raise this when a change to decoding, alignment or a backbone alters the features."""
@@ -23,28 +23,25 @@ class Recipe:
     layers: Sequence[str]
     align: Alignment
     detector: Path | None
-    precision: str
+    precision: Precision
 
-    def record(self) -> dict[str, Any]:
-        """As JSON gives it back, so that it compares equal to a stored one."""
-        preprocessing = asdict(self.backbone.preprocessing)
-        record = {
-            "backbone": self.backbone.name,
-            "variant": self.backbone.variant,
-            "weights_digest": self.backbone.digest,
-            "untrained": self.backbone.untrained,
-            "layers": list(self.layers),
-            "preprocessing": {
-                k: list(v) if type(v) is tuple else v for k, v in preprocessing.items()
-            },
-            "align": self.align,
-            "detector_sha256": self.detector and file_sha256(self.detector),
-            "precision": self.precision,
-            "revision": REVISION,
-        }
-        if self.backbone.is_users_module:  # for a named backbone, the name says what it computes
-            record["computation"] = self.backbone.computation
-        return record
+    def record(self) -> RecipeRecord:
+        """This hashes the detector's file, so call it once and keep the result."""
+        backbone = self.backbone
+        return RecipeRecord(
+            backbone=backbone.name,
+            variant=backbone.variant,
+            weights_digest=backbone.digest,
+            untrained=backbone.untrained,
+            layers=list(self.layers),
+            preprocessing=backbone.preprocessing.to_json(),
+            align=self.align,
+            detector_sha256=file_sha256(self.detector) if self.detector else None,
+            precision=self.precision,
+            revision=REVISION,
+            # For a named backbone, the name already says what it computes.
+            computation=backbone.computation if backbone.is_users_module else None,
+        )
 
     def loader(self) -> Loader:
         return Loader(self.backbone.preprocessing, self.align, self.detector)
@@ -54,31 +51,39 @@ class Recipe:
             raise AadcacheError(f"--precision {self.precision} needs CUDA; {device} runs at fp32.")
         return Encoder(self.backbone, self.layers, device, self.precision)
 
-    def for_workers(self) -> "WorkerRecipe":
-        options = {name: value for name, value in vars(self).items() if name != "backbone"}
-        source = self.backbone.weights and self.backbone.weights.absolute()
-        backbone = (
-            (self.backbone.name, source or RANDOM)
-            if source or self.backbone.untrained
-            else self.backbone
-        )
-        return WorkerRecipe(digest(self.record()), backbone, options)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkerRecipe:
-    """A recipe that travels light: a named backbone is loaded again from the shared disk."""
+    """A recipe to send to workers. They load a named backbone again, from the shared disk."""
 
     digest: str
-    backbone: Backbone | tuple[str, str | Path] = field(compare=False)
-    options: dict[str, Any] = field(compare=False)
+    """The digest of the record. Worker recipes are compared and hashed by this alone."""
+    record: RecipeRecord = field(compare=False)
+    weights: str | Path = field(compare=False)
+    detector: Path | None = field(compare=False)
+    module: Backbone | None = field(compare=False)
+    """A backbone with no file to be loaded from, such as a user's own module, is sent whole."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, record: RecipeRecord) -> "WorkerRecipe":
+        backbone = recipe.backbone
+        return cls(
+            digest=digest(record.to_json()),
+            record=record,
+            weights=backbone.weights.absolute() if backbone.weights else RANDOM,
+            detector=recipe.detector,
+            module=None if backbone.weights or backbone.untrained else backbone,
+        )
 
     @functools.lru_cache(maxsize=1)  # noqa: B019 - a worker keeps its network from task to task
     def build(self, device: str) -> tuple[Encoder, Loader]:
-        backbone = self.backbone
-        if isinstance(backbone, tuple):
-            backbone = load_backbone(*backbone, Path())
-        recipe = Recipe(backbone=backbone, **self.options)
-        if digest(recipe.record()) != self.digest:
+        recipe = Recipe(
+            backbone=self.module or load_backbone(self.record.backbone, self.weights, Path()),
+            layers=self.record.layers,
+            align=self.record.align,
+            detector=self.detector,
+            precision=self.record.precision,
+        )
+        if recipe.record() != self.record:
             raise AadcacheError("A worker has other weights, or another version of aadcache.")
         return recipe.encoder(device), recipe.loader()

@@ -1,6 +1,7 @@
 """How a backbone wants its pixels."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -54,6 +55,10 @@ class Preprocessing:
     def side(self) -> int:
         """The side of the square before the crop."""
         return int(self.size / self.crop)
+
+    def to_json(self) -> dict[str, Any]:
+        """The arguments as a cache stores them, with lists in place of tuples."""
+        return asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
 
     def apply(self, image: Image.Image) -> Image.Image:
         """Resize and crop, pixel for pixel as torchvision does."""

@@ -67,7 +67,7 @@ def _photos(run: Run) -> tuple[Path, dict[str, str]]:
     if stored.origin.root is None:
         raise AadcacheError(f"The cache '{stored.name}' was imported, so it has no images.")
     with open_unchanged(run.data, stored.name, stored.digest) as cache:
-        root = Path(cache.record["origin"]["root"])
+        root = Path(cache.origin.root or "")
         hashes = dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True))
     if not root.is_dir():
         raise AadcacheError(f"The folder {root} is gone. If it moved, extract again with --root.")

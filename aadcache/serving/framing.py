@@ -105,7 +105,7 @@ def _detector_for_crops(run: Run, example: str, folder: Path) -> Path:
 
 def _detector_of(run: Run, given: str | Path | None, folder: Path) -> Path:
     """If the training images were aligned by a detector, only that one will do."""
-    found = find_detector(given or recorded_file(run, "detector", folder), folder)
+    found = find_detector(given or recorded_file(run.cache.origin.detector, folder), folder)
     trained_with = run.cache.recipe.detector_sha256
     if trained_with and file_sha256(found) != trained_with:
         raise AadcacheError(

@@ -9,7 +9,7 @@ from aadcache.devices import torch_threads
 from aadcache.errors import AadcacheError
 from aadcache.extraction.arrays import Features, finite_lots
 from aadcache.extraction.columns import check_numbered_in_order
-from aadcache.extraction.encoder import part_size
+from aadcache.extraction.encoder import shard_size
 from aadcache.extraction.recipe import Recipe
 from aadcache.images.loader import Item, Loader
 from aadcache.progress import log, progress
@@ -19,6 +19,7 @@ from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.prediction_table import prediction_columns
 from aadcache.training.predictor import Predicted
+from aadcache.workers import chunks
 
 
 def trained_columns(run: Run) -> list[str] | None:
@@ -50,20 +51,19 @@ def from_images(
     cores: int,
 ) -> pd.DataFrame:
     """An image that cannot be used keeps its row, with a `reason` and no prediction."""
-    size = part_size(device, recipe.backbone)
-    parts = [items[start : start + size] for start in range(0, len(items), size)]
+    batches = chunks(items, shard_size(device, recipe.backbone))
     reasons: list[str] = []
     aligned: list[bool] = []
 
-    def batches() -> Iterator[np.ndarray]:
+    def feature_batches() -> Iterator[np.ndarray]:
         with progress(len(items), "images") as advance:
-            for shard in recipe.encoder(device).stream(parts, loader, cores):
+            for shard in recipe.encoder(device).stream(batches, loader, cores):
                 reasons.extend(shard.reasons)
-                aligned.extend(np.isfinite(shard.arrays["landmarks"]).all(axis=1))
+                aligned.extend(np.isfinite(shard.landmarks).all(axis=1))
                 advance(len(shard.keys))
-                yield shard.arrays[run.task.layer]
+                yield shard.features[run.task.layer]
 
-    table = _table(run, model, files, batches())
+    table = _table(run, model, files, feature_batches())
     unusable = np.array(reasons) != ""
     table.loc[unusable, table.columns[1:-1]] = None
     table["reason"] = np.where(unusable, reasons, table["reason"])

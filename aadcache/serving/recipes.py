@@ -1,7 +1,7 @@
 """The recipe that turns new images into the features that a run expects."""
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.backbones import MODULE, Backbone
+from aadcache.extraction.backbones import Backbone
 from aadcache.extraction.recipe import Recipe
 from aadcache.store.runs import Run
 
@@ -17,11 +17,14 @@ def recipe_of(run: Run, backbone: Backbone, device: str) -> Recipe:
         precision=stored.precision if device.startswith("cuda") else "fp32",
     )
     record = recipe.record()
+    if record.revision != stored.revision:
+        raise AadcacheError(
+            f"Run {run.id} was made with revision {stored.revision}, not {record.revision}."
+        )
     # A user's module is given the run's own preprocessing, so that cannot have changed.
-    is_module = stored.backbone.startswith(MODULE)
-    for key in ["revision"] if is_module else ["revision", "preprocessing"]:
-        if record[key] != getattr(stored, key):
-            raise AadcacheError(
-                f"Run {run.id} was made with {key} {getattr(stored, key)}, not {record[key]}."
-            )
+    if not backbone.is_users_module and record.preprocessing != stored.preprocessing:
+        raise AadcacheError(
+            f"Run {run.id} was made with preprocessing {stored.preprocessing}, "
+            f"not {record.preprocessing}."
+        )
     return recipe

@@ -24,9 +24,13 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
         backbone = load_backbone(weights, None, folder, _preprocessing_of(run))
     elif stored.backbone.startswith(MODULE):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
+    elif weights:
+        backbone = load_backbone(stored.backbone, weights, folder)
+    elif stored.untrained:
+        backbone = load_backbone(stored.backbone, RANDOM, folder)
     else:
-        source = weights or (RANDOM if stored.untrained else recorded_file(run, "weights", folder))
-        backbone = load_backbone(stored.backbone, source, folder)
+        path = recorded_file(run.cache.origin.weights, folder)
+        backbone = load_backbone(stored.backbone, path, folder)
     if (backbone.digest, backbone.variant) != (stored.weights_digest, stored.variant):
         raise AadcacheError(
             f"These are not the backbone weights that run {run.id} was trained on "
@@ -40,7 +44,7 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
 
 def _preprocessing_of(run: Run) -> Preprocessing:
     stored = run.cache.recipe.preprocessing
-    if stored["resize"] not in RESIZES:  # the first release took `Squash` for the default
+    if stored["resize"] not in RESIZES:  # the first release treated any other word as `center`
         stored = {**stored, "resize": "center"}
     return Preprocessing(**stored)
 
@@ -61,7 +65,11 @@ def _check_same_computation(run: Run, backbone: Backbone) -> None:
     )
 
 
-def recorded_file(run: Run, kind: str, folder: Path) -> Path | None:
-    """The `weights` or `detector` file that extraction used, if it is in `folder` or in place."""
-    recorded = Path(getattr(run.cache.origin, kind) or "")
-    return next((path for path in (folder / recorded.name, recorded) if path.is_file()), None)
+def recorded_file(recorded: str | None, folder: Path) -> Path | None:
+    """A file that extraction used: its copy in `folder`, else the original, else None."""
+    if recorded is None:
+        return None
+    for path in (folder / Path(recorded).name, Path(recorded)):
+        if path.is_file():
+            return path
+    return None

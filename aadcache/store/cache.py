@@ -6,19 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
-from urllib.parse import quote
+from typing import Self
 
 import h5py
+import msgspec
 import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.store.files import check_name, check_version, checksum, digest
+from aadcache.store.cache_record import CacheRecord, ColumnChecksums, content_digest
+from aadcache.store.files import check_name, check_version, checksum
 
 
 class DamagedCache(AadcacheError):
-    pass
+    """The file cannot be read, or does not match its checksums."""
 
 
 def cache_path(data: Path, name: str) -> Path:
@@ -31,7 +32,8 @@ def cache_names(data: Path) -> list[str]:
 
 def open_cache(data: Path, name: str | None = None) -> "Cache":
     """The cache with this name, else the one in AADCACHE_CACHE, else the only one."""
-    names, name = cache_names(data), name or os.environ.get("AADCACHE_CACHE")
+    names = cache_names(data)
+    name = name or os.environ.get("AADCACHE_CACHE")
     if not names:
         raise AadcacheError(
             f"There is no cache in {data / 'cache'}. Make one with `aadcache extract` or `import`."
@@ -43,14 +45,9 @@ def open_cache(data: Path, name: str | None = None) -> "Cache":
 
 def dataset_name(column: str) -> str:
     """A column's name in HDF5, where `/` would start a group and `.` is the group itself."""
-    return (
-        "".join(quote(c, safe="") if c in "/%" else c for c in column) if column != "." else "%2E"
-    )
-
-
-def content_digest(record: dict[str, Any]) -> str:
-    """What a run depends on: features, labels and recipe, but not where the images lie."""
-    return digest({key: value for key, value in record.items() if key != "origin"})
+    if column == ".":
+        return "%2E"
+    return column.replace("%", "%25").replace("/", "%2F")
 
 
 def _open_hdf5(path: Path) -> h5py.File:
@@ -71,20 +68,21 @@ class Cache:
     """An open cache. It goes on reading the same file even if a writer replaces it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.stem
+        self.path = path
+        self.name = path.stem
         self._file = None
         with self._reading():
             self._file = _open_hdf5(path)
             check_version(int(self._file.attrs["format_version"]), path)
-            stored = self._file["record"]
-            self.record: dict[str, Any] = json.loads(
-                self._checked(stored, stored.attrs["checksum"])[0]
-            )
-            self.digest = content_digest(self.record)
-        self.recipe: dict[str, Any] = self.record["recipe"]
-        self.dataset: str = self.record["dataset"]
-        self.rows: int = self.record["rows"]
-        self.widths: dict[str, int] = {k: v["width"] for k, v in self.record["layers"].items()}
+            array = self._file["record"]
+            stored = json.loads(self._checked(array, array.attrs["checksum"])[0])
+            self.digest = content_digest(stored)
+            self.record = msgspec.convert(stored, CacheRecord)
+        self.recipe = self.record.recipe
+        self.origin = self.record.origin
+        self.dataset = self.record.dataset
+        self.rows = self.record.rows
+        self.widths = {name: layer.width for name, layer in self.record.layers.items()}
 
     def __enter__(self) -> Self:
         return self
@@ -99,21 +97,21 @@ class Cache:
     @cached_property
     def labels(self) -> pd.DataFrame:
         """The manifest as text, in the order of the feature rows."""
-        return self._table("labels")
+        return self._table("labels", self.record.labels)
 
     @cached_property
     def skipped(self) -> pd.DataFrame:
         """The rows that have no features, each with its `_reason`."""
-        return self._table("skipped")
+        return self._table("skipped", self.record.skipped)
 
     @cached_property
     def landmarks(self) -> np.ndarray:
         """The eye and mouth positions that each image was aligned by; NaN if it was not."""
         with self._reading():
-            return self._checked(self._get("landmarks"), self.record["landmarks"])
+            return self._checked(self._get("landmarks"), self.record.landmarks)
 
     def block_rows(self, layer: str) -> int:
-        return self.record["layers"][layer]["block_rows"]
+        return self.record.layers[layer].block_rows
 
     def features(self, layer: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The given rows of a layer, in the order given. Only their blocks are read."""
@@ -121,6 +119,7 @@ class Cache:
         rows = np.arange(self.rows) if rows is None else np.asarray(rows)
         result = np.empty((len(rows), self.widths[layer]), np.float32)
         size = self.block_rows(layer)
+        # Group the wanted rows by block, so that each block is read once.
         order = np.argsort(rows, kind="stable")
         blocks, starts = np.unique(rows[order] // size, return_index=True)
         for block, places in zip(blocks, np.split(order, starts[1:]), strict=False):
@@ -128,7 +127,7 @@ class Cache:
         return result
 
     def verify(self) -> None:
-        """Read everything once."""
+        """Read everything once, and refuse the cache if anything fails its checksum."""
         _ = self.labels, self.skipped, self.landmarks
         for layer in self.widths:
             for block in range(len(self._checksums[layer])):
@@ -150,8 +149,8 @@ class Cache:
     def _checksums(self) -> dict[str, np.ndarray]:
         with self._reading():
             return {
-                layer: self._checked(self._get(f"checksums/{layer}"), facts["checksum"])
-                for layer, facts in self.record["layers"].items()
+                name: self._checked(self._get(f"checksums/{name}"), layer.checksum)
+                for name, layer in self.record.layers.items()
             }
 
     @cached_property
@@ -168,13 +167,15 @@ class Cache:
             rows = slice(block * size, (block + 1) * size)
             return self._checked(self._layers[layer], self._checksums[layer][block], rows)
 
-    def _table(self, group: str) -> pd.DataFrame:
+    def _table(self, group: str, checksums: ColumnChecksums) -> pd.DataFrame:
         columns = {}
         with self._reading():
-            for name, expected in self.record[group]:
+            for name, expected in checksums:
                 values = self._checked(self._get(f"{group}/{dataset_name(name)}"), expected)
-                as_text = bytes.decode if values.dtype.kind == "S" else str
-                columns[name] = list(map(as_text, values.tolist()))
+                if values.dtype.kind == "S":
+                    columns[name] = [cell.decode() for cell in values.tolist()]
+                else:
+                    columns[name] = [str(number) for number in values.tolist()]
         return pd.DataFrame(columns, dtype=object)
 
     @staticmethod
@@ -187,11 +188,19 @@ class Cache:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        """Report any failure to read the file as damage."""
         try:
             yield
         except (AadcacheError, PermissionError):
             raise
-        except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+        except (
+            OSError,
+            KeyError,
+            ValueError,
+            RuntimeError,
+            TypeError,
+            msgspec.ValidationError,
+        ) as error:
             raise DamagedCache(
                 f"The cache {self.path} is damaged: {error}. Extract or import it again."
             ) from error

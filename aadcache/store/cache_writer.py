@@ -4,10 +4,9 @@ import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -16,8 +15,10 @@ from filelock import FileLock, Timeout
 from xxhash import xxh3_64
 
 from aadcache.errors import AadcacheError
-from aadcache.store.cache import Cache, DamagedCache, content_digest, dataset_name
+from aadcache.store.cache import Cache, DamagedCache, dataset_name
+from aadcache.store.cache_record import CacheRecord, ColumnChecksums, LayerRecord, content_digest
 from aadcache.store.files import FORMAT_VERSION, checksum, private_folder, replacing, sync
+from aadcache.store.recipe_record import Origin, RecipeRecord
 from aadcache.tables import IDENTIFIERS
 
 _BLOCK_BYTES = 1 << 20
@@ -74,17 +75,16 @@ class CacheWriter:
     def __init__(self, file: h5py.File, widths: Mapping[str, int], disk: Executor) -> None:
         self._file = file
         self._layers = {name: _Layer(file, name, width) for name, width in widths.items()}
-        self._disk, self._unsynced = disk, 0
-        self._syncing = disk.submit(sync, Path(file.filename))
+        self._disk = disk
+        self._unsynced_bytes = 0
+        self._last_sync: Future[None] | None = None
 
     def append(self, features: Mapping[str, np.ndarray]) -> None:
         for name, layer in self._layers.items():
             layer.append(features[name])
-            self._unsynced += features[name].nbytes
-        # The disk works alongside, so that the last sync does not wait for the whole file.
-        if self._unsynced > _BYTES_BETWEEN_SYNCS and self._syncing.done():
-            self._syncing.result()
-            self._syncing, self._unsynced = self._disk.submit(sync, Path(self._file.filename)), 0
+            self._unsynced_bytes += features[name].nbytes
+        if self._unsynced_bytes > _BYTES_BETWEEN_SYNCS:
+            self._sync_in_background()
 
     def finish(
         self,
@@ -93,39 +93,52 @@ class CacheWriter:
         skipped: pd.DataFrame,
         landmarks: np.ndarray,
         dataset: str,
-        recipe: Mapping[str, Any],
-        origin: Mapping[str, Any],
+        recipe: RecipeRecord,
+        origin: Origin,
     ) -> None:
         """`recipe` holds everything that affects a feature; `origin`, where things came from."""
-        self._syncing.result()  # a disk reports a failed write only once
-        record = {
-            "dataset": dataset,
-            "recipe": recipe,
-            "origin": origin,
-            "rows": len(labels),
-            "layers": {name: layer.finish(len(labels)) for name, layer in self._layers.items()},
-            "labels": self._table("labels", labels),
-            "skipped": self._table("skipped", skipped),
-            "landmarks": _store(self._file, "landmarks", landmarks.astype(np.float32)),
-        }
-        stored = _store(self._file, "record", _text([json.dumps(record)]))
-        self._file["record"].attrs["checksum"] = np.uint64(stored)
+        self._wait_for_sync()
+        record = CacheRecord(
+            dataset=dataset,
+            recipe=recipe,
+            origin=origin,
+            rows=len(labels),
+            layers={name: layer.finish(len(labels)) for name, layer in self._layers.items()},
+            labels=self._store_table("labels", labels),
+            skipped=self._store_table("skipped", skipped),
+            landmarks=_store(self._file, "landmarks", landmarks.astype(np.float32)),
+        )
+        stored = record.to_json()
+        record_checksum = _store(self._file, "record", _text([json.dumps(stored)]))
+        self._file["record"].attrs["checksum"] = np.uint64(record_checksum)
         self._file.attrs["format_version"] = FORMAT_VERSION
-        self._file.attrs["digest"] = np.bytes_(content_digest(record))
+        self._file.attrs["digest"] = np.bytes_(content_digest(stored))
 
-    def _table(self, group: str, table: pd.DataFrame) -> list[tuple[str, int]]:
+    def _sync_in_background(self) -> None:
+        """Flush to the disk while writing goes on, so that the final sync has little left to do."""
+        if self._last_sync and not self._last_sync.done():
+            return
+        self._wait_for_sync()
+        self._last_sync = self._disk.submit(sync, Path(self._file.filename))
+        self._unsynced_bytes = 0
+
+    def _wait_for_sync(self) -> None:
+        """Raise the last sync's error, if it had one. A disk reports a failed write only once."""
+        if self._last_sync:
+            self._last_sync.result()
+
+    def _store_table(self, group: str, table: pd.DataFrame) -> ColumnChecksums:
         self._file.create_group(group)
-        stored = []
+        checksums = []
         for name in table:
-            cells = table[name].tolist()
-            whole = name not in IDENTIFIERS and cells and all(map(_INTEGER.fullmatch, set(cells)))
-            values = np.array(cells, np.int64) if whole else _text(cells)
-            stored.append((name, _store(self._file, f"{group}/{dataset_name(name)}", values)))
-        return stored
+            values = _column_array(name, table[name].tolist())
+            checksums.append((name, _store(self._file, f"{group}/{dataset_name(name)}", values)))
+        return checksums
 
 
 @contextmanager
 def writing(path: Path, work: Path, widths: Mapping[str, int]) -> Iterator[CacheWriter]:
+    """Yield a writer to a file in `work`, which replaces `path` once the block has succeeded."""
     with replacing(path, scratch=work) as temporary, ThreadPoolExecutor(1) as disk:
         # From format 1.10 on, HDF5 checksums its own structures, and ours cover the contents.
         file = h5py.File(temporary, "w", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
@@ -142,46 +155,64 @@ def writing(path: Path, work: Path, widths: Mapping[str, int]) -> Iterator[Cache
 
 
 class _Layer:
+    """One layer's rows in the file, with a checksum for each block of them."""
+
     def __init__(self, file: h5py.File, name: str, width: int) -> None:
-        self._file, self._name = file, name
-        self._size = int(np.clip(_BLOCK_BYTES // (4 * width), 1, _MAX_BLOCK_ROWS))
+        self._file = file
+        self._name = name
+        self._block_rows = int(np.clip(_BLOCK_BYTES // (4 * width), 1, _MAX_BLOCK_ROWS))
         self._stored = file.create_dataset(
             f"features/{name}",
             (0, width),
             "<f4",
             maxshape=(None, width),
-            chunks=(self._size, width),
+            chunks=(self._block_rows, width),
             fill_time="never",
         )
         self._checksums: list[int] = []
         self._open_block = xxh3_64()
 
     def append(self, rows: np.ndarray) -> None:
-        rows, start = np.ascontiguousarray(rows, "<f4"), len(self._stored)
+        rows = np.ascontiguousarray(rows, "<f4")
+        start = len(self._stored)
         self._stored.resize(start + len(rows), axis=0)
         self._stored[start:] = rows
-        *closing, rest = np.split(
-            rows, range(self._size - start % self._size, len(rows) + 1, self._size)
-        )
-        for part in closing:
-            self._open_block.update(part.data)
-            self._checksums.append(self._open_block.intdigest())
-            self._open_block.reset()
-        self._open_block.update(rest.data)
 
-    def finish(self, rows: int) -> dict[str, int]:
+        # Cut the rows where blocks end. Every piece but the last completes a block.
+        first_end = self._block_rows - start % self._block_rows
+        pieces = np.split(rows, range(first_end, len(rows) + 1, self._block_rows))
+        for piece in pieces[:-1]:
+            self._open_block.update(piece.data)
+            self._close_block()
+        self._open_block.update(pieces[-1].data)
+
+    def finish(self, rows: int) -> LayerRecord:
         assert rows == len(self._stored)
-        checksums = self._checksums + [self._open_block.intdigest()] * bool(rows % self._size)
-        total = _store(self._file, f"checksums/{self._name}", np.array(checksums, "<u8"))
-        return {"width": self._stored.shape[1], "block_rows": self._size, "checksum": total}
+        if rows % self._block_rows:
+            self._close_block()
+        total = _store(self._file, f"checksums/{self._name}", np.array(self._checksums, "<u8"))
+        return LayerRecord(width=self._stored.shape[1], block_rows=self._block_rows, checksum=total)
+
+    def _close_block(self) -> None:
+        self._checksums.append(self._open_block.intdigest())
+        self._open_block.reset()
+
+
+def _column_array(name: str, cells: list[str]) -> np.ndarray:
+    """Integers if every cell is a plain integer, and otherwise text. Identifiers stay text."""
+    if name not in IDENTIFIERS and cells and all(map(_INTEGER.fullmatch, set(cells))):
+        return np.array(cells, np.int64)
+    return _text(cells)
 
 
 def _text(cells: list[str]) -> np.ndarray:
     """Strings as wide as the longest, so that none is cut and the bytes can be checksummed."""
     encoded = [cell.encode(errors="backslashreplace") for cell in cells]
-    return np.array(encoded, h5py.string_dtype("utf-8", max(map(len, encoded), default=1) or 1))
+    longest = max(map(len, encoded), default=0)
+    return np.array(encoded, h5py.string_dtype("utf-8", max(longest, 1)))
 
 
 def _store(file: h5py.File, name: str, values: np.ndarray) -> int:
+    """Write an array, and return its checksum."""
     file.create_dataset(name, data=values)
     return checksum(values.view(np.uint8))

@@ -1,10 +1,13 @@
 """How a cache's features were made, and from which files. Caches and runs both store this."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from aadcache.protocol.framing import Alignment
+
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 IMPORTED = "imported"
 """The `backbone` of features that were computed elsewhere."""
@@ -22,7 +25,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The arguments of `Preprocessing`, as they were given."""
     align: Alignment = "none"
     detector_sha256: str | None = None
-    precision: str = "fp32"
+    precision: Precision = "fp32"
     revision: int = 1
     computation: str | None = None
     """For a user's own module, a digest of the operations that it runs."""
@@ -55,3 +58,18 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     """For a user's own module, the version of PyTorch under which its operations were recorded."""
     features: str | None = None
     feature_columns: list[str] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """With only the keys that apply: imported features have no root, weights or detector."""
+        stored: dict[str, Any] = {"root": self.root}
+        if self.root is None:
+            stored["features"] = self.features
+        else:
+            stored["weights"] = self.weights
+            stored["detector"] = self.detector
+            stored["weights_sha256"] = self.weights_sha256
+        if self.torch:
+            stored["torch"] = self.torch
+        if self.feature_columns:
+            stored["feature_columns"] = self.feature_columns
+        return stored

@@ -1,6 +1,5 @@
 """The parts of a run's record that describe its data."""
 
-import msgspec
 import numpy as np
 
 from aadcache.datasets import dataset
@@ -8,7 +7,6 @@ from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.groups import combine
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.recipe_record import Origin, RecipeRecord
 from aadcache.store.run_record import CacheReference, SkipCount, SplitRecord
 from aadcache.store.skips import skipped_by_group
 
@@ -19,8 +17,8 @@ def cache_reference(cache: Cache, task: Task) -> CacheReference:
         digest=cache.digest,
         dataset=cache.dataset,
         width=cache.widths[task.layer],
-        recipe=msgspec.convert(cache.recipe, RecipeRecord),
-        origin=msgspec.convert(cache.record["origin"], Origin),
+        recipe=cache.recipe,
+        origin=cache.origin,
     )
 
 

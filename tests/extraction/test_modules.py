@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -146,7 +147,7 @@ def test_a_run_from_before_computations_were_recorded_still_predicts(monkeypatch
     record = Recipe.record
     with monkeypatch.context() as patch:
         patch.setattr(
-            Recipe, "record", lambda r: {k: v for k, v in record(r).items() if k != "computation"}
+            Recipe, "record", lambda r: msgspec.structs.replace(record(r), computation=None)
         )
         extract(Net())
     id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
@@ -189,6 +190,6 @@ def test_bad_preprocessing_is_refused(wrong):
     ],
 )
 def test_an_option_that_cannot_be_obeyed_is_refused(options, message, monkeypatch):
-    monkeypatch.setattr("aadcache.extraction.extract.spread", None)
+    monkeypatch.setattr("aadcache.extraction.distributed.spread", None)
     with pytest.raises(AadcacheError, match=message):
         extract(Net(), **options)

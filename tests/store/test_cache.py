@@ -13,6 +13,7 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
+from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
 
 texts = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12) | st.integers().map(
     str
@@ -31,15 +32,15 @@ def test_a_cache_gives_back_what_was_written(data, rows, width):
     labels = pd.DataFrame({k: [v[i % len(v)] for i in range(rows)] for k, v in columns.items()})
     path = Path("c.h5")
     with cache_writer.claim(path) as work, cache_writer.writing(path, work, {"x": width}) as writer:
-        for lot in np.split(features, np.sort(rng.integers(0, rows, 3))):
-            writer.append({"x": lot})
+        for batch in np.split(features, np.sort(rng.integers(0, rows, 3))):
+            writer.append({"x": batch})
         writer.finish(
             labels,
             skipped=labels[:0],
             landmarks=np.empty((0, 6)),
             dataset="table",
-            recipe={},
-            origin={},
+            recipe=RecipeRecord(backbone=IMPORTED, untrained=False),
+            origin=Origin(),
         )
     with Cache(path) as cache:
         picks = rng.integers(0, rows, 50)

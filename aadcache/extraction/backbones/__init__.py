@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from aadcache.errors import AadcacheError
 from aadcache.extraction.checkpoints import weights_digest
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.store.recipe_record import Precision
 
 FAMILIES = {"lightcnn29": "lightcnn29", "timm": "timm_models"}
 RANDOM = "random"
@@ -35,7 +36,7 @@ class Backbone:
     variant: str = ""
     accelerate: Callable[[nn.Module, torch.device], None] | None = field(default=None, repr=False)
     """Swaps faster layers for a device into a copy of the network."""
-    cuda_precision: str = "tf32"
+    cuda_precision: Precision = "tf32"
     known_widths: dict[str, int] | None = None
     """Spares a trial pass to find them."""
 
