@@ -1,6 +1,7 @@
 """What a method trains on: the training rows' features and coded labels, and nothing else."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,10 +12,12 @@ import pandas as pd
 from aadcache.protocol.groups import combine
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling
+from aadcache.training.standardizing import Moments, measure_moments
 
 WINDOW_BYTES = 1 << 30
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
 memory, so that a run's result does not depend on where it ran."""
+_BYTES_PER_VALUE = 4
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,22 @@ class Shape:
 
 
 class Window(NamedTuple):
+    """Training rows that are in memory together, with their standardised features."""
+
     rows: np.ndarray
     features: np.ndarray
     shares: np.ndarray
     """How much of each row's weight falls to this window."""
     draws: int
+    """How many rows an epoch draws from this window."""
+
+
+class _Loaded(NamedTuple):
+    """What the first pass over the features gives."""
+
+    moments: Moments
+    features: np.ndarray | None
+    """All the standardised features, or None if they are streamed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,22 +72,19 @@ class TrainingData:
 
     @cached_property
     def shape(self) -> Shape:
-        def sizes(columns: list[pd.Series]) -> tuple[int, ...]:
-            return tuple(len(column.cat.categories) for column in columns)
-
-        return Shape(self.width, sizes(self.target_columns), sizes(self.attr_columns))
+        classes = _category_counts(self.target_columns)
+        groups = _category_counts(self.attr_columns)
+        return Shape(self.width, classes, groups)
 
     @cached_property
     def targets(self) -> np.ndarray:
         """(row, target) class numbers."""
-        return np.column_stack([column.cat.codes for column in self.target_columns]).astype(
-            np.int64
-        )
+        return _codes(self.target_columns)
 
     @cached_property
     def attrs(self) -> np.ndarray:
         """(row, attribute) group numbers; -1 where unknown."""
-        return np.column_stack([column.cat.codes for column in self.attr_columns]).astype(np.int64)
+        return _codes(self.attr_columns)
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -90,88 +101,102 @@ class TrainingData:
 
     @property
     def streamed(self) -> bool:
-        return 4 * self.width * len(self) > WINDOW_BYTES
+        """Whether the features are too large to stay in memory."""
+        return len(self) > self._rows_that_fit(1)
 
     @property
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self) -> Moments:
         """The mean and scale that standardise the features: 0 and 1 if that is switched off."""
-        return self._prepared[:2]
-
-    def windows(self, epoch: int) -> Iterator[Window]:
-        """The rows with their standardised features, in as few lots as fit in memory.
-
-        Each lot is a fresh random choice of blocks, so a cache sorted by label still mixes. The
-        rarest cells are in every lot, since even sampling needs them in every batch.
-        """
-        if (resident := self._prepared[2]) is not None:
-            yield Window(np.arange(len(self)), resident, np.ones(len(self)), len(self))
-            return
-        lots, (rare, rare_features) = self._lots(epoch), self._rare
-        for lot in lots:
-            common = lot[~np.isin(lot, rare)]
-            features = np.concatenate([self.features(common), rare_features])
-            shares = np.r_[np.ones(len(common)), np.full(len(rare), 1 / len(lots))]
-            yield Window(np.r_[common, rare], features, shares, len(lot))
+        return self._loaded.moments
 
     def features(self, rows: np.ndarray) -> np.ndarray:
-        mean, scale, resident = self._prepared
-        return (
-            resident[rows] if resident is not None else _standardized(self.read(rows), mean, scale)
-        )
+        """The standardised features of these rows."""
+        if self._loaded.features is not None:
+            return self._loaded.features[rows]
+        return self.moments.standardize_in_place(self.read(rows))
 
-    def sample(self, most: int, seed: int = 0) -> np.ndarray:
-        """Up to `most` rows, and never more than a quarter window. The largest cells give way."""
-        most = min(most, WINDOW_BYTES // (16 * self.width))
-        order = np.random.default_rng(seed).permutation(len(self))
-        rank = pd.Series(order).groupby(self._cells[order]).cumcount()
-        return np.sort(order[np.argsort(rank.to_numpy(), kind="stable")[:most]])
+    def windows(self, epoch: int) -> Iterator[Window]:
+        """An epoch's rows: in one window, or in several if they are streamed.
+
+        The rarest cells are in every window, since even sampling needs them in every batch.
+        """
+        if self._loaded.features is not None:
+            rows = np.arange(len(self))
+            yield Window(rows, self._loaded.features, shares=np.ones(len(rows)), draws=len(rows))
+            return
+
+        shards = self._shards(epoch)
+        rare_rows, rare_features = self._rarest_cells
+        rare_shares = np.full(len(rare_rows), 1 / len(shards))
+        for shard in shards:
+            common_rows = shard[~np.isin(shard, rare_rows)]
+            yield Window(
+                rows=np.concatenate([common_rows, rare_rows]),
+                features=np.concatenate([self.features(common_rows), rare_features]),
+                shares=np.concatenate([np.ones(len(common_rows)), rare_shares]),
+                draws=len(shard),
+            )
+
+    def sample(self, max_rows: int, seed: int = 0) -> np.ndarray:
+        """Up to `max_rows` rows, or a quarter window. The largest cells are subsampled first."""
+        count = min(max_rows, self._rows_that_fit(1 / 4))
+        shuffled = np.random.default_rng(seed).permutation(len(self))
+        place_in_cell = pd.Series(shuffled).groupby(self._cells[shuffled]).cumcount().to_numpy()
+        # Take the first row of every cell, then the second of every cell, and so on.
+        in_turns = shuffled[np.argsort(place_in_cell, kind="stable")]
+        return np.sort(in_turns[:count])
 
     def stands_for(self, rows: np.ndarray) -> np.ndarray:
         """How many training rows each row of a sample stands for."""
         cells = self._cells[rows]
-        return np.bincount(self._cells)[cells] / np.bincount(cells)[cells]
+        full_sizes = np.bincount(self._cells)
+        sampled_sizes = np.bincount(cells)
+        return full_sizes[cells] / sampled_sizes[cells]
+
+    def _rows_that_fit(self, share_of_window: float) -> int:
+        return int(share_of_window * WINDOW_BYTES) // (_BYTES_PER_VALUE * self.width)
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        return (self.groups + 1) * (self.classes.max() + 1) + self.classes
+        """A number for each row's pair of group and class. Unknown counts as a group."""
+        class_count = self.classes.max() + 1
+        return (self.groups + 1) * class_count + self.classes
 
     @cached_property
-    def _rare(self) -> tuple[np.ndarray, np.ndarray]:
+    def _rarest_cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and features of as many of the smallest cells as fit an eighth of a window."""
         sizes = np.bincount(self._cells)
-        order = np.argsort(sizes, kind="stable")
-        fitting = order[np.cumsum(sizes[order]) <= WINDOW_BYTES // (32 * self.width)]
-        rows = np.flatnonzero(np.isin(self._cells, fitting))
+        smallest_first = np.argsort(sizes, kind="stable")
+        fits = np.cumsum(sizes[smallest_first]) <= self._rows_that_fit(1 / 8)
+        rows = np.flatnonzero(np.isin(self._cells, smallest_first[fits]))
         return rows, self.features(rows)
 
-    def _lots(self, epoch: int) -> list[np.ndarray]:
-        if not self.streamed:
-            return [np.arange(len(self))]
-        place = np.random.default_rng(epoch).permutation(self.blocks.max() + 1)[self.blocks]
-        # Half windows, since the next is read before the last is let go.
-        count = -(-8 * self.width * len(self) // WINDOW_BYTES)
-        return np.array_split(np.argsort(place, kind="stable"), count)
+    def _shards(self, epoch: int) -> list[np.ndarray]:
+        """The rows, in shards of shuffled disk blocks, so that a cache sorted by label is mixed."""
+        place_of_block = np.random.default_rng(epoch).permutation(self.blocks.max() + 1)
+        rows = np.argsort(place_of_block[self.blocks], kind="stable")
+        # A shard is half a window, since the next is read while the last is still in memory.
+        total_bytes = _BYTES_PER_VALUE * self.width * len(self)
+        return np.array_split(rows, math.ceil(2 * total_bytes / WINDOW_BYTES))
 
     @cached_property
-    def _prepared(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        total, squares, origin, raw = np.zeros(self.width), np.zeros(self.width), None, None
-        for rows in self._lots(0) if self.standardize or not self.streamed else ():
-            raw = self.read(rows)
-            # Measuring from one row keeps the sums small, and a constant column's exactly zero.
-            origin = raw[0].astype(float) if origin is None else origin
-            for lot in np.array_split(raw, -(-raw.size // 2**20)) if self.standardize else ():
-                offsets = lot - origin
-                total += offsets.sum(axis=0)
-                squares += np.einsum("ij,ij->j", offsets, offsets)
-        mean, scale = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
-        if self.standardize and origin is not None:
-            deviation = np.sqrt(np.maximum(squares / len(self) - (total / len(self)) ** 2, 0))
-            mean[:] = origin + total / len(self)
-            scale[:] = np.where(deviation > 1e-7 * np.abs(mean), deviation, 1)
-        resident = None if self.streamed or raw is None else _standardized(raw, mean, scale)
-        return mean, scale, resident
+    def _loaded(self) -> _Loaded:
+        if self.streamed:
+            batches = (self.read(rows) for rows in self._shards(epoch=0))
+            return _Loaded(self._moments_of(batches), features=None)
+        features = self.read(np.arange(len(self)))
+        moments = self._moments_of([features])
+        return _Loaded(moments, moments.standardize_in_place(features))
+
+    def _moments_of(self, batches: Iterable[np.ndarray]) -> Moments:
+        if not self.standardize:
+            return Moments(np.zeros(self.width, np.float32), np.ones(self.width, np.float32))
+        return measure_moments(batches, self.width)
 
 
-def _standardized(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    features -= mean
-    features /= scale
-    return features
+def _codes(columns: list[pd.Series]) -> np.ndarray:
+    return np.column_stack([column.cat.codes for column in columns]).astype(np.int64)
+
+
+def _category_counts(columns: list[pd.Series]) -> tuple[int, ...]:
+    return tuple(len(column.cat.categories) for column in columns)

@@ -3,8 +3,8 @@
 A row is measured in three ways, each about 1 for a usual training row:
 
     distance    the root mean square of its standardised features
-    direction   its cosine with the mean row, in units of each feature's scale, over the usual one
-    length      its Euclidean length, over the usual one
+    direction   its cosine with the mean row, in units of each feature's scale, relative to usual
+    length      its Euclidean length, relative to usual
 
 Another backbone's features and shuffled columns change the distance or the direction. Normalising
 or rescaling changes the length.
@@ -18,6 +18,7 @@ import numpy as np
 from aadcache.store.run_record import RangeLimits, RangeRecord
 from aadcache.store.runs import Run
 from aadcache.training.data import TrainingData
+from aadcache.training.standardizing import usable_scale
 
 _SAMPLE_ROWS = 4096
 _TAIL = 0.001
@@ -38,8 +39,8 @@ class TrainingRange:
         mean, scale = data.moments
         sample = data.features(data.sample(_SAMPLE_ROWS)) * scale + mean
         if not data.standardize:
-            mean, deviation = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
-            scale = np.where(deviation > 1e-7 * np.abs(mean), deviation, 1)
+            mean = sample.mean(axis=0, dtype=float)
+            scale = usable_scale(mean, sample.std(axis=0, dtype=float))
         distance, direction, length = cls(mean=mean, scale=scale, rows=len(data)).measure(sample)
 
         # Few rows show less of the true spread, so their limits lie further out.
@@ -65,8 +66,10 @@ class TrainingRange:
         Rows keep their direction and length only if many features lie well away from zero, as in
         an embedding. Centred, sparse and tabular features are judged by distance alone.
         """
-        off_centre = np.mean(np.abs(mean / scale) > 0.75) > 0.15
-        one_dominates = scale.max() > 0.4 * np.linalg.norm(np.hypot(mean, scale, dtype=float))
+        share_away_from_zero = np.mean(np.abs(mean / scale) > 0.75)
+        off_centre = share_away_from_zero > 0.15
+        usual_length = np.linalg.norm(np.hypot(mean, scale, dtype=float))
+        one_dominates = scale.max() > 0.4 * usual_length
         limits = RangeLimits()
         if len(mean) >= _EMBEDDING_WIDTH and off_centre and not one_dominates:
             limits = RangeLimits(min_direction=0.5, min_length=0.25, max_length=1.8)
@@ -110,14 +113,19 @@ class TrainingRange:
         return np.hstack([self._measure_batch(batch.astype(float)) for batch in batches])
 
     def _measure_batch(self, rows: np.ndarray) -> np.ndarray:
-        mean, scale, width = self.mean.astype(float), self.scale.astype(float), len(self.mean)
-        scaled, centre = rows / scale, mean / scale
+        mean = self.mean.astype(float)
+        scale = self.scale.astype(float)
+        width = len(mean)
+        scaled = rows / scale
+        centre = mean / scale
 
-        # A category that one of n training rows had scores about √n. One such value is excused.
+        # A one-hot value that only one of n training rows had is about √n once standardised.
+        # So that it does not count as far, each row's largest value is discounted by up to 2√n.
         squares = (scaled - centre) ** 2
-        excused = np.minimum(squares.max(axis=1), 4 * self.rows)
-        distance = np.sqrt(np.maximum(squares.sum(axis=1) - excused, 0) / width)
+        discount = np.minimum(squares.max(axis=1), 4 * self.rows)
+        distance = np.sqrt(np.maximum(squares.sum(axis=1) - discount, 0) / width)
 
+        # `expected` is the product with the centre of a row this long at the usual angle to it.
         usual_length = np.sqrt(centre @ centre + width)
         expected = np.linalg.norm(scaled, axis=1) * (centre @ centre) / usual_length
         direction = np.divide(scaled @ centre, expected, out=np.ones(len(rows)), where=expected > 0)
