@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -14,17 +16,18 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from aadcache.protocol.sampling import cell_weights
+from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.probe_record import ProbeAucs, ProbeRecord, ProbeResult
 from aadcache.store.runs import Run
-from aadcache.training.logistic import folds
+from aadcache.training.folds import grouped_folds
 from aadcache.training.lookup import load_model
 from aadcache.training.method import Method
 from aadcache.training.plan import experiment_of
 from aadcache.workers import prefetch
 
-_MOST_ROWS = 3000
-_MOST_PLOTTED = 500
+_MAX_ROWS = 3000
+_MAX_PLOTTED = 500
 
 
 def probe_runs(
@@ -37,23 +40,19 @@ def probe_runs(
     """
     task = runs[0].task
     experiment = experiment_of(cache, task)
-    rows = experiment.side("test").head(_MOST_ROWS)  # the rows are in a random order already
+    rows = experiment.side("test").head(_MAX_ROWS)  # the rows are in a random order already
     features = cache.features(task.layer, rows.index.to_numpy())
-    classes, units = rows[task.targets[0]].cat.codes.to_numpy(int), experiment.units[rows.index]
-    plotted = rows.head(_MOST_PLOTTED)
+    units = experiment.units[rows.index]
+    plotted = rows.head(_MAX_PLOTTED)
 
     def examine(run: Run | None) -> ProbeResult | None:
-        z = features
-        if run is not None:
-            model = load_model(run, own_methods)
-            if not model.model.transforms_features:
-                return None
-            z = model.representation(features)
-        z = StandardScaler().fit_transform(z)
-        auc = {
-            a: readability(z, rows[a].cat.codes.to_numpy(int), classes, units) for a in task.attrs
-        }
-        return ProbeResult(auc=auc, tsne=_tsne(z[: len(plotted)]))
+        """Probe a run's representation, or with no run the features. None if they are the same."""
+        if run is None:
+            return _probe(features, rows, task, units)
+        trained = load_model(run, own_methods)
+        if not trained.model.transforms_features:
+            return None
+        return _probe(trained.representation(features), rows, task, units)
 
     with (
         threadpool_limits(1),
@@ -67,40 +66,66 @@ def probe_runs(
             yield ProbeRecord(rows=len(rows), before=before, after=after or before, labels=labels)
 
 
+def _probe(
+    representation: np.ndarray, rows: pd.DataFrame, task: Task, units: np.ndarray
+) -> ProbeResult:
+    """The AUCs for each attribute and a t-SNE map, as they are stored with the run."""
+    standardized = StandardScaler().fit_transform(representation)
+    classes = rows[task.targets[0]].cat.codes.to_numpy(int)
+    aucs = {}
+    for attr in task.attrs:
+        groups = rows[attr].cat.codes.to_numpy(int)
+        aucs[attr] = readability(standardized, groups, classes, units)
+    return ProbeResult(auc=aucs, tsne=_tsne(standardized[:_MAX_PLOTTED]))
+
+
 def readability(
-    z: np.ndarray, groups: np.ndarray, classes: np.ndarray, units: np.ndarray
+    features: np.ndarray, groups: np.ndarray, classes: np.ndarray, units: np.ndarray
 ) -> ProbeAucs:
     """Each probe's AUC, one group against the rest, averaged over groups and folds.
 
-    Groups count evenly within each class, or else the target alone would give the group away.
+    Groups count evenly within each class, or else the target alone would reveal the group.
     """
     weights = cell_weights(classes, groups, "groups")
+    batch_size = int(np.clip(len(features) // 3, 1, 128))
     probes = {
         "linear": LogisticRegression(C=0.1, max_iter=200),
-        "mlp": MLPClassifier(
-            (64,), max_iter=40, batch_size=min(128, len(z) // 3 or 1), random_state=0
-        ),
+        "mlp": MLPClassifier((64,), max_iter=40, batch_size=batch_size, random_state=0),
     }
-    scores: dict[str, list[float]] = {name: [] for name in probes}
-    for fitted, held_out in folds(classes, groups, units, 3):
-        if min(len(np.unique(groups[fitted])), len(np.unique(groups[held_out]))) < 2:
+    aucs: dict[str, list[float]] = {name: [] for name in probes}
+    for training, held_out in grouped_folds(classes, groups, units, count=3):
+        if len(set(groups[training])) < 2 or len(set(groups[held_out])) < 2:
             continue
         for name, probe in probes.items():
-            probe.fit(z[fitted], groups[fitted], sample_weight=weights[fitted])
-            for group, score in zip(
-                probe.classes_, probe.predict_proba(z[held_out]).T, strict=True
-            ):
-                if (member := groups[held_out] == group).any():
-                    scores[name].append(
-                        roc_auc_score(member, score, sample_weight=weights[held_out])
-                    )
-    means = {name: float(np.mean(values)) if values else None for name, values in scores.items()}
-    return ProbeAucs(**means)
+            probe.fit(features[training], groups[training], sample_weight=weights[training])
+            aucs[name] += _group_aucs(
+                probe, features[held_out], groups[held_out], weights[held_out]
+            )
+    return ProbeAucs(linear=_mean(aucs["linear"]), mlp=_mean(aucs["mlp"]))
 
 
-def _tsne(z: np.ndarray) -> list[list[float]] | None:
-    if min(z.shape) < 2 or len(z) < 10 or not z.any():
+def _mean(values: list[float]) -> float | None:
+    return float(np.mean(values)) if values else None
+
+
+def _group_aucs(
+    probe: BaseEstimator, features: np.ndarray, groups: np.ndarray, weights: np.ndarray
+) -> list[float]:
+    """The AUC against the rest for each group that the probe knows and these rows hold."""
+    probabilities = probe.predict_proba(features)
+    aucs = []
+    for column, group in enumerate(probe.classes_):
+        in_group = groups == group
+        if in_group.any():
+            aucs.append(roc_auc_score(in_group, probabilities[:, column], sample_weight=weights))
+    return aucs
+
+
+def _tsne(features: np.ndarray) -> list[list[float]] | None:
+    """A point in the plane for each row. None if there is too little to draw."""
+    rows, width = features.shape
+    if rows < 10 or width < 2 or not features.any():
         return None
-    z = PCA(min(50, *z.shape), random_state=0).fit_transform(z)
-    tsne = TSNE(perplexity=min(30, len(z) / 4), max_iter=500, random_state=0)
-    return tsne.fit_transform(z).astype(float).round(2).tolist()
+    components = PCA(min(50, rows, width), random_state=0).fit_transform(features)
+    tsne = TSNE(perplexity=min(30, rows / 4), max_iter=500, random_state=0)
+    return tsne.fit_transform(components).astype(float).round(2).tolist()

@@ -5,6 +5,7 @@ The backbone never saw the training rows, so they serve as its held-out set.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,24 +28,39 @@ class Dfr(Linear):
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         rng = np.random.default_rng(settings[0].seed)
-        rows = data.sample(logistic.MOST_ROWS, settings[0].seed)
-        features, groups = data.features(rows), data.groups[rows]
+        rows = data.sample(logistic.MAX_ROWS, settings[0].seed)
+        features = data.features(rows)
+        groups = data.groups[rows]
+        units = data.units[rows]
 
-        def fit_target(labels: np.ndarray, classes: int) -> LinearHead:
-            def averaged(
-                among: np.ndarray, strengths: Sequence[float], subsets: int = _SUBSETS_WHILE_TUNING
-            ) -> np.ndarray:
-                among = among[groups[among] >= 0]
-                cells = groups[among] * classes + labels[among]
-                heads = []
-                for _ in range(subsets):
-                    even = among[balance(cells, rng.random(len(among)))]
-                    heads.append(logistic.path(features[even], labels[even], classes, strengths))
-                return np.mean(heads, axis=0)
-
-            units = data.units[rows]
-            strength = logistic.choose_strength(averaged, features, labels, groups, units)
-            return LinearHead(averaged(np.arange(len(rows)), [strength], self.subsets)[0], strength)
-
-        heads = list(map(fit_target, data.targets[rows].T, data.shape.classes))
+        heads = []
+        for labels, class_count in zip(data.targets[rows].T, data.shape.classes, strict=True):
+            subsets = _BalancedSubsets(features, labels, class_count, groups, rng)
+            strength = logistic.choose_strength(subsets.fit, features, labels, groups, units)
+            (weights,) = subsets.fit(np.arange(len(rows)), [strength], count=self.subsets)
+            heads.append(LinearHead(weights, strength))
         return [self.with_heads(data, rows, heads)]
+
+
+@dataclass(frozen=True)
+class _BalancedSubsets:
+    """One target's rows, from which random subsets with equal cells are drawn."""
+
+    features: np.ndarray
+    labels: np.ndarray
+    class_count: int
+    groups: np.ndarray
+    rng: np.random.Generator
+
+    def fit(
+        self, rows: np.ndarray, strengths: Sequence[float], count: int = _SUBSETS_WHILE_TUNING
+    ) -> np.ndarray:
+        """For each strength, the mean head over `count` subsets of these rows."""
+        rows = rows[self.groups[rows] >= 0]
+        cells = self.groups[rows] * self.class_count + self.labels[rows]
+        heads = []
+        for _ in range(count):
+            subset = rows[balance(cells, self.rng.random(len(rows)))]
+            features, labels = self.features[subset], self.labels[subset]
+            heads.append(logistic.path(features, labels, self.class_count, strengths))
+        return np.mean(heads, axis=0)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import TrainingData
-from aadcache.training.logistic import MOST_ROWS
+from aadcache.training.logistic import MAX_ROWS
 from aadcache.training.methods.linear import Linear, fit_heads
 from aadcache.training.predictor import Fitted
 
@@ -30,11 +30,13 @@ class Leace(Linear):
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         sampling = settings[0].sampling
-        rows = data.sample(MOST_ROWS)
+        rows = data.sample(MAX_ROWS)
         features = data.features(rows)
-        one_hot = [np.eye(count)[data.attrs[rows, i]] for i, count in enumerate(data.shape.groups)]
-        has_group = data.groups[rows] >= 0
-        weights = data.weights(sampling)[rows] * data.stands_for(rows) * has_group
+        one_hot = []
+        for attr, group_count in zip(data.attrs[rows].T, data.shape.groups, strict=True):
+            one_hot.append(np.eye(group_count)[attr])
+        weights = data.weights(sampling)[rows] * data.stands_for(rows)
+        weights[data.groups[rows] < 0] = 0  # a row of unknown group says nothing of what to erase
 
         centre, read, write = eraser(features, np.hstack(one_hot), weights)
         erased = features - (features - centre) @ read @ write
@@ -42,7 +44,7 @@ class Leace(Linear):
         return [self.with_heads(data, rows, heads, centre=centre, read=read, write=write)]
 
     def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
-        """How many directions are erased, and so the erasure's size, is known only from these."""
+        """The buffers are made here, since their size depends on how many directions are erased."""
         for name in ("centre", "read", "write"):
             self.register_buffer(name, torch.empty(tensors[name].shape))
         return super().load_tensors(tensors)
@@ -52,20 +54,27 @@ def eraser(features: np.ndarray, concepts: np.ndarray, weights: np.ndarray) -> l
     """`centre`, `read` and `write`, such that `x - (x - centre) @ read @ write` is erased."""
     weights = weights / weights.sum()
     centre = weights @ features
-    spread = (features - centre) * np.sqrt(weights)[:, None]
-    cross = spread.T @ ((concepts - weights @ concepts) * np.sqrt(weights)[:, None])
-    directions = linalg.orth(cross, rcond=1e-6)
-    # The mean variance is added in a small share to the covariance: with about as many features
-    # as rows, its plain inverse would blow noise up. The erasure stays exact.
-    ridge = 1e-3 * (spread**2).sum() / spread.shape[1]
-    if spread.shape[1] <= len(spread):
-        whitened = _solve(spread.T @ spread, ridge, directions)
-    else:  # the same, by Woodbury's identity and up to a factor
-        whitened = directions - spread.T @ _solve(spread @ spread.T, ridge, spread @ directions)
+    root_weights = np.sqrt(weights)[:, None]
+    centred = (features - centre) * root_weights
+    centred_concepts = (concepts - weights @ concepts) * root_weights
+    cross_covariance = centred.T @ centred_concepts
+    directions = linalg.orth(cross_covariance, rcond=1e-6)
+
+    # A small share of the mean variance is added to the covariance. With about as many features
+    # as rows, its plain inverse would amplify noise. The erasure stays exact.
+    rows, width = centred.shape
+    ridge = 1e-3 * (centred**2).sum() / width
+    if width <= rows:
+        whitened = _solve(centred.T @ centred, ridge, directions)
+    else:  # Woodbury's identity gives the same, up to a factor, from a smaller matrix
+        solution = _solve(centred @ centred.T, ridge, centred @ directions)
+        whitened = directions - centred.T @ solution
     read = whitened @ np.linalg.inv(directions.T @ whitened)
-    return [part.astype(np.float32) for part in (centre, read, directions.T)]
+    write = directions.T
+    return [array.astype(np.float32) for array in (centre, read, write)]
 
 
 def _solve(gram: np.ndarray, ridge: float, right: np.ndarray) -> np.ndarray:
+    """Solve `(gram + ridge * I) @ x = right`. This overwrites `gram`."""
     gram[np.diag_indices_from(gram)] += ridge
     return linalg.solve(gram, right, assume_a="pos", overwrite_a=True)

@@ -33,7 +33,7 @@ class Linear(Model):
         return self.main(z)
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        rows = data.sample(logistic.MOST_ROWS)
+        rows = data.sample(logistic.MAX_ROWS)
         heads = fit_heads(data, rows, data.features(rows), settings[0].sampling)
         return [self.with_heads(data, rows, heads)]
 
@@ -44,7 +44,7 @@ class Linear(Model):
         heads: Sequence[LinearHead],
         **other_tensors: np.ndarray,
     ) -> Fitted:
-        """Take on each target's head, which was fitted on these rows."""
+        """Load each target's head, which was fitted on these rows, and return the trained run."""
         tensors = dict(other_tensors)
         for target, head in enumerate(heads):
             tensors[f"main.{target}.0.weight"] = head.weights[None, :-1]
@@ -60,16 +60,28 @@ def fit_heads(
     data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: Sampling
 ) -> list[LinearHead]:
     """A head for each target, from the `features` of these training rows."""
-
-    def fit_target(all_labels: np.ndarray, classes: int) -> LinearHead:
-        labels, groups = all_labels[rows], data.groups[rows]
-        weights = cell_weights(all_labels, data.groups, sampling)[rows] * data.stands_for(rows)
+    heads = []
+    for labels, class_count in zip(data.targets.T, data.shape.classes, strict=True):
+        weights = cell_weights(labels, data.groups, sampling)[rows] * data.stands_for(rows)
         weights /= weights.mean()
+        head = _fit_head(
+            features, labels[rows], class_count, weights, data.groups[rows], data.units[rows]
+        )
+        heads.append(head)
+    return heads
 
-        def weighted(among: np.ndarray, strengths: Sequence[float]) -> np.ndarray:
-            return logistic.path(features[among], labels[among], classes, strengths, weights[among])
 
-        strength = logistic.choose_strength(weighted, features, labels, groups, data.units[rows])
-        return LinearHead(weighted(np.arange(len(rows)), [strength])[0], strength)
+def _fit_head(
+    features: np.ndarray,
+    labels: np.ndarray,
+    class_count: int,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    units: np.ndarray,
+) -> LinearHead:
+    def fit_on(rows: np.ndarray, strengths: Sequence[float]) -> np.ndarray:
+        return logistic.path(features[rows], labels[rows], class_count, strengths, weights[rows])
 
-    return list(map(fit_target, data.targets.T, data.shape.classes))
+    strength = logistic.choose_strength(fit_on, features, labels, groups, units)
+    (head,) = fit_on(np.arange(len(labels)), [strength])
+    return LinearHead(head, strength)

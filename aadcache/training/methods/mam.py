@@ -1,4 +1,4 @@
-"""The paper's ablation: the main attention module and the main head, without SAM."""
+"""The paper's ablation: AAD with only its main attention module (MAM) and its main head."""
 
 from torch import Tensor
 

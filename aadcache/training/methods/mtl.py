@@ -23,6 +23,7 @@ class Mtl(Network):
         return self.main(z)
 
     def towards_sensitive(self, z: Tensor) -> Tensor:
+        """What the sensitive heads read. The adversarial method reverses the gradient here."""
         return z
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
