@@ -1,74 +1,142 @@
 """Shifting a classifier's scores by the guessed group, to lift its worst cell."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-_SMOOTHING = 0.15  # of a decision, in standard deviations of the scores
+_SEARCH_SMOOTHING = 0.15
+"""How far decisions are blurred to give them a gradient, in standard deviations of the scores."""
+_ESTIMATE_SMOOTHING = 0.01
+"""The same when the accuracy is estimated, where decisions should be almost exact."""
+_LOGISTIC_SCALE = 1.7  # sigmoid(1.7 x) is close to the normal distribution function
 _SOFT_MINIMUM = 0.03  # cells within a few points of the worst count too
-_ROWS_TO_TRUST = 100
+_SHIFT_PENALTY = 0.01
+_ROWS_TO_TRUST = 100  # in a cell of this size, the labels and the calibration count equally
+_SLOPE_PRIOR_VARIANCE = 0.25
+_WIDE_PRIOR_VARIANCE = 100
+_MIN_LOGIT_SCALE = 0.1
+
+
+class Equalized(NamedTuple):
+    shift: np.ndarray
+    """(guessed group, class). The new scores are `scores + guesses @ shift`."""
+    logit_scale: float
+    """The factor that turns the new scores into logits."""
+    worst_cell: float
+    """The accuracy to expect in the worst cell."""
+
+
+class _Cells:
+    """Each row's class and group, with sums over the rows of a group."""
+
+    def __init__(self, labels: np.ndarray, groups: np.ndarray, class_count: int) -> None:
+        self.labels = torch.from_numpy(labels)
+        self.groups = torch.from_numpy(groups)
+        self.shape = (int(groups.max()) + 1, class_count)
+        self.one_hot = torch.nn.functional.one_hot(self.labels, class_count).double()
+        self.sizes = self.sum_by_group(self.one_hot)
+
+    def sum_by_group(self, values: Tensor) -> Tensor:
+        """From (row, class) to (group, class)."""
+        return torch.zeros(self.shape, dtype=values.dtype).index_add(0, self.groups, values)
 
 
 def equalize(
     scores: np.ndarray, guesses: np.ndarray, labels: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, float, float]:
-    """From held-out (row, class) scores of unit spread and (row, group) guesses: the shift such
-    that `scores + guesses @ shift` has the best worst cell, the factor that turns those sums into
-    logits, and the accuracy to expect in that cell.
+) -> Equalized:
+    """Find the shift that gives the best worst cell.
 
-    A cell of 20 rows shows two or three errors, too few to place a threshold by. But near the
-    threshold lie many rows of the same group's other classes, and a calibration says what share
-    of such rows would belong to the rare class. So each row counts towards every cell of its
-    group by that share, and the smaller the cell, the more that counts over its own rows.
+    `scores` are held-out (row, class) scores with a standard deviation of 1, and `guesses` are
+    held-out (row, group) probabilities.
+
+    A cell of 20 rows shows two or three errors, too few to place a threshold by. So the labels are
+    softened: a calibration gives each row a probability of each class, and the row counts towards
+    every cell of its group by that probability. The smaller a cell, the more it relies on this.
     """
-    z, u, y, g = (
-        torch.from_numpy(a) for a in (scores.astype(float), guesses.astype(float), labels, groups)
+    cells = _Cells(labels, groups, class_count=scores.shape[1])
+    score_tensor = torch.from_numpy(scores.astype(float))
+    guess_tensor = torch.from_numpy(guesses.astype(float))
+
+    calibrated, slope = _calibrate(score_tensor, cells)
+    trust = (cells.sizes / (cells.sizes + _ROWS_TO_TRUST))[cells.groups]
+    soft_labels = trust * cells.one_hot + (1 - trust) * calibrated
+
+    shift = _best_shift(score_tensor, guess_tensor, soft_labels, cells)
+    shifted = score_tensor + guess_tensor @ shift
+    accuracies = _cell_accuracies(shifted, soft_labels, cells, _ESTIMATE_SMOOTHING)
+    return Equalized(shift.numpy(), max(slope, _MIN_LOGIT_SCALE), float(accuracies.min()))
+
+
+def _calibrate(scores: Tensor, cells: _Cells) -> tuple[Tensor, float]:
+    """Platt scaling by group. Returns (row, class) probabilities, and the groups' shared slope.
+
+    The parameters are that slope, each group's departure from it, and an intercept for each cell.
+    """
+    group_count, class_count = cells.shape
+    lengths = [1, group_count, group_count * class_count]
+    centred = _centred_by_group(scores, cells)
+
+    def logits(parameters: Tensor) -> Tensor:
+        slope, departures, intercepts = parameters.split(lengths)
+        slopes = (slope + departures)[cells.groups, None]
+        return slopes * centred + intercepts.view(cells.shape)[cells.groups]
+
+    def loss(parameters: Tensor) -> Tensor:
+        _, departures, _ = parameters.split(lengths)
+        slope_prior = (departures**2).sum() / (2 * _SLOPE_PRIOR_VARIANCE)
+        wide_prior = (parameters**2).sum() / (2 * _WIDE_PRIOR_VARIANCE)
+        error = torch.nn.functional.cross_entropy(logits(parameters), cells.labels, reduction="sum")
+        return error + (slope_prior + wide_prior)
+
+    best = _minimize(loss, sum(lengths))
+    return logits(best).softmax(1), float(best[0])
+
+
+def _centred_by_group(scores: Tensor, cells: _Cells) -> Tensor:
+    """Subtract each group's mean score, in which all of its cells count equally."""
+    own_cell_size = cells.sizes[cells.groups, cells.labels]
+    sum_of_cell_means = cells.sum_by_group(scores / own_cell_size[:, None])
+    cells_in_group = (cells.sizes > 0).sum(1, keepdim=True).clamp(min=1)
+    group_means = sum_of_cell_means / cells_in_group
+    return scores - group_means[cells.groups]
+
+
+def _best_shift(scores: Tensor, guesses: Tensor, soft_labels: Tensor, cells: _Cells) -> Tensor:
+    """Maximise a soft minimum of the cells' accuracies."""
+    shape = (guesses.shape[1], scores.shape[1])
+
+    def loss(shift: Tensor) -> Tensor:
+        shifted = scores + guesses @ shift.view(shape)
+        accuracies = _cell_accuracies(shifted, soft_labels, cells, _SEARCH_SMOOTHING)
+        return (-accuracies / _SOFT_MINIMUM).logsumexp(0) + _SHIFT_PENALTY * (shift**2).sum()
+
+    return _minimize(loss, shape[0] * shape[1]).view(shape)
+
+
+def _cell_accuracies(
+    scores: Tensor, soft_labels: Tensor, cells: _Cells, smoothing: float
+) -> Tensor:
+    """The accuracy of each cell that has rows, with decisions blurred by `smoothing`."""
+    predicted = (scores * (_LOGISTIC_SCALE / smoothing)).softmax(1)
+    correct = cells.sum_by_group(soft_labels * predicted)
+    totals = cells.sum_by_group(soft_labels).clamp(min=1e-9)
+    return (correct / totals)[cells.sizes > 0]
+
+
+def _minimize(loss: Callable[[Tensor], Tensor], size: int) -> Tensor:
+    """The `size` parameters with the lowest loss, found by L-BFGS from a start at zero."""
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        parameters = torch.tensor(values, requires_grad=True)
+        value = loss(parameters)
+        (gradient,) = torch.autograd.grad(value, parameters)
+        return value.item(), gradient.numpy()
+
+    result = minimize(
+        loss_and_gradient, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": 200}
     )
-    count, classes = int(groups.max()) + 1, scores.shape[1]
-    own = torch.nn.functional.one_hot(y, classes).double()
-
-    def by_cell(values: Tensor) -> Tensor:
-        return torch.zeros(count, classes, dtype=values.dtype).index_add(0, g, values)
-
-    sizes = by_cell(own)
-    centred = (
-        z - (by_cell(z / sizes[g, y][:, None]) / (sizes > 0).sum(1, keepdim=True).clamp(min=1))[g]
-    )
-
-    def calibrated(p: Tensor) -> Tensor:
-        """One slope, each group's small departure from it, and an intercept for each cell."""
-        return (p[0] + p[1 : count + 1])[g, None] * centred + p[count + 1 :].view(count, classes)[g]
-
-    def misfit(p: Tensor) -> Tensor:
-        prior = (p[1 : count + 1] ** 2).sum() / 0.5 + (p**2).sum() / 200
-        return torch.nn.functional.cross_entropy(calibrated(p), y, reduction="sum") + prior
-
-    calibration = _minimum(misfit, count + 1 + count * classes)
-    trust = (sizes / (sizes + _ROWS_TO_TRUST))[g]
-    shares = trust * own + (1 - trust) * calibrated(calibration).softmax(1)
-
-    def recalls(p: Tensor, smoothing: float) -> Tensor:
-        said = ((z + u @ p.view(-1, classes)) * (1.7 / smoothing)).softmax(1)
-        return (by_cell(shares * said) / by_cell(shares).clamp(min=1e-9))[sizes > 0]
-
-    def shortfall(p: Tensor) -> Tensor:
-        return (-recalls(p, _SMOOTHING) / _SOFT_MINIMUM).logsumexp(0) + 0.01 * (p**2).sum()
-
-    shift = _minimum(shortfall, guesses.shape[1] * classes)
-    factor = max(float(calibration[0]), 0.1)
-    return shift.view(-1, classes).numpy(), factor, float(recalls(shift, 0.01).min())
-
-
-def _minimum(objective: Callable[[Tensor], Tensor], size: int) -> Tensor:
-    def with_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        point = torch.tensor(values, requires_grad=True)
-        value = objective(point)
-        return value.item(), torch.autograd.grad(value, point)[0].numpy()
-
-    found = minimize(
-        with_gradient, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": 200}
-    )
-    return torch.from_numpy(found.x)
+    return torch.from_numpy(result.x)

@@ -1,19 +1,24 @@
-"""Logistic regression by Newton's method, with every subject's leave-out score for free.
+"""Logistic regression by Newton's method, which also gives leave-one-subject-out scores.
 
-Cross-validation with 20 rows in a cell would give a quarter of them up in each fold. The leave-out
-step here (Rad and Maleki, 2020) gives up one subject at a time, and needs no second fit.
+Four-fold cross-validation would lose a quarter of a rare cell's rows in each fold. Approximate
+leave-out (Rad and Maleki, 2020) loses one subject at a time, and needs no second fit.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-_MOST_STEPS = 30
+_MAX_STEPS = 30
+_MAX_HALVINGS = 20
+_TOLERANCE = 0.02  # of the squared Newton decrement, about twice the loss that is left to gain
+_INTERCEPT_PENALTY = 1e-2
+_DAMPING = 1.001  # keeps the leave-out step finite for a subject whose leverage is 1
 
 
-class Fit(NamedTuple):
+class BinaryFit(NamedTuple):
     head: np.ndarray
     """A weight for each column of the design."""
     held_out: np.ndarray
@@ -29,42 +34,89 @@ def fit_binary(
     penalty: float,
     units: np.ndarray,
     start: np.ndarray | None = None,
-) -> Fit:
+) -> BinaryFit:
     """Minimise the weighted log loss of `design @ head + offsets`, plus `penalty / 2 * |head|²`.
 
-    The design's last column is the constant, and is hardly penalised.
+    The design's last column is all ones. Its weight, the intercept, is hardly penalised.
+    Rows with the same number in `units` are left out together.
     """
-    ridge = np.r_[np.full(design.shape[1] - 1, penalty), 1e-2].astype(np.float32)
-    head = np.zeros(design.shape[1], np.float32) if start is None else start
-    signs = np.where(positive, -1, 1)
+    ridge = np.full(design.shape[1], penalty, np.float32)
+    ridge[-1] = _INTERCEPT_PENALTY
+    signs = np.where(positive, 1, -1)
 
     def loss(head: np.ndarray) -> float:
-        return weights @ np.logaddexp(0, signs * (design @ head + offsets)) + ridge @ head**2 / 2
+        margins = signs * (design @ head + offsets)
+        return weights @ np.logaddexp(0, -margins) + ridge @ head**2 / 2
 
-    for _ in range(_MOST_STEPS):
-        chances = expit(design @ head + offsets)
-        slopes = (weights * (chances - positive)).astype(np.float32)
-        curvatures = (weights * chances * (1 - chances)).astype(np.float32)
-        scaled = design * np.sqrt(curvatures)[:, None]
-        factor = linalg.cholesky((scaled.T @ scaled + np.diag(ridge)).astype(float), lower=True)
+    head = np.zeros(design.shape[1], np.float32) if start is None else start
+    for _ in range(_MAX_STEPS):
+        probabilities = expit(design @ head + offsets)
+        # The first and second derivatives of each row's loss with respect to its score.
+        slopes = (weights * (probabilities - positive)).astype(np.float32)
+        curvatures = (weights * probabilities * (1 - probabilities)).astype(np.float32)
+
         gradient = design.T @ slopes + ridge * head
-        step = linalg.cho_solve((factor, True), gradient).astype(np.float32)
-        if gradient @ step < 0.02:
+        cholesky = _cholesky_of_hessian(design, curvatures, ridge)
+        step = linalg.cho_solve((cholesky, True), gradient).astype(np.float32)
+        if gradient @ step < _TOLERANCE:
             break
-        current = loss(head)
-        head = next((h for k in range(20) if loss(h := head - step / 2**k) <= current), head)
+        head = _backtracking_line_search(loss, head, step)
 
-    whitened = linalg.solve_triangular(factor.astype(np.float32), design.T, lower=True).T
-    scores = design @ head
-    for rows in _by_size(units):
+    changes = _leave_out_changes(design, cholesky, slopes, curvatures, units)
+    held_out = design @ head
+    held_out += changes
+    return BinaryFit(head, held_out)
+
+
+def _cholesky_of_hessian(
+    design: np.ndarray, curvatures: np.ndarray, ridge: np.ndarray
+) -> np.ndarray:
+    scaled = design * np.sqrt(curvatures)[:, None]
+    hessian = scaled.T @ scaled + np.diag(ridge)
+    return linalg.cholesky(hessian.astype(float), lower=True)
+
+
+def _backtracking_line_search(
+    loss: Callable[[np.ndarray], float], head: np.ndarray, step: np.ndarray
+) -> np.ndarray:
+    """Halve the step until it does not raise the loss, and return the head after it."""
+    current_loss = loss(head)
+    for halvings in range(_MAX_HALVINGS):
+        candidate = head - step / 2**halvings
+        if loss(candidate) <= current_loss:
+            return candidate
+    return head
+
+
+def _leave_out_changes(
+    design: np.ndarray,
+    cholesky: np.ndarray,
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    units: np.ndarray,
+) -> np.ndarray:
+    """How each row's score would change in one Newton step without the rows of its unit.
+
+    By Woodbury's identity, the change is L (I - C L)⁻¹ s. For the unit's rows, s holds the slopes,
+    C the curvatures, and L is the leverage: design · Hessian⁻¹ · designᵀ.
+    """
+    whitened = linalg.solve_triangular(cholesky.astype(np.float32), design.T, lower=True).T
+    changes = np.zeros(len(design))
+    for rows in _units_by_size(units):  # all units of one size are solved as a batch
         leverage = whitened[rows] @ whitened[rows].mT
-        kept = np.eye(rows.shape[1]) * 1.001 - curvatures[rows][..., None] * leverage
-        scores[rows] += (leverage @ np.linalg.solve(kept, slopes[rows][..., None]))[..., 0]
-    return Fit(head, scores)
+        identity = np.eye(rows.shape[1])
+        system = _DAMPING * identity - curvatures[rows][..., None] * leverage
+        solution = np.linalg.solve(system, slopes[rows][..., None])
+        changes[rows] = (leverage @ solution).squeeze(-1)
+    return changes
 
 
-def _by_size(units: np.ndarray) -> list[np.ndarray]:
-    """For each size of unit, a (unit, size) array of rows."""
+def _units_by_size(units: np.ndarray) -> list[np.ndarray]:
+    """For each size of unit, a (unit, size) array of row numbers."""
     order = np.argsort(units, kind="stable")
     _, starts, sizes = np.unique(units[order], return_index=True, return_counts=True)
-    return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+    batches = []
+    for size in np.unique(sizes):
+        positions = starts[sizes == size, None] + np.arange(size)
+        batches.append(order[positions])
+    return batches

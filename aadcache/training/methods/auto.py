@@ -1,9 +1,9 @@
 """Our own method: the best worst cell that we can give without tuning. See docs/methods.md.
 
-1. Logistic regressions learn the target with each group's class odds as a fixed offset, which is
-   dropped afterwards, so the skew explains itself and the weights need not.
-2. They differ in how far they also reweight the cells, and are averaged.
-3. The same procedure guesses the group, and `equalize` shifts the scores by that guess.
+1. Logistic regressions learn the target, with each group's class odds as a fixed offset that is
+   dropped afterwards. The offset accounts for the skew, so the weights do not learn it.
+2. These regressions differ in how far they also reweight the cells, and are averaged.
+3. Another such regression guesses the group, and `equalize` shifts the scores by that guess.
 
 Every choice rests on leave-one-subject-out scores of the training rows.
 """
@@ -13,25 +13,35 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import linalg
 from scipy.special import softmax
 from torch import Tensor, nn
 
 from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
+from aadcache.training.components import principal_basis
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.equalize import equalize
 from aadcache.training.layers import Dense
 from aadcache.training.model import Model, TrainedModel
-from aadcache.training.newton import Fit, fit_binary
+from aadcache.training.offset_regression import OffsetRegression, Scorer
 from aadcache.training.predictor import Fitted
 
-_MOST_ROWS = 20_000
-_MOST_DIRECTIONS = 768
-_PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
-# How far a member evens the cells, and its penalty as a multiple of the best unweighted one.
-_MEMBERS = ((0.0, 4), (0.5, 12), (1.0, 30))
-_SHARPNESS = 2.0  # of the guessed group, which should be near 0 or 1 wherever it is clear
+_MAX_ROWS = 20_000
+_GUESS_SHARPNESS = 2.0  # multiplies the group's logits, so that a clear guess is near 0 or 1
+
+
+class _Member(NamedTuple):
+    """One of the regressions that are averaged."""
+
+    evenness: float
+    """0 weights all rows alike, and 1 weights all cells alike."""
+    penalty_factor: float
+    """Its penalty, as a multiple of the best one for an unweighted regression."""
+
+
+_MEMBERS_FOR_SKEWED_CELLS = (_Member(0.0, 4), _Member(0.5, 12), _Member(1.0, 30))
+_PENALTY_FACTOR_FOR_EVEN_CELLS = 1.5
+_FULL_SKEW = 4  # the variance inflation from which cells count as fully skewed
 
 
 class Auto(Model):
@@ -42,142 +52,126 @@ class Auto(Model):
         self.shift = nn.ModuleList(Dense(sum(shape.groups), count) for count in shape.classes)
 
     def heads(self, z: Tensor) -> list[Tensor]:
-        guessed = torch.cat([guess(z).softmax(-1) for guess in self.guess], dim=-1)
-        return [main(z) + shift(guessed) for main, shift in zip(self.main, self.shift, strict=True)]
+        guesses = torch.cat([guess(z).softmax(-1) for guess in self.guess], dim=-1)
+        return [main(z) + shift(guesses) for main, shift in zip(self.main, self.shift, strict=True)]
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        tensors, choice = _fit(data)
-        return [Fitted(TrainedModel(self.load_tensors(tensors), *data.moments), choice=choice)]
+        sample = _Sample(data)
+        tensors: dict[str, np.ndarray] = {}
+
+        guesses = []
+        for index, attr in enumerate(sample.attrs.T):
+            guesser = _fit_group_guesser(sample, attr)
+            tensors |= _dense(f"guess.{index}", _GUESS_SHARPNESS * sample.basis @ guesser.head)
+            guesses.append(softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1))
+
+        explanations = []
+        for index, labels in enumerate(sample.targets.T):
+            target = _fit_target(sample, labels, np.hstack(guesses))
+            tensors |= _dense(f"main.{index}", target.main)
+            tensors |= _dense(f"shift.{index}", target.shift)
+            explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
+
+        model = TrainedModel(self.load_tensors(tensors), *data.moments)
+        return [Fitted(model, choice=" ".join(explanations))]
 
 
-class _Scorer(NamedTuple):
-    head: np.ndarray
-    """(column of the design, class)"""
-    held_out: np.ndarray
-    """(row, class)"""
+class _Sample:
+    """The training rows that are used, with their features as principal components."""
+
+    def __init__(self, data: TrainingData) -> None:
+        rows = data.sample(_MAX_ROWS)
+        features = data.features(rows)
+        self.basis = principal_basis(features)
+        self.design = features @ self.basis[:-1] + self.basis[-1]
+        self.targets = data.targets[rows]
+        self.attrs = data.attrs[rows]
+        self.classes = data.classes[rows]
+        self.groups = data.groups[rows]
+        self.units = data.units[rows]
+        self.has_group = self.groups >= 0
 
 
-def _fit(data: TrainingData) -> tuple[dict[str, np.ndarray], str]:
-    rows = data.sample(_MOST_ROWS)
-    features, units, groups = data.features(rows), data.units[rows], data.groups[rows]
-    basis, known = _basis(features), groups >= 0
-    design = features @ basis[:-1] + basis[-1]
-    tensors, guesses, sentences = {}, [], []
+class _FittedTarget(NamedTuple):
+    """The weights of one target's two layers, each with its bias as the last row."""
 
-    def keep(name: str, head: np.ndarray) -> None:
-        tensors[f"{name}.weight"], tensors[f"{name}.bias"] = head[None, :-1], head[None, -1:]
-
-    for index, labels in enumerate(data.attrs[rows][known].T):
-        (guess,), _ = _members(
-            design[known], labels, data.classes[rows][known], units[known], [(0, 1)]
-        )
-        keep(f"guess.{index}", _SHARPNESS * basis @ guess.head)
-        guesses.append(softmax(_SHARPNESS * guess.held_out, axis=1))
-
-    for index, labels in enumerate(data.targets[rows].T):
-        sizes = cell_sizes(labels, groups + 1)
-        members, penalty = _members(design, labels, groups + 1, units, _recipes(sizes[1:]))
-        spreads = [_spread(member.held_out, 1 / sizes[groups + 1, labels]) for member in members]
-        head, scores = (
-            np.mean([part / spread for part, spread in zip(parts, spreads, strict=True)], axis=0)
-            for parts in zip(*members, strict=True)
-        )
-        shift, factor, worst = equalize(
-            scores[known], np.hstack(guesses), labels[known], groups[known]
-        )
-        keep(f"main.{index}", factor * basis @ head)
-        keep(f"shift.{index}", factor * np.vstack([shift, np.zeros(shift.shape[1])]))
-        sentences.append(
-            f"For {data.target_columns[index].name}, it used {len(rows):,} rows, in cells of "
-            f"{sizes[1:].min():,} to {sizes[1:].max():,}. It averaged {len(members)} logistic "
-            f"regressions with the group as an offset, scaled from penalty {penalty:.2g}, the best "
-            "by leave-one-out loss. It then shifted the scores by the guessed group to lift the "
-            f"worst cell, which the training rows put at {100 * worst:.0f}%."
-        )
-    return tensors, " ".join(sentences)
+    main: np.ndarray
+    shift: np.ndarray
+    explanation: str
 
 
-def _recipes(sizes: np.ndarray) -> list[tuple[float, float]]:
-    """The members' strong penalties serve rare cells, so they fade as the cells become even."""
+def _fit_group_guesser(sample: _Sample, attr: np.ndarray) -> Scorer:
+    """The roles are swapped here: the attribute is the label, and the classes give the offsets."""
+    known = sample.has_group
+    regression = OffsetRegression(
+        sample.design[known], attr[known], groups=sample.classes[known], units=sample.units[known]
+    )
+    return regression.fit()
+
+
+def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _FittedTarget:
+    groups = sample.groups + 1  # the rows of unknown group become group 0
+    sizes = cell_sizes(labels, groups)
+    known_sizes = sizes[1:]
+
+    regression = OffsetRegression(sample.design, labels, groups, sample.units)
+    members = [
+        regression.fit(evenness=member.evenness, penalty_factor=member.penalty_factor)
+        for member in _members_for(known_sizes)
+    ]
+    ensemble = _average(members, row_weights=1 / sizes[groups, labels])
+
+    known = sample.has_group
+    equalized = equalize(ensemble.held_out[known], guesses, labels[known], sample.groups[known])
+    no_bias = np.zeros(equalized.shift.shape[1])
+    explanation = (
+        f"it used {len(labels):,} rows, in cells of {known_sizes.min():,} to "
+        f"{known_sizes.max():,}. It averaged {len(members)} logistic regressions with the group "
+        f"as an offset, scaled from penalty {regression.penalty:.2g}, the best by leave-one-out "
+        "loss. It then shifted the scores by the guessed group to lift the worst cell, which the "
+        f"training rows put at {100 * equalized.worst_cell:.0f}%."
+    )
+    return _FittedTarget(
+        main=equalized.logit_scale * sample.basis @ ensemble.head,
+        shift=equalized.logit_scale * np.vstack([equalized.shift, no_bias]),
+        explanation=explanation,
+    )
+
+
+def _members_for(sizes: np.ndarray) -> list[_Member]:
+    """Strong penalties help only rare cells, so they are weakened as the cell sizes even out."""
     sizes = sizes[sizes > 0]
     variance_inflation = sizes.mean() * (1 / sizes).mean()  # of weighting the cells evenly
-    skew = min(np.log(variance_inflation) / np.log(4), 1)
-    return [(evenness, 1.5 * (multiple / 1.5) ** skew) for evenness, multiple in _MEMBERS]
+    skew = min(np.log(variance_inflation) / np.log(_FULL_SKEW), 1)
+
+    # Interpolate geometrically, from even cells at a skew of 0 to skewed cells at 1.
+    weakest = _PENALTY_FACTOR_FOR_EVEN_CELLS
+    return [
+        _Member(member.evenness, weakest * (member.penalty_factor / weakest) ** skew)
+        for member in _MEMBERS_FOR_SKEWED_CELLS
+    ]
 
 
-def _basis(features: np.ndarray) -> np.ndarray:
-    """From features and a 1, to centred principal components of total variance 1 and a 1."""
-    mean = features.mean(axis=0)
-    centred = features - mean
-    if features.shape[1] <= 2048:
-        squares, directions = linalg.eigh((centred.T @ centred).astype(float))
-        squares, directions = squares[-_MOST_DIRECTIONS:], directions[:, -_MOST_DIRECTIONS:]
-    else:
-        from sklearn.utils.extmath import randomized_svd
-
-        _, singular, rows = randomized_svd(centred, _MOST_DIRECTIONS, n_iter=2, random_state=0)
-        squares, directions = singular**2, rows.T
-    directions = directions / (np.sqrt(squares.sum() / len(features)) or 1)
-    constant = np.r_[np.zeros(len(directions)), 1]
-    return np.c_[np.vstack([directions, -mean @ directions]), constant].astype(np.float32)
+def _average(members: Sequence[Scorer], row_weights: np.ndarray) -> Scorer:
+    """The mean of the members, after each is scaled to scores with a standard deviation of 1."""
+    heads = []
+    scores = []
+    for member in members:
+        deviation = _score_deviation(member.held_out, row_weights)
+        heads.append(member.head / deviation)
+        scores.append(member.held_out / deviation)
+    return Scorer(np.mean(heads, axis=0), np.mean(scores, axis=0))
 
 
-def _members(
-    design: np.ndarray,
-    labels: np.ndarray,
-    nuisance: np.ndarray,
-    units: np.ndarray,
-    members: Sequence[tuple[float, float]],
-) -> tuple[list[_Scorer], float]:
-    """One class against the rest, for each member; and the penalty that they are relative to."""
-    sizes = cell_sizes(labels, nuisance)
-    kinds = [1] if sizes.shape[1] == 2 else range(sizes.shape[1])
-
-    def each_class(
-        evenness: float, penalty: float, starts: Sequence[Fit | None]
-    ) -> tuple[list[Fit], float]:
-        weights = sizes[nuisance, labels].astype(float) ** -evenness
-        mass = np.maximum(sizes, 0.5) ** (1 - evenness)
-        odds = np.log(mass / (mass.sum(axis=1, keepdims=True) - mass))[nuisance]
-        fits = [
-            fit_binary(
-                design,
-                labels == k,
-                weights=weights / weights.mean(),
-                offsets=odds[:, k],
-                penalty=penalty,
-                units=units,
-                start=start and start.head,
-            )
-            for k, start in zip(kinds, starts, strict=True)
-        ]
-        margins = [
-            np.where(labels == k, 1, -1) * (f.held_out + odds[:, k])
-            for k, f in zip(kinds, fits, strict=True)
-        ]
-        return fits, float(np.logaddexp(0, -np.array(margins)).sum())
-
-    best, (fits, lowest) = _PENALTIES[0], each_class(0, _PENALTIES[0], [None] * len(kinds))
-    for penalty in _PENALTIES[1:]:
-        candidates, loss = each_class(0, penalty, fits)
-        if loss > lowest - 1:  # no gain worth the variance of a weaker penalty
-            break
-        best, fits, lowest = penalty, candidates, loss
-
-    scorers = []
-    for evenness, multiple in members:
-        parts = map(
-            np.column_stack, zip(*each_class(evenness, best * multiple, fits)[0], strict=True)
-        )
-        scorers.append(
-            _Scorer(*(np.c_[-part / 2, part / 2] if len(kinds) == 1 else part for part in parts))
-        )
-    return scorers, float(best)
-
-
-def _spread(scores: np.ndarray, weights: np.ndarray) -> float:
-    """The standard deviation of the difference between two classes' scores."""
+def _score_deviation(scores: np.ndarray, weights: np.ndarray) -> float:
+    """The standard deviation of the difference between two classes' scores, or 1 if it is 0."""
     centred = scores - scores.mean(axis=1, keepdims=True)
     centred = centred - np.average(centred, axis=0, weights=weights)
-    variance = np.average((centred**2).sum(axis=1), weights=weights) * 2 / (scores.shape[1] - 1)
+    mean_square = np.average((centred**2).sum(axis=1), weights=weights)
+    variance = mean_square * 2 / (scores.shape[1] - 1)
     return float(np.sqrt(variance)) or 1.0
+
+
+def _dense(name: str, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """The tensors of a `Dense` layer, from weights whose last row is the bias."""
+    return {f"{name}.weight": weights[None, :-1], f"{name}.bias": weights[None, -1:]}
