@@ -120,8 +120,8 @@ def test_group_dro_lifts_a_hard_cell_that_even_sampling_leaves_behind():
     data, cells = training_data(features, labels), [labels["gender"], labels["ethnicity"]]
 
     def worst(name):
-        said = fit(name, data, [Settings(epochs=4)])[0].probabilities(features)[0].argmax(1)
-        return ((labels["gender"] == "male") == said).groupby(cells).mean().min()
+        predicted = fit(name, data, [Settings(epochs=4)])[0].probabilities(features)[0].argmax(1)
+        return ((labels["gender"] == "male") == predicted).groupby(cells).mean().min()
 
     assert worst("groupdro") > worst("traditional") + 0.02
 

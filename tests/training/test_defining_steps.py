@@ -1,0 +1,164 @@
+"""The step that defines each method, tested apart from the optimiser and the length of training.
+
+AAD's gates and losses, λ and momentum are checked against the paper in test_equations.py.
+"""
+
+import numpy as np
+import pytest
+import torch
+from helpers import people, training_data
+
+from aadcache.protocol.settings import Settings
+from aadcache.training import logistic
+from aadcache.training.equalize import Equalized, equalize
+from aadcache.training.folds import grouped_folds
+from aadcache.training.layers import dense_layers, row_losses
+from aadcache.training.loop import Batch, Loop
+from aadcache.training.methods import METHODS, auto
+from aadcache.training.methods.adversarial import Adversarial
+from aadcache.training.methods.db import DiversityBlocks
+from aadcache.training.methods.groupdro import GroupDro
+from aadcache.training.methods.mtl import Mtl
+from aadcache.training.methods.traditional import Traditional
+from aadcache.training.offset_regression import OffsetRegression
+
+FEATURES, LABELS = people(300, rare=0.15)
+DATA = training_data(FEATURES, LABELS)
+CELLS = 2 * DATA.groups + DATA.classes
+BATCH = Batch(*map(torch.tensor, (FEATURES, DATA.targets, DATA.attrs, DATA.groups)))
+
+
+def untrained(model_class, **options):
+    model = model_class(DATA.shape, **options)
+    for seed, layer in enumerate(dense_layers(model)):
+        layer.initialize([np.random.default_rng(seed)])
+    return model
+
+
+def trained(name):
+    return METHODS[name].fit(DATA, [Settings(sampling="cells")], "cpu")[0].predictor
+
+
+def sensitive_gradients(model):
+    """Of the sensitive loss: for the shared layer, and for the sensitive head."""
+    weights = [dense_layers(module)[0].weight for module in (model.shared, model.sensitive)]
+    return torch.autograd.grad(model.loss(BATCH)["sensitive"], weights)
+
+
+def test_mtl_trains_the_shared_layer_on_the_attribute():
+    shared, _ = sensitive_gradients(untrained(Mtl))
+    assert shared.abs().max() > 1e-4
+
+
+def test_adversarial_reverses_the_gradient_of_the_shared_layer_only():
+    shared, head = sensitive_gradients(untrained(Mtl))
+    reversed_shared, same_head = sensitive_gradients(untrained(Adversarial, strength=3.0))
+    assert torch.allclose(reversed_shared, -3 * shared, atol=1e-6)
+    assert torch.allclose(same_head, head)
+
+
+@pytest.mark.parametrize("worst", [0, 1])
+def test_db_draws_its_small_set_from_the_group_with_the_highest_loss(worst):
+    losses = np.where(DATA.groups == worst, 2.0, 1.0)
+    model = untrained(DiversityBlocks, block_rows=40)
+    weights = model._small_set(DATA, losses, np.random.default_rng(0))
+    assert DATA.groups[weights > 1e-6].tolist() == [worst] * 40
+
+
+def test_db_averages_the_probabilities_of_its_two_heads():
+    model = untrained(DiversityBlocks)
+    main = model.main(BATCH.features)[0].softmax(-1)
+    block = model.block(BATCH.features)[0].softmax(-1)
+    assert torch.allclose(model(BATCH.features)[0].softmax(-1), (main + block) / 2)
+
+
+def test_groupdro_weights_cells_by_the_exponential_of_their_losses_so_far():
+    model = untrained(GroupDro, step=5.0)
+    losses = row_losses(model(BATCH.features), BATCH.targets)
+    cell_losses = torch.stack([losses[np.equal(CELLS, cell)].mean() for cell in range(4)])
+    for steps in (1, 2):
+        weights = (5.0 * steps * cell_losses).softmax(0)
+        assert torch.allclose(model.loss(BATCH)["main"], weights @ cell_losses)
+
+
+def test_linear_gives_every_cell_the_same_total_weight(monkeypatch):
+    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: 0.01)
+    male = trained("linear").probabilities(FEATURES)[0][:, 1]
+    # At the optimum, the intercept makes the weighted errors sum to zero.
+    errors = male - DATA.classes
+    cell_errors = np.bincount(CELLS, errors) / np.bincount(CELLS)
+    assert cell_errors.sum() == pytest.approx(0, abs=2e-3)
+
+
+def test_dfr_fits_different_subsets_with_equal_cells(monkeypatch):
+    row_of = {values.tobytes(): row for row, values in enumerate(DATA.features(np.arange(300)))}
+    subsets = []
+
+    def record(features, labels, classes, strengths):
+        subsets.append(tuple(row_of[values.tobytes()] for values in features))
+        return np.zeros((len(strengths), 17, classes), np.float32)
+
+    monkeypatch.setattr(logistic, "path", record)
+    trained("dfr")
+    assert len(set(subsets)) == len(subsets) >= 20
+    assert all(np.ptp(np.bincount(CELLS[list(rows)])) == 0 for rows in subsets)
+
+
+def test_leace_gives_the_groups_one_mean_when_cells_count_equally(monkeypatch):
+    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: 0.01)
+    erased = trained("leace").representation(FEATURES)
+    cell_means = np.array([erased[np.equal(CELLS, cell)].mean(0) for cell in range(4)])
+    assert np.allclose(cell_means[:2].mean(0), cell_means[2:].mean(0), atol=1e-4)
+
+
+def test_the_offsets_keep_a_regression_from_learning_the_group():
+    design = np.column_stack([2 * DATA.groups - 1, np.ones(300)]).astype(np.float32)
+    assert np.corrcoef(DATA.groups, DATA.classes)[0, 1] > 0.6
+    scorer = OffsetRegression(design, DATA.classes, DATA.groups, DATA.units).fit()
+    assert np.abs(scorer.head).max() < 0.01
+
+
+def test_equalize_undoes_a_bias_in_one_groups_scores():
+    rows = np.arange(2000)
+    labels, groups = rows % 2, rows // 2 % 2
+    margins = 1.6 * (labels - 0.5) + np.random.default_rng(0).normal(0, 0.6, 2000) + 0.7 * groups
+    scores = np.column_stack([-margins / 2, margins / 2])
+    shift = equalize(scores, np.eye(2)[groups], labels, groups).shift
+    assert shift[:, 1] - shift[:, 0] == pytest.approx([0, -0.7], abs=0.2)
+
+
+def test_auto_shifts_its_scores_by_the_guessed_group(monkeypatch):
+    shift = np.array([[100.0, 0], [0, 100.0]])  # so large that the group decides the class
+    monkeypatch.setattr(auto, "equalize", lambda *arguments: Equalized(shift, 1.0, 0.5))
+    predicted = trained("auto").probabilities(FEATURES)[0].argmax(1)
+    assert (predicted == DATA.groups).mean() > 0.95
+
+
+@pytest.mark.parametrize("sampling", ["natural", "groups", "cells"])
+def test_the_loop_draws_rows_by_the_runs_sampling(sampling):
+    model = Traditional(DATA.shape)
+    drawn = []
+
+    def loss(batch):
+        drawn.extend((2 * batch.groups + batch.targets[..., 0]).flatten().tolist())
+        return model.loss(batch)
+
+    Loop(model, DATA, [Settings(sampling=sampling, epochs=3)], "cpu").train(loss)
+    expected = np.bincount(CELLS, DATA.weights(sampling)) / 300
+    assert np.bincount(drawn) / len(drawn) == pytest.approx(expected, abs=0.04)
+
+
+def test_features_are_standardised_by_all_the_training_rows():
+    expected = (FEATURES - FEATURES.mean(0)) / FEATURES.std(0)
+    assert np.allclose(DATA.features(np.arange(300)), expected, atol=1e-4)
+
+
+def test_folds_keep_subjects_whole_and_spread_each_cell_evenly():
+    units = np.arange(96) // 3
+    labels, groups = units % 2, units // 2 % 2
+    folds = grouped_folds(labels, groups, units)
+    assert len(folds) == 4
+    for training, held_out in folds:
+        assert not set(units[training]) & set(units[held_out])
+        assert np.bincount((2 * groups + labels)[held_out]).tolist() == [6] * 4
+    assert grouped_folds(labels, groups, np.zeros(96, int)) == []
