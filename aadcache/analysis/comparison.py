@@ -1,150 +1,78 @@
-"""Models that were tested on the same rows, and every figure about them."""
+"""Models that were tested on the same rows."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from aadcache.metrics import verdicts
+from aadcache.analysis import selection
+from aadcache.analysis.entries import Entry
 from aadcache.metrics.bands import Bands, within_bands
 from aadcache.metrics.estimates import Estimate
-from aadcache.metrics.grouping import Grouping, Rate
-from aadcache.metrics.rates import area_under_curve
-from aadcache.protocol.groups import combine
-from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
-from aadcache.protocol.settings import Sampling
+from aadcache.metrics.grouping import Grouping
+from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
+from aadcache.protocol.settings import Task
 from aadcache.store.probe_record import ProbeRecord
+from aadcache.store.run_record import CacheReference, RunRecord
 from aadcache.store.runs import Run
 
-Record = dict[str, Any]
 _NEGATIVE_AND_POSITIVE = (["0", "1"], ["-1", "1"], ["false", "true"], ["no", "yes"])
 
 
-@dataclass(kw_only=True, eq=False)
-class Entry:
-    """One model: a method at one setting with all its seeds, or a column of an audited table."""
+@dataclass(frozen=True, kw_only=True)
+class PairedTest:
+    """The verdict on one model against another, in one metric."""
 
-    label: str
-    predictions: np.ndarray
-    """(seed, row) class numbers."""
-    runs: Sequence[Run] = ()
-    setting: Hashable = None
-    """What identifies it from split to split."""
-    put_forward: bool = True
-    """False for a setting that lost to another of its method on the validation rows."""
-    validation_worst_cell: float = np.nan
-    references: list["Entry"] = field(default_factory=list)
-    scores: np.ndarray | None = None
-    """Of the last class."""
-
-    @property
-    def lone_seed(self) -> bool:
-        return len(self.runs) == 1 and "seed" in self.runs[0].record.uses
-
-    @property
-    def method(self) -> str | None:
-        return self.runs[0].settings.method if self.runs else None
-
-    @property
-    def sampling(self) -> Sampling | None:
-        """None if the model is not trained by sampling."""
-        if self.runs and "sampling" in self.runs[0].record.uses:
-            return self.runs[0].settings.sampling
-        return None
-
-    @property
-    def is_plain_training(self) -> bool:
-        return (self.method, self.sampling) == ("traditional", "natural")
-
-    @property
-    def lacks_like_baseline(self) -> bool:
-        """Whether it is compared with `traditional` only under other samplings than its own."""
-        if self.sampling is None or self.method == "traditional":
-            return False
-        samplings = [other.sampling for other in self.references if other.method == "traditional"]
-        return bool(samplings) and self.sampling not in samplings
-
-
-def groupings(
-    rows: pd.DataFrame, truth: pd.Series, attrs: Sequence[str], others: Sequence[str] = ()
-) -> list[Grouping]:
-    """By `attrs` together, then by each attribute alone, then by their intersections."""
-    known = rows.get("subject", pd.Series("", rows.index))
-    names = np.where(known != "", "s" + known, "f" + rows["file"])
-    subject = pd.factorize(names)[0]
-    every = list(dict.fromkeys([*attrs, *others]))
-    wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
-    classes = truth.cat.categories.tolist()
-    result: list[Grouping] = []
-    for columns in dict.fromkeys(wanted):
-        group, groups = combine([rows[name] for name in columns])
-        if len(columns) == 1:  # a group with no test rows is shown as such
-            group, groups = rows[columns[0]].cat.codes, rows[columns[0]].cat.categories.tolist()
-        if not result or (1 < len(groups) <= min(MAX_GROUPS, MAX_CELLS // len(classes))):
-            result.append(
-                Grouping(
-                    name=" × ".join(columns),
-                    classes=classes,
-                    groups=groups,
-                    truth=np.asarray(truth.cat.codes, int),
-                    group=np.asarray(group, int),
-                    subject=subject,
-                )
-            )
-    return result
+    entry: Entry
+    reference: Entry
+    result: Verdict
 
 
 @dataclass(kw_only=True, eq=False)
 class Comparison:
+    """What a comparison of stored runs and one of an audited table have in common."""
+
     target: str
-    key: Record
-    """What sets it apart from the report's other comparisons."""
-    family: Hashable = None
-    """Comparisons of one family differ only in their split."""
+    attrs: tuple[str, ...]
     rows: pd.DataFrame
+    """The test rows."""
     groupings: list[Grouping]
     entries: list[Entry]
-    about: list[str] = field(default_factory=list)
-    """Sentences on the data and the split."""
-    warnings: list[str] = field(default_factory=list)
+    family: Hashable = None
+    """Equal for comparisons that differ only in their split."""
     by: pd.Series | None = None
+    """Each row's band, if `--by` was given."""
     named_positive: int | None = None
     """The class that the user called positive."""
-    _estimates: dict[tuple[Entry, str], Estimate] = field(default_factory=dict)
+    _estimates: dict[tuple[Entry, str], Estimate] = field(default_factory=dict, init=False)
 
     @property
     def main(self) -> Grouping:
+        """The grouping by `attrs` together."""
         return self.groupings[0]
 
+    @property
+    def by_name(self) -> str:
+        """The column that the bands come from."""
+        return "" if self.by is None else str(self.by.name)
+
     @cached_property
-    def shown(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.put_forward]
+    def selected(self) -> list[Entry]:
+        """The entries, without the settings that lost on the validation rows."""
+        return [entry for entry in self.entries if entry.selected]
+
+    @property
+    def has_rejected_settings(self) -> bool:
+        return len(self.selected) < len(self.entries)
 
     @cached_property
     def lead(self) -> Entry:
-        """The model that the finding is about. It is never picked by its test figures."""
-
-        def rank(entry: Entry) -> tuple[bool, ...]:
-            method = entry.method
-            return (
-                bool(entry.runs and entry.runs[0].record.own_method),
-                method == "auto",
-                method == "aad",
-                method != "traditional",
-                bool(entry.references),
-            )
-
-        return max(self.shown, key=rank)
+        return selection.lead_model(self.selected)
 
     @cached_property
     def featured(self) -> list[Entry]:
-        """The models whose gains the finding states: the lead, and AAD if that is another."""
-        aad = [entry for entry in self.shown if entry.method == "aad"]
-        return [self.lead] if self.lead in aad else [self.lead, *aad[:1]]
+        return selection.featured_models(self.selected)
 
     @cached_property
     def positive(self) -> int | None:
@@ -155,132 +83,96 @@ class Comparison:
         return 1 if names in _NEGATIVE_AND_POSITIVE else None
 
     def estimate(self, entry: Entry, grouping: Grouping | None = None) -> Estimate:
+        """A model's figures under a grouping, which by default is the main one."""
         grouping = grouping or self.main
-        return self._estimates.setdefault(
-            (entry, grouping.name), Estimate(grouping, entry.predictions)
-        )
-
-    def summary(self, entry: Entry, grouping: Grouping) -> Record:
-        estimate = self.estimate(entry, grouping)
-        recall = estimate.rates.recall
-        group, kind = np.unravel_index(np.nan_to_num(recall, nan=np.inf).argmin(), recall.shape)
-        record: Record = {
-            "model": entry.label,
-            "attribute": grouping.name,
-            "seeds": len(entry.predictions),
-            "put_forward": entry.put_forward,
-            "validation_worst_cell": entry.validation_worst_cell,
-            "worst_cell_name": f"{grouping.groups[group]}, {grouping.classes[kind]}",
-            **estimate.figures,
-        }
-        for name, values in estimate.seed_figures.items():
-            record[f"{name}_seed_sd"] = float(values.std(ddof=1)) if len(values) > 1 else np.nan
-        if entry.put_forward:
-            for name, (low, high) in estimate.intervals.items():
-                record |= {f"{name}_low": low, f"{name}_high": high}
-            record["noise_floor_mean"], record["noise_floor_95"] = estimate.noise_floor
-        return record
-
-    def by_group(self, entry: Entry, grouping: Grouping) -> list[Record]:
-        estimate = self.estimate(entry, grouping)
-        accuracy = estimate.accuracy
-        low, high = accuracy.lower(), accuracy.upper()
-        records = []
-        for g, name in enumerate(grouping.groups):
-            record = {
-                "model": entry.label,
-                "attribute": grouping.name,
-                "group": name,
-                "rows": int(grouping.rows[g].sum()),
-                "subjects": int(grouping.group_subjects[g]),
-                "effective_subjects": accuracy.subjects[g],
-                "accuracy": accuracy.value[g],
-                "low": low[g],
-                "high": high[g],
-            }
-            if entry.scores is not None:
-                member = grouping.group == g
-                record["auc"] = area_under_curve(grouping.truth[member] == 1, entry.scores[member])
-            records.append(record)
-        return records
-
-    def by_cell(self, entry: Entry, grouping: Grouping) -> list[Record]:
-        estimate = self.estimate(entry, grouping)
-        columns = {}
-        for kind in ("recall", "false_positive_rate"):
-            rates = estimate.proportions([Rate(kind, c) for c in range(len(grouping.classes))])
-            columns[kind] = rates.value.T
-            columns[f"{kind}_low"], columns[f"{kind}_high"] = rates.lower().T, rates.upper().T
-        columns["precision"] = estimate.rates.precision
-        return [
-            {
-                "model": entry.label,
-                "attribute": grouping.name,
-                "group": grouping.groups[g],
-                "class": grouping.classes[c],
-                "rows": int(grouping.rows[g, c]),
-                **{name: values[g, c] for name, values in columns.items()},
-            }
-            for g, c in np.ndindex(grouping.rows.shape)
-        ]
+        key = (entry, grouping.name)
+        if key not in self._estimates:
+            self._estimates[key] = Estimate(grouping, entry.predictions)
+        return self._estimates[key]
 
     @cached_property
-    def verdicts(self) -> list[Record]:
-        tests = [(e, r, m) for e in self.shown for r in e.references for m in verdicts.METRICS]
-        results = [
-            verdicts.compare(
-                self.estimate(a), self.estimate(b), metric, lone_seed=a.lone_seed or b.lone_seed
-            )
-            for a, b, metric in tests
-        ]
+    def paired_tests(self) -> list[PairedTest]:
+        """Each selected model against each of its references, with one correction for all."""
+        tests = []
+        for entry in self.selected:
+            for reference in entry.references:
+                tests += self._test_each_metric(entry, reference)
+        results = corrected([test.result for test in tests])
+        return [replace(test, result=result) for test, result in zip(tests, results, strict=True)]
+
+    def verdicts(self, entry: Entry, reference: Entry) -> list[Verdict]:
+        """The corrected verdict in each metric."""
         return [
-            {"model": entry.label, "against": reference.label, **asdict(result)}
-            | {"left_out": list(result.left_out)}
-            for (entry, reference, _), result in zip(
-                tests, verdicts.corrected(results), strict=True
-            )
+            test.result
+            for test in self.paired_tests
+            if test.entry is entry and test.reference is reference
         ]
 
     @cached_property
     def bands(self) -> dict[Entry, Bands]:
+        """For each selected model that has a gap to measure, that gap within the bands of `by`."""
         if self.by is None:
             return {}
-        found = {entry: within_bands(self.estimate(entry), self.by.array) for entry in self.shown}
-        return {entry: bands for entry, bands in found.items() if bands}
-
-    def probes(self) -> list[Record]:
-        return [
-            {
-                "model": entry.label,
-                "attribute": attr,
-                "rows": probe.rows,
-                "linear_before": probe.before.auc[attr].linear,
-                "linear_after": probe.after.auc[attr].linear,
-                "mlp_before": probe.before.auc[attr].mlp,
-                "mlp_after": probe.after.auc[attr].mlp,
-            }
-            for entry, probe in self.probed.items()
-            for attr in probe.before.auc
-        ]
+        found = {}
+        for entry in self.selected:
+            bands = within_bands(self.estimate(entry), self.by.array)
+            if bands:
+                found[entry] = bands
+        return found
 
     @cached_property
-    def probed(self) -> dict[Entry, ProbeRecord]:
-        """The results of each model's first seed that has any."""
-        found = {e: next(filter(None, (run.probe() for run in e.runs)), None) for e in self.shown}
-        return {entry: probe for entry, probe in found.items() if probe}
+    def probes(self) -> dict[Entry, ProbeRecord]:
+        """For each selected model that has been probed, the results of its first such seed."""
+        found = {}
+        for entry in self.selected:
+            for run in entry.runs:
+                probe = run.probe()
+                if probe:
+                    found[entry] = probe
+                    break
+        return found
 
-    def tables(self) -> dict[str, list[Record]]:
-        pairs = [(entry, grouping) for grouping in self.groupings for entry in self.shown]
-        losers = [(entry, self.main) for entry in self.entries if not entry.put_forward]
-        return {
-            "summary": [self.summary(*pair) for pair in pairs + losers],
-            "groups": [record for pair in pairs for record in self.by_group(*pair)],
-            "cells": [record for pair in pairs for record in self.by_cell(*pair)],
-            "verdicts": self.verdicts,
-            "bands": [
-                {"model": entry.label, "best": bands.best, "worst": bands.worst, **line}
-                for entry, bands in self.bands.items()
-                for line in bands.table.to_dict("records")
-            ],
-            "probes": self.probes(),
-        }
+    def _test_each_metric(self, entry: Entry, reference: Entry) -> list[PairedTest]:
+        lone_seed = entry.lone_seed or reference.lone_seed
+        tests = []
+        for metric in METRICS:
+            result = compare(
+                self.estimate(entry), self.estimate(reference), metric, lone_seed=lone_seed
+            )
+            tests.append(PairedTest(entry=entry, reference=reference, result=result))
+        return tests
+
+
+@dataclass(kw_only=True, eq=False)
+class RunComparison(Comparison):
+    """A comparison of stored runs."""
+
+    record: RunRecord
+    """The first run's record. Read from it only what all runs on these test rows share."""
+    cache_state: str
+    """What has become of the cache since the runs: see `store.cache_state`."""
+    earlier_revision: bool
+    """Whether an earlier revision of aadcache made the runs."""
+
+    @property
+    def task(self) -> Task:
+        """The runs may differ in `layer`, `standardize` and `validation`. They share the rest."""
+        return self.record.task
+
+    @property
+    def cache(self) -> CacheReference:
+        return self.record.cache
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for entry in self.entries for run in entry.runs]
+
+
+@dataclass(kw_only=True, eq=False)
+class TableComparison(Comparison):
+    """A comparison of the models in an audited table."""
+
+    about: list[str]
+    """Sentences on which rows were scored, and how."""
+    warnings: list[str]
+    """Sentences on what may make the figures misleading."""

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aadcache import tables
-from aadcache.analysis import from_table
-from aadcache.analysis.audit import spelling
+from aadcache.analysis.audit import from_table, spelling
 from aadcache.analysis.audit.request import Request
 from aadcache.api import as_list
 from aadcache.errors import AadcacheError, listing
@@ -30,12 +29,34 @@ def audit(
 ) -> Report:
     """Report on any models' predictions or scores. Later models are compared with the first.
 
-    With as many `score` columns as `prediction` columns, each belongs to its prediction and adds
-    AUC; otherwise each is a model, which says `positive` from `threshold` (0.5) up.
+    If the table has a split, only its test rows count, unless `keep` names that column. Rows
+    without a truth, prediction or score are left out, and counted by group.
 
-    `map` renames predicted values, all at once: `"Man=male"`, a list of such texts, or a mapping
-    such as `{0: 1, 1: 0}`. If the table has a split, only its test rows count, unless `keep` names
-    that column. Rows without a truth, prediction or score are left out, and counted by group.
+    Args:
+        table: A DataFrame or a table's file, with a row for each prediction.
+        attr: The column of groups. With several, their intersections are reported too.
+        truth: The column of true classes.
+        prediction: A column of predicted classes for each model. By default `prediction`, unless
+            there is a `score`.
+        score: Columns of scores for the positive class. If there are as many as of `prediction`,
+            each adds AUC to its model. Otherwise each is a model of its own.
+        positive: The class that a high score means. It may be left out if that is 1 or true.
+        threshold: The least score that counts as positive. By default 0.5.
+        map: Renames predicted values, all at once: `"Man=male"`, a list of such texts, or a
+            mapping such as `{0: 1, 1: 0}`.
+        subject: The column that says who each row shows. By default `subject`, if it is there.
+        keep: The rows to keep, as `"ethnicity=White,Asian"`, `"age=5.."` or a mapping.
+        cut: The edges that cut numbers into bands, as `"age=26"` or `{"age": [5, 13]}`.
+        by: A further column. The report shows the gap within each of its bands.
+
+    Returns:
+        The report on these models.
+
+    Example:
+        >>> table = pd.DataFrame({"truth": [0, 1] * 20, "group": ["a"] * 20 + ["b"] * 20})
+        >>> table["prediction"] = table["truth"].where(table["group"] == "a", 0)
+        >>> aadcache.audit(table, attr="group").groups["accuracy"].tolist()
+        [100.0, 50.0]
     """
     subjects = [str(name).strip() for name in as_list(subject)]
     rows = tables.read_table(table, verbatim=subjects)
@@ -52,9 +73,13 @@ def audit(
         return found[0] if found else None
 
     scores = columns(score)
+    truth_column = one_column(truth, "--truth") or tables.column(rows, "truth")
+    predictions = columns(prediction)
+    if not predictions and not scores:
+        predictions = columns("prediction")
     request = Request(
-        truth=one_column(truth, "--truth") or tables.column(rows, "truth"),
-        predictions=columns(prediction) or columns(None if scores else "prediction"),
+        truth=truth_column,
+        predictions=predictions,
         scores=scores,
         positive=None if positive is None else str(positive),
         threshold=threshold,
@@ -65,6 +90,7 @@ def audit(
         cuts=groups.parse_cuts(cut, rows),
         renames=_as_rules(map),
     )
+    # Read 1.0 as 1, so that classes and groups match however they were saved.
     for name in {request.truth, *request.predictions, *request.grouping_columns}:
         plain = {text: spelling.plain_number(text) for text in rows[name].unique()}
         rows[name] = spelling.respell(rows[name], plain)
@@ -72,6 +98,7 @@ def audit(
 
 
 def _as_rules(renames: str | Sequence[str] | Mapping[Any, Any] | None) -> list[str]:
+    """The renames as --map takes them. A value that is renamed to None counts as missing."""
     if isinstance(renames, Mapping):
         return [f"{old}={'' if new is None else new}" for old, new in renames.items()]
     return [str(rule) for rule in as_list(renames)]

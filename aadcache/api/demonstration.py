@@ -8,8 +8,10 @@ from aadcache.api.fitting import fit
 from aadcache.api.results import report
 from aadcache.datasets.cartoons import draw_set
 from aadcache.progress import log
+from aadcache.protocol.settings import Sampling
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
+from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
 INTRODUCTION = (
     "These faces are drawn, and the backbone is untrained: the figures show how aadcache works,\n"
@@ -23,7 +25,19 @@ def page_path(data: PathLike | None) -> Path:
 
 
 def demo(*, data: PathLike | None = None) -> Report:
-    """Works offline in `aadcache-demo` under the data folder, and leaves its page there."""
+    """Draw faces with a planted bias, then extract, fit and report on them. It works offline.
+
+    Everything is written to `aadcache-demo` in the data folder, including `report.html`.
+
+    Args:
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The report on the demonstration's runs.
+
+    Example:
+        >>> aadcache.demo().verdicts  # doctest: +SKIP
+    """
     folder = page_path(data).parent
     log.info(f"Drawing faces in {folder / 'faces'}")
     draw_set(folder / "faces", train=520, test=200, rare=0.05)
@@ -31,16 +45,17 @@ def demo(*, data: PathLike | None = None) -> Report:
         "table", root=folder / "faces", name="demo", weights="random", replace=True, data=folder
     )
     ids = []
-    # `traditional` runs under both samplings, to show how much of a gain is the sampler's.
-    for method, sampling in (
-        ("traditional", "natural"),
-        (["traditional", "aad", "auto"], "groups"),
-    ):
+    # The baseline runs under both samplings, to show how much of a gain is the sampler's.
+    methods_by_sampling: dict[Sampling, list[str]] = {
+        "natural": [BASELINE_METHOD],
+        "groups": [BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD],
+    }
+    for sampling, methods in methods_by_sampling.items():
         fitted = fit(
             cache="demo",
             target="smile",
             attr="shade",
-            method=method,
+            method=methods,
             sampling=sampling,
             seeds=5,
             data=folder,

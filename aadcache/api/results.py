@@ -39,9 +39,23 @@ def report(
     faces: bool = False,
     data: PathLike | None = None,
 ) -> Report:
-    """Report on these runs, or on all of a cache, or on all there are.
+    """Report on stored runs.
 
-    `by` shows the gap within bands of a column, which `cut` can redraw.
+    Args:
+        runs: Ids of runs, unique prefixes of ids, or runs' folders. By default all runs.
+        cache: Report only on this cache's runs.
+        by: A column of the labels. The report shows the gap within each of its bands.
+        cut: The edges of those bands, as `"age=5,13"` or `{"age": [5, 13]}`.
+        faces: Show misclassified photos. Such a report can be rendered only as HTML.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The report, with a section for each cache, target, attribute and set of test rows.
+
+    Example:
+        >>> report = aadcache.report(run_id, by="age", cut="age=26")
+        >>> report.bands["band"].tolist()[-2:]
+        ['all rows', 'same mix of bands']
     """
     folder, names = data_folder(data), as_list(runs)
     check_bands(by, cut)
@@ -49,9 +63,10 @@ def report(
     while True:
         try:
             return _report(selected, folder, by, cut, faces)
-        except AadcacheError:  # go on without any run that was removed in the meantime
+        except AadcacheError:
+            # If some runs were removed meanwhile, go on without them, unless they were named.
             remaining = [run for run in selected if run.path.exists()]
-            if names or len(remaining) in (0, len(selected)):
+            if names or not remaining or len(remaining) == len(selected):
                 raise
             selected = remaining
 
@@ -80,14 +95,27 @@ def probe(
 ) -> Report:
     """Measure how well the attribute can still be read, and store that with each run.
 
-    Every run that is named is measured. With none named, it takes the first seed of each setting
-    that is put forward.
+    Args:
+        runs: Ids of runs, unique prefixes of ids, or runs' folders. Each of them is probed. By
+            default, the first seed of each selected setting is.
+        cache: Probe only this cache's runs.
+        method: Your own methods, as for `fit`, if some runs were trained with them.
+        jobs: The number of cores to use. By default all that are allowed.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The report on these runs. Its `probes` table has the results.
+
+    Example:
+        >>> aadcache.probe(run_id).probes["attribute"].tolist()
+        ['ethnicity']
     """
     folder, names = data_folder(data), as_list(runs)
     selected = select_runs(folder, names, cache, with_model=True)
     own_methods = [] if method is None else find_methods(method)
     sources = {run.settings.source for run in selected} - {""}
-    if unused := [one.name for one in own_methods if one.source not in sources]:
+    unused = [one.name for one in own_methods if one.source not in sources]
+    if unused:
         raise AadcacheError(
             f"No run here is of your own method {listing(unused)} as it is now. "
             "--method only supplies the code for such runs."
@@ -103,18 +131,20 @@ def probe(
 def probe_first_seeds(
     runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
 ) -> Report:
-    """Probe the first seed of each setting that is put forward, where its cache still allows."""
+    """Probe the first seed of each selected setting, where its cache is unchanged."""
     found = comparisons(runs, folder)
-    current = [comparison for comparison in found if comparison.key["cache_state"] == "current"]
-    chosen = current or found  # with none current, probing says what became of the cache
+    current = [comparison for comparison in found if comparison.cache_state == "current"]
+    # If no cache is unchanged, try them all: the error then says what became of the cache.
+    chosen = current or found
     for comparison in found:
         if comparison not in chosen:
-            state = comparison.key["cache_state"]
             log.warning(
-                f"Not probed, since the state of its cache is {state}: {provenance.title(comparison)}"
+                f"Not probed, since the state of its cache is {comparison.cache_state}: "
+                f"{provenance.title(comparison)}"
             )
+    first_seeds = [entry.run for comparison in chosen for entry in comparison.selected]
     possible = []
-    for run in as_list(entry.runs[0] for comparison in chosen for entry in comparison.shown):
+    for run in dict.fromkeys(first_seeds):  # a run with several targets is in several comparisons
         try:
             _check_can_be_probed(run, own_methods)
         except AadcacheError as problem:
@@ -133,12 +163,14 @@ def _check_can_be_probed(run: Run, own_methods: Sequence[Method]) -> None:
             "so what its head reads is not known."
         )
     if run.probe() is None:
-        method_of(run, own_methods)
+        method_of(run, own_methods)  # this refuses a user's method whose code was not given
 
 
 def _probe_missing(
     runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
 ) -> None:
+    """Probe the runs that have no results yet. Those of one task share their features."""
+
     def task(run: Run) -> tuple[str, str, str]:
         return cache_of(run), run.cache.digest, str(run.task)
 
@@ -166,10 +198,22 @@ def list_runs(
     stale: bool = False,
     data: PathLike | None = None,
 ) -> pd.DataFrame:
-    """A row for each stored run that passes the filters, oldest first.
+    """List the stored runs.
 
-    `stale` keeps the runs whose cache has changed or gone, but not those whose cache is merely
-    damaged or unreadable.
+    Args:
+        cache: Keep only this cache's runs.
+        method: Keep only this method's runs.
+        attr: Keep only the runs that were trained against this attribute.
+        stale: Keep only the runs whose cache has changed or gone. A cache that is merely damaged
+            or unreadable does not count.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        A row for each run, oldest first, with its `id`, its settings and its `cache_state`.
+
+    Example:
+        >>> aadcache.list_runs(method="linear")["id"].tolist() == [run_id]
+        True
     """
     folder = data_folder(data)
     runs = _filtered(readable_runs(folder), folder, cache, method, attr)
@@ -182,20 +226,26 @@ def list_runs(
         record["created"] = run.record.created
         records.append(record)
     if stale:
-        unreadable = {r["cache"] for r in records if r["cache_state"] == "unreadable"}
-        for name in sorted(unreadable):
-            log.warning(
-                f"The cache '{name}' cannot be read, so its runs do not count as stale. "
-                f"See `aadcache info {name}`."
-            )
-        records = [record for record in records if record["cache_state"] in STALE]
-    return pd.DataFrame(records, columns=None if records else ["id"])
+        records = _only_stale(records)
+    if not records:
+        return pd.DataFrame(columns=["id"])
+    return pd.DataFrame(records)
+
+
+def _only_stale(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    unreadable = {record["cache"] for record in records if record["cache_state"] == "unreadable"}
+    for name in sorted(unreadable):
+        log.warning(
+            f"The cache '{name}' cannot be read, so its runs do not count as stale. "
+            f"See `aadcache info {name}`."
+        )
+    return [record for record in records if record["cache_state"] in STALE]
 
 
 def _filtered(
     runs: list[Run], folder: Path, cache: str | None, method: str | None, attr: str | None
 ) -> list[Run]:
-    """A name may be in any case. One that nothing bears is a mistake, and is refused."""
+    """Names are matched whatever their case. An unknown name is refused as a mistake."""
     caches = {*cache_names(folder), *map(cache_of, runs)}
     methods = {*METHODS, *(run.settings.method for run in runs)}
     attrs = {name for run in runs for name in (*run.task.attrs, *run.record.reported)}
@@ -212,7 +262,19 @@ def _filtered(
 
 
 def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> list[str]:
-    """Delete runs from the data folder, and return their ids. A wrong name deletes nothing."""
+    """Delete runs from the data folder. If one name is wrong, nothing is deleted.
+
+    Args:
+        runs: Ids of runs, unique prefixes of ids, or runs' folders.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The ids of the deleted runs.
+
+    Example:
+        >>> aadcache.remove_runs(run_id) == [run_id]
+        True
+    """
     folder = data_folder(data)
     ids = {path.resolve(): id_ for id_, path in run_folders(folder).items()}
     paths = as_list(find_folder(folder, name).resolve() for name in as_list(runs))
@@ -221,7 +283,8 @@ def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> l
             raise AadcacheError(
                 f"{path} is not one of the runs in {folder / 'runs'}, so it is left alone."
             )
-        if foreign := foreign_files(path):
+        foreign = foreign_files(path)
+        if foreign:
             raise AadcacheError(
                 f"{path} holds {listing(file.name for file in foreign)}, which is no part of a "
                 "run. Move or delete that first."

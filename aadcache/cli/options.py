@@ -14,6 +14,8 @@ Decorator = Callable[[Any], Any]
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """One decorator that adds all of these flags, in this order."""
+
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -30,6 +32,8 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 def comma_list(
     kind: click.ParamType,
 ) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+    """A click callback that reads `a,b,c` as a list of this kind."""
+
     def convert(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
         if text is None:
             return None
@@ -58,6 +62,7 @@ def _checking_output_first(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def show(report: "Report", format: str | None, output: str | None) -> None:
+    """Write the report to the file of --output, or else print it."""
     if output:
         report.save(output, format)
         click.echo(f"Wrote {output}", err=True)

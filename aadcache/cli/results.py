@@ -37,7 +37,7 @@ def probe(data: str | None, **flags: Any) -> None:
 @option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
 @click.pass_obj
 def report(data: str | None, format: str | None, output: str | None, **flags: Any) -> None:
-    """Report on runs: all of them, or those whose ids start so."""
+    """Report on runs: all of them, or those whose ids start with RUN."""
     show(aadcache.report(**given(flags), data=data), format, output)
 
 
@@ -81,7 +81,7 @@ def audit(attr: tuple[str, ...], format: str | None, output: str | None, **flags
 
 @click.command()
 @options.cache
-@option("--method", metavar="NAME", help="Only this method's.")
+@option("--method", metavar="NAME", help="Only this method's runs.")
 @option("--attr", metavar="COL", help="Only those trained against this attribute.")
 @option("--stale", is_flag=True, help="Only those whose cache has changed or gone.")
 @option("--ids", is_flag=True, help="Print the ids alone, as for `remove`.")
@@ -91,7 +91,11 @@ def runs(data: str | None, ids: bool, **flags: Any) -> None:
     from aadcache.reporting.listing import render
 
     table = aadcache.list_runs(**given(flags), data=data)
-    click.echo("".join(f"{id_}\n" for id_ in table["id"]) if ids else render(table), nl=False)
+    if ids:
+        for id_ in table["id"]:
+            click.echo(id_)
+    else:
+        click.echo(render(table), nl=False)
 
 
 @click.command()

@@ -19,11 +19,24 @@ from aadcache.metrics.proportions import (
 from aadcache.metrics.rates import share
 from aadcache.protocol.limits import check_size
 
-ALL_ROWS = "all rows"
-SAME_MIX = "same mix of bands"
 _SHARE_IN_BANDS = 0.9
+"""The least share of a group's rows that must lie in bands that both groups have."""
 _SHARE_AFTER_WEIGHTING = 0.25
 """The least share of its rows that a group must still be worth with the same mix of bands."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BandGap:
+    """The two groups within one band. `low` and `high` bound the gap."""
+
+    band: str
+    best_rows: int
+    worst_rows: int
+    best_accuracy: float
+    worst_accuracy: float
+    gap: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,62 +44,86 @@ class Bands:
     best: str
     worst: str
     """The two groups whose accuracies differ most surely. A gap is the first minus the second."""
-    table: pd.DataFrame
-    """A row for each band, then for all rows, then for both groups given the same mix of bands."""
+    each_band: list[BandGap]
+    all_rows: BandGap
+    same_mix: BandGap
+    """With the rows weighted so that both groups have the same mix of bands."""
     vanishes: bool
-    culprit: str
-    """The band whose uneven share does most for the gap."""
+    """Whether there is a real gap, which largely goes away with the same mix of bands."""
+    main_cause: BandGap
+    """The band whose uneven share adds most to the gap."""
+
+    @property
+    def gaps(self) -> list[BandGap]:
+        return [*self.each_band, self.all_rows, self.same_mix]
+
+    @property
+    def rows_without_band(self) -> int:
+        in_bands = sum(band.best_rows + band.worst_rows for band in self.each_band)
+        return self.all_rows.best_rows + self.all_rows.worst_rows - in_bands
 
 
 def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
-    """None if fewer than two groups have an accuracy."""
+    """`bands` holds each row's band. The result is None if under two groups have an accuracy."""
+    grouping = estimate.grouping
     pairs = count_pairs(estimate.accuracy)
     if not pairs:
         return None
-    check_size(len(bands.categories), len(estimate.grouping.classes))
+    check_size(len(bands.categories), len(grouping.classes))
     # The pair is picked on the rows that it is then judged on, so the bounds hold for every pair.
     error_rate = ERROR_RATE / pairs
     pair = _best_supported_pair(estimate.accuracy, error_rate)
+    group_rows = grouping.rows.sum(axis=1)
+    all_rows = _gap("all rows", estimate.accuracy[pair], group_rows[pair], error_rate)
 
     band_of_row = np.asarray(bands.codes, int)
-    inside, rows = _inside_bands(estimate, pair, band_of_row, len(bands.categories))
-    comparable = np.isfinite(inside.value).all(axis=1)
-    weights = _same_mix_weights(estimate, pair, band_of_row, rows * comparable[:, None])
-    correct = estimate.predictions == estimate.grouping.truth
-    mixed = Proportions.measure(estimate.grouping.clusters, weights, correct)[pair]
+    accuracy, rows = _inside_bands(estimate, pair, band_of_row, len(bands.categories))
+    each_band = [
+        _gap(name, accuracy[band], rows[band], error_rate)
+        for band, name in enumerate(bands.categories)
+    ]
 
-    by_band = [inside[band] for band in range(len(rows))]
-    lines = Proportions.stack([*by_band, estimate.accuracy[pair], mixed])
-    all_rows = estimate.grouping.rows.sum(axis=1)[pair]
-    sizes = np.vstack([rows, all_rows, rows[comparable].sum(axis=0)])
-    best, worst = lines[:, 0], lines[:, 1]
-    table = pd.DataFrame(
-        {
-            "band": [*bands.categories, ALL_ROWS, SAME_MIX],
-            "best_rows": sizes[:, 0],
-            "worst_rows": sizes[:, 1],
-            "best_accuracy": best.value,
-            "worst_accuracy": worst.value,
-            "gap": best.value - worst.value,
-            "low": difference_lower(best, worst, error_rate),
-            "high": difference_upper(best, worst, error_rate),
-        }
-    )
+    has_both_groups = np.isfinite(accuracy.value).all(axis=1, keepdims=True)
+    comparable_rows = np.where(has_both_groups, rows, 0)
+    weights = _same_mix_weights(estimate, pair, band_of_row, comparable_rows)
+    correct = estimate.predictions == grouping.truth
+    weighted = Proportions.measure(grouping.clusters, weights, correct)[pair]
+    same_mix = _gap("same mix of bands", weighted, comparable_rows.sum(axis=0), error_rate)
 
-    is_a_real_gap = table["low"].iloc[-2] > 0
-    rest_could_be_zero = table["low"].iloc[-1] <= 0
+    is_a_real_gap = all_rows.low > 0
+    rest_could_be_zero = same_mix.low <= 0
     explained = _mixing_removes_most(estimate, pair, weights)
     return Bands(
-        best=estimate.grouping.groups[pair[0]],
-        worst=estimate.grouping.groups[pair[1]],
-        table=table,
-        vanishes=bool(is_a_real_gap and rest_could_be_zero and explained),
-        culprit=bands.categories[_culprit(inside.value, rows, float(estimate.rates.overall))],
+        best=grouping.groups[pair[0]],
+        worst=grouping.groups[pair[1]],
+        each_band=each_band,
+        all_rows=all_rows,
+        same_mix=same_mix,
+        vanishes=is_a_real_gap and rest_could_be_zero and explained,
+        main_cause=each_band[_main_cause(accuracy.value, rows, float(estimate.rates.overall))],
+    )
+
+
+def _gap(band: str, accuracy: Proportions, rows: np.ndarray, error_rate: float) -> BandGap:
+    """From the accuracy and the number of rows of the best group, and of the worst."""
+    best, worst = accuracy[0], accuracy[1]
+    return BandGap(
+        band=band,
+        best_rows=int(rows[0]),
+        worst_rows=int(rows[1]),
+        best_accuracy=float(best.value),
+        worst_accuracy=float(worst.value),
+        gap=float(best.value - worst.value),
+        low=float(difference_lower(best, worst, error_rate)),
+        high=float(difference_upper(best, worst, error_rate)),
     )
 
 
 def _best_supported_pair(accuracy: Proportions, error_rate: float) -> np.ndarray:
-    """Among groups of one size these are the best and the worst. A tiny group seldom is in it."""
+    """The two groups whose gap has the highest lower bound, with the better one first.
+
+    Among groups of one size these are the best and the worst. A tiny group is seldom chosen.
+    """
     first, second = all_pairs(accuracy)
     in_order = (first.value >= second.value) & ~np.eye(len(accuracy.value), dtype=bool)
     bounds = np.where(in_order, difference_lower(first, second, error_rate), -np.inf)
@@ -98,10 +135,13 @@ def _inside_bands(
 ) -> tuple[Proportions, np.ndarray]:
     """The accuracy and the number of rows, by (band, group of the pair)."""
     side = _side_of_row(estimate, pair)
+    # Treat each band of each of the two groups as a group of its own.
     finer_group = np.where((side >= 0) & (band_of_row >= 0), band_of_row * 2 + side, -1)
     finer = replace(estimate.grouping, groups=[""] * (2 * bands), group=finer_group)
+    accuracy = Estimate(finer, estimate.predictions).accuracy
+    rows = finer.rows.sum(axis=1)
     places = np.arange(2 * bands).reshape(bands, 2)
-    return Estimate(finer, estimate.predictions).accuracy[places], finer.rows.sum(axis=1)[places]
+    return accuracy[places], rows[places]
 
 
 def _same_mix_weights(
@@ -134,14 +174,17 @@ def _mixing_removes_most(estimate: Estimate, pair: np.ndarray, weights: np.ndarr
     if not (covers_the_groups & bands_overlap).all():
         return False
 
-    gap, rest = plain.value[0] - plain.value[1], mixed.value[0] - mixed.value[1]
+    gap = plain.value[0] - plain.value[1]
+    rest = mixed.value[0] - mixed.value[1]
     outcomes = 100 * correct.mean(axis=0)
     changes = clusters.residuals(compared, outcomes) - clusters.residuals(weights, outcomes)
-    noise = np.sqrt(clusters.sum_by_group(changes**2)[pair].sum())
-    return bool(abs(rest) <= gap / 2 and gap - rest > NormalDist().inv_cdf(1 - EACH_SIDE) * noise)
+    standard_error = np.sqrt(clusters.sum_by_group(changes**2)[pair].sum())
+    removes_half = abs(rest) <= gap / 2
+    is_beyond_noise = gap - rest > NormalDist().inv_cdf(1 - EACH_SIDE) * standard_error
+    return bool(removes_half and is_beyond_noise)
 
 
-def _culprit(accuracy: np.ndarray, rows: np.ndarray, overall: float) -> int:
+def _main_cause(accuracy: np.ndarray, rows: np.ndarray, overall: float) -> int:
     """The band that is both hard and over-represented in the worse group."""
     shares = share(rows, rows.sum(axis=0))
     surplus = (shares[:, 1] - shares[:, 0]).clip(min=0)

@@ -30,7 +30,7 @@ class Contrasts:
 
     @classmethod
     def among(cls, rates: list[Rate], members: np.ndarray, *, is_gap: bool) -> Self:
-        """From the (rate, group) members that take part."""
+        """From a mask, with the shape (rate, group), of the members that take part."""
         if not is_gap:
             rate, minus = np.nonzero(members)
             return cls(rates=rates, rate=rate, plus=None, minus=minus)
@@ -40,6 +40,10 @@ class Contrasts:
 
     def __len__(self) -> int:
         return len(self.rate)
+
+    @property
+    def is_gap(self) -> bool:
+        return self.plus is not None
 
     def only(self, chosen: np.ndarray | list[int]) -> Self:
         plus = None if self.plus is None else self.plus[chosen]
@@ -68,7 +72,7 @@ class Contrasts:
         return members
 
     def by_seed(self, estimate: Estimate) -> np.ndarray:
-        """(seed, contrast)"""
+        """The contrasts' values, with the shape (seed, contrast)."""
         values = np.stack([rate.pick(estimate.by_seed) for rate in self.rates], axis=1)
         return self.signed_sum(values)
 
@@ -77,6 +81,7 @@ class Contrasts:
         return float(self.by_seed(estimate).max(axis=1).mean())
 
     def lower(self, estimate: Estimate, error_rate: float) -> np.ndarray:
+        """A lower confidence bound for each contrast."""
         measured = estimate.proportions(self.rates)
         subtracted = measured[self.rate, self.minus]
         if self.plus is None:
@@ -85,7 +90,7 @@ class Contrasts:
 
 
 def every_contrast(estimate: Estimate, rates: list[Rate], *, is_gap: bool) -> Contrasts:
-    """Among all the groups that have a figure."""
+    """The contrasts among all the groups that have a figure."""
     return Contrasts.among(rates, np.isfinite(estimate.proportions(rates).value), is_gap=is_gap)
 
 
@@ -97,18 +102,19 @@ def contrasts_to_judge(models: list[Estimate], every: Contrasts) -> list[Contras
     """
     measured = models[0].proportions(every.rates)
     subjects = np.where(np.isfinite(measured.value), measured.subjects, 0)
-    is_gap = every.plus is not None
 
     sets: list[Contrasts] = []
     for fewest in _SIZES_TRIED:
         members = subjects >= fewest
-        core = Contrasts.among(every.rates, members, is_gap=is_gap)
+        core = Contrasts.among(every.rates, members, is_gap=every.is_gap)
         if not len(core):
             break
-        others = every.only(every.plain_sum(np.where(members, 0, 1)) > 0)
+        has_small_member = every.plain_sum(np.where(members, 0, 1)) > 0
+        others = every.only(has_small_member)
         for model in models:
-            members = members | _clearly_worse(model, others, core).members(members.shape[1])
-        contrasts = Contrasts.among(every.rates, members, is_gap=is_gap)
+            must_count = _clearly_worse(model, others, core)
+            members = members | must_count.members(groups=members.shape[1])
+        contrasts = Contrasts.among(every.rates, members, is_gap=every.is_gap)
         if not sets or len(contrasts) < len(sets[-1]):
             sets.append(contrasts)
     return sets
@@ -117,4 +123,5 @@ def contrasts_to_judge(models: list[Estimate], every: Contrasts) -> list[Contras
 def _clearly_worse(model: Estimate, others: Contrasts, core: Contrasts) -> Contrasts:
     """Those of the other contrasts that lie above all of the core's, beyond chance."""
     greatest = core.by_seed(model).mean(axis=0).max()
-    return others.only(others.lower(model, ERROR_RATE / max(len(others), 1)) > greatest)
+    error_rate = ERROR_RATE / max(len(others), 1)  # Bonferroni
+    return others.only(others.lower(model, error_rate) > greatest)

@@ -1,6 +1,6 @@
 """Finding the differences between groups that are more than chance, in any rate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,21 @@ class Disparity:
     at_most: float
     """Bounds for the difference. The lower one allows for the search over all rates and pairs."""
 
+    @property
+    def is_in_errors(self) -> bool:
+        """A selection rate is no error rate: it differs for a perfect model, if the truths do."""
+        return self.rate.kind != "selection_rate"
+
+    def complement(self) -> "Disparity":
+        """The same disparity in 100 minus the rate, such as in errors in place of accuracy."""
+        return replace(
+            self,
+            higher_group=self.lower_group,
+            lower_group=self.higher_group,
+            higher=100 - self.lower,
+            lower=100 - self.higher,
+        )
+
 
 def supported_disparities(
     estimate: Estimate, error_rate: float = ERROR_RATE, among: np.ndarray | None = None
@@ -36,8 +51,8 @@ def supported_disparities(
     """For each rate that differs beyond chance, its best supported pair of groups; largest first.
 
     They are ranked by their lower bounds, so the wide but uncertain gap of a tiny group does not
-    hide a certain one between large groups. A fair model has any at most `error_rate` of the time.
-    `among` marks the groups to look at, and leaves the standard of proof as it is.
+    hide a certain one between large groups. A fair model has one at most `error_rate` of the time.
+    `among` is a mask of the groups to look at. The correction still counts all pairs.
     """
     grouping = estimate.grouping
     rates = [*grouping.odds, ACCURACY, *grouping.selections]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from aadcache.metrics.proportions import (
     difference_lower,
     difference_upper,
 )
-from aadcache.metrics.rates import Rates, degree_of_bias, headline
+from aadcache.metrics.rates import FigureName, Rates, degree_of_bias, headline
 
 Interval = tuple[float, float]
 _UNDEFINED = (np.nan, np.nan)
@@ -24,11 +25,20 @@ _DRAWS = 4000
 _NORMAL_QUANTILE = 1.959964
 
 
+class NoiseFloor(NamedTuple):
+    """The DoB that chance alone gives on these test rows, if all groups are equally accurate."""
+
+    mean: float
+    percentile_95: float
+
+
 @dataclass(frozen=True)
 class Estimate:
+    """Each figure is worked out when it is first asked for."""
+
     grouping: Grouping
     predictions: np.ndarray
-    """(seed, row)"""
+    """Class numbers, with the shape (seed, row)."""
     _measured: dict[Rate, Proportions] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -37,16 +47,31 @@ class Estimate:
 
     @cached_property
     def rates(self) -> Rates:
+        """The mean rates over the seeds."""
         return self.by_seed.mean()
 
     @cached_property
-    def seed_figures(self) -> dict[str, np.ndarray]:
+    def seed_figures(self) -> dict[FigureName, np.ndarray]:
         return headline(self.by_seed)
 
     @cached_property
-    def figures(self) -> dict[str, float]:
+    def figures(self) -> dict[FigureName, float]:
         """The mean of each seed's own figure, so that seeds which fail in turn hide nothing."""
         return {name: float(values.mean()) for name, values in self.seed_figures.items()}
+
+    @cached_property
+    def seed_spread(self) -> dict[FigureName, float]:
+        """Each figure's standard deviation over the seeds. It is NaN with one seed."""
+        if len(self.predictions) == 1:
+            return dict.fromkeys(self.seed_figures, np.nan)
+        return {name: float(values.std(ddof=1)) for name, values in self.seed_figures.items()}
+
+    @property
+    def worst_cell_name(self) -> str:
+        """The group and class with the lowest mean recall."""
+        recall = np.nan_to_num(self.rates.recall, nan=np.inf)
+        group, class_ = np.unravel_index(recall.argmin(), recall.shape)
+        return f"{self.grouping.groups[group]}, {self.grouping.classes[class_]}"
 
     @cached_property
     def pooled(self) -> "Estimate":
@@ -54,7 +79,7 @@ class Estimate:
         return Estimate(self.grouping.pooled, self.predictions)
 
     def proportions(self, rates: Sequence[Rate]) -> Proportions:
-        """(rate, group)"""
+        """These rates in each group, with the shape (rate, group)."""
         for rate in rates:
             if rate not in self._measured:
                 events = self.grouping.events(rate, self.predictions)
@@ -65,14 +90,14 @@ class Estimate:
 
     @cached_property
     def accuracy(self) -> Proportions:
-        """(group,)"""
+        """Each group's accuracy."""
         return self.proportions([ACCURACY])[0]
 
     @cached_property
-    def intervals(self) -> dict[str, Interval]:
-        """Over the choice of test subjects."""
+    def intervals(self) -> dict[FigureName, Interval]:
+        """Each figure's 95% interval, over the choice of test subjects."""
         overall = self.pooled.accuracy
-        of_mean_rates = {
+        of_mean_rates: dict[FigureName, Interval] = {
             "accuracy": (overall.lower()[0], overall.upper()[0]),
             "worst_cell": _least_interval(self.proportions(self.grouping.recalls)),
             "dob": _dob_interval(self.accuracy),
@@ -82,7 +107,7 @@ class Estimate:
         }
         # Seeds that fail in turn make a figure worse than that of their mean rates. The interval
         # is stretched as far on that side, and stays as it is on the other.
-        intervals = {}
+        intervals: dict[FigureName, Interval] = {}
         for name, centre in headline(self.rates).items():
             low, high = of_mean_rates[name]
             shift = self.figures[name] - float(centre)
@@ -91,31 +116,37 @@ class Estimate:
         return intervals
 
     @cached_property
-    def noise_floor(self) -> tuple[float, float]:
-        """The mean and 95th percentile of DoB on these test rows, were all groups equally accurate.
+    def noise_floor(self) -> NoiseFloor:
+        return _noise_floor(self.accuracy)
 
-        Each group's accuracy is drawn from as many independent trials as its rows are worth.
-        """
-        accuracy = self.accuracy[np.isfinite(self.accuracy.value)]
-        if len(accuracy.value) < 2:
-            return _UNDEFINED
-        trials = accuracy.independent_trials()
-        # Weighted by information: by rows, a few prolific subjects would set the common accuracy.
-        common = float(np.average(accuracy.value, weights=trials).round(9)) / 100
-        trials = np.sort(trials)  # so that the draws do not depend on the groups' names
-        whole_trials = np.floor(trials + 1e-6).astype(int)
-        rng = np.random.default_rng(0)
-        shape = (_DRAWS, len(trials))
-        # A few trials show how rare errors come in lumps. A normal curve shows the small
-        # differences that many rows make between the lumps. The floor must allow for both.
-        lumpy = degree_of_bias(100 * rng.binomial(whole_trials, common, shape) / whole_trials)
-        smooth = degree_of_bias(100 * rng.normal(0, np.sqrt(common * (1 - common) / trials), shape))
-        reach = np.quantile([lumpy, smooth], 1 - ERROR_RATE, axis=1).max()
-        return float(lumpy.mean()), float(reach)
+
+def _noise_floor(accuracy: Proportions) -> NoiseFloor:
+    """Simulate equally accurate groups, each with as many trials as its rows are worth."""
+    accuracy = accuracy[np.isfinite(accuracy.value)]
+    if len(accuracy.value) < 2:
+        return NoiseFloor(np.nan, np.nan)
+    trials = accuracy.independent_trials()
+    # Weighted by rows, a few subjects with many images would set the common accuracy.
+    common = float(np.average(accuracy.value, weights=trials).round(9)) / 100
+    trials = np.sort(trials)  # so that the draws do not depend on the groups' names
+    whole_trials = np.floor(trials + 1e-6).astype(int)
+
+    # Binomial draws are right about rare errors, but with few trials they take only a few values.
+    # Normal draws fill in the values between those. The higher of the two percentiles counts.
+    rng = np.random.default_rng(0)
+    shape = (_DRAWS, len(trials))
+    standard_errors = np.sqrt(common * (1 - common) / trials)
+    binomial_dob = degree_of_bias(100 * rng.binomial(whole_trials, common, shape) / whole_trials)
+    normal_dob = degree_of_bias(100 * rng.normal(0, standard_errors, shape))
+    percentiles = np.quantile([binomial_dob, normal_dob], 1 - ERROR_RATE, axis=1)
+    return NoiseFloor(float(binomial_dob.mean()), float(percentiles.max()))
 
 
 def _least_interval(rates: Proportions) -> Interval:
-    """For the least of some rates. Any of them may be lowest by chance, hence Bonferroni above."""
+    """The interval for the least of some rates.
+
+    Any rate may be lowest by chance, so the upper bound holds for all at once (Bonferroni).
+    """
     rates = rates[np.isfinite(rates.value)]
     if not len(rates.value):
         return _UNDEFINED
@@ -123,7 +154,7 @@ def _least_interval(rates: Proportions) -> Interval:
 
 
 def _range_interval(rates: Proportions) -> Interval:
-    """For the widest difference between two groups.
+    """The interval for the widest difference between two groups.
 
     Any pair may be widest by chance, so the lower bound holds for all pairs at once (Bonferroni).
     """
@@ -137,7 +168,11 @@ def _range_interval(rates: Proportions) -> Interval:
 
 
 def _dob_interval(accuracy: Proportions) -> Interval:
-    """DoB obeys the triangle inequality, so it is off by at most the DoB of the groups' errors."""
+    """The interval for DoB.
+
+    By the triangle inequality, DoB is off by at most the DoB of the groups' sampling errors.
+    So those errors are simulated, each as wide as its group's own interval.
+    """
     accuracy = accuracy[np.isfinite(accuracy.value)]
     groups = len(accuracy.value)
     if groups < 2:

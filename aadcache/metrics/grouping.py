@@ -22,7 +22,7 @@ class Rate(NamedTuple):
     """The class that it is about. Accuracy is about all of them."""
 
     def pick(self, rates: Rates) -> np.ndarray:
-        """(..., group)"""
+        """This rate's values, with the shape (..., group)."""
         if self.kind == "accuracy":
             return rates.accuracy
         return getattr(rates, self.kind)[..., self.class_]
@@ -33,24 +33,26 @@ ACCURACY = Rate("accuracy")
 
 @dataclass(frozen=True, kw_only=True)
 class Grouping:
-    """Predictions are (seed, row) class numbers."""
+    """Its methods take predictions as class numbers, with the shape (seed, row)."""
 
     name: str
     classes: Sequence[str]
     groups: Sequence[str]
     truth: np.ndarray
+    """Each row's class number."""
     group: np.ndarray
-    """-1 where unknown; such rows are left out."""
+    """Each row's group number. It is -1 where unknown, and such rows are left out."""
     subject: np.ndarray
-    """Numbers from 0."""
+    """Each row's subject number, from 0."""
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """(group, class) counts."""
+        """The number of rows in each cell, with the shape (group, class)."""
         return self._count(self.truth)
 
     @cached_property
     def cell_subjects(self) -> np.ndarray:
+        """The number of subjects in each cell, with the shape (group, class)."""
         cells = self.group * len(self.classes) + self.truth
         return self._distinct(cells, self.rows.size).reshape(self.rows.shape)
 
@@ -60,7 +62,7 @@ class Grouping:
 
     @cached_property
     def effective_cell_subjects(self) -> np.ndarray:
-        """(group, class)"""
+        """Kish's effective number of subjects, with the shape (group, class)."""
         of_class = [self.truth == index for index in range(len(self.classes))]
         return np.column_stack([self.clusters.effective_subjects(rows) for rows in of_class])
 
@@ -90,7 +92,7 @@ class Grouping:
 
     @property
     def selections(self) -> list[Rate]:
-        """The rates that demographic parity asks to be equal. Of two classes, one tells all."""
+        """The rates that demographic parity asks to be equal. With two classes, one is enough."""
         indices = [1] if len(self.classes) == 2 else range(len(self.classes))
         return [Rate("selection_rate", index) for index in indices]
 
@@ -115,6 +117,7 @@ class Grouping:
 
         group_rows = self.rows.sum(axis=1, keepdims=True)
         group_subjects = self.group_subjects[:, None]
+        # The subjects behind a false-positive rate are those of the group's other classes.
         other_subjects = self.cell_subjects.sum(axis=1, keepdims=True) - self.cell_subjects
         other_subjects = np.minimum(other_subjects, group_subjects)
         return Rates(
@@ -127,15 +130,17 @@ class Grouping:
         )
 
     def confusion(self, predictions: np.ndarray) -> np.ndarray:
-        """(group, truth, prediction), in percent of each cell, over all seeds."""
-        count = len(self.classes)
-        codes = ((self.group * count + self.truth) * count + predictions)[:, self.group >= 0]
-        counts = np.bincount(codes.ravel(), minlength=self.rows.size * count)
-        shown = self.rows * len(predictions) * (self.cell_subjects >= FEWEST_SHOWN)
-        return 100 * share(counts.reshape(-1, count, count), shown[..., None])
+        """In percent of each cell, over all seeds, with the shape (group, truth, prediction)."""
+        classes = len(self.classes)
+        known = self.group >= 0
+        counts = np.zeros((len(self.groups), classes, classes), int)
+        for seed in predictions:
+            np.add.at(counts, (self.group[known], self.truth[known], seed[known]), 1)
+        totals = counts.sum(axis=2, keepdims=True)
+        return _percent(counts, totals, self.cell_subjects[..., None])
 
     def _count(self, classes: np.ndarray) -> np.ndarray:
-        """(group, class) counts of a class for each row. Class -1 is not counted."""
+        """From a class for each row, the counts by (group, class). Class -1 is not counted."""
         shape = (len(self.groups), len(self.classes))
         cells = self.group * len(self.classes) + classes
         counted = cells[(classes >= 0) & (self.group >= 0)]
@@ -148,4 +153,5 @@ class Grouping:
 
 
 def _percent(part: np.ndarray, whole: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """NaN where too few subjects are behind the figure."""
     return 100 * share(part, np.where(subjects >= FEWEST_SHOWN, whole, 0))

@@ -31,21 +31,30 @@ def find_swap(confusion: np.ndarray, subjects_per_class: np.ndarray) -> Swap | N
     if (confusion.diagonal() == confusion.max(axis=1)).all():
         return None
     pairs = best_pairing(confusion)
-    meanings = {said: meant for said, meant in pairs.items() if said != meant}
-    gain = sum(confusion[meant, said] - confusion[meant, meant] for said, meant in meanings.items())
+    meanings = {value: meant for value, meant in pairs.items() if value != meant}
+    gain = 0  # how many more rows would be right
+    for value, meant in meanings.items():
+        gain += confusion[meant, value] - confusion[meant, meant]
     if gain <= 0:
         return None
 
-    moved = list(meanings.values())
-    hits, rows, total = confusion.diagonal()[moved], confusion.sum(axis=1)[moved], confusion.sum()
-    recall = (hits / rows).mean()
-    chance = confusion.sum(axis=0)[moved] / total  # a blind guesser's recall of each class
-    if min(recall, hits.sum() / rows.sum()) >= _FAR_BELOW * chance.mean():
+    # The affected classes must be far below chance, either on average or over all their rows.
+    affected = list(meanings.values())
+    hits = confusion.diagonal()[affected]
+    rows = confusion.sum(axis=1)[affected]
+    total = confusion.sum()
+    mean_recall = (hits / rows).mean()
+    pooled_recall = hits.sum() / rows.sum()
+    chance = confusion.sum(axis=0)[affected] / total  # a blind guesser's recall of each class
+    if min(mean_recall, pooled_recall) >= _FAR_BELOW * chance.mean():
         return None
 
-    subjects = subjects_per_class[moved]
-    guessed = np.random.default_rng(0).binomial(subjects, chance, (_DRAWS, len(moved))) / subjects
-    if (guessed.mean(axis=1) <= recall + 1e-12).mean() > _SIGNIFICANCE:
+    # A blind guesser must almost never do as badly, with this many subjects.
+    subjects = subjects_per_class[affected]
+    guessed_hits = np.random.default_rng(0).binomial(subjects, chance, (_DRAWS, len(affected)))
+    guessed_recall = (guessed_hits / subjects).mean(axis=1)
+    p_value = (guessed_recall <= mean_recall + 1e-12).mean()
+    if p_value > _SIGNIFICANCE:
         return None
     right = confusion.trace()
     return Swap(meanings=meanings, accuracy=right / total, swapped_accuracy=(right + gain) / total)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Final, Literal
 
 import numpy as np
 
@@ -9,29 +10,33 @@ from aadcache.metrics.contrasts import Contrasts, contrasts_to_judge, every_cont
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE
+from aadcache.metrics.rates import FigureName
 
-METRICS = ("accuracy", "worst_cell", "accuracy_gap", "equalized_odds_gap")
-UNDECIDED = "not distinguishable"
-TOO_FEW = "too few test subjects"
-ONE_SEED = "one seed"
+METRICS: tuple[FigureName, ...] = ("accuracy", "worst_cell", "accuracy_gap", "equalized_odds_gap")
+UNDECIDED: Final = "not distinguishable"
+TOO_FEW: Final = "too few test subjects"
+ONE_SEED: Final = "one seed"
 _CLEAR = 1e-4
 """A p-value that survives any usual correction."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    metric: str
+    metric: FigureName
     difference: float
+    """The model's figure minus the reference's. `low` and `high` are its 95% interval."""
     low: float = np.nan
     high: float = np.nan
     p_value: float = 1.0
-    verdict: str = UNDECIDED
-    note: str = ""
+    verdict: Literal["better", "worse", "not distinguishable"] = UNDECIDED
+    note: Literal["", "too few test subjects", "one seed"] = ""
     left_out: tuple[str, ...] = ()
     """The small groups or cells that the verdict and the difference do not cover."""
 
 
-def compare(model: Estimate, reference: Estimate, metric: str, *, lone_seed: bool) -> Verdict:
+def compare(
+    model: Estimate, reference: Estimate, metric: FigureName, *, lone_seed: bool
+) -> Verdict:
     """Test one metric.
 
     `lone_seed` says that one of the two is trained at random, and was trained once. The verdict
@@ -49,13 +54,16 @@ def compare(model: Estimate, reference: Estimate, metric: str, *, lone_seed: boo
     # A set without the small cells is shown only where it tells what the full set cannot.
     chosen = _test(model, reference, metric, every)
     for contrasts in sets:
-        if chosen.p_value <= _CLEAR or len(contrasts) == len(every):
+        if chosen.p_value <= _CLEAR:
+            break
+        if len(contrasts) == len(every):
             continue
         verdict = _test(model, reference, metric, contrasts)
         winner, loser = (model, reference) if verdict.verdict == "better" else (reference, model)
-        # The small cells need prove nothing, but as observed they must not speak against it.
-        is_borne_out = _cautious_loss(winner, every) < contrasts.greatest(loser)
-        if is_borne_out and verdict.p_value < min(chosen.p_value, ERROR_RATE / len(sets)):
+        # The small cells need not prove the verdict, but their figures must not contradict it.
+        small_cells_agree = _cautious_loss(winner, every) < contrasts.greatest(loser)
+        is_surer = verdict.p_value < min(chosen.p_value, ERROR_RATE / len(sets))
+        if small_cells_agree and is_surer:
             chosen = replace(verdict, left_out=_left_out(model.grouping, every, contrasts))
     p_value = min(chosen.p_value * len(sets), 1.0)  # Bonferroni, for the choice among the sets
     return replace(chosen, p_value=p_value, note=ONE_SEED if lone_seed else "")
@@ -75,34 +83,41 @@ def corrected(verdicts: Sequence[Verdict]) -> list[Verdict]:
     return result
 
 
-def _test(model: Estimate, reference: Estimate, metric: str, contrasts: Contrasts) -> Verdict:
+def _test(
+    model: Estimate, reference: Estimate, metric: FigureName, contrasts: Contrasts
+) -> Verdict:
+    """Test both directions. The excess is the model's loss minus the reference's."""
     excess = contrasts.greatest(model) - contrasts.greatest(reference)
     p_better, most_excess = _advantage(model, reference, contrasts)
     p_worse, most_saved = _advantage(reference, model, contrasts)
     difference = excess
     low = max(min(-most_saved, excess), -100)
     high = min(max(most_excess, excess), 100)
-    if contrasts.plus is None:  # an accuracy is the negated loss
-        difference, low, high = 0.0 - excess, -high, -low
+    if not contrasts.is_gap:  # an accuracy is the negated loss
+        difference = 0.0 - excess  # unlike `-excess`, this is never -0.0
+        low, high = -high, -low
+    one_sided_p_value = p_better if excess < 0 else p_worse
     return Verdict(
         metric=metric,
         difference=difference,
         low=low,
         high=high,
-        p_value=min(2 * (p_better if excess < 0 else p_worse), 1.0),
+        p_value=min(2 * one_sided_p_value, 1.0),
         verdict="better" if excess < 0 else "worse",
     )
 
 
 def _cautious_loss(estimate: Estimate, contrasts: Contrasts) -> float:
-    """The loss as observed, or with half a subject added to each side of every rate if that is
-    worse. Seven right of eight is then 83%, and not 88%."""
+    """The worse of the loss as observed, and the loss of the smoothed rates.
+
+    Smoothing adds half a right and half a wrong subject, so seven of eight is 83%, and not 88%.
+    """
     measured = estimate.proportions(contrasts.rates)
     smoothed = (measured.value * measured.subjects + 50) / (measured.subjects + 1)
     return max(contrasts.greatest(estimate), float(contrasts.signed_sum(smoothed).max()))
 
 
-def _rates_of(metric: str, grouping: Grouping) -> list[Rate]:
+def _rates_of(metric: FigureName, grouping: Grouping) -> list[Rate]:
     if metric == "worst_cell":
         return grouping.recalls
     if metric == "equalized_odds_gap":
@@ -129,7 +144,8 @@ def _advantage(model: Estimate, rival: Estimate, contrasts: Contrasts) -> tuple[
     from scipy.special import stdtr, stdtrit
 
     own = contrasts.by_seed(model)
-    greatest = contrasts.only([int(contrasts.by_seed(rival).mean(axis=0).argmax())])
+    rivals_greatest = int(contrasts.by_seed(rival).mean(axis=0).argmax())
+    greatest = contrasts.only([rivals_greatest])
     rivals = greatest.by_seed(rival)
     excess = own.mean(axis=0) - rivals.mean(axis=0)
 
@@ -141,20 +157,29 @@ def _advantage(model: Estimate, rival: Estimate, contrasts: Contrasts) -> tuple[
     )
     over_subjects = _paired_variance(model, contrasts, rival, greatest) + one_subject**2
 
-    # Welch and Satterthwaite: the variance over test subjects, and each side's over its seeds.
-    parts = [(over_subjects, np.maximum(100 / one_subject - 1, 1))]
+    # The variance over test subjects and each side's over its seeds, with their degrees of freedom.
+    components: list[tuple[np.ndarray, np.ndarray | int]]
+    components = [(over_subjects, np.maximum(100 / one_subject - 1, 1))]
     for seeds in (own, rivals):
         if len(seeds) > 1:
-            parts.append((seeds.var(axis=0, ddof=1) / len(seeds), len(seeds) - 1))
-    variance = sum(part for part, _ in parts)
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+            components.append((seeds.var(axis=0, ddof=1) / len(seeds), len(seeds) - 1))
+    standard_error, freedom = _welch_satterthwaite(components)
 
     # A gap's contrasts come in mirrored pairs, of which only one can be the greatest.
-    choices = len(contrasts) if contrasts.plus is None else len(contrasts) // 2
+    choices = len(contrasts) // 2 if contrasts.is_gap else len(contrasts)
     corrected_excess = excess + one_subject / 2  # a continuity correction
-    p_value = stdtr(freedom, corrected_excess / np.sqrt(variance)).max() * choices
-    bounds = corrected_excess + stdtrit(freedom, 1 - EACH_SIDE / choices) * np.sqrt(variance)
-    return float(p_value), float(bounds.max())
+    p_values = stdtr(freedom, corrected_excess / standard_error)
+    bounds = corrected_excess + stdtrit(freedom, 1 - EACH_SIDE / choices) * standard_error
+    return float(p_values.max() * choices), float(bounds.max())
+
+
+def _welch_satterthwaite(
+    components: Sequence[tuple[np.ndarray, np.ndarray | int]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The standard error and degrees of freedom of a sum, from each term's variance and degrees."""
+    total = sum(variance for variance, _ in components)
+    freedom = total**2 / sum(variance**2 / degrees for variance, degrees in components)
+    return np.sqrt(total), np.asarray(freedom)
 
 
 def _paired_variance(
@@ -174,6 +199,7 @@ def _paired_variance(
         own = _residuals(model, contrasts.rates[index])
         variances[index] = clusters.sum_by_group(own**2)
         covariances[index] = clusters.sum_by_group(own * rivals)
+    # Var(A - B) = Var(A) + Var(B) - 2 Cov(A, B)
     both = contrasts.plain_sum(variances) + (rivals**2).sum()
     return (both - 2 * contrasts.signed_sum(covariances)).clip(min=0)
 

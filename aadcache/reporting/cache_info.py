@@ -17,25 +17,43 @@ from aadcache.store.skips import MOST_SKIPPED
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CacheInfo:
+    """What a cache holds, and where it came from.
+
+    Attributes:
+        name: The cache's name.
+        path: Its HDF5 file.
+        dataset: The data set that it was made from.
+        digest: A hash of its content, which changes whenever a run's result could.
+        layers: The number of features in each layer.
+        recipe: How the features were computed: the backbone, alignment and precision.
+        origin: Where the images and weights came from.
+        labels: A row for each image that has features.
+        groups: For each `column` and `group`, the number of `rows` and of `skipped` images.
+        skipped: The images that have no features, with their labels and `reason`.
+
+    Example:
+        >>> cache = aadcache.info("table")
+        >>> len(cache.labels), cache.layers
+        (600, {'embedding': 16})
+    """
+
     name: str
     path: Path
     dataset: str
     digest: str
     layers: dict[str, int]
-    """Each layer's width."""
     recipe: dict[str, Any]
     origin: dict[str, Any]
     labels: pd.DataFrame
     groups: pd.DataFrame
-    """`column`, `group`, `rows` and `skipped`."""
     skipped: pd.DataFrame
-    """The images that have no features, with their labels and `reason`."""
 
     @property
     def too_many_skipped(self) -> list[str]:
         """Where more than 5% of the images were skipped: overall, or in a group."""
         counts = [("all images", len(self.labels), len(self.skipped))]
-        counts += [(f"{c.column} {c.group}", c.rows, c.skipped) for c in self.groups.itertuples()]
+        for one in self.groups.itertuples():
+            counts.append((f"{one.column} {one.group}", one.rows, one.skipped))
         return [
             f"{name} ({skipped:,} of {rows + skipped:,})"
             for name, rows, skipped in counts
@@ -43,6 +61,18 @@ class CacheInfo:
         ]
 
     def render(self, *, brief: bool = False) -> str:
+        """Describe the cache, as `aadcache info` does.
+
+        Args:
+            brief: Leave out the origin, the groups that lost no image, and the skipped files.
+
+        Returns:
+            The text.
+
+        Example:
+            >>> print(aadcache.info("table").render(brief=True))
+            Cache table: 600 rows, 0 skipped. ...
+        """
         return text.render(self._blocks(brief)) + "\n"
 
     def __repr__(self) -> str:
@@ -56,32 +86,35 @@ class CacheInfo:
             f"Layers: {layers}. Features: {backbone}."
         )
         if not brief:
-            facts = {
-                "file": self.path,
-                "data set": self.dataset,
-                **{name: _in_brief(value) for name, value in self.origin.items()},
-                "digest": self.digest,
-            }
-            facts["preprocessing"] = ", ".join(
-                f"{k} {v}" for k, v in self.recipe.get("preprocessing", {}).items()
-            )
-            facts["columns"] = listing(self.labels, 60)
-            yield Items(
-                "Origin", [f"{name.replace('_', ' ')}: {v}" for name, v in facts.items() if v]
-            )
+            yield self._origin()
         groups = self.groups[self.groups["skipped"] > 0] if brief else self.groups
         if len(groups):
-            rows = [
-                [g.column, g.group, f"{g.rows:,}", f"{g.skipped:,}"] for g in groups.itertuples()
-            ]
-            yield Table("Groups", list(groups.columns), rows, labels=2)
-        if len(self.skipped) and brief:
-            counts = self.skipped["reason"].value_counts().head(8)
-            title = f"Skipped (`aadcache info {self.name}` lists them)"
-            yield Items(title, [f"{count:,}: {reason}" for reason, count in counts.items()])
-        elif len(self.skipped):
-            yield Items("Skipped", (self.skipped["file"] + ": " + self.skipped["reason"]).tolist())
+            yield _table_of_groups(groups)
+        if len(self.skipped):
+            yield self._reasons_for_skipping() if brief else self._skipped_files()
+
+    def _origin(self) -> Items:
+        facts: dict[str, object] = {"file": self.path, "data set": self.dataset}
+        for name, value in self.origin.items():
+            facts[name.replace("_", " ")] = listing(value, 5) if isinstance(value, list) else value
+        facts["digest"] = self.digest
+        steps = self.recipe.get("preprocessing", {})
+        facts["preprocessing"] = ", ".join(f"{name} {value}" for name, value in steps.items())
+        facts["columns"] = listing(self.labels, 60)
+        return Items("Origin", [f"{name}: {value}" for name, value in facts.items() if value])
+
+    def _reasons_for_skipping(self) -> Items:
+        counts = self.skipped["reason"].value_counts().head(8)
+        title = f"Skipped (`aadcache info {self.name}` lists them)"
+        return Items(title, [f"{count:,}: {reason}" for reason, count in counts.items()])
+
+    def _skipped_files(self) -> Items:
+        lines = self.skipped["file"] + ": " + self.skipped["reason"]
+        return Items("Skipped", lines.tolist())
 
 
-def _in_brief(value: object) -> object:
-    return listing(value, 5) if isinstance(value, list) else value
+def _table_of_groups(groups: pd.DataFrame) -> Table:
+    rows = [
+        [one.column, one.group, f"{one.rows:,}", f"{one.skipped:,}"] for one in groups.itertuples()
+    ]
+    return Table("Groups", list(groups.columns), rows, labels=2)

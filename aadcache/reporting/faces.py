@@ -14,6 +14,7 @@ from aadcache.images.decode import Unusable, decode
 from aadcache.images.loader import Item
 from aadcache.progress import log
 from aadcache.reporting import provenance
+from aadcache.reporting.blocks import Image
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
@@ -26,7 +27,7 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
     problems = []
     for comparison in comparisons:
         try:
-            _photos(comparison.lead.runs[0])
+            _photos(comparison.lead.run)
         except AadcacheError as problem:
             problems.append(problem)
         else:
@@ -34,12 +35,12 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
     raise AadcacheError(f"--faces cannot be shown. {problems[0]}")
 
 
-def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
+def misclassified(comparison: Comparison) -> list[Image]:
     """The surest mistakes of the lead model's first seed, taken from the cells in turn.
 
     Only a photo with the very bytes that the model saw is shown. Any other may be of someone else.
     """
-    run = comparison.lead.runs[0]
+    run = comparison.lead.run
     try:
         root, hashes = _photos(run)
         mistakes = _surest_mistakes(comparison, run).head(_SHOWN)
@@ -57,7 +58,7 @@ def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
             continue
         group = ", ".join(row[list(run.task.attrs)])
         truth, predicted = row[f"{prefix}truth"], row[f"{prefix}prediction"]
-        images.append((uri, f"{group}; labelled {truth}, said {predicted}"))
+        images.append(Image(uri, f"{group}; labelled {truth}, predicted {predicted}"))
     return images
 
 
@@ -79,10 +80,12 @@ def _surest_mistakes(comparison: Comparison, run: Run) -> pd.DataFrame:
     truth, predicted = f"{prefix}truth", f"{prefix}prediction"
     rows = run.predictions()
     rows = rows[(rows["split"] == "test") & (rows[truth] != rows[predicted])]
-    sureness = rows[[f"{prefix}p_{name}" for name in comparison.main.classes]].max(axis=1)
-    rows = rows.loc[sureness.sort_values(ascending=False, kind="stable").index]
-    turns = rows.groupby([*run.task.attrs, truth]).cumcount().sort_values(kind="stable")
-    return rows.loc[turns.index]
+    probabilities = rows[[f"{prefix}p_{name}" for name in comparison.main.classes]]
+    confidence = probabilities.max(axis=1)
+    rows = rows.loc[confidence.sort_values(ascending=False, kind="stable").index]
+    # Take each cell's surest mistake first, then each cell's second surest, and so on.
+    rank_in_cell = rows.groupby([*run.task.attrs, truth]).cumcount()
+    return rows.loc[rank_in_cell.sort_values(kind="stable").index]
 
 
 def _thumbnail(path: Path, sha256: str) -> str:

@@ -1,24 +1,30 @@
-"""The figures of the HTML page. Each function gives a list of (data URI, text)."""
+"""The figures of the HTML page. Each function gives a list with its image, or an empty one."""
 
 import base64
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from aadcache.analysis.comparison import Comparison, Entry
+from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.pooling import group_by
+from aadcache.metrics.rates import FigureName
 from aadcache.reporting import paper
-from aadcache.reporting.blocks import printable
+from aadcache.reporting.blocks import Image, printable
+from aadcache.training.methods import DEFAULT_METHOD
 
-Images = list[tuple[str, str]]
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_GREY, _LIGHT_GREY = "#aab1bb", "#dde1e7"
 _MARKERS = "os^Dv"
 _MOST_ROWS = 40
+_MOST_CURVES = 14
+_MOST_LABELS = 20
 _styled = matplotlib.rc_context(
     {
         "font.size": 9,
@@ -33,156 +39,180 @@ _styled = matplotlib.rc_context(
 )
 
 
+class _Bar(NamedTuple):
+    label: str
+    accuracy: float | None
+    dob: float | None
+    colour: str
+
+
 @_styled
-def error_bars(comparison: Comparison) -> Images:
-    entries = comparison.shown[:_MOST_ROWS]
-    records = [comparison.summary(entry, comparison.main) for entry in entries]
-    figure, panels = _figure(3, 1.0 + 0.27 * len(entries), sharey=True)
-    titles = {
+def error_bars(comparison: Comparison) -> list[Image]:
+    entries = comparison.selected[:_MOST_ROWS]
+    estimates = [comparison.estimate(entry) for entry in entries]
+    figure, panels = _figure(3, height=1.0 + 0.27 * len(entries), sharey=True)
+    titles: dict[FigureName, str] = {
         "accuracy": "Accuracy (%)",
         "worst_cell": "Worst cell (%)",
         "dob": "DoB (grey: noise floor)",
     }
     places = np.arange(len(entries))
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
-        value, low, high = np.array(
-            [[r[name + end] for r in records] for end in ("", "_low", "_high")]
-        )
-        axes.errorbar(
-            value, places, xerr=[value - low, high - value], fmt="o", color=_COLOURS[0], ms=4
-        )
+        values = np.array([estimate.figures[name] for estimate in estimates])
+        low, high = np.array([estimate.intervals[name] for estimate in estimates]).T
+        margins = [values - low, high - values]
+        axes.errorbar(values, places, xerr=margins, fmt="o", color=_COLOURS[0], ms=4)
         axes.set_title(title)
         axes.grid(axis="x", alpha=0.3)
-    panels[2].barh(places, [record["noise_floor_95"] for record in records], color="#dde1e7")
+    floors = [estimate.noise_floor.percentile_95 for estimate in estimates]
+    panels[2].barh(places, floors, color=_LIGHT_GREY)
     panels[0].set_yticks(places, [_short(entry.label) for entry in entries])
-    panels[0].set_ylim(len(entries) - 0.4, -0.6)
-    return _encode(figure)
+    panels[0].set_ylim(len(entries) - 0.4, -0.6)  # the first model is at the top
+    return [_as_image(figure)]
 
 
 @_styled
-def trade_off(comparison: Comparison) -> Images:
-    def kind(entry: Entry) -> str:
-        return entry.runs[0].settings.method if entry.runs else entry.label
+def trade_off(comparison: Comparison) -> list[Image]:
+    def series_name(entry: Entry) -> str:
+        return entry.method or entry.label
 
-    figure, panels = _figure(2, 3.2, sharey=True)
-    gaps = {
+    figure, panels = _figure(2, height=3.2, sharey=True)
+    gaps: dict[FigureName, str] = {
         "accuracy_gap": "Best minus worst group (points)",
         "equalized_odds_gap": "Equalised-odds gap (points)",
     }
     for axes, (gap, label) in zip(panels, gaps.items(), strict=True):
-        for index, name in enumerate(dict.fromkeys(map(kind, comparison.entries))):
-            entries = [entry for entry in comparison.entries if kind(entry) == name]
-            figures = [comparison.estimate(entry).figures for entry in entries]
+        for index, entries in enumerate(group_by(comparison.entries, series_name)):
+            estimates = [comparison.estimate(entry) for entry in entries]
             axes.scatter(
-                [f[gap] for f in figures],
-                [f["accuracy"] for f in figures],
-                s=[45 if entry.put_forward else 10 for entry in entries],
-                label=_short(name) if axes is panels[0] else None,
+                [estimate.figures[gap] for estimate in estimates],
+                [estimate.figures["accuracy"] for estimate in estimates],
+                s=[45 if entry.selected else 10 for entry in entries],
+                label=_short(series_name(entries[0])) if axes is panels[0] else None,
                 alpha=0.8,
-                **_look(index),
+                **_style(index),
             )
-        axes.set(xlabel=label, xlim=(0, 1.05 * axes.get_xlim()[1]))
+        _, right = axes.get_xlim()
+        axes.set(xlabel=label, xlim=(0, 1.05 * right))
     panels[0].set_ylabel("Accuracy (%)")
-    swept = len(comparison.shown) < len(comparison.entries)
-    figure.legend(loc="outside right upper", title="large: put forward" if swept else None)
-    return _encode(figure)
+    legend_title = "large: selected" if comparison.has_rejected_settings else None
+    figure.legend(loc="outside right upper", title=legend_title)
+    return [_as_image(figure)]
 
 
 @_styled
-def tsne(comparison: Comparison) -> Images:
-    """The paper's Figure 6."""
-    probed = comparison.probed
+def tsne(comparison: Comparison) -> list[Image]:
+    """The paper's Figure 6. It shows a model that changes the features, if one was probed."""
 
-    def interest(entry: Entry) -> tuple[bool, ...]:
-        changed = probed[entry].before != probed[entry].after
-        return changed, entry is comparison.lead, entry.runs[0].settings.method == "aad"
+    def priority(entry: Entry) -> tuple[bool, ...]:
+        probe = comparison.probes[entry]
+        return probe.before != probe.after, entry is comparison.lead, entry.method == DEFAULT_METHOD
 
-    entry = max(probed, key=interest)
-    probe = probed[entry]
-    if not (probe.before.tsne and probe.after.tsne):
+    entry = max(comparison.probes, key=priority)
+    probe = comparison.probes[entry]
+    if not probe.before.tsne or not probe.after.tsne:
         return []
-    target, attr = list(probe.labels)[:2]
-    views = [("before", attr, "Features"), ("after", attr, "After"), ("after", target, "After")]
-    figure, panels = _figure(3, 3.6)
-    for axes, (when, column, title) in zip(panels, views, strict=True):
-        result = probe.before if when == "before" else probe.after
-        points, labels = np.array(result.tsne), np.array(probe.labels[column])
-        for index, name in enumerate(np.unique(labels)[:20]):
-            look = _look(index + 2 * (column == target))
+    target, attr, *_ = probe.labels
+    views = [
+        ("Features", probe.before, attr),
+        (f"After {entry.label}", probe.after, attr),
+        (f"After {entry.label}", probe.after, target),
+    ]
+    figure, panels = _figure(3, height=3.6)
+    for axes, (title, representation, column) in zip(panels, views, strict=True):
+        points, labels = np.array(representation.tsne), np.array(probe.labels[column])
+        first_style = 2 if column == target else 0  # so that classes do not look like groups
+        for index, name in enumerate(np.unique(labels)[:_MOST_LABELS], start=first_style):
             x, y = points[labels == name].T
-            axes.scatter(x, y, s=7, linewidths=0, label=_short(name), **look)
-        model = f" {entry.label}" * (when == "after")
-        axes.set(title=_short(f"{title}{model}, by {column}", 44), xticks=[], yticks=[])
+            axes.scatter(x, y, s=7, linewidths=0, label=_short(name), **_style(index))
+        axes.set(title=_short(f"{title}, by {column}", 44), xticks=[], yticks=[])
         axes.legend(
             ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0), markerscale=2, columnspacing=0.5
         )
-    return _encode(figure)
+    return [_as_image(figure)]
 
 
 @_styled
-def ablation(comparison: Comparison) -> Images:
+def ablation(comparison: Comparison) -> list[Image]:
     """The paper's Figure 8."""
-    entries = [e for e in comparison.shown if e.runs[0].settings.method in ("mam", "aad")][
-        :_MOST_ROWS
-    ]
-    bars = [
-        (e.label, *map(comparison.estimate(e).figures.get, ("accuracy", "dob"))) for e in entries
-    ]
-    colours = [_COLOURS[entry.runs[0].settings.method == "mam"] for entry in entries]
-    if key := paper.experiment(comparison):
-        for method in ("mam", "aad"):
-            published = paper.accuracy(key, method)
-            bars.append((f"{method} (published)", published["overall"], published["dob"]))
-            colours.append("#aab1bb")
-    figure, panels = _figure(2, 0.9 + 0.27 * len(bars), sharey=True)
-    labels, *columns = zip(*bars, strict=True)
-    for axes, values, title in zip(panels, columns, ("Accuracy (%)", "DoB"), strict=True):
-        drawn = axes.barh(range(len(bars)), np.nan_to_num([v or 0 for v in values]), color=colours)
-        axes.bar_label(
-            drawn, ["not available" if v is None else f"{v:.2f}" for v in values], padding=3
-        )
+    bars = _ablation_bars(comparison)
+    places = range(len(bars))
+    values_by_title = {
+        "Accuracy (%)": [bar.accuracy for bar in bars],
+        "DoB": [bar.dob for bar in bars],
+    }
+    figure, panels = _figure(2, height=0.9 + 0.27 * len(bars), sharey=True)
+    for axes, (title, values) in zip(panels, values_by_title.items(), strict=True):
+        lengths = np.nan_to_num([value or 0 for value in values])
+        texts = ["not available" if value is None else f"{value:.2f}" for value in values]
+        drawn = axes.barh(places, lengths, color=[bar.colour for bar in bars])
+        axes.bar_label(drawn, texts, padding=3)
         axes.set_title(title)
         axes.margins(x=0.15)
-    panels[0].set_yticks(range(len(bars)), list(map(_short, labels)))
+    panels[0].set_yticks(places, [_short(bar.label) for bar in bars])
     panels[0].invert_yaxis()
-    return _encode(figure)
+    return [_as_image(figure)]
+
+
+def _ablation_bars(comparison: Comparison) -> list[_Bar]:
+    """Our models, then the published figures if there are any."""
+    _, whole_method = paper.ABLATION
+    entries = [entry for entry in comparison.selected if entry.method in paper.ABLATION]
+    bars = []
+    for entry in entries[:_MOST_ROWS]:
+        figures = comparison.estimate(entry).figures
+        colour = _COLOURS[0] if entry.method == whole_method else _COLOURS[1]
+        bars.append(_Bar(entry.label, figures["accuracy"], figures["dob"], colour))
+    experiment = paper.experiment(comparison)
+    if experiment:
+        for method in paper.ABLATION:
+            published = experiment.accuracy_of(method)
+            bars.append(_Bar(f"{method} (published)", published.overall, published.dob, _GREY))
+    return bars
 
 
 @_styled
-def curves(comparison: Comparison) -> Images:
-    entries = [entry for entry in comparison.shown if entry.runs[0].record.curves][:14]
-    names = list(dict.fromkeys(name for entry in entries for name in entry.runs[0].record.curves))
-    figure, panels = _figure(len(names), max(2.8, 0.22 * len(entries)))
-    for axes, name in zip(panels, names, strict=True):
+def curves(comparison: Comparison) -> list[Image]:
+    """A panel for each loss, with a curve for each model that has that loss."""
+    entries = [entry for entry in comparison.selected if entry.run.record.curves][:_MOST_CURVES]
+    loss_names = dict.fromkeys(name for entry in entries for name in entry.run.record.curves)
+    figure, panels = _figure(len(loss_names), height=max(2.8, 0.22 * len(entries)))
+    for axes, name in zip(panels, loss_names, strict=True):
         for index, entry in enumerate(entries):
-            if name in entry.runs[0].record.curves:
-                losses = np.mean([run.record.curves[name] for run in entry.runs], axis=0)
-                label = _short(entry.label) if name == "main" else None
-                axes.plot(np.arange(len(losses)) + 1, losses, ms=3, label=label, **_look(index))
+            if name not in entry.run.record.curves:
+                continue
+            losses = np.mean([run.record.curves[name] for run in entry.runs], axis=0)
+            epochs = np.arange(len(losses)) + 1
+            label = _short(entry.label) if name == "main" else None
+            axes.plot(epochs, losses, ms=3, label=label, **_style(index))
         axes.set(title=f"{name.capitalize()} cross-entropy", xlabel="Epoch", ylim=(0, None))
         axes.locator_params(axis="x", integer=True)
     figure.legend(loc="outside right upper")
-    return _encode(figure)
+    return [_as_image(figure)]
 
 
-def _figure(panels: int, height: float, sharey: bool = False) -> tuple[Figure, Sequence[Axes]]:
+def _figure(panels: int, *, height: float, sharey: bool = False) -> tuple[Figure, Sequence[Axes]]:
+    """A figure with one row of panels."""
     figure = Figure((9.6, height), layout="constrained")
-    return figure, list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
+    grid = figure.subplots(1, panels, sharey=sharey, squeeze=False)
+    return figure, list(grid[0])
 
 
-def _look(index: int) -> dict[str, Any]:
+def _style(index: int) -> dict[str, Any]:
+    """The colour and marker of a series."""
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def _short(text: str, most: int = 32) -> str:
-    # A legend would hide a label that starts with an underscore.
-    text = " " * text.startswith("_") + printable(text)
-    return text if len(text) <= most else text[: most - 1] + "…"
+def _short(text: str, longest: int = 32) -> str:
+    text = printable(text)
+    if text.startswith("_"):  # matplotlib leaves such a label out of a legend
+        text = " " + text
+    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
-def _encode(figure: Figure) -> Images:
-    with warnings.catch_warnings(action="ignore"):  # of missing glyphs: the browser sets the text
-        figure.savefig(
-            svg := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator"])
-        )
-    return [("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), "")]
+def _as_image(figure: Figure) -> Image:
+    svg = io.BytesIO()
+    # matplotlib warns of glyphs that its font lacks, but it is the browser that sets the text.
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return Image("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())

@@ -14,26 +14,30 @@ FORMATS = {
     "latex": ".tex",
     "html": ".html",
 }
-# Every format is text, so .txt is not here: it contradicts none of them.
+# .txt is not here, since a file of any of these formats may be called a text file.
 _FORMAT_OF_SUFFIX = {
-    **{suffix: name for name, suffix in FORMATS.items() if name != "text"},
-    ".htm": "html",
+    ".json": "json",
+    ".csv": "csv",
+    ".md": "markdown",
     ".markdown": "markdown",
+    ".tex": "latex",
+    ".html": "html",
+    ".htm": "html",
 }
 
 
 def format_named_by(output: str | Path | None) -> str | None:
-    """The format that a file's name promises, if it promises one."""
+    """The format that a file's suffix stands for, if there is one."""
     return _FORMAT_OF_SUFFIX.get(Path(output or "").suffix.lower())
 
 
 def format_for(output: str | Path | None, format: str | None) -> str:
-    """The format that is asked for, else the one that the file's name promises, else text."""
-    promised = format_named_by(output)
-    chosen = one_of("format", format or promised or "text", FORMATS)
-    if promised not in (None, chosen):
+    """The format that is asked for, else the one that the file's suffix stands for, else text."""
+    named = format_named_by(output)
+    chosen = one_of("format", format or named or "text", FORMATS)
+    if named not in (None, chosen):
         raise AadcacheError(
-            f"The name {output} says {promised}, but the format is {chosen}. "
+            f"The name {output} says {named}, but the format is {chosen}. "
             f"End the name in {FORMATS[chosen]}, or leave the format out."
         )
     return chosen

@@ -1,7 +1,7 @@
 """Blocks as a LaTeX document with booktabs tables, which pdflatex compiles."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from aadcache.reporting.blocks import (
     Block,
@@ -24,57 +24,105 @@ _ROWS_A_PAGE = 48
 _ROOM = 126  # characters across the page
 _LONGEST_LABEL = 34
 _SYMBOLS = {
-    **{char: "\\" + char for char in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}", "-": "{-}"},
-    **{"λ": r"$\lambda$", "×": r"$\times$", "±": r"$\pm$", "ß": r"\ss{}", "ø": r"\o{}"},
+    "&": r"\&",
+    "%": r"\%",
+    "$": r"\$",
+    "#": r"\#",
+    "_": r"\_",
+    "{": r"\{",
+    "}": r"\}",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "[": "{[}",
+    "*": "{*}",
+    "-": "{-}",
+    "λ": r"$\lambda$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_ACCENTS = {
+    "\N{COMBINING GRAVE ACCENT}": "`",
+    "\N{COMBINING ACUTE ACCENT}": "'",
+    "\N{COMBINING CIRCUMFLEX ACCENT}": "^",
+    "\N{COMBINING TILDE}": "~",
+    "\N{COMBINING DIAERESIS}": '"',
+    "\N{COMBINING RING ABOVE}": "r",
+    "\N{COMBINING CARON}": "v",
+    "\N{COMBINING CEDILLA}": "c",
+}
 
 
 def render(blocks: Iterable[Block]) -> str:
-    return _PREAMBLE + "\n\n".join(filter(None, map(_block, blocks))) + "\n\\end{document}"
+    return _PREAMBLE + _blocks(blocks) + "\n\\end{document}"
+
+
+def _blocks(blocks: Iterable[Block]) -> str:
+    texts = [_block(block) for block in blocks]
+    return "\n\n".join(text for text in texts if text)
 
 
 def _block(block: Block) -> str:
     match block:
         case Heading(text, level):
-            return rf"\{'sub' * (level > 2)}section*{{{_escape(text)}}}"
+            return _command("section*" if level <= 2 else "subsection*", text)
         case Paragraph(text, _):
             return _escape(text)
         case Items(title, items):
-            lines = "".join(f"\\item {_escape(item)}\n" for item in items)
-            return f"\\textbf{{{_escape(title)}}}\n\\begin{{itemize}}\n{lines}\\end{{itemize}}"
+            lines = [_command("textbf", title), r"\begin{itemize}"]
+            lines += [rf"\item {_escape(item)}" for item in items]
+            return "\n".join([*lines, r"\end{itemize}"])
         case Commands(commands):
             return "{\\ttfamily\\small\n" + "\\par\n".join(map(_escape, commands)) + "\\par}"
         case Table():
             return "\n".join(_table(block))
-        case Details(title, inner):
-            heading = [] if isinstance(inner[0], Table) else [Heading(title, 3)]
-            return "\n\n".join(filter(None, map(_block, [*heading, *inner])))
-    return ""
+        case Details():
+            return _blocks(block.unfolded())
+    return ""  # a picture
 
 
 def _table(table: Table) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
-    for part in table.split([min(width, _LONGEST_LABEL) + 2 for width in widths], _ROOM):
-        kinds = ["p{5cm}" if widths[i] > _LONGEST_LABEL else "lr"[i >= table.labels] for i in part]
-        header, *rows = (
-            " & ".join(_escape(r[i]) for i in part) + r" \\" for r in (table.header, *table.rows)
-        )
-        for start in range(0, len(rows), _ROWS_A_PAGE):
+    """A table that is too wide or too long for a page is split into several."""
+    widths = [
+        max(map(len, [heading, *table.column(index)])) for index, heading in enumerate(table.header)
+    ]
+    padded_widths = [min(width, _LONGEST_LABEL) + 2 for width in widths]
+    for columns in table.split(padded_widths, _ROOM):
+        types = "".join(_column_type(table, column, widths[column]) for column in columns)
+        for start in range(0, len(table.rows), _ROWS_A_PAGE):
             yield r"\medskip\begin{minipage}{\linewidth}"
-            yield rf"\textbf{{{_escape(table.title)}}}\par\smallskip"
-            yield from (
-                rf"\small\begin{{tabular}}{{{''.join(kinds)}}}",
-                r"\toprule",
-                header,
-                r"\midrule",
-            )
-            yield from rows[start : start + _ROWS_A_PAGE]
-            yield from (r"\bottomrule", r"\end{tabular}\end{minipage}", "")
+            yield _command("textbf", table.title) + r"\par\smallskip"
+            yield r"\small\begin{tabular}{" + types + "}"
+            yield r"\toprule"
+            yield _row(table.header, columns)
+            yield r"\midrule"
+            for row in table.rows[start : start + _ROWS_A_PAGE]:
+                yield _row(row, columns)
+            yield r"\bottomrule"
+            yield r"\end{tabular}\end{minipage}"
+            yield ""
     if table.note:
-        yield rf"{{\footnotesize {_escape(table.note)}\par}}"
+        yield r"{\footnotesize " + _escape(table.note) + r"\par}"
+
+
+def _column_type(table: Table, column: int, width: int) -> str:
+    """Long text wraps, other words are set to the left, and figures to the right."""
+    if width > _LONGEST_LABEL:
+        return "p{5cm}"
+    return "l" if column < table.labels else "r"
+
+
+def _row(cells: Sequence[str], columns: Sequence[int]) -> str:
+    return " & ".join(_escape(cells[column]) for column in columns) + r" \\"
+
+
+def _command(name: str, text: str) -> str:
+    return "\\" + name + "{" + _escape(text) + "}"
 
 
 def _escape(text: str) -> str:
@@ -82,7 +130,7 @@ def _escape(text: str) -> str:
 
 
 def _character(char: str) -> str:
-    """pdflatex has no glyph for most of Unicode, so the rest appears as its code point."""
+    """pdflatex has no glyph for most of Unicode, so such a character appears as its code point."""
     if char in _SYMBOLS or char.isascii():
         return _SYMBOLS.get(char, char)
     base, *marks = list(unicodedata.normalize("NFD", char))

@@ -1,136 +1,188 @@
-"""What a report says, and in which order."""
+"""What a report shows, and in which order."""
 
-import functools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib import import_module
-from typing import Any
 
-from aadcache.analysis.comparison import Comparison
-from aadcache.reporting import baselines, findings, headline, paper, provenance, tabulate
-from aadcache.reporting.blocks import Block, Commands, Details, Heading, Items, Paragraph, Picture
+from aadcache.analysis.baselines import missing_baselines
+from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.pooling import group_by
+from aadcache.reporting import cautions, commands, headline, paper, provenance, tabulate
+from aadcache.reporting.blocks import (
+    Block,
+    Commands,
+    Details,
+    Heading,
+    Image,
+    Items,
+    Paragraph,
+    Picture,
+)
 
-_MOST_DETAILED = 24
-_MOST_CONFUSED_CLASSES = 10
+_MOST_DETAILED_MODELS = 24
+_MOST_CLASSES_IN_MATRIX = 10
+_MOST_IDS = 5
 
 
 def blocks(comparisons: Sequence[Comparison], *, brief: bool, faces: bool) -> Iterator[Block]:
     """Each experiment's first split in full, then its other splits in brief."""
-    families = defaultdict(list)
-    for comparison in comparisons:
-        families[comparison.family].append(comparison)
-    for family in families.values():
-        first, *others = family
+    for family in group_by(comparisons, lambda comparison: comparison.family):
+        first, *other_splits = family
+        yield Heading(provenance.title(first))
         yield from _overview(first, published=not brief)
-        if others and (spread := tabulate.splits(family)).rows:
-            yield spread
-        if not brief:
-            yield from _in_depth(first, faces)
-            yield from (
-                Details(provenance.title(c), [*_overview(c, published=False)][1:] + _repeat(c))
-                for c in others
-            )
+        if other_splits:
+            spread = tabulate.splits(family)
+            if spread.rows:
+                yield spread
+        if brief:
+            continue
+
+        yield from _uncertainty(first)
+        yield from _groups(first)
+        if isinstance(first, RunComparison):
+            yield from _training(first, faces)
+        for split in other_splits:
+            assert isinstance(split, RunComparison)  # an audit has only one comparison
+            inner = [*_overview(split, published=False), *_how_to_repeat(split)]
+            yield Details(provenance.title(split), inner)
+
+
+def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
+    """Only the probes' tables."""
+    for comparison in comparisons:
+        if comparison.probes:
+            yield Heading(provenance.title(comparison))
+            yield tabulate.probes(comparison)
 
 
 def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
-    yield Heading(provenance.title(comparison))
-    overview, *gains = headline.paragraphs(comparison)
-    yield Paragraph(overview, "finding")
-    yield from map(Paragraph, gains)
-    for text in (*provenance.warnings(comparison), *findings.cautions(comparison)):
+    finding, *gains = headline.paragraphs(comparison)
+    yield Paragraph(finding, "finding")
+    for text in gains:
+        yield Paragraph(text)
+    for text in cautions.warnings(comparison):
         yield Paragraph(text, "warning")
     yield tabulate.accuracy(comparison, published)
-    if comparison.verdicts:
+    if comparison.paired_tests:
         yield tabulate.verdicts(comparison)
-    chosen = [(e.label, e.runs[0].record.choice) for e in comparison.shown if e.runs]
-    choices = [f"{label}: {choice}" for label, choice in chosen if choice]
-    runs = [run for entry in comparison.entries for run in entry.runs]
-    ids = [f"Run {runs[0].id}."] if len(runs) == 1 else []
-    yield Paragraph(" ".join([*provenance.about(comparison), *choices, *ids]), "note")
-    if commands := baselines.missing_baselines(comparison):
+    yield _note(comparison)
+    if isinstance(comparison, RunComparison):
+        yield from _baselines_to_add(comparison)
+
+
+def _note(comparison: Comparison) -> Paragraph:
+    """The data and the split, what each method chose by itself, and a single run's id."""
+    sentences = list(provenance.about(comparison))
+    if isinstance(comparison, RunComparison):
+        for entry in comparison.selected:
+            if entry.run.record.choice:
+                sentences.append(f"{entry.label}: {entry.run.record.choice}")
+        if len(comparison.runs) == 1:
+            sentences.append(f"Run {comparison.record.id}.")
+    return Paragraph(" ".join(sentences), "note")
+
+
+def _baselines_to_add(comparison: RunComparison) -> Iterator[Block]:
+    missing = missing_baselines(comparison)
+    if missing:
         yield Paragraph(
             "The training rows are unbalanced. To see what plain training does, and what even "
             "sampling alone does, add the missing baselines:"
         )
-        yield Commands(commands)
+        yield Commands([commands.add_baseline(comparison.lead.run, one) for one in missing])
 
 
-def _in_depth(comparison: Comparison, faces: bool) -> Iterator[Block]:
-    def picture(caption: str, name: str, module: str = "figures") -> Picture:
-        return Picture(caption, functools.partial(_draw, module, name, comparison))
-
-    lead, main = comparison.lead, comparison.main
-    focus = [*lead.references, lead]
-    detailed = comparison.shown if len(comparison.shown) <= _MOST_DETAILED else focus
-    methods = {entry.runs[0].settings.method for entry in comparison.shown if entry.runs}
-
+def _uncertainty(comparison: Comparison) -> Iterator[Block]:
     yield Heading("Uncertainty", 3)
-    yield picture("Each model, with 95% intervals over test subjects.", "error_bars")
-    yield tabulate.intervals(comparison, main)
-    if lead.runs and sum(len(entry.runs) for entry in comparison.entries) > len(comparison.shown):
+    yield _figure(comparison, "error_bars", "Each model, with 95% intervals over test subjects.")
+    yield tabulate.intervals(comparison, comparison.main)
+    if isinstance(comparison, RunComparison) and len(comparison.runs) > len(comparison.selected):
         yield Details("Settings and seeds", [tabulate.settings(comparison)])
     if len(comparison.entries) > 2:
-        yield picture(
-            "Accuracy against the gap, for every setting. Up and left is better.", "trade_off"
-        )
+        caption = "Accuracy against the gap, for every setting. Up and left is better."
+        yield _figure(comparison, "trade_off", caption)
+
+
+def _groups(comparison: Comparison) -> Iterator[Block]:
+    main, *other_groupings = comparison.groupings
+    entries = comparison.selected
+    if len(entries) > _MOST_DETAILED_MODELS:
+        entries = [*comparison.lead.references, comparison.lead]
 
     yield Heading("Groups", 3)
-    yield tabulate.groups(comparison, main, detailed)
-    by_class: list[Block] = [tabulate.cells(comparison, main, detailed)]
-    if len(main.classes) <= _MOST_CONFUSED_CLASSES:
-        by_class.append(tabulate.confusion(comparison, detailed))
+    yield tabulate.groups(comparison, main, entries)
+    by_class = [tabulate.cells(comparison, main, entries)]
+    if len(main.classes) <= _MOST_CLASSES_IN_MATRIX:
+        by_class.append(tabulate.confusion(comparison, entries))
     yield Details("Rates by class, and confusion matrices", by_class)
-    if lead in comparison.bands:
-        yield tabulate.bands(comparison, lead)
-        if rest := [entry for entry in detailed if entry is not lead and entry in comparison.bands]:
-            yield Details(
-                "The other models within bands", [tabulate.bands(comparison, e) for e in rest]
-            )
-    for grouping in comparison.groupings[1:]:
-        yield tabulate.intervals(comparison, grouping)
-        tables = [
-            table(comparison, grouping, detailed) for table in (tabulate.groups, tabulate.cells)
-        ]
-        yield Details(f"Each group of {grouping.name}", tables)
-    if not lead.runs:
-        return
+    yield from _bands(comparison, entries)
 
-    if comparison.probed:
+    for grouping in other_groupings:
+        yield tabulate.intervals(comparison, grouping)
+        by_group = tabulate.groups(comparison, grouping, entries)
+        by_cell = tabulate.cells(comparison, grouping, entries)
+        yield Details(f"Each group of {grouping.name}", [by_group, by_cell])
+
+
+def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
+    lead = comparison.lead
+    if lead not in comparison.bands:
+        return
+    yield tabulate.bands(comparison, lead)
+    others = [entry for entry in entries if entry is not lead and entry in comparison.bands]
+    if others:
+        tables = [tabulate.bands(comparison, entry) for entry in others]
+        yield Details("The other models within bands", tables)
+
+
+def _training(comparison: RunComparison, faces: bool) -> Iterator[Block]:
+    """What only stored runs have: probes, loss curves, photos and the commands that made them."""
+    if comparison.probes:
         yield Heading("Is the attribute still there?", 3)
         yield tabulate.probes(comparison)
-        yield picture("t-SNE of test rows: the features, and what the main head reads.", "tsne")
-    if {"aad", "mam"} <= methods:
-        yield picture("The ablation: AAD, and the same without SAM (mam).", "ablation")
-    if any(entry.runs[0].record.curves for entry in comparison.shown):
-        yield picture("Training loss by epoch, averaged over seeds.", "curves")
+        caption = "t-SNE of test rows: the features, and what the main head reads."
+        yield _figure(comparison, "tsne", caption)
+    if paper.has_ablation(comparison):
+        yield _figure(comparison, "ablation", paper.ABLATION_CAPTION)
+    if any(entry.run.record.curves for entry in comparison.selected):
+        yield _figure(comparison, "curves", "Training loss by epoch, averaged over seeds.")
     if faces:
-        caption = f"The surest mistakes of {lead.label}. Check the photos' licence before sharing."
-        yield picture(caption, "misclassified", "faces")
+        caption = (
+            f"The surest mistakes of {comparison.lead.label}. "
+            "Check the photos' licence before sharing."
+        )
+        yield Picture(caption, partial(_draw, "faces", "misclassified", comparison))
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
-    yield Details("Repeating these runs", _repeat(comparison))
+    yield Details("Repeating these runs", _how_to_repeat(comparison))
 
 
-def _repeat(comparison: Comparison) -> list[Block]:
-    record = comparison.entries[0].runs[0].record
-    cache = record.cache
-    weights = cache.origin.weights_sha256
-    lines = [provenance.cache_command(comparison.entries[0].runs[0])]
-    for entry in comparison.entries:
-        seeds = max(run.settings.seed for run in entry.runs) + 1
-        ids = " ".join(run.id for run in entry.runs[:5]) + " ..." * (len(entry.runs) > 5)
-        lines += [f"# {entry.label}: {ids}", provenance.fit_command(entry.runs[0], seeds)]
+def _how_to_repeat(comparison: RunComparison) -> list[Block]:
+    record, cache = comparison.record, comparison.cache
     facts = (
-        f"aadcache {record.aadcache} on {record.device}. "
-        f"Cache digest {cache.digest[:16]}, "
+        f"aadcache {record.aadcache} on {record.device}. Cache digest {cache.digest[:16]}, "
         f"test rows' digest {record.split.test_digest[:16]}."
     )
-    return [
-        Paragraph(facts + (f" Weights' SHA-256 {weights}." if weights else ""), "note"),
-        Commands(lines),
-    ]
+    if cache.origin.weights_sha256:
+        facts += f" Weights' SHA-256 {cache.origin.weights_sha256}."
+
+    lines = [commands.make_cache(cache)]
+    for entry in comparison.entries:
+        ids = " ".join(run.id for run in entry.runs[:_MOST_IDS])
+        if len(entry.runs) > _MOST_IDS:
+            ids += " ..."
+        seeds = max(run.settings.seed for run in entry.runs) + 1
+        lines += [f"# {entry.label}: {ids}", commands.repeat_run(entry.run, seeds)]
+    return [Paragraph(facts, "note"), Commands(lines)]
 
 
-def _draw(module: str, name: str, comparison: Comparison) -> Any:
-    """Imported late: matplotlib takes longer to load than a whole text report takes."""
-    return getattr(import_module(f"aadcache.reporting.{module}"), name)(comparison)
+def _figure(comparison: Comparison, function: str, caption: str) -> Picture:
+    """The picture that this function of `figures.py` draws."""
+    return Picture(caption, partial(_draw, "figures", function, comparison))
+
+
+def _draw(module_name: str, function: str, comparison: Comparison) -> list[Image]:
+    """The import waits until now, since matplotlib loads more slowly than a text report runs."""
+    module = import_module(f"aadcache.reporting.{module_name}")
+    return getattr(module, function)(comparison)

@@ -6,21 +6,32 @@ from aadcache.reporting import text
 from aadcache.reporting.blocks import Table
 
 _ALWAYS = ("id", "cache", "target", "attrs", "method", "lambda", "seed")
+_NEVER = ("created", "n_train", "split_unit", "untrained_backbone")
 
 
 def render(runs: pd.DataFrame) -> str:
-    """Other columns appear only where they tell the runs apart."""
     if runs.empty:
         return "No runs.\n"
     runs = runs.assign(attrs=runs["attrs"].map(",".join))
-    facts = ("created", "n_train", "split_unit", "untrained_backbone")
-    varying = [
-        name for name in runs.columns.difference([*_ALWAYS, *facts]) if runs[name].nunique() > 1
-    ]
-    stale = ["cache_state"] * bool((runs["cache_state"] != "current").any())
-    earlier = ["earlier_revision"] if runs["earlier_revision"].any() else []
-    shown = runs[list(dict.fromkeys([*_ALWAYS, *varying, *stale, *earlier]))]
-    cells = shown.map(lambda v: "" if pd.isna(v) else f"{v:g}" if isinstance(v, float) else str(v))
-    return (
-        text.render([Table(f"Runs: {len(runs):,}", list(shown), cells.to_numpy().tolist())]) + "\n"
-    )
+    columns = _columns_to_show(runs)
+    cells = runs[columns].map(_cell).to_numpy().tolist()
+    return text.render([Table(f"Runs: {len(runs):,}", columns, cells)]) + "\n"
+
+
+def _columns_to_show(runs: pd.DataFrame) -> list[str]:
+    """Further columns appear only if they tell the runs apart, or show that one is out of date."""
+    columns = list(_ALWAYS)
+    for name in runs.columns.difference([*_ALWAYS, *_NEVER]):
+        if runs[name].nunique() > 1:
+            columns.append(name)
+    if (runs["cache_state"] != "current").any():
+        columns.append("cache_state")
+    if runs["earlier_revision"].any():
+        columns.append("earlier_revision")
+    return list(dict.fromkeys(columns))
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -14,29 +14,50 @@ from aadcache.reporting.blocks import (
     printable,
 )
 
+_MARKUP = re.compile(
+    r"""
+    [\\`*_|$~]      # emphasis, code, tables and formulas
+    | (?<=\])[(:]   # what would turn [text] into a link
+    | ^\#           # a heading
+    """,
+    re.VERBOSE,
+)
+
 
 def render(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, blocks)))
+    texts = [_block(block) for block in blocks]
+    return "\n\n".join(text for text in texts if text)
 
 
 def _block(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
-        case Paragraph(text, kind):
-            return "> " * (kind == "warning") + _escape(text)
+        case Paragraph(text, "warning"):
+            return f"> {_escape(text)}"
+        case Paragraph(text, _):
+            return _escape(text)
         case Items(title, items):
-            return "\n".join([f"**{_escape(title)}**\n", *(f"- {_escape(item)}" for item in items)])
+            bullets = [f"- {_escape(item)}" for item in items]
+            return "\n".join([f"**{_escape(title)}**", "", *bullets])
         case Commands(commands):
             return "\n".join(f"    {printable(command)}" for command in commands)
-        case Table(title, header, rows, labels, note):
-            rule = "|" + "---|" * labels + "--:|" * (len(header) - labels)
-            lines = [f"**{_escape(title)}**\n", _row(header), rule, *map(_row, rows)]
-            return "\n".join(lines + [f"\n{_escape(note.strip())}"] * bool(note))
+        case Table():
+            return _table(block)
         case Details(title, inner):
             summary = printable(title).replace("&", "&amp;").replace("<", "&lt;")
             return f"<details><summary>{summary}</summary>\n\n{render(inner)}\n\n</details>"
-    return ""
+    return ""  # a picture
+
+
+def _table(table: Table) -> str:
+    figure_columns = len(table.header) - table.labels
+    alignments = "|" + "---|" * table.labels + "--:|" * figure_columns
+    lines = [f"**{_escape(table.title)}**", "", _row(table.header), alignments]
+    lines += [_row(row) for row in table.rows]
+    if table.note:
+        lines += ["", _escape(table.note.strip())]
+    return "\n".join(lines)
 
 
 def _row(cells: Sequence[str]) -> str:
@@ -44,5 +65,5 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def _escape(text: str) -> str:
-    text = re.sub(r"[\\`*_|$~]|(?<=\])[(:]|^#", lambda match: "\\" + match[0], printable(text))
+    text = _MARKUP.sub(lambda match: "\\" + match[0], printable(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -8,6 +8,7 @@ from aadcache import __version__
 from aadcache.reporting.blocks import Block, Heading, Table
 
 _ROOM = 132  # characters across the page
+_PADDING = 3
 
 
 def render(blocks: Iterable[Block]) -> str:
@@ -27,7 +28,8 @@ def render(blocks: Iterable[Block]) -> str:
 
 def _parts(table: Table) -> list[list[int]]:
     """A wide table is split, since columns that need scrolling go unread. Headings can wrap."""
-    header = [max(name.split() or [""], key=len) for name in table.header]
-    return table.split(
-        [max(map(len, column)) + 3 for column in zip(header, *table.rows, strict=True)], _ROOM
-    )
+    widths = []
+    for index, heading in enumerate(table.header):
+        texts = [*heading.split(), *table.column(index)]
+        widths.append(max(map(len, texts), default=0) + _PADDING)
+    return table.split(widths, _ROOM)

@@ -1,8 +1,10 @@
 """The paper's published figures, and how a run departs from the paper."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.datasets import dataset
 from aadcache.errors import listing
 from aadcache.protocol.settings import Settings, plain
@@ -13,127 +15,162 @@ CITATION = (
     "Majumdar, Singh and Vatsa, Attention Aware Debiasing for Unbiased Model Prediction, 2021"
 )
 METHODS = ("traditional", "mtl", "db", "mam", "aad")
-
-_NONE = (None, None, None, None)
-# Tables 2 and 3: the two groups, overall, DoB. None is what we could not read from the paper.
-_GROUPS = {
-    ("morph", "ethnicity"): ("White", "Black"),
-    ("morph", "age"): ("young", "old"),
-    ("utkface", "ethnicity"): ("White", "Asian"),
-    ("utkface", "age"): ("young", "old"),
-}
-_ACCURACY: dict[tuple[str, str], dict[str, tuple[float | None, ...]]] = {
-    ("morph", "ethnicity"): {
-        "traditional": (92.51, 94.20, 93.36, 0.84),
-        "mtl": (92.37, 94.63, 93.50, 1.13),
-        "db": (93.50, 92.09, 92.80, 0.70),
-        "aad": (96.04, 94.77, 95.40, 0.63),
-    },
-    ("morph", "age"): {
-        "traditional": (91.66, 95.05, 93.36, 1.69),
-        "mtl": (91.38, 95.62, 93.50, 2.12),
-        "db": (91.81, 94.49, 93.15, 1.34),
-    },
-    ("utkface", "ethnicity"): {
-        "traditional": (81.50, 87.00, 84.25, 2.75),
-        "mtl": (81.37, 87.50, 84.43, 3.06),
-        "db": (81.88, 83.88, 82.88, 1.00),
-        "aad": (85.37, 88.12, 86.75, 1.37),
-    },
-    ("utkface", "age"): {
-        "traditional": (82.37, 86.12, 84.25, 1.87),
-        "mtl": (82.25, 86.62, 84.43, 2.18),
-        "db": (83.25, 79.75, 81.50, 1.75),
-        "mam": (None, None, None, 3.81),
-        "aad": (84.12, 87.50, 85.81, 1.69),  # the groups follow from Table 4
-    },
-}
-# Table 4, of UTKFace: the recall of male and of female faces.
-_RECALL = {
-    "traditional": {
-        "White": (77.75, 85.25),
-        "Asian": (91.00, 83.00),
-        "young": (84.75, 80.00),
-        "old": (84.00, 88.25),
-    },
-    "aad": {
-        "White": (83.50, 87.25),
-        "Asian": (91.25, 85.00),
-        "young": (84.50, 83.75),
-        "old": (82.50, 92.50),
-    },
-}
+ABLATION = ("mam", "aad")
+"""The methods of Figure 8."""
+ABLATION_CAPTION = "The ablation: AAD, and the same without SAM (mam)."
 
 
-def experiment(comparison: Comparison) -> tuple[str, str] | None:
-    """The data set and attribute, if this comparison repeats one of the paper's four."""
-    if not comparison.entries[0].runs:
+class Accuracy(NamedTuple):
+    """A row of Table 2 or 3. What we could not read from the paper is left out, or None."""
+
+    by_group: dict[str, float]
+    overall: float | None
+    dob: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """The published figures for one data set and attribute."""
+
+    table: int
+    accuracy: dict[str, Accuracy]
+    """By method."""
+    recall: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)
+    """Table 4: each class's recall, by method and group."""
+
+    def accuracy_of(self, method: str) -> Accuracy:
+        return self.accuracy.get(method, Accuracy({}, None, None))
+
+    def confusion_of(self, method: str, group: str, truth: str) -> dict[str, float]:
+        """The share of each predicted class. It is empty if the paper has no such figures."""
+        recall = self.recall.get((method, group), {})
+        if truth not in recall:
+            return {}
+        return {name: recall[truth] if name == truth else 100 - recall[truth] for name in recall}
+
+
+_EXPERIMENTS = {
+    ("morph", "ethnicity"): Experiment(
+        table=2,
+        accuracy={
+            "traditional": Accuracy({"White": 92.51, "Black": 94.20}, 93.36, 0.84),
+            "mtl": Accuracy({"White": 92.37, "Black": 94.63}, 93.50, 1.13),
+            "db": Accuracy({"White": 93.50, "Black": 92.09}, 92.80, 0.70),
+            "aad": Accuracy({"White": 96.04, "Black": 94.77}, 95.40, 0.63),
+        },
+    ),
+    ("morph", "age"): Experiment(
+        table=2,
+        accuracy={
+            "traditional": Accuracy({"young": 91.66, "old": 95.05}, 93.36, 1.69),
+            "mtl": Accuracy({"young": 91.38, "old": 95.62}, 93.50, 2.12),
+            "db": Accuracy({"young": 91.81, "old": 94.49}, 93.15, 1.34),
+        },
+    ),
+    ("utkface", "ethnicity"): Experiment(
+        table=3,
+        accuracy={
+            "traditional": Accuracy({"White": 81.50, "Asian": 87.00}, 84.25, 2.75),
+            "mtl": Accuracy({"White": 81.37, "Asian": 87.50}, 84.43, 3.06),
+            "db": Accuracy({"White": 81.88, "Asian": 83.88}, 82.88, 1.00),
+            "aad": Accuracy({"White": 85.37, "Asian": 88.12}, 86.75, 1.37),
+        },
+        recall={
+            ("traditional", "White"): {"male": 77.75, "female": 85.25},
+            ("traditional", "Asian"): {"male": 91.00, "female": 83.00},
+            ("aad", "White"): {"male": 83.50, "female": 87.25},
+            ("aad", "Asian"): {"male": 91.25, "female": 85.00},
+        },
+    ),
+    ("utkface", "age"): Experiment(
+        table=3,
+        accuracy={
+            "traditional": Accuracy({"young": 82.37, "old": 86.12}, 84.25, 1.87),
+            "mtl": Accuracy({"young": 82.25, "old": 86.62}, 84.43, 2.18),
+            "db": Accuracy({"young": 83.25, "old": 79.75}, 81.50, 1.75),
+            "mam": Accuracy({}, None, 3.81),
+            # The two groups' figures follow from Table 4.
+            "aad": Accuracy({"young": 84.12, "old": 87.50}, 85.81, 1.69),
+        },
+        recall={
+            ("traditional", "young"): {"male": 84.75, "female": 80.00},
+            ("traditional", "old"): {"male": 84.00, "female": 88.25},
+            ("aad", "young"): {"male": 84.50, "female": 83.75},
+            ("aad", "old"): {"male": 82.50, "female": 92.50},
+        },
+    ),
+}
+
+
+def experiment(comparison: Comparison) -> Experiment | None:
+    """The published figures, if this comparison repeats one of the paper's four experiments."""
+    if not isinstance(comparison, RunComparison):
         return None
-    run = comparison.entries[0].runs[0]
-    key = run.cache.dataset, comparison.main.name
-    if key not in _ACCURACY or run.task.protocol != "paper" or comparison.target != "gender":
+    task, name = comparison.task, comparison.cache.dataset
+    published = _EXPERIMENTS.get((name, comparison.main.name))
+    if published is None or task.protocol != "paper" or comparison.target != "gender":
         return None
-    protocol = dataset(key[0]).protocol
-    return key if (run.task.keep, run.task.cuts) == (protocol.paper_keep, protocol.cuts) else None
+    protocol = dataset(name).protocol
+    has_the_papers_groups = task.keep == protocol.paper_keep and task.cuts == protocol.cuts
+    return published if has_the_papers_groups else None
 
 
-def accuracy(key: tuple[str, str], method: str) -> dict[str, float | None]:
-    """By group name, `overall` and `dob`."""
-    return dict(
-        zip((*_GROUPS[key], "overall", "dob"), _ACCURACY[key].get(method, _NONE), strict=True)
-    )
+def methods_in(comparison: Comparison) -> list[str]:
+    """The paper's methods that were fitted here, in the paper's order."""
+    fitted = {entry.method for entry in comparison.entries}
+    return [method for method in METHODS if method in fitted]
 
 
-def confusion(key: tuple[str, str], method: str, group: str, truth: str) -> dict[str, float]:
-    """By predicted class; empty if the paper has no such figures."""
-    if key[0] != "utkface" or method not in _RECALL or truth not in ("male", "female"):
-        return {}
-    recall = _RECALL[method][group][truth == "female"]
-    return {name: recall if name == truth else 100 - recall for name in ("male", "female")}
+def has_ablation(comparison: Comparison) -> bool:
+    return set(ABLATION) <= set(methods_in(comparison))
 
 
-def deviations(comparison: Comparison) -> list[str]:
-    run = comparison.entries[0].runs[0]
-    recipe, result = run.cache.recipe, []
-    if (recipe.backbone, recipe.variant, recipe.untrained) != (
-        "lightcnn29",
-        "v1",
-        False,
-    ):
-        result.append(
+def deviations(comparison: RunComparison) -> list[str]:
+    """A sentence for each way in which these runs differ from the paper's."""
+    sentences = []
+    recipe = comparison.cache.recipe
+    if recipe.backbone != "lightcnn29" or recipe.variant != "v1" or recipe.untrained:
+        sentences.append(
             f"Features: {provenance.backbone(recipe)}. The paper uses LightCNN-29 trained on "
             "MS-Celeb-1M (v1, on our reading), so its accuracies are not comparable with these."
         )
-    result.append(
+    sentences.append(
         f"The paper's split is not published. Ours has {len(comparison.rows):,} test rows "
         "and counts copies of an image once; our figures are means over seeds."
     )
-    by_change: dict[str, list[str]] = {}
-    for entry in comparison.shown:
-        for change in _changes(entry.runs[0]):
-            by_change.setdefault(change, []).append(entry.label)
-    for change, labels in by_change.items():
-        which = "all models" if len(labels) == len(comparison.shown) else listing(labels, 30)
-        result.append(f"{change}: {which}.")
-    return result
+    labels_by_change = defaultdict(list)
+    for entry in comparison.selected:
+        for change in _changes(entry.run):
+            labels_by_change[change].append(entry.label)
+    for change, labels in labels_by_change.items():
+        models = "all models" if len(labels) == len(comparison.selected) else listing(labels, 30)
+        sentences.append(f"{change}: {models}.")
+    return sentences
 
 
-def _changes(run: Run) -> Sequence[str]:
+def _changes(run: Run) -> list[str]:
     task, settings = run.task, run.settings
     if settings.method not in METHODS:
         return ["Not a method of the paper"]
-    lambda_ = dataset(run.cache.dataset).protocol.lambda_ if settings.method == "aad" else 1
-    schedule = [
-        getattr(settings, n) == getattr(Settings, n) for n in ("lr", "epochs", "batch_size")
-    ]
-    checks = {
-        "Standardised features, where the paper has raw ones": task.standardize,
-        "The 8,192-wide conv layer, where the paper has 256 values": task.layer == "conv",
-        "Validation rows taken from the training rows": task.validation > 0,
-        "Further targets trained alongside": len(task.targets) > 1,
-        f"λ = {plain(settings.lambda_)}, where the paper has {plain(lambda_)}": settings.lambda_
-        != lambda_,
-        "Another learning rate, batch size or number of epochs": not all(schedule),
-        "Our approximation of Diversity Blocks": settings.method == "db",
-    }
-    return [change for change, applies in checks.items() if applies]
+
+    changes = []
+    if task.standardize:
+        changes.append("Standardised features, where the paper has raw ones")
+    if task.layer == "conv":
+        changes.append("The 8,192-wide conv layer, where the paper has 256 values")
+    if task.validation > 0:
+        changes.append("Validation rows taken from the training rows")
+    if len(task.targets) > 1:
+        changes.append("Further targets trained alongside")
+    papers_lambda = dataset(run.cache.dataset).protocol.lambda_ if settings.method == "aad" else 1
+    if settings.lambda_ != papers_lambda:
+        changes.append(f"λ = {plain(settings.lambda_)}, where the paper has {plain(papers_lambda)}")
+    if _schedule(settings) != _schedule(Settings()):
+        changes.append("Another learning rate, batch size or number of epochs")
+    if settings.method == "db":
+        changes.append("Our approximation of Diversity Blocks")
+    return changes
+
+
+def _schedule(settings: Settings) -> tuple[float, int, int]:
+    return settings.lr, settings.epochs, settings.batch_size

@@ -11,18 +11,31 @@ from typing import Any
 
 import pandas as pd
 
-from aadcache.analysis.comparison import Comparison, Record
+from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
-from aadcache.reporting import findings, headline, layout, provenance, tabulate, text
-from aadcache.reporting.blocks import Heading
+from aadcache.reporting import cautions, headline, layout, provenance, records, text
 from aadcache.reporting.formats import format_for
+from aadcache.reporting.records import Record
 from aadcache.store.files import write_output
 from aadcache.store.outputs import check_output
 from aadcache.tables.writing import to_csv
 
 
 class Report:
-    """Every table is a DataFrame of test figures in percent, NaN where undefined."""
+    """The figures of some models on their test rows.
+
+    Every table is a DataFrame of figures in percent, with NaN where one is undefined. Printing a
+    report shows its overview.
+
+    Attributes:
+        failures: For each run that diverged, the reason, by the run's id.
+
+    Example:
+        >>> report = aadcache.report()
+        >>> report.summary[["model", "attribute", "seeds"]]
+            model  attribute  seeds
+        0  linear  ethnicity      1
+    """
 
     def __init__(
         self,
@@ -31,9 +44,9 @@ class Report:
         faces: bool = False,
         failures: Mapping[str, str] | None = None,
     ) -> None:
-        self._comparisons, self._faces = comparisons, faces
+        self._comparisons = comparisons
+        self._faces = faces
         self.failures = dict(failures or {})
-        """Why each run that diverged did so, by its id."""
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -71,110 +84,120 @@ class Report:
         return self._frame("probes")
 
     def render(self, format: str = "text", *, brief: bool = False) -> str:
-        """As text, json, csv, markdown, latex or html. `brief` keeps only the overview."""
+        """Give the report as a string.
+
+        Args:
+            format: `"text"`, `"json"`, `"csv"`, `"markdown"`, `"latex"` or `"html"`.
+            brief: Keep only the overview. JSON and CSV are always whole.
+
+        Returns:
+            The whole document.
+
+        Example:
+            >>> aadcache.report().render("markdown").splitlines()[0]
+            '## table: gender across ethnicity'
+        """
         format = format_for(None, format)
         if self._faces and format != "html" and not brief:
             raise AadcacheError("--faces needs --format html.")
         if format == "json":
-            return json.dumps(_plain(self._document()), indent=1, allow_nan=False) + "\n"
+            return self._json()
         if format == "csv":
             return self._csv()
-        renderer = import_module(f"aadcache.reporting.{'page' if format == 'html' else format}")
-        return (
-            renderer.render(layout.blocks(self._comparisons, brief=brief, faces=self._faces)) + "\n"
-        )
+        # Each other format has a module. It is imported now, so that text does not load Jinja.
+        module_name = "page" if format == "html" else format
+        renderer = import_module(f"aadcache.reporting.{module_name}")
+        blocks = layout.blocks(self._comparisons, brief=brief, faces=self._faces)
+        return renderer.render(blocks) + "\n"
 
     def render_probes(self) -> str:
-        """Only the probes' tables, as text."""
-        probed = [comparison for comparison in self._comparisons if comparison.probed]
-        return (
-            text.render(
-                b for c in probed for b in (Heading(provenance.title(c)), tabulate.probes(c))
-            )
-            + "\n"
-        )
+        """Give only the probes' tables, as `aadcache probe` prints them.
+
+        Returns:
+            The text. It is blank if no run has been probed.
+
+        Example:
+            >>> aadcache.report().render_probes().strip()
+            ''
+        """
+        return text.render(layout.probe_blocks(self._comparisons)) + "\n"
 
     def save(self, output: str | Path, format: str | None = None) -> None:
-        """Write the report, by default in the format that the file's name suggests."""
+        """Write the report to a file.
+
+        Args:
+            output: The file. If it exists, it must be empty or an earlier report.
+            format: As for `render`. By default the one that the suffix stands for, or else text.
+
+        Example:
+            >>> aadcache.report().save("runs.csv")
+            >>> pd.read_csv("runs.csv")["method"].tolist()
+            ['linear']
+        """
         check_output(output, kind="report")
         write_output(output, self.render(format_for(output, format)))
 
     def without_faces(self) -> "Report":
-        """The same report, for the formats that cannot show photos."""
-        plain = copy.copy(self)
-        plain._faces = False
-        return plain
+        """Drop the photos of a report that was made with `faces=True`.
+
+        Returns:
+            A copy, which can be rendered in any format.
+
+        Example:
+            >>> aadcache.report().without_faces().save("report.txt")
+        """
+        report = copy.copy(self)
+        report._faces = False
+        return report
 
     def __repr__(self) -> str:
         return self.render(brief=True)
 
     @cached_property
-    def _tables(self) -> list[dict[str, list[Record]]]:
-        return [comparison.tables() for comparison in self._comparisons]
-
-    def _frame(self, name: str) -> pd.DataFrame:
-        pairs = zip(self._comparisons, self._tables, strict=True)
-        return pd.DataFrame([{**c.key, **record} for c, tables in pairs for record in tables[name]])
+    def _tables(self) -> dict[Comparison, dict[str, list[Record]]]:
+        return {comparison: records.tables(comparison) for comparison in self._comparisons}
 
     @cached_property
     def _runs(self) -> list[Record]:
-        records = []
-        for comparison in self._comparisons:
-            for entry in comparison.entries:
-                estimate = comparison.estimate(entry)
-                for seed, accuracy in enumerate(estimate.by_seed.accuracy):
-                    described = entry.runs[seed].describe() if entry.runs else _audited(entry.label)
-                    records.append(
-                        {
-                            **described,
-                            **comparison.key,
-                            "model": entry.label,
-                            "put_forward": entry.put_forward,
-                            "n_test": len(comparison.rows),
-                            **{name: float(v[seed]) for name, v in estimate.seed_figures.items()},
-                            "groups": dict(
-                                zip(comparison.main.groups, accuracy.tolist(), strict=True)
-                            ),
-                        }
-                    )
-        return records
+        return [run for comparison in self._comparisons for run in records.runs(comparison)]
 
-    def _document(self) -> Record:
-        comparisons = [
-            {
-                **comparison.key,
-                "finding": " ".join(headline.paragraphs(comparison)),
-                "about": provenance.about(comparison),
-                "warnings": [*provenance.warnings(comparison), *findings.cautions(comparison)],
-                **tables,
-            }
-            for comparison, tables in zip(self._comparisons, self._tables, strict=True)
-        ]
-        return {"runs": self._runs, "comparisons": comparisons}
+    def _frame(self, name: str) -> pd.DataFrame:
+        """The table of this name from all comparisons, with columns that tell them apart."""
+        rows = []
+        for comparison, tables in self._tables.items():
+            identity = records.identity(comparison)
+            rows += [identity | record for record in tables[name]]
+        return pd.DataFrame(rows)
+
+    def _json(self) -> str:
+        comparisons = []
+        for comparison, tables in self._tables.items():
+            record = records.identity(comparison)
+            record["finding"] = " ".join(headline.paragraphs(comparison))
+            record["about"] = provenance.about(comparison)
+            record["warnings"] = cautions.warnings(comparison)
+            comparisons.append(record | tables)
+        document = {"runs": self._runs, "comparisons": comparisons}
+        return json.dumps(_nan_to_none(document), indent=1, allow_nan=False) + "\n"
 
     def _csv(self) -> str:
+        """A row for each run, with a column for each group's accuracy."""
         rows = []
         for record in self._runs:
-            row = {name: value for name, value in record.items() if name != "groups"}
+            row = dict(record)
             row["attrs"] = " × ".join(record["attrs"])
-            rows.append(row | {f"accuracy.{g}": value for g, value in record["groups"].items()})
+            for group, accuracy in row.pop("groups").items():
+                row[f"accuracy.{group}"] = accuracy
+            rows.append(row)
         return to_csv(pd.DataFrame(rows))
 
 
-def _audited(label: str) -> Record:
-    return {
-        "id": label,
-        "cache": None,
-        "method": label,
-        "lambda": None,
-        "seed": None,
-        "n_train": None,
-    }
-
-
-def _plain(value: Any) -> Any:
+def _nan_to_none(value: Any) -> Any:
+    """JSON has no NaN."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _nan_to_none(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and math.isnan(value) else value
+        return [_nan_to_none(item) for item in value]
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value

@@ -1,7 +1,7 @@
 """Blocks as text that fits 100 columns."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
@@ -19,46 +19,53 @@ from aadcache.reporting.blocks import (
 
 WIDTH = 100
 _GAP = 2
-_NARROWEST = 12
+_NARROWEST_LABELS = 12
+_WIDEST_HEADING = 20
+"""Above narrower figures, a longer heading wraps."""
+_WIDEST_FIGURES = 40
 
 
 def render(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, blocks)))
+    texts = [_block(block) for block in blocks]
+    return "\n\n".join(text for text in texts if text)
 
 
 def _block(block: Block) -> str:
     match block:
         case Heading(text, level):
             lines = _wrap(text)
-            return "\n".join([*lines, "=-"[level > 2] * max(map(cell_len, lines))])
-        case Paragraph(text, kind):
-            return "\n".join(_wrap("Note: " * (kind == "warning") + text))
+            underline = "=" if level <= 2 else "-"
+            return "\n".join([*lines, underline * max(map(cell_len, lines))])
+        case Paragraph(text, "warning"):
+            return "\n".join(_wrap(f"Note: {text}"))
+        case Paragraph(text, _):
+            return "\n".join(_wrap(text))
         case Items(title, items):
-            return "\n".join(
-                [title, *("- " + "\n  ".join(_wrap(item, WIDTH - 2)) for item in items)]
-            )
+            bullets = ["- " + "\n  ".join(_wrap(item, WIDTH - 2)) for item in items]
+            return "\n".join([title, *bullets])
         case Commands(commands):
             return "\n".join(map(_command, commands))
         case Table():
-            return "\n".join(
-                [*_wrap(block.title), *_table(block), *filter(None, _wrap(block.note))]
-            )
-        case Details(title, inner):
-            return render(inner if isinstance(inner[0], Table) else [Heading(title, 3), *inner])
-    return ""
+            return "\n".join(_table(block))
+        case Details():
+            return render(block.unfolded())
+    return ""  # a picture
 
 
 def _wrap(text: str, width: int = WIDTH) -> list[str]:
-    if cell_len(text := printable(text)) <= width:
+    """Widths are in terminal cells, of which some characters take two."""
+    text = printable(text)
+    if cell_len(text) <= width:
         return [text]
     lines = textwrap.wrap(text, width, break_on_hyphens=False)
     return [piece for line in lines for piece in chop_cells(line, width)]
 
 
 def _command(command: str) -> str:
-    """Broken before flags, so that it still runs when pasted."""
+    """A long command is broken before flags, so that it still runs when pasted."""
     if command.startswith("#"):
-        return "\n".join(f"  # {line}" for line in _wrap(command[2:], WIDTH - 4))
+        comment = command.removeprefix("# ")
+        return "\n".join(f"  # {line}" for line in _wrap(comment, WIDTH - 4))
     first, *flags = printable(command).split(" --")
     lines = [f"  {first}"]
     for flag in flags:
@@ -70,23 +77,47 @@ def _command(command: str) -> str:
 
 
 def _table(table: Table) -> Iterator[str]:
-    lines = [[printable(cell) for cell in line] for line in (table.header, *table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for i in range(table.labels, len(widths)):  # a long heading wraps above its figures
-        widths[i] = min(widths[i], max(20, *(cell_len(line[i]) for line in lines[1:]), 0), 40)
-    room = WIDTH - max(widths[table.labels :], default=0) - _GAP * table.labels
-    while sum(widths[: table.labels]) > room and max(widths[: table.labels]) > _NARROWEST:
-        widths[widths.index(max(widths[: table.labels]))] -= 1
+    """A table that is too wide is printed in parts, one below the other."""
+    yield from _wrap(table.title)
+    widths = _column_widths(table)
+    parts = table.split([width + _GAP for width in widths], WIDTH + _GAP)
+    for index, columns in enumerate(parts):
+        if index > 0:
+            yield ""
+        rule = ["-" * width for width in widths]
+        for row in (table.header, rule, *table.rows):
+            yield from _row(row, columns, widths, table.labels)
+    if table.note:
+        yield from _wrap(table.note)
 
-    def pad(text: str, column: int) -> str:
-        space = " " * (widths[column] - cell_len(text))
-        return text + space if column < table.labels else space + text
 
-    gap = " " * _GAP
-    for number, part in enumerate(table.split([w + _GAP for w in widths], WIDTH + _GAP)):
-        yield from [""] * bool(number)
-        for index, line in enumerate(lines):
-            for pieces in zip_longest(*(_wrap(line[i], widths[i]) for i in part), fillvalue=""):
-                yield gap.join(map(pad, pieces, part)).rstrip()
-            if index == 0:
-                yield gap.join("-" * widths[i] for i in part)
+def _column_widths(table: Table) -> list[int]:
+    label_widths, figure_widths = [], []
+    for index, heading in enumerate(table.header):
+        heading_width = cell_len(printable(heading))
+        cell_width = max((cell_len(printable(cell)) for cell in table.column(index)), default=0)
+        if index < table.labels:
+            label_widths.append(max(heading_width, cell_width))
+        else:
+            width = max(min(heading_width, _WIDEST_HEADING), cell_width)
+            figure_widths.append(min(width, _WIDEST_FIGURES))
+
+    # Narrow the widest labels, until any one column of figures fits beside them.
+    room = WIDTH - max(figure_widths, default=0) - _GAP * table.labels
+    while sum(label_widths) > room and max(label_widths) > _NARROWEST_LABELS:
+        widest = label_widths.index(max(label_widths))
+        label_widths[widest] -= 1
+    return label_widths + figure_widths
+
+
+def _row(
+    cells: Sequence[str], columns: Sequence[int], widths: Sequence[int], labels: int
+) -> Iterator[str]:
+    """The lines of one row: several, if a cell wraps. Labels are set left, and figures right."""
+    wrapped = [_wrap(cells[column], widths[column]) for column in columns]
+    for texts in zip_longest(*wrapped, fillvalue=""):
+        padded = []
+        for column, text in zip(columns, texts, strict=True):
+            space = " " * (widths[column] - cell_len(text))
+            padded.append(text + space if column < labels else space + text)
+        yield (" " * _GAP).join(padded).rstrip()

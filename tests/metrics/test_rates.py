@@ -8,7 +8,7 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import area_under_curve, degree_of_bias
 
 
-def estimate(truth, said, group, classes, groups):
+def estimate(truth, predicted, group, classes, groups):
     grouping = Grouping(
         name="g",
         classes=list(map(str, range(classes))),
@@ -17,14 +17,16 @@ def estimate(truth, said, group, classes, groups):
         group=np.array(group),
         subject=np.arange(len(truth)),
     )
-    return Estimate(grouping, np.atleast_2d(said))
+    return Estimate(grouping, np.atleast_2d(predicted))
 
 
 def random_case(classes, groups):
     rng = np.random.default_rng(classes * groups)
     truth, group = rng.integers(classes, size=900), rng.integers(groups, size=900)
-    said = np.where(rng.random(900) < 0.6 + 0.08 * group, truth, rng.integers(classes, size=900))
-    return truth, said, group
+    predicted = np.where(
+        rng.random(900) < 0.6 + 0.08 * group, truth, rng.integers(classes, size=900)
+    )
+    return truth, predicted, group
 
 
 def test_dob_is_the_papers():
@@ -33,12 +35,12 @@ def test_dob_is_the_papers():
 
 @pytest.mark.parametrize("groups", [2, 4])
 def test_binary_figures_equal_fairlearns(groups):
-    truth, said, group = random_case(2, groups)
-    ours, options = estimate(truth, said, group, 2, groups), {"sensitive_features": group}
+    truth, predicted, group = random_case(2, groups)
+    ours, options = estimate(truth, predicted, group, 2, groups), {"sensitive_features": group}
     frame = fair.MetricFrame(
         metrics={"accuracy": metrics.accuracy_score, "fpr": fair.false_positive_rate},
         y_true=truth,
-        y_pred=said,
+        y_pred=predicted,
         **options,
     )
     assert ours.rates.accuracy == pytest.approx(100 * frame.by_group["accuracy"].to_numpy())
@@ -46,23 +48,23 @@ def test_binary_figures_equal_fairlearns(groups):
         100 * frame.by_group["fpr"].to_numpy()
     )
     assert ours.figures["accuracy_gap"] == pytest.approx(100 * frame.difference()["accuracy"])
-    odds = fair.equalized_odds_difference(truth, said, **options)
-    parity = fair.demographic_parity_difference(truth, said, **options)
+    odds = fair.equalized_odds_difference(truth, predicted, **options)
+    parity = fair.demographic_parity_difference(truth, predicted, **options)
     assert ours.figures["equalized_odds_gap"] == pytest.approx(100 * odds)
     assert ours.figures["demographic_parity_gap"] == pytest.approx(100 * parity)
 
 
 def test_multiclass_figures_equal_scikit_learns():
-    truth, said, group = random_case(4, 3)
-    ours = estimate(truth, said, group, 4, 3)
+    truth, predicted, group = random_case(4, 3)
+    ours = estimate(truth, predicted, group, 4, 3)
     for g in range(3):
-        pair = truth[group == g], said[group == g]
+        pair = truth[group == g], predicted[group == g]
         precision, recall, *_ = metrics.precision_recall_fscore_support(*pair)
         assert ours.rates.precision[g] == pytest.approx(100 * precision)
         assert ours.rates.recall[g] == pytest.approx(100 * recall)
         matrix = metrics.confusion_matrix(*pair, normalize="true")
-        assert ours.grouping.confusion(said[None])[g] == pytest.approx(100 * matrix)
-    assert ours.figures["accuracy"] == pytest.approx(100 * metrics.accuracy_score(truth, said))
+        assert ours.grouping.confusion(predicted[None])[g] == pytest.approx(100 * matrix)
+    assert ours.figures["accuracy"] == pytest.approx(100 * metrics.accuracy_score(truth, predicted))
     assert ours.figures["worst_cell"] == ours.rates.recall.min()
 
 

@@ -92,7 +92,7 @@ def test_a_few_prolific_subjects_neither_narrow_intervals_nor_raise_alarms(
         covered.append(
             [bounds[name][0] <= true <= bounds[name][1] for name, true in truths.items()]
         )
-        in_errors = [d for d in supported_disparities(fair) if d.rate.kind != "selection_rate"]
+        in_errors = [d for d in supported_disparities(fair) if d.is_in_errors]
         alarms.append([fair.figures["dob"] > fair.noise_floor[1], bool(in_errors)])
     assert np.mean(covered, axis=0).min() >= 0.93
     assert np.mean(alarms, axis=0).max() <= 0.07
@@ -250,14 +250,15 @@ def test_a_gap_goes_away_inside_bands_only_if_they_cause_it(confounded):
     estimate = Estimate(grouping, np.where(right, grouping.truth, 1 - grouping.truth)[None])
     bands = within_bands(estimate, pd.Categorical(np.where(infant, "infant", "other")))
     assert bands.vanishes == confounded
-    assert bands.table["gap"].iloc[-1] == pytest.approx(0 if confounded else 22, abs=2)
+    assert bands.same_mix.gap == pytest.approx(0 if confounded else 22, abs=2)
 
 
 def test_picking_the_best_and_worst_of_seven_equal_groups_raises_no_alarm():
     rng, grouping, alarms = np.random.default_rng(0), population(1400, 1, groups=7), []
     for _ in range(TRIALS):
         bands = pd.Categorical(rng.integers(3, size=1400))
-        alarms.append(within_bands(model(grouping, 0.85, rng), bands).table["low"] > 0)
+        found = within_bands(model(grouping, 0.85, rng), bands)
+        alarms.append([gap.low > 0 for gap in found.gaps])
     assert np.mean(alarms, axis=0).max() <= 0.07
 
 

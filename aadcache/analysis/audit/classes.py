@@ -67,8 +67,9 @@ def _cut_like_the_truth(values: pd.Series, request: Request, bands: Sequence[str
     edges = request.cuts[request.truth]
     uncut = ~values.isin([*bands, ""])
     numbers = set(values[uncut].unique())
-    coded = numbers <= {"0", "1"} and not 0 < edges[0] <= 1
-    if numbers and (coded or not groups.can_cut(values[uncut])):
+    # 0 and 1 are codes for the bands, unless the first edge lies between them.
+    are_codes = numbers <= {"0", "1"} and not 0 < edges[0] <= 1
+    if numbers and (are_codes or not groups.can_cut(values[uncut])):
         example = spelling.map_flags({min(numbers): bands[0]})
         raise AadcacheError(
             f"'{values.name}' has {listing(sorted(numbers), 5)}, but '{request.truth}' is cut into "

@@ -1,4 +1,7 @@
-"""Refusing predictions that use another coding than the truth, with the --map that mends it."""
+"""Refusing predictions that use another coding than the truth, with the --map that mends it.
+
+A stray is a predicted value that the truth never has.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -30,7 +33,8 @@ def check_coding(
     classes = truth.cat.categories.tolist()
     strays = sorted(set(model.classes.unique()) - set(classes))
     is_stray = model.classes.isin(strays)
-    if len(strays) > MAX_CLASSES or (len(strays) > 2 * len(classes) and is_stray.mean() > 0.5):
+    strays_dominate = len(strays) > 2 * len(classes) and is_stray.mean() > 0.5
+    if len(strays) > MAX_CLASSES or strays_dominate:
         raise AadcacheError(_too_many_values(truth, model, strays))
 
     counts = _confusion(truth, model.classes, [*classes, *strays])
@@ -44,7 +48,10 @@ def check_coding(
         f"'{model.name}' says {listing(strays, 5)} in {is_stray.sum():,} of the rows. "
         f"'{truth.name}' never does, so that counts as an error."
     )
-    (notes.warnings if is_stray.mean() >= _NOTABLE_SHARE else notes.about).append(sentence)
+    if is_stray.mean() >= _NOTABLE_SHARE:
+        notes.warnings.append(sentence)
+    else:
+        notes.about.append(sentence)
 
 
 def _confusion(truth: pd.Series, predicted: pd.Series, values: list[str]) -> pd.DataFrame:
@@ -65,7 +72,9 @@ def _check_not_swapped(
     swap = swaps.find_swap(counts.to_numpy(), subjects_per_class)
     if swap is None:
         return
-    meanings = {counts.columns[said]: counts.index[meant] for said, meant in swap.meanings.items()}
+    meanings = {
+        counts.columns[value]: counts.index[meant] for value, meant in swap.meanings.items()
+    }
     swapping = _as_written(model, meanings)
     keeping = _as_written(model, {value: value for value in meanings})
     finding = (
@@ -88,14 +97,20 @@ def _is_another_coding(counts: pd.DataFrame, strays: list[str]) -> bool:
     total, stray_rows = counts.to_numpy().sum(), counts[strays].to_numpy().sum()
     if stray_rows > total / 2:
         return True
+
+    # Many rows have a stray, and many rows are of a class that is never predicted.
     unpredicted = counts.loc[_never_predicted(counts)]
-    lesser = min(stray_rows, unpredicted.to_numpy().sum())
-    if lesser >= min(total / 5, max(_MIN_ROWS, _NOTABLE_SHARE * total)):
+    many = min(total / 5, max(_MIN_ROWS, _NOTABLE_SHARE * total))
+    if stray_rows >= many and unpredicted.to_numpy().sum() >= many:
         return True
-    # One rare class under two names: its rows mostly meet one stray value, or the reverse.
-    together = unpredicted[strays].to_numpy()
-    sizes = np.minimum.outer(unpredicted.sum(axis=1).to_numpy(), counts[strays].sum().to_numpy())
-    return bool(((together >= _MIN_ROWS) & (together >= _STAND_IN_SHARE * sizes)).any())
+
+    # One rare class has two names: a good share of its rows have one stray, or the reverse.
+    shared_rows = unpredicted[strays].to_numpy()
+    rows_of_class = unpredicted.sum(axis=1).to_numpy()
+    rows_of_stray = counts[strays].sum().to_numpy()
+    rows_of_rarer = np.minimum.outer(rows_of_class, rows_of_stray)
+    is_same = (shared_rows >= _MIN_ROWS) & (shared_rows >= _STAND_IN_SHARE * rows_of_rarer)
+    return bool(is_same.any())
 
 
 def _never_predicted(counts: pd.DataFrame) -> list[str]:
@@ -108,7 +123,7 @@ def _another_coding(truth: str, model: Predictions, counts: pd.DataFrame, strays
     candidates = counts.loc[unpredicted or counts.index, strays]
     pairs = swaps.best_pairing(candidates.to_numpy())
     meanings = candidates.idxmax().to_dict()  # for the values that are left over
-    meanings |= {strays[said]: candidates.index[meant] for said, meant in pairs.items()}
+    meanings |= {strays[value]: candidates.index[meant] for value, meant in pairs.items()}
 
     lines = [f"'{model.name}' has {listing(strays, 8)}, which '{truth}' does not."]
     if unpredicted:

@@ -27,13 +27,10 @@ _MAX_SPLIT_VALUES = 12
 def choose_rows(table: pd.DataFrame, request: Request, notes: Notes) -> np.ndarray:
     """A mask of the rows. Training rows count only if --keep or --attr names their column."""
     splits = _split_columns(table, request)
-    table = table.assign(
-        **{
-            name: _as_keep_names_it(table[name], request.keep[name])
-            for name in splits
-            if name in request.keep
-        }
-    )
+    table = table.copy(deep=False)
+    for name in splits:
+        if name in request.keep:
+            table[name] = _as_keep_names_it(table[name], request.keep[name])
     rules = groups.parse_keep(request.keep, table)
     chosen = groups.kept(table, rules)
     kept = "; ".join(f"{name} = {values}" for name, values in rules.items())
@@ -80,7 +77,8 @@ def _looks_like_a_split(values: pd.Series) -> bool:
 
 def _as_keep_names_it(values: pd.Series, wanted: str) -> pd.Series:
     """Let `--keep split=test` find rows that the table marks `Testing` or 2."""
-    if not set(wanted.casefold().replace(" ", "").split(",")) <= {"train", "val", "test"}:
+    wanted_sides = set(wanted.casefold().replace(" ", "").split(","))
+    if not wanted_sides <= {"train", "val", "test"}:
         return values
     try:
         return pd.Series(coding.spell_sides(values), index=values.index, dtype=object)
@@ -109,10 +107,10 @@ def _only_test_rows(values: pd.Series, chosen: np.ndarray, notes: Notes) -> np.n
             f"{count:,} marked {text}" if text else f"{count:,} unmarked"
             for text, count in sorted(counts.items())
         ]
-        notes.about.append(
-            f"Kept: {values.name} = {scored}, which leaves out {counts.sum():,} rows"
-            + (f": {listing(left_out)}." if len(counts) > 1 else ".")
-        )
+        sentence = f"Kept: {values.name} = {scored}, which leaves out {counts.sum():,} rows"
+        if len(counts) > 1:
+            sentence += f": {listing(left_out)}"
+        notes.about.append(f"{sentence}.")
     return test
 
 

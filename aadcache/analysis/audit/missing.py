@@ -25,12 +25,15 @@ def complete_rows(
             continue
         complete &= ~lacking
         counts = np.bincount(group[lacking], minlength=len(names))
-        shares = [f"{name} {counts[g]:,} of {sizes[g]:,}" for g, name in enumerate(names)]
+        shares = [
+            f"{name} {count:,} of {size:,}"
+            for name, count, size in zip(names, counts, sizes, strict=True)
+        ]
         notes.about.append(f"Left out: {lacking.sum():,} with no {column} ({', '.join(shares)}).")
         uneven = _hit_hardest(counts, sizes)
         if len(uneven):
             others = np.delete(counts, uneven).sum() / np.delete(sizes, uneven).sum()
-            worst = [f"{counts[g] / sizes[g]:.0%} of {names[g]}" for g in uneven]
+            worst = [f"{counts[one] / sizes[one]:.0%} of {names[one]}" for one in uneven]
             notes.warnings.append(
                 f"'{column}' is missing unevenly: for {listing(worst)}, and for {others:.0%} of "
                 "the other rows. Such rows are left out, so the figures may hide a gap."

@@ -16,7 +16,8 @@ def group_rows(table: pd.DataFrame, request: Request, notes: Notes) -> pd.DataFr
     Rows with no value of an attribute are left out.
     """
     rows = pd.DataFrame({"file": table.get("file", "")}, index=table.index, dtype=object)
-    if subject := _subject_column(table, request):
+    subject = _subject_column(table, request)
+    if subject:
         coding.check_subjects(table[subject])
         rows["subject"] = table[subject]
 
@@ -46,7 +47,8 @@ def name_files(rows: pd.DataFrame) -> pd.DataFrame:
 
 def check_groups(rows: pd.DataFrame, truth: pd.Series, request: Request, notes: Notes) -> None:
     """Refuse rows in which there is nothing to compare, or too much."""
-    columns = [(truth, "class"), *((rows[name], "group") for name in request.grouping_columns)]
+    columns = [(truth, "class")]
+    columns += [(rows[name], "group") for name in request.grouping_columns]
     for values, kind in columns:
         present = values.dropna().unique()
         if len(present) < 2:
@@ -68,7 +70,9 @@ def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
 
 def describe_units(table: pd.DataFrame, request: Request, notes: Notes) -> str:
     """Say what counts as a subject, and warn if they look like several models' rows stacked."""
-    unit = _subject_column(table, request) or ("file" if "file" in table else "row")
+    unit = _subject_column(table, request)
+    if unit is None:
+        unit = "file" if "file" in table else "row"
     sentence = f"{len(table):,} rows, with intervals by {unit}."
     if "file" not in table:
         return sentence

@@ -21,6 +21,7 @@ _INFINITY = re.compile(r"inf(inity)?$", re.IGNORECASE)
 
 def read_scores(values: pd.Series) -> np.ndarray:
     """NaN where a score is missing. Infinite ones, as log-odds can be, rank beyond all others."""
+    # `tables.numbers` refuses the word, but reads a number this large as infinite.
     overflowing = {text: _INFINITY.sub("1e999", text) for text in values.unique()}
     return tables.numbers(spelling.respell(values, overflowing))
 
@@ -66,9 +67,9 @@ def check_direction(
     auc = area_under_curve((truth.cat.codes == positive).to_numpy(), scores)
     if not swaps.ranks_backwards(auc / 100, subjects_per_class):
         return
-    said, other = truth.cat.categories[[positive, 1 - positive]]
+    named, other = truth.cat.categories[[positive, 1 - positive]]
     finding = (
-        f"'{name}' is far below chance as a score for {said} (AUC {auc:.1f}), "
+        f"'{name}' is far below chance as a score for {named} (AUC {auc:.1f}), "
         f"so a high one seems to mean {other}."
     )
     if confirmed:
@@ -76,7 +77,7 @@ def check_direction(
         return
     raise AadcacheError(
         f"{finding}\nIf it does, give --positive {shlex.quote(other)}\n"
-        f"To keep it as it is, give {spelling.map_flags({said: said, other: other})}"
+        f"To keep it as it is, give {spelling.map_flags({named: named, other: other})}"
     )
 
 

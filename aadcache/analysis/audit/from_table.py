@@ -1,4 +1,4 @@
-"""A comparison from any models' predictions or scores in a table."""
+"""The steps of an audit, from a table of any models' predictions or scores to a comparison."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,44 +20,48 @@ from aadcache.analysis.audit.rows import (
     name_files,
     subjects_per_class,
 )
-from aadcache.analysis.comparison import Comparison, Entry, groupings
+from aadcache.analysis.comparison import TableComparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.groupings import groupings
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
 from aadcache.protocol.limits import check_size
 
 
-def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
+def comparison(whole_table: pd.DataFrame, request: Request) -> TableComparison:
     notes = Notes()
+
+    # Choose the rows, and read their groups, truth, predictions and scores.
     table = whole_table[choose_rows(whole_table, request, notes)]
     rows = group_rows(table, request, notes)
     table = table.loc[rows.index]
-
     truth = read_truth(table, request)
     renames = _renames(whole_table, request, truth.cat.categories.tolist(), notes)
     models = read_predictions(whole_table, truth, request, renames)
     scores = {name: scoring.read_scores(table[name]) for name in request.scores}
 
-    missing = {request.truth: truth.isna().to_numpy()}
-    missing |= {model.name: (model.classes == "").to_numpy() for model in models}
-    missing |= {name: np.isnan(values) for name, values in scores.items()}
-    complete = complete_rows(missing, *groups.combine([rows[a] for a in request.attrs]), notes)
+    # Keep the rows that lack none of these.
+    group_of_row, group_names = groups.combine([rows[name] for name in request.attrs])
+    missing = _missing_values(truth, models, scores)
+    complete = complete_rows(missing, group_of_row, group_names, notes)
     if not complete.any():
         raise AadcacheError(f"No rows are left to audit. {' '.join(notes.about)}")
     rows = name_files(rows[complete].reset_index(drop=True))
     truth = truth[complete].cat.remove_unused_categories().reset_index(drop=True)
     models = [model.only(complete) for model in models]
     scores = {name: values[complete] for name, values in scores.items()}
-    check_groups(rows, truth, request, notes)
 
+    # Refuse what would give wrong or meaningless figures.
+    check_groups(rows, truth, request, notes)
     subjects = subjects_per_class(rows, truth)
     for model in models:
         check_coding(truth, model, subjects, renames, notes)
     classes = _all_classes(truth, models)
-    check_size(len(groups.combine([rows[name] for name in request.attrs])[1]), len(classes))
-    entries = [
-        Entry(label=model.name, predictions=classes.get_indexer(model.classes)[None])
-        for model in models
-    ]
+    _, group_names = groups.combine([rows[name] for name in request.attrs])
+    check_size(len(group_names), len(classes))
+
+    # Make an entry for each model. Each is tested against the first.
+    entries = [_entry(model.name, classes.get_indexer(model.classes)) for model in models]
     positive = None
     if scores:
         positive = scoring.positive_class(truth.cat.categories.tolist(), request.positive)
@@ -67,9 +71,9 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
     if len(entries) > 1 and not complete.all():
         notes.about.append("A row that one model lacks is left out for all of them.")
 
-    return Comparison(
+    return TableComparison(
         target=request.truth,
-        key={"target": request.truth, "attrs": list(request.attrs)},
+        attrs=tuple(request.attrs),
         rows=rows,
         groupings=groupings(rows, truth.cat.set_categories(classes), request.attrs),
         entries=entries,
@@ -78,6 +82,23 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> Comparison:
         by=rows[request.by] if request.by else None,
         named_positive=positive,
     )
+
+
+def _entry(label: str, predicted_classes: np.ndarray) -> Entry:
+    """An audited model counts as one seed."""
+    return Entry(label=label, predictions=predicted_classes[np.newaxis])
+
+
+def _missing_values(
+    truth: pd.Series, models: Sequence[Predictions], scores: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """For each column, a mask of the rows that have no value in it."""
+    missing = {str(truth.name): truth.isna().to_numpy()}
+    for model in models:
+        missing[model.name] = (model.classes == "").to_numpy()
+    for name, values in scores.items():
+        missing[name] = np.isnan(values)
+    return missing
 
 
 def _renames(
@@ -121,16 +142,17 @@ def _with_scores(
     for name, values in scores.items():
         scoring.check_direction(name, values, truth, positive, subjects, confirmed, notes)
 
-    owners = entries
+    scored_models = entries
     if request.scores_are_models:
-        owners = []
+        scored_models = []
         for name, values in scores.items():
             high = scoring.reach_threshold(name, values, request.threshold, notes)
             predicted = np.where(high, positive, 1 - positive)
-            owners.append(Entry(label=name, predictions=predicted[None]))
-        entries = [*entries, *owners]
+            scored_models.append(_entry(name, predicted))
+        entries = [*entries, *scored_models]
         threshold = scoring.DEFAULT_THRESHOLD if request.threshold is None else request.threshold
         notes.about.append(f"A score of {threshold:g} or more counts as {classes[positive]}.")
-    for owner, values in zip(owners, scores.values(), strict=True):
-        owner.scores = values if positive == 1 else -values
+    for entry, values in zip(scored_models, scores.values(), strict=True):
+        # An entry's scores are high for the last class.
+        entry.scores = values if positive == 1 else -values
     return entries

@@ -1,0 +1,65 @@
+"""One model in a comparison."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aadcache.protocol.settings import Sampling
+from aadcache.store.runs import Run
+from aadcache.training.methods import BASELINE_METHOD
+
+
+@dataclass(kw_only=True, eq=False)
+class Entry:
+    """A method at one setting with all its seeds, or a column of an audited table."""
+
+    label: str
+    predictions: np.ndarray
+    """The predicted class numbers, with the shape (seed, test row)."""
+    runs: Sequence[Run] = ()
+    """One run for each seed. An audited model has none."""
+    setting: Hashable = None
+    """Equal for the entries of different splits that were trained in the same way."""
+    selected: bool = True
+    """False if another setting of the same method did better on the validation rows."""
+    validation_worst_cell: float = np.nan
+    references: list["Entry"] = field(default_factory=list)
+    """The models that this one is tested against."""
+    scores: np.ndarray | None = None
+    """An audited model's score for each row. A higher score means the last class."""
+
+    @property
+    def run(self) -> Run:
+        """The first seed's run. The others differ from it only in their seed."""
+        return self.runs[0]
+
+    @property
+    def method(self) -> str | None:
+        """None for an audited model."""
+        return self.run.settings.method if self.runs else None
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """None if the model is not trained by sampling."""
+        if self.runs and "sampling" in self.run.record.uses:
+            return self.run.settings.sampling
+        return None
+
+    @property
+    def lone_seed(self) -> bool:
+        """Whether its training is random, and was done only once."""
+        return len(self.runs) == 1 and "seed" in self.run.record.uses
+
+    @property
+    def is_own_method(self) -> bool:
+        return bool(self.runs) and self.run.record.own_method is not None
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method == BASELINE_METHOD
+
+    @property
+    def is_plain_training(self) -> bool:
+        """Whether it has neither a debiasing method nor even sampling."""
+        return self.is_baseline and self.sampling == "natural"

@@ -1,0 +1,121 @@
+"""Which disparities the data support, and what the headline figures could hide."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.entries import Entry
+from aadcache.metrics.bands import Bands
+from aadcache.metrics.contrasts import FEWEST_JUDGED
+from aadcache.metrics.disparities import Disparity, supported_disparities
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
+from aadcache.metrics.proportions import ERROR_RATE
+
+_MOST_NAMED = 2
+_MAIN_SHARE = 0.7
+"""The share of the allowed false alarms that the main attribute gets, if there are others."""
+_FAR_BEHIND = 15
+"""A worst cell is far behind if it is surely this many points below the overall accuracy."""
+_MOST_MODELS_CHECKED = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherAttribute:
+    grouping: Grouping
+    disparity: Disparity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disparities:
+    """What the data support about the lead model. All but the last are across `attrs`."""
+
+    in_errors: list[Disparity]
+    """The largest disparities in error rates, largest first."""
+    between_largest_groups: Disparity | None
+    """The one that touches the most people, unless it is in `in_errors`."""
+    in_selection: Disparity | None
+    """The largest disparity in how often a class is predicted."""
+    larger_elsewhere: OtherAttribute | None
+    """A disparity in errors across another attribute, if it is larger than all of `in_errors`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmallCells:
+    """Each cell is a pair of names: its group's and its class's."""
+
+    undefined: list[tuple[str, str]]
+    """Too small for any figure."""
+    uncertain: list[tuple[str, str]]
+    """Large enough for a figure, but too small for a verdict."""
+
+
+def disparities(comparison: Comparison) -> Disparities:
+    """The groupings share the allowed false alarms, so that more attributes raise no more."""
+    main, *others = (comparison.estimate(comparison.lead, one) for one in comparison.groupings)
+    main_error_rate = ERROR_RATE * _MAIN_SHARE if others else ERROR_RATE
+
+    found = supported_disparities(main, main_error_rate)
+    in_errors = [one for one in found if one.is_in_errors][:_MOST_NAMED]
+    in_selection = [one for one in found if not one.is_in_errors]
+
+    between_largest = _between_largest_groups(main, main_error_rate) if in_errors else None
+    largest = in_errors[0].at_least if in_errors else 0.0
+    return Disparities(
+        in_errors=in_errors,
+        between_largest_groups=None if between_largest in in_errors else between_largest,
+        in_selection=in_selection[0] if in_selection else None,
+        larger_elsewhere=_larger_elsewhere(others, ERROR_RATE - main_error_rate, largest),
+    )
+
+
+def models_with_cancelling_errors(comparison: Comparison) -> list[Entry]:
+    """The models whose DoB is low although their worst cell is far behind."""
+    found = []
+    for entry in comparison.selected[:_MOST_MODELS_CHECKED]:
+        estimate = comparison.estimate(entry)
+        _, worst_cell_at_most = estimate.intervals["worst_cell"]
+        behind = estimate.figures["accuracy"] - worst_cell_at_most
+        if behind > _FAR_BEHIND and estimate.figures["dob"] < behind / 4:
+            found.append(entry)
+    return found
+
+
+def bands_that_explain_the_gap(comparison: Comparison) -> Bands | None:
+    """The lead model's bands, if its gap largely goes away inside them."""
+    bands = comparison.bands.get(comparison.lead)
+    return bands if bands and bands.vanishes else None
+
+
+def small_cells(grouping: Grouping) -> SmallCells:
+    def names(mask: np.ndarray) -> list[tuple[str, str]]:
+        places = np.argwhere(mask)
+        return [(grouping.groups[group], grouping.classes[class_]) for group, class_ in places]
+
+    undefined = grouping.cell_subjects < FEWEST_SHOWN
+    uncertain = ~undefined & (grouping.effective_cell_subjects < FEWEST_JUDGED)
+    return SmallCells(undefined=names(undefined), uncertain=names(uncertain))
+
+
+def _between_largest_groups(estimate: Estimate, error_rate: float) -> Disparity | None:
+    sizes = estimate.grouping.rows.sum(axis=1)
+    is_among_largest = np.zeros(len(sizes), bool)
+    is_among_largest[np.argsort(sizes)[-2:]] = True
+    for disparity in supported_disparities(estimate, error_rate, among=is_among_largest):
+        if disparity.is_in_errors:
+            return disparity
+    return None
+
+
+def _larger_elsewhere(
+    estimates: list[Estimate], error_rate: float, size_to_beat: float
+) -> OtherAttribute | None:
+    """The estimates share `error_rate` evenly."""
+    found = None
+    for estimate in estimates:
+        for disparity in supported_disparities(estimate, error_rate / len(estimates)):
+            if disparity.is_in_errors and disparity.at_least > size_to_beat:
+                size_to_beat = disparity.at_least
+                found = OtherAttribute(grouping=estimate.grouping, disparity=disparity)
+    return found

@@ -1,0 +1,54 @@
+"""The ways in which a report groups the rows: by each attribute, and by their intersections."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from aadcache.metrics.grouping import Grouping
+from aadcache.protocol.groups import combine
+from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
+
+
+def groupings(
+    rows: pd.DataFrame, truth: pd.Series, attrs: Sequence[str], others: Sequence[str] = ()
+) -> list[Grouping]:
+    """Group by `attrs` together, then by each attribute alone, then by their intersections.
+
+    `others` are further attributes to report on. The first grouping is the main one. Any other
+    is left out if it has only one group, or too many.
+    """
+    subject = _subject_numbers(rows)
+    every = list(dict.fromkeys([*attrs, *others]))
+    wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
+    main, *rest = (_grouping(rows, truth, subject, columns) for columns in dict.fromkeys(wanted))
+
+    most_groups = min(MAX_GROUPS, MAX_CELLS // len(main.classes))
+    return [main, *(one for one in rest if 1 < len(one.groups) <= most_groups)]
+
+
+def _grouping(
+    rows: pd.DataFrame, truth: pd.Series, subject: np.ndarray, columns: Sequence[str]
+) -> Grouping:
+    if len(columns) == 1:  # keep every group, so that one without test rows is shown as empty
+        values = rows[columns[0]].cat
+        group_of_row, groups = values.codes, values.categories.tolist()
+    else:
+        group_of_row, groups = combine([rows[name] for name in columns])
+    return Grouping(
+        name=" × ".join(columns),
+        classes=truth.cat.categories.tolist(),
+        groups=groups,
+        truth=np.asarray(truth.cat.codes, int),
+        group=np.asarray(group_of_row, int),
+        subject=subject,
+    )
+
+
+def _subject_numbers(rows: pd.DataFrame) -> np.ndarray:
+    """A number for each row's subject. Where the subject is unknown, the file counts as one."""
+    subjects = rows.get("subject", pd.Series("", rows.index))
+    names = np.where(subjects != "", "subject " + subjects, "file " + rows["file"])
+    numbers, _ = pd.factorize(names)
+    return numbers

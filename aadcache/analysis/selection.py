@@ -1,0 +1,86 @@
+"""Choosing among models: each method's setting, their references, and the lead model.
+
+Nothing here looks at a figure on the test rows.
+"""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.pooling import group_by
+from aadcache.training.methods import DEFAULT_METHOD, RECOMMENDED_METHOD
+
+
+def select_settings(entries: Sequence[Entry]) -> None:
+    """Of each method's settings, select the one with the best worst cell on validation rows.
+
+    Without validation rows there is nothing to choose by, so all stay selected.
+    """
+    for candidates in group_by(entries, _shared_by_candidates):
+        scores = np.array([entry.validation_worst_cell for entry in candidates])
+        if not np.isfinite(scores).all():
+            continue
+        best = candidates[scores.argmax()]
+        for entry in candidates:
+            entry.selected = entry is best
+
+
+def choose_references(entries: Sequence[Entry]) -> None:
+    """Give each model the baselines on the same features, or else the first model on them."""
+    for same_features in group_by(entries, _features):
+        baselines = [entry for entry in same_features if entry.is_baseline]
+        candidates = baselines or same_features[:1]
+        for position, entry in enumerate(same_features):
+            # Only earlier models count, so that no pair is tested twice.
+            earlier = [one for one in same_features[:position] if one in candidates]
+            entry.references = _nearest_of_each_sampling(entry, earlier)
+
+        # A model that is alone on its features is tested against the first model of all.
+        if len(same_features) == 1 and same_features[0] is not entries[0]:
+            same_features[0].references = [entries[0]]
+
+
+def lead_model(entries: Sequence[Entry]) -> Entry:
+    """The model that a report opens with."""
+
+    def priority(entry: Entry) -> tuple[bool, ...]:
+        return (
+            entry.is_own_method,
+            entry.method == RECOMMENDED_METHOD,
+            entry.method == DEFAULT_METHOD,
+            not entry.is_baseline,
+            bool(entry.references),
+        )
+
+    return max(entries, key=priority)
+
+
+def featured_models(entries: Sequence[Entry]) -> list[Entry]:
+    """The models whose gains a report states: the lead model, and one of the default method."""
+    lead = lead_model(entries)
+    if lead.method == DEFAULT_METHOD:
+        return [lead]
+    of_default_method = [entry for entry in entries if entry.method == DEFAULT_METHOD]
+    return [lead, *of_default_method[:1]]
+
+
+def _shared_by_candidates(entry: Entry) -> Hashable:
+    """Settings compete only within one task, one version of one method, and one sampling."""
+    run = entry.run
+    method = (run.settings.method, run.settings.source, run.record.revision)
+    return str(run.task), method, run.settings.sampling
+
+
+def _features(entry: Entry) -> Hashable:
+    return entry.run.task.layer, entry.run.task.standardize
+
+
+def _nearest_of_each_sampling(entry: Entry, candidates: Sequence[Entry]) -> list[Entry]:
+    """Nearest in λ, because λ also scales the learning rate."""
+
+    def distance(other: Entry) -> float:
+        return abs(other.run.settings.lambda_ - entry.run.settings.lambda_)
+
+    by_sampling = group_by(candidates, lambda other: other.run.settings.sampling)
+    return [min(same_sampling, key=distance) for same_sampling in by_sampling]

@@ -1,0 +1,96 @@
+"""The warnings of a report, in sentences."""
+
+from collections.abc import Sequence
+
+from aadcache.analysis import findings
+from aadcache.analysis.comparison import Comparison, RunComparison, TableComparison
+from aadcache.errors import listing
+from aadcache.metrics.bands import Bands
+from aadcache.metrics.contrasts import FEWEST_JUDGED
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
+from aadcache.reporting.numbers import number, ranged
+
+
+def warnings(comparison: Comparison) -> list[str]:
+    """First those on the data and the runs, then what the headline figures could hide."""
+    sentences = []
+    if isinstance(comparison, TableComparison):
+        sentences += comparison.warnings
+    if isinstance(comparison, RunComparison):
+        sentences += _on_the_runs(comparison)
+    for entry in findings.models_with_cancelling_errors(comparison):
+        sentences.append(_cancelling_errors(entry.label, comparison.estimate(entry)))
+    bands = findings.bands_that_explain_the_gap(comparison)
+    if bands:
+        sentences.append(_explained_gap(comparison, bands))
+    return sentences
+
+
+def small_cells(grouping: Grouping) -> str:
+    """The note under a table. It is empty if no cell is small."""
+    cells = findings.small_cells(grouping)
+    sentences = []
+    if cells.undefined:
+        sentences.append(
+            f"Undefined or too small, with under {FEWEST_SHOWN} test subjects, and left out of the "
+            f"worst cell and the gaps: {_cell_names(cells.undefined)}."
+        )
+    if cells.uncertain:
+        sentences.append(
+            f"Very uncertain, with under {FEWEST_JUDGED} effective test subjects: "
+            f"{_cell_names(cells.uncertain)}."
+        )
+    return " ".join(sentences)
+
+
+def _on_the_runs(comparison: RunComparison) -> list[str]:
+    sentences = []
+    if comparison.cache.recipe.untrained:
+        sentences.append(
+            "The backbone is untrained (random weights): this says nothing of a trained one."
+        )
+    if comparison.cache_state == "older":
+        sentences.append(
+            "These runs are of an older state of the cache, and are kept apart from newer ones."
+        )
+    if comparison.earlier_revision:
+        sentences.append(
+            "An earlier revision of aadcache made these runs, and the same command gives another "
+            "result today (the changelog says why). They are kept apart from newer runs. "
+            "Fit them again."
+        )
+    overlap = comparison.record.split.overlap
+    if overlap:
+        counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())
+        sentences.append(
+            f"The given split has {counts} on more than one side, which can flatter the figures."
+        )
+    return sentences
+
+
+def _cancelling_errors(label: str, estimate: Estimate) -> str:
+    figures = estimate.figures
+    return (
+        f"{label} has a DoB of only {number(figures['dob'])}, yet its worst cell "
+        f"({estimate.worst_cell_name}) scores {number(figures['worst_cell'])}%: "
+        "errors of different classes cancel within each group."
+    )
+
+
+def _explained_gap(comparison: Comparison, bands: Bands) -> str:
+    overall, same_mix, band = bands.all_rows, bands.same_mix, bands.main_cause
+    share_of_best = band.best_rows / overall.best_rows
+    share_of_worst = band.worst_rows / overall.worst_rows
+    return (
+        f"The gap between {bands.best} and {bands.worst} largely goes away inside bands of "
+        f"{comparison.by_name}. For {comparison.lead.label} it is "
+        f"{ranged(overall.gap, overall.low, overall.high)} points, but "
+        f"{ranged(same_mix.gap, same_mix.low, same_mix.high)} with the same mix of bands in both "
+        f"groups. The band {band.band} is harder, and holds {share_of_worst:.0%} of the "
+        f"{bands.worst} rows against {share_of_best:.0%} of the {bands.best} rows."
+    )
+
+
+def _cell_names(cells: Sequence[tuple[str, str]]) -> str:
+    return listing((f"({group}, {class_})" for group, class_ in cells), 4)

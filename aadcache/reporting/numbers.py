@@ -1,0 +1,41 @@
+"""Percentages and their intervals as text."""
+
+import math
+from typing import Literal
+
+Sign = Literal["", "+"]
+"""With "+", a positive number is printed with its sign."""
+UNDEFINED = "n/a"
+_ROUNDING_ERROR = 1e-7
+_NARROW_INTERVAL = 1.0
+
+
+def number(value: float | None, digits: int = 1, sign: Sign = "") -> str:
+    """With `digits` decimals, or more for a percentage so near 0 or 100 that they would hide it."""
+    if value is None or math.isnan(value):
+        return UNDEFINED
+    return _fixed(value, max(digits, _digits_needed(value)), sign)
+
+
+def ranged(value: float, low: float, high: float, sign: Sign = "") -> str:
+    """A value with its interval. The bounds get more decimals if it does, or if they are close."""
+    if math.isnan(low) or math.isnan(high):
+        return number(value, 1, sign)
+    if high - low < _NARROW_INTERVAL:
+        digits = max(1, _digits_needed(value), _digits_needed(high - low))
+        return f"{_fixed(value, digits, sign)} [{_fixed(low, digits)}, {_fixed(high, digits)}]"
+    if _digits_needed(value):
+        return f"{number(value, 1, sign)} [{number(low)}, {number(high)}]"
+    return f"{number(value, 1, sign)} [{_fixed(low, 1)}, {_fixed(high, 1)}]"
+
+
+def _fixed(value: float, digits: int, sign: Sign = "") -> str:
+    return f"{value:{sign}z.{digits}f}"  # `z` prints -0.0 as 0.0
+
+
+def _digits_needed(percent: float) -> int:
+    """The decimals for two significant digits of its distance from 0 or 100, if that is under 1."""
+    distance = min(abs(percent), abs(100 - percent))
+    if _ROUNDING_ERROR < distance < 1:
+        return 1 - math.floor(math.log10(distance))
+    return 0
