@@ -9,7 +9,7 @@ import pandas as pd
 
 from aadcache.api import PathLike
 from aadcache.errors import AadcacheError, one_of
-from aadcache.extraction import arrays
+from aadcache.extraction import arrays, feature_files
 from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.serving import results
 from aadcache.store.files import data_folder, write_output
@@ -65,7 +65,7 @@ def predict(
         raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
     model = _model_of(loaded, method)
 
-    if not paths or any(path.suffix.lower() in arrays.SUFFIXES for path in paths):
+    if not paths or any(path.suffix.lower() in feature_files.SUFFIXES for path in paths):
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
         _refuse_flags("features", weights=weights, align=align, detector=detector)

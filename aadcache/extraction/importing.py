@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_128
 
-from aadcache.extraction.arrays import Features, finite_lots
+from aadcache.extraction.features import Features, finite_batches
 from aadcache.extraction.pairing import labels_for
 from aadcache.extraction.replacement import check_same_features
 from aadcache.protocol.sentinels import check_no_sentinels
@@ -35,9 +35,9 @@ def write_imported(
         cache_writer.writing(path, work, {"embedding": width}) as writer,
     ):
         contents = xxh3_128()
-        for lot in finite_lots(values):
-            contents.update(lot.data)
-            writer.append({"embedding": lot})
+        for batch in finite_batches(values):
+            contents.update(batch.data)
+            writer.append({"embedding": batch})
         check_no_sentinels(values.__getitem__, rows, width, "The features")
         recipe = RecipeRecord(backbone=IMPORTED, untrained=False, features=contents.hexdigest())
         if not replace and (old := cache_writer.existing(path, replace)):

@@ -5,7 +5,7 @@ import pandas as pd
 
 from aadcache.datasets.table import check_manifest
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.arrays import Features, cells_as_text
+from aadcache.extraction.features import Features, cells_as_text
 from aadcache.progress import log
 from aadcache.protocol.coding import SIDE_WORDS
 
@@ -13,7 +13,7 @@ from aadcache.protocol.coding import SIDE_WORDS
 def shared_columns(features: Features, labels: pd.DataFrame) -> list[tuple[str, str]]:
     """Each table's name for each column, other than `file`, that both have."""
     columns = {_plain(name): name for name in labels.columns if name != "file"}
-    return [(own, columns[_plain(own)]) for own in features.beside if _plain(own) in columns]
+    return [(own, columns[_plain(own)]) for own in features.other_columns if _plain(own) in columns]
 
 
 def check_no_labels_as_features(features: Features, labels: pd.DataFrame) -> None:
@@ -23,7 +23,7 @@ def check_no_labels_as_features(features: Features, labels: pd.DataFrame) -> Non
     subject_numbers = subjects.to_numpy(np.float32)  # finds a subject column under any name
     found = [
         name
-        for name, position in features.assumed.items()
+        for name, position in features.assumed_columns.items()
         if _plain(name) in label_names
         or np.array_equal(features.values[:, position], subject_numbers)
     ]
@@ -40,7 +40,7 @@ def check_agreement(features: Features, labels: pd.DataFrame, joined_on: str | N
     for own, column in shared_columns(features, labels):
         if column == joined_on:
             continue
-        ours, theirs = pd.Series(cells_as_text(features.beside[own])), labels[column]
+        ours, theirs = pd.Series(cells_as_text(features.other_columns[own])), labels[column]
         filled = (ours != "") & (theirs != "")
         rows = _rows_that_differ(ours[filled].str.casefold(), theirs[filled].str.casefold(), column)
         if rows:
@@ -54,7 +54,7 @@ def check_agreement(features: Features, labels: pd.DataFrame, joined_on: str | N
 
 def with_subject_and_split(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
     """The labels, with the features' `subject` and `split` wherever they have none."""
-    for own, cells in features.beside.items():
+    for own, cells in features.other_columns.items():
         column = _plain(own)
         if column not in ("subject", "split"):
             continue

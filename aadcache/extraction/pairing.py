@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.arrays import Features, cells_as_text
+from aadcache.extraction.features import Features, cells_as_text
 from aadcache.extraction.overlap import (
     check_agreement,
     check_no_labels_as_features,
@@ -48,7 +48,7 @@ def _shared_names(features: Features, labels: pd.DataFrame) -> tuple[str, str] |
     if "file" in features.row_names and "file" in labels:
         return "file", "file"
     for own, column in shared_columns(features, labels):
-        ids = cells_as_text(features.beside[own])
+        ids = cells_as_text(features.other_columns[own])
         if all(map(_is_integer, ids)) and len(set(ids)) == len(ids):
             return own, column
     for own, names in features.row_names.items():
@@ -77,7 +77,7 @@ def _names_to_join(
     theirs = labels[column].tolist()
     if own in features.row_names:
         return features.row_names[own], theirs
-    ours = cells_as_text(features.beside[own])
+    ours = cells_as_text(features.other_columns[own])
     return ours, [str(int(cell)) if _is_integer(cell) else cell for cell in theirs]
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from aadcache.devices import torch_threads
 from aadcache.errors import AadcacheError
-from aadcache.extraction.arrays import Features, finite_lots
 from aadcache.extraction.columns import check_numbered_in_order
 from aadcache.extraction.encoder import shard_size
+from aadcache.extraction.features import Features, finite_batches
 from aadcache.extraction.recipe import Recipe
 from aadcache.images.loader import Item, Loader
 from aadcache.progress import log, progress
@@ -36,7 +36,7 @@ def from_features(
     if features.columns and not trained_columns(run):
         check_numbered_in_order(features.columns, "The table of features")
     with torch_threads(cores):
-        return _table(run, model.to(device), features.files(), finite_lots(features.values))
+        return _table(run, model.to(device), features.files(), finite_batches(features.values))
 
 
 def from_images(
