@@ -28,14 +28,14 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("AADCACHE_DATA", raising=False)
     monkeypatch.delenv("AADCACHE_CACHE", raising=False)
-    knock = downloads._knock
+    knock = downloads.check_reachable
 
     def local_only(url):
         if not url.startswith("http://127.0.0.1:"):
             raise ConnectionError("the tests have no network")
         knock(url)
 
-    monkeypatch.setattr(downloads, "_knock", local_only)
+    monkeypatch.setattr(downloads, "check_reachable", local_only)
 
 
 @pytest.fixture

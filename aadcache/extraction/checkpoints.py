@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from aadcache.errors import AadcacheError
-from aadcache.images.decode import what_instead
+from aadcache.images.decode import describe_placeholder
 
 
 def read_tensors(path: Path) -> Any:
@@ -19,10 +19,10 @@ def read_tensors(path: Path) -> Any:
         raise AadcacheError(f"There is no file {path}.")
     with path.open("rb") as file:
         head = file.read(200)
-    if instead := what_instead(head):
-        raise AadcacheError(f"{path} is {instead}, not a file of tensors. Download it again.")
+    if placeholder := describe_placeholder(head):
+        raise AadcacheError(f"{path} is {placeholder}, not a file of tensors. Download it again.")
     try:
-        if head[8:9] == b"{":
+        if head[8:9] == b"{":  # safetensors starts with an 8-byte length, then JSON
             from safetensors.torch import load_file
 
             return load_file(path)
@@ -38,13 +38,17 @@ def read_tensors(path: Path) -> Any:
 
 
 def read_state(path: Path) -> dict[str, torch.Tensor]:
-    """A network's weights, out of their training checkpoint and DataParallel's names."""
+    """A network's weights, unwrapped from a training checkpoint and without `module.` prefixes."""
     state = read_tensors(path)
     if isinstance(state, Mapping):
         state = state.get("state_dict", state)
     if not isinstance(state, Mapping):
         raise AadcacheError(f"{path} holds no named weights.")
-    return {str(k).removeprefix("module."): v for k, v in state.items() if torch.is_tensor(v)}
+    return {
+        str(name).removeprefix("module."): value
+        for name, value in state.items()
+        if torch.is_tensor(value)
+    }
 
 
 def weights_digest(network: torch.nn.Module) -> str:

@@ -48,7 +48,7 @@ def check_same_columns(given: Sequence[str], trained: Sequence[str], where: str)
 
 
 def check_numbered_in_order(names: Sequence[str], where: str) -> None:
-    """For a run that knows no names, and so takes the columns by position."""
+    """Refuse `f0, f10, f2` for a run that holds no names, and so takes columns by position."""
     matches = [re.search(r"\d+$", name) for name in names]
     numbers = [int(match.group()) for match in matches if match]
     if numbered_alike(names) and numbers != sorted(numbers):
@@ -60,4 +60,5 @@ def check_numbered_in_order(names: Sequence[str], where: str) -> None:
 
 
 def _stem(name: str) -> str:
+    """The name without the number that ends it."""
     return re.sub(r"\d+$", "", name)

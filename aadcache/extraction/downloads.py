@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from aadcache.errors import AadcacheError
@@ -22,38 +23,33 @@ def from_link(url: str, path: Path, sha256: str) -> Path:
     log.info("Downloading %s", url)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        _knock(url)
+        check_reachable(url)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as folder:
             fetched = Path(folder) / path.name
             gdown.download(url, str(fetched), quiet=True, use_cookies=False)
-            return _keep(fetched, path, sha256)
-    except Exception as error:  # gdown's, requests' and ours all have the same remedy
-        raise _refusal(url, path, error) from error
+            return _verify_and_move(fetched, path, sha256)
+    except Exception as error:  # whatever failed, the remedy is to fetch the file by hand
+        raise _download_error(url, path, error) from error
 
 
 def from_hub(repository: str, names: Sequence[str], path: Path, sha256: str | None = None) -> Path:
     """Download the first of these files that a Hugging Face repository has, unless it is here."""
     if path.is_file():
         return path
-    from huggingface_hub import constants, errors, hf_hub_download
+    from huggingface_hub import constants
 
     log.info("Downloading %s", repository)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         if not constants.HF_HUB_OFFLINE:
-            _knock(f"{constants.ENDPOINT}/{repository}/resolve/main/{names[0]}")
+            check_reachable(f"{constants.ENDPOINT}/{repository}/resolve/main/{names[0]}")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as folder:
-            for name in names:
-                try:
-                    fetched = Path(hf_hub_download(repository, name, local_dir=folder))
-                except errors.EntryNotFoundError:
-                    if name == names[-1]:
-                        raise
-                else:
-                    break
-            return _keep(fetched, path, sha256)
+            fetched = _first_available(repository, names, folder)
+            return _verify_and_move(fetched, path, sha256)
     except Exception as error:
-        raise _refusal(f"https://huggingface.co/{repository} ({names[0]})", path, error) from error
+        raise _download_error(
+            f"https://huggingface.co/{repository} ({names[0]})", path, error
+        ) from error
 
 
 def find_detector(given: str | Path | None, folder: Path) -> Path:
@@ -70,14 +66,23 @@ def find_detector(given: str | Path | None, folder: Path) -> Path:
     return Path(given).absolute()
 
 
-def _knock(url: str) -> None:
+def check_reachable(url: str) -> None:
     """Fail in seconds on a machine with no route out, where the libraries would wait or retry."""
     import requests
 
     requests.head(url, timeout=_SECONDS_TO_ANSWER)
 
 
-def _keep(fetched: Path, path: Path, sha256: str | None) -> Path:
+def _first_available(repository: str, names: Sequence[str], folder: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    for name in names[:-1]:
+        with suppress(errors.EntryNotFoundError):
+            return Path(hf_hub_download(repository, name, local_dir=folder))
+    return Path(hf_hub_download(repository, names[-1], local_dir=folder))
+
+
+def _verify_and_move(fetched: Path, path: Path, sha256: str | None) -> Path:
     if sha256 and (found := file_sha256(fetched)) != sha256:
         raise ValueError(f"its SHA-256 is {found}, not {sha256}")
     with replacing(path, mode=0o666) as temporary:
@@ -85,7 +90,7 @@ def _keep(fetched: Path, path: Path, sha256: str | None) -> Path:
     return path
 
 
-def _refusal(link: str, path: Path, error: Exception) -> AadcacheError:
+def _download_error(link: str, path: Path, error: Exception) -> AadcacheError:
     cause = str(error).strip().partition("\n")[0][:200]
     return AadcacheError(
         f"Could not download {link}\n({type(error).__name__}: {cause})\n"

@@ -21,10 +21,11 @@ def labels_for(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
     """A row of labels for each row of features, in the features' order, with `file` first."""
     column = None
     if shared := _shared_names(features, labels):
-        own, column = shared
-        order = _positions(*_names_to_join(features, labels, own, column), own, column)
+        feature_column, column = shared
+        feature_names, label_names = _names_to_join(features, labels, feature_column, column)
+        order = _positions(feature_names, label_names, feature_column, column)
         if order != list(range(len(order))):
-            log.info(f"The features' `{own}` was joined to the labels' `{column}`.")
+            log.info(f"The features' `{feature_column}` was joined to the labels' `{column}`.")
         labels = labels.iloc[order].reset_index(drop=True)
     elif len(labels) != len(features.values):
         raise AadcacheError(
@@ -47,22 +48,22 @@ def _shared_names(features: Features, labels: pd.DataFrame) -> tuple[str, str] |
     """Which of the features' row names, and which column of the labels, name the same rows."""
     if "file" in features.row_names and "file" in labels:
         return "file", "file"
-    for own, column in shared_columns(features, labels):
-        ids = cells_as_text(features.other_columns[own])
+    for feature_column, column in shared_columns(features, labels):
+        ids = cells_as_text(features.other_columns[feature_column])
         if all(map(_is_integer, ids)) and len(set(ids)) == len(ids):
-            return own, column
-    for own, names in features.row_names.items():
+            return feature_column, column
+    for feature_column, names in features.row_names.items():
         # Numbers could meet those of another column by chance, so they need a column of their name.
         numeric = all(name.isdigit() for name in names)
         for column in labels:
             cells = labels[column]
-            if numeric and column.casefold() != own.casefold():
+            if numeric and column.casefold() != feature_column.casefold():
                 continue
             if cells.nunique() <= len(cells) / 2:
-                continue  # a label, and not a name
-            ours, theirs = _comparable(names, cells.tolist())
-            if len(set(ours) & set(theirs)) > min(len(ours), len(theirs)) / 2:
-                return own, column
+                continue  # its values repeat, so it holds labels rather than names
+            in_features, in_labels = _comparable(names, cells.tolist())
+            if len(set(in_features) & set(in_labels)) > min(len(in_features), len(in_labels)) / 2:
+                return feature_column, column
     return None
 
 
@@ -71,56 +72,69 @@ def _is_integer(text: str) -> bool:
 
 
 def _names_to_join(
-    features: Features, labels: pd.DataFrame, own: str, column: str
+    features: Features, labels: pd.DataFrame, feature_column: str, column: str
 ) -> tuple[list[str], list[str]]:
     """The features' names and the labels'. Against a column of integers, `007` is 7."""
-    theirs = labels[column].tolist()
-    if own in features.row_names:
-        return features.row_names[own], theirs
-    ours = cells_as_text(features.other_columns[own])
-    return ours, [str(int(cell)) if _is_integer(cell) else cell for cell in theirs]
+    in_labels = labels[column].tolist()
+    if feature_column in features.row_names:
+        return features.row_names[feature_column], in_labels
+    in_features = cells_as_text(features.other_columns[feature_column])
+    return in_features, [str(int(cell)) if _is_integer(cell) else cell for cell in in_labels]
 
 
-def _positions(names: Sequence[str], cells: Sequence[str], own: str, column: str) -> list[int]:
+def _positions(
+    names: Sequence[str], cells: Sequence[str], feature_column: str, column: str
+) -> list[int]:
     """For each row of features, the row of the labels that has its name."""
-    ours, theirs = _comparable(names, cells)
-    if ours == theirs:
-        return list(range(len(ours)))  # names may then repeat, as for two faces in one photo
+    in_features, in_labels = _comparable(names, cells)
+    if in_features == in_labels:
+        return list(range(len(in_features)))  # names may then repeat, as for two faces in one photo
 
     problems = []
-    our_counts, their_counts = Counter(ours), Counter(theirs)
+    feature_counts, label_counts = Counter(in_features), Counter(in_labels)
     for problem, found in [
-        ("Only in the features", [name for name in our_counts if name not in their_counts]),
-        ("Only in the labels", [name for name in their_counts if name not in our_counts]),
-        ("Repeated in the features", [name for name, n in our_counts.items() if n > 1]),
-        ("Repeated in the labels", [name for name, n in their_counts.items() if n > 1]),
+        ("Only in the features", [name for name in feature_counts if name not in label_counts]),
+        ("Only in the labels", [name for name in label_counts if name not in feature_counts]),
+        ("Repeated in the features", [name for name, count in feature_counts.items() if count > 1]),
+        ("Repeated in the labels", [name for name, count in label_counts.items() if count > 1]),
     ]:
         if found:
             shown = listing([name or "(empty)" for name in found], 5)
             problems.append(f"{problem}: {shown}.")
     if problems:
         raise AadcacheError(
-            f"The features' `{own}` ({len(ours):,} rows) and the labels' `{column}` "
-            f"({len(theirs):,} rows) do not pair up. {' '.join(problems)} "
+            f"The features' `{feature_column}` ({len(in_features):,} rows) and the labels' "
+            f"`{column}` ({len(in_labels):,} rows) do not pair up. {' '.join(problems)} "
             "Each name must be in both once, or else both must list the names in one order."
         )
-    position = {name: row for row, name in enumerate(theirs)}
-    return [position[name] for name in ours]
+    position = {name: row for row, name in enumerate(in_labels)}
+    return [position[name] for name in in_features]
 
 
-def _comparable(ours: Sequence[str], theirs: Sequence[str]) -> tuple[list[str], list[str]]:
+def _comparable(
+    in_features: Sequence[str], in_labels: Sequence[str]
+) -> tuple[list[str], list[str]]:
     """Both lists of paths, without the leading folders or the extensions that only one has."""
-    if set(ours) == set(theirs):
-        return list(ours), list(theirs)
-    sides = [
-        [posixpath.normpath(p.replace("\\", "/")) if p else "" for p in side]
-        for side in (ours, theirs)
-    ]
-    depth = min(max(path.count("/") for path in side) for side in sides) + 1
-    extensions = all(any(posixpath.splitext(path)[1] for path in side) for side in sides)
+    if set(in_features) == set(in_labels):
+        return list(in_features), list(in_labels)
+    sides = [_normalised(in_features), _normalised(in_labels)]
+    depth = min(_greatest_depth(paths) for paths in sides)
+    keep_extensions = all(_any_extension(paths) for paths in sides)
 
     def shortened(path: str) -> str:
         path = "/".join(path.split("/")[-depth:])
-        return path if extensions else posixpath.splitext(path)[0]
+        return path if keep_extensions else posixpath.splitext(path)[0]
 
-    return list(map(shortened, sides[0])), list(map(shortened, sides[1]))
+    return [shortened(path) for path in sides[0]], [shortened(path) for path in sides[1]]
+
+
+def _normalised(paths: Sequence[str]) -> list[str]:
+    return [posixpath.normpath(path.replace("\\", "/")) if path else "" for path in paths]
+
+
+def _greatest_depth(paths: Sequence[str]) -> int:
+    return max(path.count("/") for path in paths) + 1
+
+
+def _any_extension(paths: Sequence[str]) -> bool:
+    return any(posixpath.splitext(path)[1] for path in paths)

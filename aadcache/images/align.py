@@ -26,14 +26,18 @@ def align(image: Image.Image, landmarks: np.ndarray, framing: Framing) -> Image.
     if not np.isfinite(landmarks).all():
         raise Unusable("no landmarks")
     left, right, mouth = landmarks.astype(float).reshape(3, 2)
-    eyes, angle = (left + right) / 2, math.atan2(right[1] - left[1], right[0] - left[0])
+    eyes = (left + right) / 2
+    angle = math.atan2(right[1] - left[1], right[0] - left[0])
+    # Unit vectors along the line of the eyes, and from there towards the mouth.
     across = np.array([math.cos(angle), math.sin(angle)])
     down = np.array([-across[1], across[0]])
-    drop = (mouth - eyes) @ down
-    if drop < 2 or not ((eyes >= 0).all() and (eyes <= image.size).all()):
+    eyes_to_mouth = (mouth - eyes) @ down
+    eyes_in_picture = (eyes >= 0).all() and (eyes <= image.size).all()
+    if eyes_to_mouth < 2 or not eyes_in_picture:
         raise Unusable("landmarks swapped, or not on this picture's scale")
     width, height = framing.size
-    span = drop / (framing.eyes_to_mouth / width)  # how much of the photo one row of pixels covers
+    # The result's width and its top left corner, measured in the photo.
+    span = eyes_to_mouth / (framing.eyes_to_mouth / width)
     corner = eyes - span * (framing.eyes[0] / width * across + framing.eyes[1] / width * down)
     # An affine warp only samples, so a large face is warped large and then averaged down.
     factor = min(math.ceil(span / width), _MAX_OVERSAMPLING)

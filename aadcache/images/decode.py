@@ -9,7 +9,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 MAX_PIXELS = 256_000_000
 
 # Pillow's own limit refuses the photos of a 200-megapixel phone.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _TOO_LARGE = f"more than {MAX_PIXELS:,} pixels"
 
@@ -32,12 +34,12 @@ def decode(content: bytes, mode: str) -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise Unusable(_TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise Unusable(what_instead(content) or "not an image") from None
+        raise Unusable(describe_placeholder(content) or "not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error):
         raise Unusable("truncated or damaged image") from None
 
 
-def what_instead(head: bytes) -> str | None:
+def describe_placeholder(head: bytes) -> str | None:
     """Name what a failed download or checkout usually leaves in a file's place."""
     if not head:
         return "an empty file"
@@ -49,6 +51,7 @@ def what_instead(head: bytes) -> str | None:
 
 
 def _flatten(image: Image.Image) -> Image.Image:
+    """The picture with 8 bits a channel and no transparency."""
     if image.mode == "F":
         raise Unusable("floating-point pixels, whose range is unknown")
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip

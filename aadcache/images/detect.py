@@ -15,11 +15,20 @@ _MIN_SCORE = 0.7
 # tight that the face fills the picture.
 _LONGER_SIDES = (320, 640, 160)
 _CLOSE_UP = 96
-_local = threading.local()  # a detector must not be shared between threads
+
+
+class _Loaded(threading.local):
+    """Each thread loads its own detector, since one must not be shared between threads."""
+
+    path: Path | None = None
+    detector: cv2.FaceDetectorYN
+
+
+_local = _Loaded()
 
 
 def detector(path: Path) -> cv2.FaceDetectorYN:
-    if getattr(_local, "path", None) != path:
+    if _local.path != path:
         cv2.setNumThreads(0)  # the callers already use every core
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         try:
@@ -34,33 +43,48 @@ def find_landmarks(image: Image.Image, path: Path) -> np.ndarray:
     """x and y of the left eye, right eye and mouth of the largest face in an RGB picture."""
     for longer in _LONGER_SIDES:
         if faces := _faces(image, longer, path):
-            return _look_again(image, faces[0], path).ravel()
+            return _refine(image, faces[0], path).ravel()
     raise Unusable("no face found")
 
 
-def _look_again(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
-    """YuNet's points wander with the face's size and side. The mean of a close-up of fixed size
-    and its mirror image lies nearer the truth, and costs little."""
+def _refine(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
+    """Detect again in a close-up and in its mirror image, and average the two.
+
+    YuNet's points vary with the size of a face and the way it looks. The average is more accurate.
+    """
     eyes, mouth = points[:2].mean(axis=0), points[2]
-    reach = max(2 * float(np.linalg.norm(eyes - mouth)), 8)
-    left, top = corner = ((eyes + mouth) / 2 - reach).round()
-    close = image.crop((left, top, left + round(2 * reach), top + round(2 * reach)))
-    mirrored = _faces(ImageOps.mirror(close), _CLOSE_UP, path)
-    found = _faces(close, _CLOSE_UP, path) + [
-        f[[1, 0, 2]] * (-1, 1) + (close.width, 0) for f in mirrored
-    ]
-    same = [face + corner for face in found if np.abs(face + corner - points).max() < reach / 4]
-    return np.mean(same, axis=0) if same else points
+    radius = max(2 * float(np.linalg.norm(eyes - mouth)), 8)
+    corner = ((eyes + mouth) / 2 - radius).round()
+    left, top = corner
+    side = round(2 * radius)
+    close_up = image.crop((left, top, left + side, top + side))
+
+    faces = _faces(close_up, _CLOSE_UP, path)
+    for face in _faces(ImageOps.mirror(close_up), _CLOSE_UP, path):
+        faces.append(_mirrored(face, close_up.width))
+    in_photo = [face + corner for face in faces]
+    same_face = [face for face in in_photo if np.abs(face - points).max() < radius / 4]
+    return np.mean(same_face, axis=0) if same_face else points
+
+
+def _mirrored(points: np.ndarray, width: int) -> np.ndarray:
+    """The points in the mirror image, where the left eye becomes the right one."""
+    left, right, mouth = points * (-1, 1) + (width, 0)
+    return np.array([right, left, mouth])
 
 
 def _faces(image: Image.Image, longer: int, path: Path) -> list[np.ndarray]:
-    """Each face's three points, the largest face first."""
-    width, height = (max(round(n * longer / max(image.size)), 32) for n in image.size)
+    """Each face's eyes and mouth, the largest face first. `longer` is the side to detect at."""
+    width, height = (max(round(side * longer / max(image.size)), 32) for side in image.size)
     small = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
     detector(path).setInputSize(small.size)
     _, boxes = detector(path).detect(cv2.cvtColor(np.asarray(small), cv2.COLOR_RGB2BGR))
+    if boxes is None:
+        return []
+    scale = np.divide(image.size, small.size)
     faces = []
-    for box in sorted([] if boxes is None else boxes, key=lambda box: -box[2] * box[3]):
-        left, right, _nose, *corners = box[4:14].reshape(5, 2) * np.divide(image.size, small.size)
-        faces.append(np.array([left, right, np.mean(corners, axis=0)]))
+    # A box is x, y, width and height, followed by x and y of five points.
+    for box in sorted(boxes, key=lambda box: -box[2] * box[3]):
+        left, right, _nose, *mouth_corners = box[4:14].reshape(5, 2) * scale
+        faces.append(np.array([left, right, np.mean(mouth_corners, axis=0)]))
     return faces

@@ -24,6 +24,8 @@ _MAX_FILE_BYTES = 2 << 30
 
 
 class Item(NamedTuple):
+    """An image file, with its landmarks if the label table gives them."""
+
     path: str
     landmarks: tuple[float, ...] = ()
 
@@ -32,7 +34,7 @@ class Item(NamedTuple):
             if not stat.S_ISREG(os.stat(self.path).st_mode):  # noqa: PTH116
                 raise Unusable("not a regular file")  # opening a named pipe would wait for ever
             with open(self.path, "rb") as file:  # noqa: PTH123 - a Path costs as much as the read
-                if file.seek(0, 2) > _MAX_FILE_BYTES:
+                if file.seek(0, os.SEEK_END) > _MAX_FILE_BYTES:
                     raise Unusable("larger than 2 GiB")
                 file.seek(0)
                 return file.read()
@@ -54,15 +56,18 @@ class Batch(NamedTuple):
 
 def items_of(rows: pd.DataFrame, root: Path, alignment: Alignment) -> list[Item]:
     prefix = f"{root.absolute()}/"
-    paths = [
-        file if file[:1] == "/" or file[1:2] == ":" else prefix + file for file in rows["file"]
-    ]
+    paths = [file if _is_absolute(file) else prefix + file for file in rows["file"]]
     if alignment != "landmarks":
         return [Item(path) for path in paths]
     if missing := [name for name in tables.LANDMARKS if name not in rows]:
         raise AadcacheError(f"Aligning by landmarks needs a table with columns {listing(missing)}.")
     points = np.column_stack([tables.numbers(rows[name]) for name in tables.LANDMARKS]).tolist()
     return [Item(path, tuple(marks)) for path, marks in zip(paths, points, strict=True)]
+
+
+def _is_absolute(file: str) -> bool:
+    """As in `/photos/1.jpg` or `C:/photos/1.jpg`."""
+    return file[:1] == "/" or file[1:2] == ":"
 
 
 def current_keys(items: Sequence[Item]) -> list[str]:
@@ -88,7 +93,8 @@ class Loader:
         size, channels = self.preprocessing.size, self.preprocessing.channels
         pixels = np.zeros((len(items), size, size, channels), np.uint8)
         landmarks = np.full((len(items), 6), np.nan, np.float32)
-        keys, reasons = [""] * len(items), [""] * len(items)
+        keys = [""] * len(items)
+        reasons = [""] * len(items)
         for row, item in enumerate(items):
             try:
                 content = item.read()

@@ -1,25 +1,45 @@
 """How a backbone wants its pixels."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError, one_of
 
-RESIZES = ("center", "border", "squash")
+Resize = Literal["center", "border", "squash"]
+RESIZES: tuple[Resize, ...] = get_args(Resize)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """Resize to `size / crop`, cut out the middle `size`, then `(pixels / 255 - mean) / std`."""
+    """How a module of your own wants its pixels, for `extract`.
+
+    An image is resized to `size / crop`, and its middle `size` pixels are cut out. The module then
+    gets `(pixels / 255 - mean) / std`.
+
+    Args:
+        size: The side of the square that the module takes, in pixels.
+        mode: "RGB", or "L" for grey.
+        resize: "center" fits the shorter side and cuts off the rest, "border" fits the longer
+            side and pads, and "squash" fits both.
+        crop: The share of the resized side that is kept.
+        interpolation: One of Pillow's filters, such as "bilinear" or "bicubic".
+        mean: One number, or three for R, G and B, on a scale from 0 to 1.
+        std: One number, or three, on the same scale.
+
+    Example:
+        >>> imagenet = aadcache.Preprocessing(
+        ...     size=224, crop=0.875, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+        ... )
+        >>> imagenet.side
+        256
+    """
 
     size: int = 224
-    mode: str = "RGB"
-    """`RGB`, or `L` for grey."""
-    resize: str = "center"
-    """`center` scales the shorter side, `border` the longer one, and `squash` both."""
+    mode: Literal["RGB", "L"] = "RGB"
+    resize: Resize = "center"
     crop: float = 1.0
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.0,)
@@ -28,7 +48,7 @@ class Preprocessing:
     def __post_init__(self) -> None:
         """Check every field, and store it in the one form that the rest of the code expects."""
         interpolations = [member.name.lower() for member in Image.Resampling]
-        settled = {
+        checked = {
             "size": _one_positive("size", self.size),
             "mode": one_of("mode", str(self.mode), ("RGB", "L")),
             "resize": one_of("way to resize", str(self.resize), RESIZES),
@@ -37,7 +57,7 @@ class Preprocessing:
             "mean": _numbers("mean", self.mean),
             "std": _numbers("std", self.std),
         }
-        for name, value in settled.items():
+        for name, value in checked.items():
             object.__setattr__(self, name, value)
         if self.size != int(self.size):
             raise AadcacheError(f"The size must be a whole number of pixels, not {self.size}.")
@@ -49,7 +69,7 @@ class Preprocessing:
 
     @property
     def channels(self) -> int:
-        return len(self.mode)
+        return 3 if self.mode == "RGB" else 1
 
     @property
     def side(self) -> int:
@@ -63,9 +83,11 @@ class Preprocessing:
     def apply(self, image: Image.Image) -> Image.Image:
         """Resize and crop, pixel for pixel as torchvision does."""
         resample = Image.Resampling[self.interpolation.upper()]
-        image, side = image.convert(self.mode), self.side
+        image = image.convert(self.mode)
+        side = self.side
         if self.resize == "border":
-            fill = tuple(round(255 * value) for value in (self.mean * 3)[: self.channels])
+            mean = np.resize(self.mean, self.channels)  # one number stands for every channel
+            fill = tuple(round(255 * value) for value in mean.tolist())
             image = ImageOps.pad(image, (side, side), resample, color=fill)
         elif self.resize == "squash":
             image = image.resize((side, side), resample)

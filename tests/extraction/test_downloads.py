@@ -55,7 +55,7 @@ def test_the_hub_is_asked_once_and_for_each_name_in_turn(monkeypatch):
         Path(local_dir, name).write_text("weights")
         return Path(local_dir, name)
 
-    monkeypatch.setattr(downloads, "_knock", lambda url: None)
+    monkeypatch.setattr(downloads, "check_reachable", lambda url: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fake)
     for _ in range(2):
         assert downloads.from_hub("a/b", ["first", "second"], Path("w/m")).read_text() == "weights"

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +20,20 @@ from aadcache.extraction.checkpoints import weights_digest
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.store.recipe_record import Precision
 
-FAMILIES = {"lightcnn29": "lightcnn29", "timm": "timm_models"}
+
+class Family(NamedTuple):
+    module: str
+    """The file in this package that loads the family."""
+    usage: str
+    """How `--backbone` names it, for messages."""
+
+
+FAMILIES = {
+    "lightcnn29": Family("lightcnn29", usage="lightcnn29"),
+    "timm": Family("timm_models", usage="timm:MODEL"),
+}
 RANDOM = "random"
+"""The `weights` that ask for seeded, untrained ones."""
 MODULE = "module:"
 """What the name of a user's own module starts with."""
 
@@ -38,7 +51,7 @@ class Backbone:
     """Swaps faster layers for a device into a copy of the network."""
     cuda_precision: Precision = "tf32"
     known_widths: dict[str, int] | None = None
-    """Spares a trial pass to find them."""
+    """Each layer's width. Without it, one image is run through the network to find out."""
 
     @cached_property
     def digest(self) -> str:
@@ -106,8 +119,10 @@ def load_backbone(
     folder: Path,
     preprocessing: Preprocessing | None = None,
 ) -> Backbone:
-    """A backbone by name, with weights from a file, from `folder` or from its authors; or any
-    module, with the weights that it has."""
+    """Load a named backbone, or wrap a user's own module with the weights that it has.
+
+    A named backbone takes `weights` if given, else a file in `folder`, else downloads one there.
+    """
     if isinstance(backbone, nn.Module):
         if preprocessing is None:
             raise AadcacheError("A module as the backbone needs preprocessing=Preprocessing(...).")
@@ -118,11 +133,13 @@ def load_backbone(
             )
         name = f"{MODULE}{type(backbone).__name__}"
         # Modules with the same weights can still differ, as in their activations.
-        layout = " ".join(type(part).__name__ for part in backbone.modules())
+        layout = " ".join(type(layer).__name__ for layer in backbone.modules())
         return Backbone(name=name, network=backbone, preprocessing=preprocessing, variant=layout)
     family, _, variant = backbone.partition(":")
     if family not in FAMILIES:
-        raise AadcacheError(f"Unknown backbone '{backbone}'. Choose lightcnn29 or timm:MODEL.")
+        choices = " or ".join(known.usage for known in FAMILIES.values())
+        raise AadcacheError(f"Unknown backbone '{backbone}'. Choose {choices}.")
     if preprocessing is not None:
         raise AadcacheError(f"{backbone} brings its own preprocessing; pass none.")
-    return import_module(f"{__name__}.{FAMILIES[family]}").load(variant, weights, folder)
+    module = import_module(f"{__name__}.{FAMILIES[family].module}")
+    return module.load(variant, weights, folder)

@@ -2,6 +2,7 @@
 Noisy Labels*, 2018. Modules are named as in the published checkpoints."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -20,6 +21,15 @@ FILE = "LightCNN_29Layers_V2_checkpoint.pth.tar"
 SHA256 = "d0750746622270548137b092700811b00dc64d67ca8df042c6cf48cb3b1b9964"
 PREPROCESSING = Preprocessing(size=128, mode="L", resize="squash")
 
+Version = Literal["v1", "v2"]
+Pooling = Literal["max", "max+mean"]
+
+
+def max_feature_map(x: Tensor) -> Tensor:
+    """LightCNN's activation: the greater of the two halves of the channels."""
+    first, second = x.chunk(2, dim=1)
+    return torch.maximum(first, second)
+
 
 class MfmConv(nn.Module):
     """A convolution and max-feature-map, then the residual sum or the pooling that follows.
@@ -27,13 +37,13 @@ class MfmConv(nn.Module):
     These belong together so that a faster layer can take its place and fuse them.
     """
 
-    def __init__(self, inputs: int, outputs: int, size: int, pool: str | None = None) -> None:
+    def __init__(self, inputs: int, outputs: int, size: int, pool: Pooling | None = None) -> None:
         super().__init__()
         self.filter = nn.Conv2d(inputs, 2 * outputs, size, padding=size // 2)
         self.pool = pool
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        x = torch.maximum(*self.filter(x).chunk(2, dim=1))
+        x = max_feature_map(self.filter(x))
         if self.pool:
             peak = functional.max_pool2d(x, 2)
             return peak + functional.avg_pool2d(x, 2) if self.pool == "max+mean" else peak
@@ -46,7 +56,7 @@ class MfmLinear(nn.Module):
         self.filter = nn.Linear(inputs, 2 * outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.maximum(*self.filter(x).chunk(2, dim=1))
+        return max_feature_map(self.filter(x))
 
 
 class Residual(nn.Module):
@@ -60,7 +70,7 @@ class Residual(nn.Module):
 
 
 class Group(nn.Module):
-    def __init__(self, inputs: int, outputs: int, pool: str | None) -> None:
+    def __init__(self, inputs: int, outputs: int, pool: Pooling | None) -> None:
         super().__init__()
         self.conv_a = MfmConv(inputs, inputs, 1)
         self.conv = MfmConv(inputs, outputs, 3, pool)
@@ -70,10 +80,11 @@ class Group(nn.Module):
 
 
 class LightCNN29(nn.Module):
-    def __init__(self, version: str) -> None:
+    def __init__(self, version: Version) -> None:
         super().__init__()
-        pool = "max" if version == "v1" else "max+mean"
+        pool: Pooling = "max" if version == "v1" else "max+mean"
         self.conv1 = MfmConv(1, 48, 5, pool)
+        # Each stage has input channels, output channels and its pooling.
         stages = [(48, 96, pool), (96, 192, pool), (192, 128, None), (128, 128, pool)]
         for depth, (inputs, outputs, pooling) in enumerate(stages, 1):
             self.add_module(
@@ -90,7 +101,7 @@ class LightCNN29(nn.Module):
         return {"conv": conv, "embedding": fc(conv)}
 
 
-def random_state(version: str) -> dict[str, Tensor]:
+def random_state(version: Version) -> dict[str, Tensor]:
     """Seeded weights, scaled so that activations neither fade nor blow up through the layers."""
     with torch.device("meta"):
         shapes = LightCNN29(version).state_dict()
@@ -107,13 +118,14 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
         raise AadcacheError("Use --backbone lightcnn29: the weights tell v1 from v2.")
     path = None if weights == RANDOM else Path(weights or _find(folder))
     state = read_state(path) if path else random_state("v2")
-    version = "v1" if "fc.filter.weight" in state else "v2"
+    version: Version = "v1" if "fc.filter.weight" in state else "v2"
     with torch.device("meta"):
         network = LightCNN29(version)
     # `fc2` classifies the identities of the training set, and is of no use here.
     state = {name: tensor.float() for name, tensor in state.items() if not name.startswith("fc2.")}
-    shapes = [{(k, v.shape) for k, v in s.items()} for s in (state, network.state_dict())]
-    if wrong := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
+    given = {(name, tensor.shape) for name, tensor in state.items()}
+    expected = {(name, tensor.shape) for name, tensor in network.state_dict().items()}
+    if wrong := sorted({name for name, _ in given ^ expected}):
         raise AadcacheError(
             f"{path} holds another architecture than LightCNN-29: "
             f"it differs in {listing(wrong, 3)}."
@@ -133,6 +145,7 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
 
 
 def _find(folder: Path) -> Path:
+    """The published checkpoint in `folder`, else the only other one there, else a download."""
     if (folder / FILE).exists():
         return folder / FILE
     suffixes = (".tar", ".pth", ".pt", ".safetensors")
@@ -140,12 +153,13 @@ def _find(folder: Path) -> Path:
     found = [path for path in found if "lightcnn" in path.name.lower()] or found
     if len(found) > 1:
         raise AadcacheError(
-            f"{folder} has {listing(p.name for p in found)}. Choose with --weights."
+            f"{folder} has {listing(path.name for path in found)}. Choose with --weights."
         )
     return found[0] if found else from_link(URL, folder / FILE, SHA256)
 
 
 def _accelerate(network: nn.Module, device: torch.device) -> None:
+    """Replace each `MfmConv` by this device's fused layer, if it has one."""
     fused: type[nn.Module]
     if device.type == "cpu":
         from aadcache.extraction.backbones.mfm_cpu import CpuMfmConv as fused

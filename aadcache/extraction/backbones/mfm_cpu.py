@@ -10,7 +10,14 @@ from aadcache.extraction.backbones import winograd
 from aadcache.extraction.backbones.simd import LANES
 
 _NO_SKIP = np.empty((0, 0, 0, 0), np.float32)
-_local = threading.local()
+
+
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.by_name: dict[str, np.ndarray] = {}
+
+
+_buffers = _Buffers()
 
 
 class CpuMfmConv(nn.Module):
@@ -19,15 +26,20 @@ class CpuMfmConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, pool: str | None) -> None:
         super().__init__()
         assert conv.bias is not None
-        self.size, self.pool, self.outputs = conv.kernel_size[0], pool, conv.out_channels
+        self.size = conv.kernel_size[0]
+        self.pool = pool
+        self.outputs = conv.out_channels
         filters = conv.weight.flatten(1).T[None]
         if self.size == 3:
-            transform = torch.from_numpy(np.kron(*[winograd.FILTER_TRANSFORM] * 2))
+            transform = torch.from_numpy(
+                np.kron(winograd.FILTER_TRANSFORM, winograd.FILTER_TRANSFORM)
+            )
             filters = torch.einsum("pt,oit->pio", transform, conv.weight.flatten(2).double())
         packed = filters.float().unflatten(2, (-1, LANES)).transpose(1, 2)
-        self.filters, self.bias = packed.contiguous().numpy(), conv.bias.detach().numpy()
-        # Few tiles stay in the cache between the steps, but large filters must be fetched from
-        # memory for each lot, which many tiles make up for.
+        self.filters = packed.contiguous().numpy()
+        self.bias = conv.bias.detach().numpy()
+        # How many tiles are computed together. A few stay in the processor's cache between steps.
+        # Large filters are read from memory once for each group of tiles, so there more is faster.
         self.tiles = 24 if self.filters.nbytes < 1 << 20 else 96
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
@@ -56,14 +68,17 @@ def _channels_last(x: Tensor) -> np.ndarray:
 def _scratch(name: str, *shape: int) -> np.ndarray:
     """This thread's own buffer. PyTorch aligns it to a cache line, which NumPy would not."""
     size = int(np.prod(shape))
-    if len(getattr(_local, name, ())) < size:
-        setattr(_local, name, torch.empty(size).numpy())
-    return getattr(_local, name)[:size].reshape(shape)
+    buffers = _buffers.by_name
+    if name not in buffers or len(buffers[name]) < size:
+        buffers[name] = torch.empty(size).numpy()
+    return buffers[name][:size].reshape(shape)
 
 
 class RowByRow(nn.Module):
-    """BLAS rounds a row differently from batch to batch. One row at a time, a cache that was
-    extended or resumed has the same bits, and so the same digest, as one made in one go."""
+    """Applies a layer to one row at a time, since BLAS rounds a row differently in each batch.
+
+    A cache that was extended or resumed then has the same bits as one that was made in one go.
+    """
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()

@@ -18,6 +18,7 @@ if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
 _BLOCK = 1024
 
 
+# Max-feature-map at one pixel of the convolution's output `y`.
 @triton.jit
 def _greater(y, pixel, channel, first_bias, second_bias, mask, CHANNELS: tl.constexpr):  # type: ignore[no-untyped-def]
     at = y + pixel * (2 * CHANNELS) + channel
@@ -26,6 +27,7 @@ def _greater(y, pixel, channel, first_bias, second_bias, mask, CHANNELS: tl.cons
     return tl.maximum(first, second, propagate_nan=tl.PropagateNan.ALL)
 
 
+# Bias and max-feature-map, then either 2×2 pooling or the residual sum.
 @triton.jit(do_not_specialize_on_alignment=["images"], do_not_specialize=["images"])
 def _finish(  # type: ignore[no-untyped-def]
     y,
@@ -63,7 +65,8 @@ class CudaMfmConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, pool: str | None) -> None:
         super().__init__()
-        self.filter, self.pool = conv, pool
+        self.filter = conv
+        self.pool = pool
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         y = functional.conv2d(x, self.filter.weight, padding=self.filter.padding)

@@ -31,11 +31,13 @@ class _Model(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """A vector pointer into the array in the first argument, at the index in the second."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), _IR.as_pointer())
 
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """A vector as it is, or a number copied into every lane."""
     if kind == _VECTOR:
         return value
     scalar = context.cast(builder, value, kind, types.float32)
@@ -79,32 +81,42 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, number: Any) -> Any:
-    return _VECTOR(number), lambda context, builder, _, args: _widen(
-        context, builder, args[0], number
-    )
+    """A vector with `number` in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _widen(context, builder, arguments[0], number)
+
+    return _VECTOR(number), build
 
 
 def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    """An operation on two vectors or numbers, from a function that emits its LLVM code."""
+
     @intrinsic
     def operation(_: Any, left: Any, right: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pairs = zip(arguments, signature.args, strict=True)
-            return emit(builder, *(_widen(context, builder, *pair) for pair in pairs))
+            first = _widen(context, builder, arguments[0], signature.args[0])
+            second = _widen(context, builder, arguments[1], signature.args[1])
+            return emit(builder, first, second)
 
         return _VECTOR(left, right), build
 
     return operation
 
 
-def _define(symbol: Any, instruction: str) -> None:
+def _define_operator(symbol: Any, instruction: Callable[..., Any]) -> None:
+    """Make a Python operator work on vectors, through one of LLVM's instructions."""
     # `contract` lets a product and a sum become one fused multiply-add.
-    operation = _lanewise(
-        lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
-    )
-    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if _VECTOR in (a, b) else None)
+    operation = _lanewise(lambda builder, a, b: instruction(builder, a, b, flags=["contract"]))
+
+    @overload(symbol)
+    def for_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares this with the lambda
+        if _VECTOR not in (a, b):
+            return None
+        return lambda a, b: operation(a, b)
 
 
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)

@@ -23,19 +23,22 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
             f"timm has no model '{variant}'. Name one in full, as in timm:resnet18.a1_in1k."
         ) from None
     assert config is not None
-    variant = ".".join(filter(None, [config.architecture, config.tag]))
+    variant = f"{config.architecture}.{config.tag}" if config.tag else str(config.architecture)
 
-    path = None if weights in (None, RANDOM) else Path(weights or "")
-    if weights is None:
-        if not config.hf_hub_id:
-            raise AadcacheError(f"timm:{variant} has no weights on the hub. Give --weights.")
+    if weights == RANDOM:
+        path = None
+    elif weights is not None:
+        path = Path(weights)
+    elif config.hf_hub_id:
         names = ["model.safetensors", "open_clip_model.safetensors"]
         path = from_hub(config.hf_hub_id, names, folder / "timm" / f"{variant}.safetensors")
+    else:
+        raise AadcacheError(f"timm:{variant} has no weights on the hub. Give --weights.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = timm.create_model(variant, num_classes=0)
     if path:
-        _fill(network, config, path)
+        _load_weights(network, config, path)
 
     data = timm.data.resolve_model_data_config(network)
     channels, height, width = data["input_size"]
@@ -59,20 +62,20 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
     )
 
 
-def _fill(network: torch.nn.Module, config: Any, path: Path) -> None:
+def _load_weights(network: torch.nn.Module, config: Any, path: Path) -> None:
     """timm's own loader only warns of missing weights, and would leave those layers untrained."""
     from timm.models import model_entrypoint
 
+    # Some of timm's families have a function that converts other libraries' weight names.
     family = inspect.getmodule(model_entrypoint(config.architecture))
     rename = getattr(family, "checkpoint_filter_fn", lambda state, _: state)
-    state, problem = (
-        read_state(path),
-        f"{path} holds another architecture than {config.architecture}",
-    )
+    state = read_state(path)
+    problem = f"{path} holds another architecture than {config.architecture}"
     try:
         missing, extra = network.load_state_dict(rename(state, network), strict=False)
     except (RuntimeError, KeyError, AttributeError) as error:
         raise AadcacheError(f"{problem}.") from error
+    # The file may hold the classifier, which was left out of the network.
     classifiers = [config.classifier] if isinstance(config.classifier, str) else config.classifier
     dropped = tuple(name.split(".")[0] + "." for name in classifiers or ())
     if wrong := [*missing, *(name for name in extra if not name.startswith(dropped))]:

@@ -1,6 +1,6 @@
 """Telling one of a user's modules from another by what it computes.
 
-Weights do not tell: a pool's size, a plain attribute or a line of `forward` changes the features
+Weights are not enough: a pool's size, an attribute or a line of `forward` changes the features
 too. So the module is run once, and each tensor operation is noted with its arguments. Unlike the
 features, those notes do not depend on how a processor rounds. Unlike the source, they do not
 depend on comments, names or counters.
@@ -22,7 +22,7 @@ def computation_digest(model: nn.Module, shape: tuple[int, ...]) -> str:
     """SHA-256 of the operations that lead from pixels of this shape to the model's layers."""
     notes = _trace(model, torch.zeros(shape))
     if any(note.startswith(_FROM_OUTSIDE_TORCH) for note in notes):
-        # Of work done elsewhere, as in NumPy, only the results are seen. A blank image hides those.
+        # Work done outside PyTorch shows only in its results, which a blank image may hide.
         noise = torch.randint(256, shape, generator=torch.Generator().manual_seed(0))
         notes += _trace(model, noise.float())
     return hashlib.sha256("\n".join(notes).encode()).hexdigest()
@@ -50,7 +50,8 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         self.notes.append(f"{func} {self.describe(args)} {self.describe(kwargs)}")
         result = func(*args, **kwargs)
-        for index, value in enumerate(result if isinstance(result, list | tuple) else [result]):
+        values = result if isinstance(result, list | tuple) else [result]
+        for index, value in enumerate(values):
             if isinstance(value, Tensor):
                 self._name(value, f"result {index} of step {len(self.notes)}")
         return result

@@ -4,6 +4,9 @@ Convolutional Neural Networks*, 2016, which needs a quarter of the direct multip
 Images are (image, row, column, channel). A tile is 6×6 inputs that give 4×4 outputs, and its
 transform is (tile, 36, channel). Filters of other sizes take the same route without the
 transforms, as (tile, 16, patch).
+
+The letters `a` to `f` are the six vectors of one row or column of a tile. They are separate
+variables so that they stay in registers. `at` and `to` are flat indices to read from and write to.
 """
 
 from typing import Any
@@ -14,6 +17,7 @@ from numba import njit
 from aadcache.extraction.backbones.kernel_cache import cached_outside_the_install
 from aadcache.extraction.backbones.simd import LANES, load, maximum, prefetch, splat, store
 
+# The paper's matrix G.
 FILTER_TRANSFORM = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 )
@@ -26,12 +30,14 @@ _helper = njit(forceinline=True, error_model="numpy", _nrt=False)
 
 @_helper
 def _input_transform(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
+    """Multiply six values by the paper's matrix Bᵀ."""
     p, q, r, s = e - 4 * c, d - 4 * b, e - c, 2 * (d - b)
     return 4 * a - 5 * c + e, p + q, p - q, r + s, r - s, 4 * b - 5 * d + f
 
 
 @_helper
 def _output_transform(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
+    """Multiply six values by the paper's matrix Aᵀ, which leaves four."""
     p, q, r, s = b + c, b - c, d + e, d - e
     return a + p + r, q + 2 * s, p + 4 * r, q + 8 * s + f
 
@@ -53,10 +59,10 @@ def _store_all(array: np.ndarray, at: int, step: int, vectors: Any) -> None:
 def _to_tiles(x: np.ndarray, first: int, tiles: np.ndarray, work: np.ndarray) -> None:
     """Fill `tiles` with the transforms of the tiles of `x` from number `first` on."""
     side, channels = x.shape[1], x.shape[3]
-    across = side // 4
+    tiles_per_row = side // 4
     for tile in range(len(tiles)):
-        image, place = divmod(first + tile, across * across)
-        top, left = place // across * 4 - 1, place % across * 4 - 1
+        image, place = divmod(first + tile, tiles_per_row * tiles_per_row)
+        top, left = place // tiles_per_row * 4 - 1, place % tiles_per_row * 4 - 1
         corner = ((image * side + top) * side + left) * channels
         step = side * channels
         for lane in range(0, channels, LANES):
@@ -75,7 +81,7 @@ def _to_tiles(x: np.ndarray, first: int, tiles: np.ndarray, work: np.ndarray) ->
 
 
 @_helper
-def _finish(
+def _write_tile(
     work: np.ndarray, out: np.ndarray, skip: np.ndarray, mean: float, at: int, pooled: bool
 ) -> None:
     """Write the 4×4 vectors in `work` to `out`: pooled, or added to `skip` if there is one."""
@@ -99,11 +105,11 @@ def _finish(
 def _to_patches(x: np.ndarray, first: int, tiles: np.ndarray, size: int) -> None:
     """Fill `tiles` with the inputs that each of a tile's 16 outputs sees."""
     side, channels = x.shape[1], x.shape[3]
-    across = side // 4
+    tiles_per_row = side // 4
     for tile in range(len(tiles)):
-        image, place = divmod(first + tile, across * across)
+        image, place = divmod(first + tile, tiles_per_row * tiles_per_row)
         for k in range(16):
-            top, left = place // across * 4 + k // 4, place % across * 4 + k % 4
+            top, left = place // tiles_per_row * 4 + k // 4, place % tiles_per_row * 4 + k % 4
             if size == 1:
                 at = ((image * side + top) * side + left) * channels
                 for lane in range(0, channels, LANES):
@@ -124,45 +130,45 @@ def _multiply(tiles: np.ndarray, filters: np.ndarray, products: np.ndarray) -> N
     sixth of the time at these sizes.
     """
     count, points, inputs = tiles.shape
-    panels, wide = filters.shape[1], products.shape[2]
-    lines = -(-inputs * _ROWS // count)
+    panels, outputs = filters.shape[1], products.shape[2]
+    lines = -(-inputs * _ROWS // count)  # divided and rounded up
     for k in range(points):
         for start in range(0, count, _ROWS):
             row = min(start, count - _ROWS)
             for panel in range(panels):
                 at = (k % len(filters) * panels + panel) * inputs * LANES
-                for line in range(lines):  # a share of the next point's filters
+                for line in range(lines):  # prefetch a share of the next point's filters
                     prefetch(
                         filters, at + (panels * inputs + start // _ROWS * lines + line) * LANES
                     )
                 a = b = c = d = e = f = splat(0)
                 for i in range(inputs):
-                    w = load(filters, at + i * LANES)
-                    a, b = a + tiles[row, k, i] * w, b + tiles[row + 1, k, i] * w
-                    c, d = c + tiles[row + 2, k, i] * w, d + tiles[row + 3, k, i] * w
-                    e, f = e + tiles[row + 4, k, i] * w, f + tiles[row + 5, k, i] * w
-                to = (row * points + k) * wide + panel * LANES
-                _store_all(products, to, points * wide, (a, b, c, d, e, f))
+                    weights = load(filters, at + i * LANES)
+                    a, b = a + tiles[row, k, i] * weights, b + tiles[row + 1, k, i] * weights
+                    c, d = c + tiles[row + 2, k, i] * weights, d + tiles[row + 3, k, i] * weights
+                    e, f = e + tiles[row + 4, k, i] * weights, f + tiles[row + 5, k, i] * weights
+                to = (row * points + k) * outputs + panel * LANES
+                _store_all(products, to, points * outputs, (a, b, c, d, e, f))
 
 
 @_helper
 def _max_feature_map(products: np.ndarray, tile: int, lane: int, bias: Any, work: Any) -> None:
-    """Leave a tile's 4×4 outputs in `work`: transformed back, biased, the greater of two halves."""
-    points, wide = products.shape[1:]
+    """Leave a tile's 4×4 outputs in `work`, after the inverse transform, bias and maximum."""
+    points, outputs = products.shape[1:]
     for half in range(2):
-        at = tile * points * wide + half * wide // 2 + lane
+        at = tile * points * outputs + half * outputs // 2 + lane
         if points == 36:
             for j in range(6):
-                line = _output_transform(*_load6(products, at + j * wide, 6 * wide))
+                line = _output_transform(*_load6(products, at + j * outputs, 6 * outputs))
                 _store_all(work, (16 + j) * LANES, 6 * LANES, line)
-        offset = load(bias, half * wide // 2 + lane)
+        offset = load(bias, half * outputs // 2 + lane)
         for i in range(4):
             if points == 36:
                 line = _output_transform(*_load6(work, (16 + 6 * i) * LANES, LANES))
             else:
-                k = at + 4 * i * wide
-                a, b = load(products, k), load(products, k + wide)
-                line = a, b, load(products, k + 2 * wide), load(products, k + 3 * wide)
+                k = at + 4 * i * outputs
+                a, b = load(products, k), load(products, k + outputs)
+                line = a, b, load(products, k + 2 * outputs), load(products, k + 3 * outputs)
             for j in range(4):
                 k, value = (4 * i + j) * LANES, line[j] + offset
                 store(work, k, maximum(value, load(work, k)) if half else value)
@@ -187,8 +193,8 @@ def convolve(
     `filters` is (point, outputs / LANES, inputs, LANES). If `out` is half as wide as `x`, it gets
     the maximum of four outputs plus `mean` times their sum. `work` holds 40 vectors.
     """
-    across, side, channels = x.shape[1] // 4, out.shape[1], out.shape[3]
-    total, step = len(x) * across * across, side // across
+    tiles_per_row, side, channels = x.shape[1] // 4, out.shape[1], out.shape[3]
+    total, step = len(x) * tiles_per_row * tiles_per_row, side // tiles_per_row
     for first in range(0, total, len(tiles)):
         count = min(len(tiles), total - first)
         if size == 3:
@@ -197,8 +203,8 @@ def convolve(
             _to_patches(x, first, tiles[:count], size)
         _multiply(tiles[:count], filters, products)
         for tile in range(count):
-            row, column = divmod(first + tile, across)
+            row, column = divmod(first + tile, tiles_per_row)
             corner = (row * side + column) * step * channels
             for lane in range(0, channels, LANES):
                 _max_feature_map(products, tile, lane, bias, work)
-                _finish(work, out, skip, mean, corner + lane, step == 2)
+                _write_tile(work, out, skip, mean, corner + lane, step == 2)
