@@ -12,20 +12,35 @@ TORCH_VERSION = torch.__version__.partition("+")[0]  # without the build, such a
 
 
 def resolve_devices(name: str = "auto", *, mps: bool = True) -> list[str]:
-    """The devices that a `--device` means: every GPU for `auto` and `cuda`, or a comma list."""
+    """The devices that a `--device` means: every GPU for `auto` and `cuda`, or a comma list.
+
+    With `mps=False`, `auto` never chooses Apple's GPU.
+    """
     if "," in name:
-        return [device for one in name.split(",") for device in resolve_devices(one.strip())]
+        devices = []
+        for one in name.split(","):
+            devices += resolve_devices(one.strip())
+        return devices
     _check_known(name)
     if name == "cpu":
-        return [name]
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    gpus = gpus if gpus and torch.cuda.is_available() else []
-    apple = ["mps"] if torch.backends.mps.is_available() else []
+        return ["cpu"]
+
+    cuda_gpus = _cuda_gpus()
+    has_mps = torch.backends.mps.is_available()
+    if name in ("auto", "cuda") and cuda_gpus:
+        return cuda_gpus
     if name == "auto":
-        return gpus or (apple if mps else []) or ["cpu"]
-    if found := [device for device in gpus + apple if name in (device, device[:4])]:
-        return found
+        return ["mps"] if mps and has_mps else ["cpu"]
+    if name in cuda_gpus or (name == "mps" and has_mps):
+        return [name]
     raise AadcacheError(f"--device {name}: PyTorch sees no such GPU here. Use --device cpu.")
+
+
+def _cuda_gpus() -> list[str]:
+    count = torch.cuda.device_count()
+    if count == 0 or not torch.cuda.is_available():
+        return []
+    return [f"cuda:{index}" for index in range(count)]
 
 
 def check_for_cluster(device: str, jobs: int | None) -> None:

@@ -8,21 +8,34 @@ Name = TypeVar("Name", bound=str)
 
 
 class AadcacheError(ValueError):
-    """A problem that the user can fix. The message names the cause and the fix."""
+    """A problem that the user can fix. The message names the cause and the fix.
+
+    It is a `ValueError`. The command line prints its message and exits with status 1.
+
+    Example:
+        >>> try:
+        ...     aadcache.info("tabel")
+        ... except aadcache.AadcacheError as error:
+        ...     print(error)
+        Unknown cache 'tabel'. Choose from: table.
+    """
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Join items for a message, cutting a long list short."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest or "none"
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text or "none"
 
 
 def one_of(kind: str, value: str, known: Iterable[Name]) -> Name:
     """Return the known name that `value` means, in any case, or refuse and list the names."""
     names = list(known)
-    if value in names:
-        return names[names.index(value)]  # type: ignore[arg-type]
+    for name in names:
+        if name == value:
+            return name
     for name in names:
         if name.casefold() == value.casefold():
             return name

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 20
 @contextmanager
 def progress(total: int, unit: str) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished work: a bar on a terminal, plain lines in a log."""
-    start = printed = time.monotonic()
+    start = last_line = time.monotonic()
     done = 0
 
     def status() -> str:
@@ -23,10 +23,10 @@ def progress(total: int, unit: str) -> Iterator[Callable[[int], None]]:
         return f"{done:,}/{total:,} {unit}, {rate:,.1f}/s, {left // 60}:{left % 60:02} left"
 
     def advance_line(count: int) -> None:
-        nonlocal done, printed
+        nonlocal done, last_line
         done += count
-        if time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
-            printed = time.monotonic()
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
             log.info(status())
 
     if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):

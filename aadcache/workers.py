@@ -13,7 +13,14 @@ from aadcache.errors import AadcacheError, needs_extra
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-_local = threading.local()
+
+
+class _ThreadState(threading.local):
+    abandoned: threading.Event | None = None
+    """On a thread of `prefetch`, the event that is set when its consumer has gone."""
+
+
+_thread = _ThreadState()
 
 
 def usable_cores(jobs: int | None = None) -> int:
@@ -40,9 +47,11 @@ def prefetch(
     joblib's generators run ahead without bound, which would pile features up in memory.
     """
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(
-        threads, initializer=setattr, initargs=(_local, "abandoned", abandoned)
-    )
+
+    def start_thread() -> None:
+        _thread.abandoned = abandoned
+
+    pool = ThreadPoolExecutor(threads, initializer=start_thread)
     running: deque[Future[Result]] = deque()
     try:
         for task in tasks:
@@ -58,7 +67,7 @@ def prefetch(
 
 def check_wanted() -> None:
     """End a long `prefetch` task whose consumer has gone. Ctrl-C reaches only the main thread."""
-    if hasattr(_local, "abandoned") and _local.abandoned.is_set():
+    if _thread.abandoned and _thread.abandoned.is_set():
         raise CancelledError
 
 
@@ -78,7 +87,9 @@ def spread(
     if scheduler is None:
         with tempfile.TemporaryDirectory() as slots:
             pool = Parallel(len(devices), return_as="generator_unordered", batch_size=1)
-            yield from pool(delayed(_pinned)(work, task, slots, tuple(devices)) for task in tasks)
+            yield from pool(
+                delayed(_on_own_device)(work, task, slots, tuple(devices)) for task in tasks
+            )
         return
 
     with needs_extra("dask"):
@@ -92,14 +103,15 @@ def spread(
         yield from pool(delayed(work)(task, devices[0]) for task in tasks)
 
 
-def _pinned(
+def _on_own_device(
     work: Callable[[Task, str], Result], task: Task, slots: str, devices: tuple[str, ...]
 ) -> Result:
-    return work(task, _claim(slots, devices)[0])
+    device, _lock = _claim_device(slots, devices)
+    return work(task, device)
 
 
 @functools.lru_cache(maxsize=1)
-def _claim(slots: str, devices: tuple[str, ...]) -> tuple[str, Any]:
+def _claim_device(slots: str, devices: tuple[str, ...]) -> tuple[str, Any]:
     """Take the first device that no other worker holds. The cached lock keeps it ours."""
     from filelock import FileLock, Timeout
 

@@ -19,12 +19,13 @@ from common import features, hardware, labels, photos
 from aadcache.store import cache_writer
 from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
 
-MORPH = 55_000
+MORPH_ROWS = 55_000
 
 
 class Shell:
     def __init__(self, folder: Path, cap: float) -> None:
-        self.folder, self.cap = folder, int(cap * 1e9)
+        self.folder = folder
+        self.cap = int(cap * 1e9)
 
     def __call__(self, line: str) -> None:
         start = time.perf_counter()
@@ -42,7 +43,7 @@ class Shell:
         print(f"{time.perf_counter() - start:7.1f} s {peak:5.2f} GB  {line}", flush=True)
 
     @property
-    def run(self) -> str:
+    def run_id(self) -> str:
         return min(path.parent.name for path in self.folder.glob("data/runs/*/config.json"))
 
 
@@ -51,8 +52,8 @@ def images(shell: Shell, count: int) -> None:
     for _ in ("first", "unchanged"):
         shell("extract --dataset table --weights random")
     shell("fit --attr ethnicity")
-    shell(f"predict {shell.run} data/table")
-    shell(f"export {shell.run} --output model.onnx")
+    shell(f"predict {shell.run_id} data/table")
+    shell(f"export {shell.run_id} --output model.onnx")
 
 
 def imported(shell: Shell, rows: int) -> None:
@@ -68,14 +69,15 @@ def imported(shell: Shell, rows: int) -> None:
         "report --output page.html",
     ):
         shell(line)
-    shell(f"predict {shell.run} features.npy --output out.csv")
-    shell(f"audit data/runs/{shell.run}/predictions.csv --attr ethnicity")
+    shell(f"predict {shell.run_id} features.npy --output out.csv")
+    shell(f"audit data/runs/{shell.run_id}/predictions.csv --attr ethnicity")
     shell("fit --attr ethnicity --method auto")
 
 
 def conv(shell: Shell, rows: int) -> None:
     """A cache with LightCNN-29's wide layer, written directly: extracting it would take hours."""
-    table, path = labels(rows), shell.folder / "data/cache/wide.h5"
+    table = labels(rows)
+    path = shell.folder / "data/cache/wide.h5"
     table.insert(0, "file", np.arange(rows))
     with (
         cache_writer.claim(path) as work,
@@ -97,7 +99,7 @@ def conv(shell: Shell, rows: int) -> None:
     shell("report")
 
 
-SUITES = {"images": (images, 300), "imported": (imported, 100_000), "conv": (conv, MORPH)}
+SUITES = {"images": (images, 300), "imported": (imported, 100_000), "conv": (conv, MORPH_ROWS)}
 
 
 def main() -> None:

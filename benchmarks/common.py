@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, test images, and a line about the hardware."""
 
+import io
 import platform
 import subprocess
 import sys
@@ -42,17 +43,15 @@ def photos(root: Path, count: int, source: Path | None = None) -> list[Path]:
     """`count` different 200×200 JPEG files with a label table.
 
     They are copies of the JPEG files in `source`, or else noise that is as costly to decode as
-    UTKFace's crops. A number after the end of each makes its bytes its own.
+    UTKFace's crops. A number is appended to each file, so that no two have the same bytes.
     """
     root.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    originals = (
-        [path.read_bytes() for path in sorted(source.glob("*.jpg"))[:count]] if source else []
-    )
-    for _ in range(0 if originals else 200):
-        coarse = Image.fromarray(rng.integers(60, 200, (16, 16, 3), np.uint8))
-        coarse.resize((200, 200), Image.Resampling.BICUBIC).save(root / "noise.jpg")
-        originals.append((root / "noise.jpg").read_bytes())
+    originals = []
+    if source:
+        originals = [path.read_bytes() for path in sorted(source.glob("*.jpg"))[:count]]
+    if not originals:
+        originals = [_noise_jpeg(rng) for _ in range(200)]
     paths = [root / f"{index}.jpg" for index in range(count)]
     for index, path in enumerate(paths):
         path.write_bytes(originals[index % len(originals)] + str(index).encode())
@@ -60,6 +59,13 @@ def photos(root: Path, count: int, source: Path | None = None) -> list[Path]:
         root / "labels.csv", index=False
     )
     return paths
+
+
+def _noise_jpeg(rng: np.random.Generator) -> bytes:
+    coarse = Image.fromarray(rng.integers(60, 200, (16, 16, 3), np.uint8))
+    file = io.BytesIO()
+    coarse.resize((200, 200), Image.Resampling.BICUBIC).save(file, "JPEG")
+    return file.getvalue()
 
 
 def labels(count: int, groups: Sequence[str] = ("White", "Asian")) -> pd.DataFrame:

@@ -59,10 +59,9 @@ def peers(
 
 
 def rate(forward: Forward, batch: int, streams: int) -> float:
-    x, calls = (
-        np.random.default_rng(0).random((batch, 1, 128, 128), np.float32),
-        32 * CORES // batch,
-    )
+    """Images a second."""
+    x = np.random.default_rng(0).random((batch, 1, 128, 128), np.float32)
+    calls = 32 * CORES // batch
     with ThreadPoolExecutor(streams) as pool:
         list(pool.map(forward, [x] * streams))
         return calls * batch / seconds(lambda: list(pool.map(forward, [x] * calls)))
@@ -76,15 +75,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         backbone = load_backbone("lightcnn29", "random", folder)
-        torch.save(backbone.network.state_dict(), weights := folder / "weights.pth")
+        weights = folder / "weights.pth"
+        torch.save(backbone.network.state_dict(), weights)
         network = backbone.from_pixels().network.to(memory_format=torch.channels_last)
         best: dict[str, tuple[float, int, int]] = {}
         for batch in (1, 4, 16):
             for streams in {1, CORES}:
                 for peer, forward in peers(network, folder, batch, streams):
-                    best[peer] = max(
-                        best.get(peer, (0, 0, 0)), (rate(forward, batch, streams), batch, streams)
-                    )
+                    result = (rate(forward, batch, streams), batch, streams)
+                    best[peer] = max(result, best.get(peer, result))
 
         def extract(root: str) -> aadcache.CacheInfo:
             return aadcache.extract(
@@ -97,8 +96,8 @@ def main() -> None:
         exact = backbone.from_pixels()(torch.from_numpy(pixels).permute(0, 3, 1, 2))
         with h5py.File(extract("few").path) as file:
             error = max(
-                np.abs(file["features"][k][:] - v.numpy()).max() / v.abs().max()
-                for k, v in exact.items()
+                np.abs(file["features"][layer][:] - values.numpy()).max() / values.abs().max()
+                for layer, values in exact.items()
             )
         ours = options.images / seconds(lambda: extract("all"))
 

@@ -57,7 +57,8 @@ def main() -> None:
         few = photos(folder / "few", 2048 + options.images % 512, options.source)
         paths = photos(folder / "all", options.images, options.source)
         network = load_backbone("lightcnn29", "random", folder).network
-        torch.save(network.state_dict(), weights := folder / "weights.pth")
+        weights = folder / "weights.pth"
+        torch.save(network.state_dict(), weights)
         network.cuda()
 
         def ours(root: str, precision: str | None) -> None:
@@ -80,14 +81,19 @@ def main() -> None:
             f"peer and fp16: median of {options.repeats}"
         )
         print(f"plain DataLoader loop  {peer:8,.0f} images/s")
-        cache, exact = folder / "cache" / "table.h5", {}
+        cache = folder / "cache" / "table.h5"
+        exact = {}
         for precision in ("fp32", "tf32", "bf16", "fp16"):
             cache.unlink(missing_ok=True)
             ours("few", precision)
             with h5py.File(cache) as file:
                 found = {layer: values[:] for layer, values in file["features"].items()}
-            exact = exact or found
-            error = max(np.abs(found[k] - v).max() / np.abs(v).max() for k, v in exact.items())
+            if precision == "fp32":
+                exact = found
+            error = max(
+                np.abs(found[layer] - values).max() / np.abs(values).max()
+                for layer, values in exact.items()
+            )
             repeats = options.repeats if precision == "fp16" else 1
             speed = rate(lambda precision=precision: ours("all", precision), cache, repeats)
             print(

@@ -1,5 +1,4 @@
-"""One typed function for each command. `data` is the data folder everywhere: by default the one
-in AADCACHE_DATA, else `./data`."""
+"""One typed function for each command."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,5 +9,8 @@ PathLike = str | Path
 
 def as_list(value: Any) -> list[Any]:
     """None, one value or several, as a list without repeats."""
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    return list(dict.fromkeys(value if several else [] if value is None else [value]))
+    if value is None:
+        return []
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [value]
+    return list(dict.fromkeys(value))

@@ -15,7 +15,7 @@ from aadcache.progress import log
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use
+        return list(self.commands)  # as they were added, rather than sorted
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         _refuse_lost_values(self, ctx, args)
@@ -41,9 +41,9 @@ class _Commands(click.Group):
 
 
 def _refuse_lost_values(command: click.Command, context: click.Context, args: list[str]) -> None:
-    """Refuse a value that would be passed over in silence.
+    """Refuse a value that would otherwise be silently ignored.
 
-    Of a repeated flag click keeps only the last value. An empty value, as from an unset shell
+    click keeps only the last value of a repeated flag. An empty value, as from an unset shell
     variable, would be taken for the default.
     """
     if context.resilient_parsing:  # the shell is completing a word
@@ -80,18 +80,31 @@ def _printable(message: str) -> str:
 def cli(context: click.Context, data: str | None) -> None:
     """Measure and reduce a classifier's bias across groups, on cached features."""
     context.obj = data
-    notes, level = _Notes(), log.level
+    notes = _Notes()
+    level = log.level
     log.addHandler(notes)
     log.setLevel(logging.INFO)
-    context.call_on_close(lambda: (log.removeHandler(notes), log.setLevel(level)))  # type: ignore[func-returns-value]
+
+    @context.call_on_close
+    def restore_logging() -> None:
+        log.removeHandler(notes)
+        log.setLevel(level)
 
 
-for command in (
-    *(models.demo, caches.download, caches.extract, caches.import_, caches.info),
-    *(models.fit, results.probe, results.report, models.run, results.audit),
-    *(models.predict, models.export, results.runs, results.remove),
-):
-    cli.add_command(command)
+cli.add_command(models.demo)
+cli.add_command(caches.download)
+cli.add_command(caches.extract)
+cli.add_command(caches.import_)
+cli.add_command(caches.info)
+cli.add_command(models.fit)
+cli.add_command(results.probe)
+cli.add_command(results.report)
+cli.add_command(models.run)
+cli.add_command(results.audit)
+cli.add_command(models.predict)
+cli.add_command(models.export)
+cli.add_command(results.runs)
+cli.add_command(results.remove)
 
 
 def main() -> None:

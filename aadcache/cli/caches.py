@@ -75,7 +75,9 @@ def import_(data: str | None, **flags: Any) -> None:
 @click.pass_obj
 def info(data: str | None, cache: str | None, verify: bool) -> None:
     """Show each cache's origin, group counts and skipped files."""
-    names: list[str | None] = [cache] if cache else [*aadcache.list_caches(data=data)] or [None]
+    names = [cache] if cache else aadcache.list_caches(data=data)
+    if not names:
+        aadcache.info(data=data)  # raises the error that says how to make a cache
     problems = []
     for name in names:
         try:

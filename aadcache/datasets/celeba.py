@@ -39,7 +39,7 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     rows = folder.locate_rows(decoded)
     partition = None if "split" in rows else folder.require(_PARTITION)
     found = _look_up(decoded["file"], partition, folder.find(_IDENTITIES))
-    rows = rows.assign(**{name: found[name] for name in found if name not in rows})
+    rows = _add_missing(rows, found)
     # The order of the columns is part of a cache's digest.
     first = [name for name in ("file", "split", "subject") if name in rows]
     return rows[[*first, *rows.columns.drop(first)]]
@@ -78,12 +78,17 @@ def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
     if path is None or "file" not in labels or not has_column(labels, "Male"):
         return labels
     found = _look_up(labels["file"], _beside(path, _PARTITION), _beside(path, _IDENTITIES))
-    labels = labels.assign(**{name: found[name] for name in found if name not in labels})
+    labels = _add_missing(labels, found)
     if "split" not in labels:
         log.warning(f"There is no list_eval_partition beside {path}, so a split will be drawn.")
     if "split" not in labels and "subject" not in labels:
         log.warning("Without identity_CelebA there, one person may be on both sides of it.")
     return labels
+
+
+def _add_missing(table: pd.DataFrame, columns: dict[str, pd.Series]) -> pd.DataFrame:
+    missing = {name: values for name, values in columns.items() if name not in table}
+    return table.assign(**missing)
 
 
 def _is_attribute(values: pd.Series) -> bool:
@@ -130,8 +135,11 @@ def _beside(path: Path, pattern: str) -> Path | None:
     """A file in the same folder, or in Eval/ where the attributes are in Anno/ as published."""
     folder = path.absolute().parent
     folders = [folder, folder.parent / "Eval"] if folder.name == "Anno" else [folder]
-    files = [file for folder in folders for file in sorted(folder.glob("*"))]
-    return next((file for file in files if fnmatch(file.name.lower(), pattern)), None)
+    for folder in folders:
+        for file in sorted(folder.glob("*")):
+            if fnmatch(file.name.lower(), pattern):
+                return file
+    return None
 
 
 def _words(path: Path) -> list[list[str]]:

@@ -26,7 +26,8 @@ def structural_columns(labels: pd.DataFrame, **published: str) -> pd.DataFrame:
 def decode(table: pd.DataFrame, name: str, words: Mapping[str, str]) -> pd.Series:
     """A coded column in words. Empty stays empty, and an unknown code is refused."""
     values = table[column(table, name)]
-    known = {"": "", **{w.casefold(): w for w in words.values()}}
+    known = {"": ""}
+    known |= {word.casefold(): word for word in words.values()}  # already decoded
     known |= {code.casefold(): word for code, word in words.items()}
     decoded = values.map({text: known.get(text.casefold()) for text in values.unique()})
     if decoded.isna().any():

@@ -1,4 +1,4 @@
-"""FairFace (Kärkkäinen and Joo, 2021). Its `val` part serves as the test set."""
+"""FairFace (Kärkkäinen and Joo, 2021). Its `val` folder serves as the test set."""
 
 import re
 from pathlib import Path
@@ -45,8 +45,8 @@ _WIDE_CROPS = Crops(
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
         paths = [
-            folder.require(f"fairface_label_{part}.csv", f"{part}_labels.csv", f"*_{part}.xlsx")
-            for part in ("train", "val")
+            folder.require(f"fairface_label_{side}.csv", f"{side}_labels.csv", f"*_{side}.xlsx")
+            for side in ("train", "val")
         ]
         labels = read_table(pd.concat(map(read_table, paths)))
     return folder.locate_rows(decode_labels(labels))
@@ -79,13 +79,16 @@ def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
 
 def _official_split(files: pd.Series) -> pd.Series:
     """The side that each image's folder names. With only one of the folders, there is no split."""
-    part = files.str.extract(r"(?i)(?:^|[/\\])(train|val)[/\\]", expand=False).str.lower()
-    sides = {"train": "train", "val": "test"} if part.nunique() == 2 else {}
-    return part.map(lambda folder: sides.get(folder, ""))
+    folders = files.str.extract(r"(?i)(?:^|[/\\])(train|val)[/\\]", expand=False).str.lower()
+    sides = {"train": "train", "val": "test"} if folders.nunique() == 2 else {}
+    return folders.map(lambda folder: sides.get(folder, ""))
 
 
 def _undo_excel(age: str) -> str:
-    return next((b for b, dates in _DATES.items() if re.fullmatch(dates, age.lower())), age)
+    for age_bin, dates in _DATES.items():
+        if re.fullmatch(dates, age.lower()):
+            return age_bin
+    return age
 
 
 DATASET = Dataset(

@@ -18,14 +18,17 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".g
 
 
 def walk(root: Path) -> Iterator[str]:
-    """Every file below `root`, relative to it and sorted, without operating systems' litter."""
+    """Every file below `root`, relative to it and sorted, without hidden files and __MACOSX."""
     seen = set()
     for folder, folders, files in os.walk(root, followlinks=True, onerror=_raise):
-        if (real := os.path.realpath(folder)) in seen:  # a link back up the tree
+        real = os.path.realpath(folder)
+        if real in seen:  # a link back up the tree
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(f for f in folders if f != "__MACOSX" and not f.startswith("."))
+        folders[:] = sorted(
+            name for name in folders if name != "__MACOSX" and not name.startswith(".")
+        )
         prefix = Path(folder).relative_to(root).as_posix() + "/"
         for name in sorted(files):
             if not name.startswith("."):
@@ -40,17 +43,19 @@ class ImageFolder:
     """A data set's root, walked at most once."""
 
     def __init__(self, root: Path, expected: str) -> None:
-        self.root, self.expected = root, expected
+        self.root = root
+        self.expected = expected
 
     @cached_property
     def files(self) -> list[str]:
         return list(walk(self.root))
 
     def find(self, *patterns: str) -> Path | None:
-        """The shallowest file whose name fits the earliest pattern that any fits."""
+        """Try the patterns in order, and return the matching file that is nearest the root."""
         others = [name for name in self.files if not is_image(name)]
         for pattern in patterns:
-            if names := [n for n in others if fnmatch(posixpath.basename(n).lower(), pattern)]:
+            names = [name for name in others if fnmatch(posixpath.basename(name).lower(), pattern)]
+            if names:
                 return self.root / min(names, key=lambda name: name.count("/"))
         return None
 
@@ -70,23 +75,26 @@ class ImageFolder:
         """
         names = [self._relative(name) for name in written]
         listed = functools.cache(self._listed)  # far quicker than asking for each file
-        parts = (name.rpartition("/") for name in names)
-        exists = {
-            folder + slash + base: base in listed(folder + slash) for folder, slash, base in parts
-        }
-        matches = {name: self._search(name) for name, found in exists.items() if not found}
-        claims = defaultdict(set)
-        for name, files in matches.items():
+        exists = {}
+        for name in names:
+            folder, slash, base = name.rpartition("/")
+            exists[name] = base in listed(folder + slash)
+
+        candidates = {name: self._search(name) for name in exists if not exists[name]}
+        wanted_by = defaultdict(set)
+        for name, files in candidates.items():
             for file in files:
-                claims[file].add(_fold(name))
+                wanted_by[file].add(_fold(name))
+
         rows = []
         for name in names:
-            files = matches.get(name, [])
+            files = candidates.get(name, [])
             if exists[name]:
                 rows.append((name, ""))
             elif not files:
                 rows.append((name, "file not found" if name else "no file name"))
-            elif len(files) > 1 or len(claims[files[0]]) > 1 or exists.get(files[0]):
+            elif len(files) > 1 or len(wanted_by[files[0]]) > 1 or exists.get(files[0]):
+                # A reason is part of a cache's digest, so its wording must not change.
                 rows.append((name, f"file not found, and {listing(files, 2)} may be another's"))
             else:
                 rows.append((files[0], ""))
@@ -116,18 +124,25 @@ class ImageFolder:
         return set(os.listdir(path)) if path.is_dir() else set()  # noqa: PTH208
 
     def _relative(self, name: str) -> str:
-        return name and posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
+        if not name:
+            return ""
+        return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
 
     def _search(self, name: str) -> list[str]:
+        """The files that differ from `name` only in case, or else also in leading folders."""
         wanted = "/" + _fold(name)
-        paths = {f: "/" + _fold(f) for f in self._by_name.get(posixpath.basename(wanted), ())}
-        same = [file for file, path in paths.items() if path == wanted]
-        return same or [
-            f for f, path in paths.items() if path.endswith(wanted) or wanted.endswith(path)
-        ]
+        same, similar = [], []
+        for file in self._by_name.get(posixpath.basename(wanted), ()):
+            path = "/" + _fold(file)
+            if path == wanted:
+                same.append(file)
+            elif path.endswith(wanted) or wanted.endswith(path):
+                similar.append(file)
+        return same or similar
 
 
 def _fold(name: str) -> str:
+    """One form for names that differ only in case, or in how accents are encoded."""
     return unicodedata.normalize("NFC", name).casefold()
 
 

@@ -40,9 +40,9 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def is_published_form(labels: pd.DataFrame) -> bool:
-    columns = ("race", "gender", "age")
-    named = has_column(labels, "id_num") or has_column(labels, "photo")
-    return named and "ethnicity" not in labels and all(has_column(labels, c) for c in columns)
+    has_identifier = has_column(labels, "id_num") or has_column(labels, "photo")
+    has_labels = all(has_column(labels, name) for name in ("race", "gender", "age"))
+    return has_identifier and has_labels and "ethnicity" not in labels
 
 
 def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:

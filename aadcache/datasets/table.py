@@ -15,11 +15,11 @@ PROTOCOL = Protocol()
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
-        labels = tables.read_table(folder.require(*(f"labels{s}" for s in tables.SUFFIXES)))
-    paths = _path_column(labels)
-    return folder.locate(labels[paths]).join(
-        labels.drop(columns=[paths, "_reason"], errors="ignore")
-    )
+        names = [f"labels{suffix}" for suffix in tables.SUFFIXES]
+        labels = tables.read_table(folder.require(*names))
+    path_column = _path_column(labels)
+    other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
+    return folder.locate(labels[path_column]).join(other_columns)
 
 
 def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
@@ -30,6 +30,7 @@ def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _path_column(labels: pd.DataFrame) -> str:
+    """`file`, or else the only column that mostly holds the names of images."""
     if "file" in labels:
         return "file"
     likely = [name for name in labels if labels[name].head(100).map(is_image).mean() > 0.5]

@@ -42,17 +42,17 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is not None:
         raise AadcacheError("UTKFace's labels are its file names. For others, use --dataset table.")
     files = sorted(filter(is_image, folder.files), key=lambda file: (file.count("/"), file))
-    # Kaggle's archive repeats the images under three folders; the shallowest copy stands for all.
-    first = {posixpath.basename(file): file for file in reversed(files)}
-    crops = [name for name in first if "chip" in name and _NAME.match(name)]
-    photos = {name for name in first if "chip" not in name and _NAME.match(name)}
+    # Kaggle's archive repeats the images under three folders. Use the copy nearest the root.
+    file_by_name = {posixpath.basename(file): file for file in reversed(files)}
+    crops = [name for name in file_by_name if "chip" in name and _NAME.match(name)]
+    photos = {name for name in file_by_name if "chip" not in name and _NAME.match(name)}
     if {name.partition(".chip")[0] for name in crops} & photos:
         raise AadcacheError(
             f"{folder.root} holds both UTKFace's crops and the photos they were cut from. "
             "Point --root at one of the two."
         )
     rows = []
-    for name, file in sorted(first.items()):
+    for name, file in sorted(file_by_name.items()):
         if match := _NAME.match(name):
             age, gender, ethnicity = map(int, match.groups())
             rows.append((file, str(age), _GENDERS[gender], _ETHNICITIES[ethnicity], ""))
@@ -68,12 +68,13 @@ def choose_align(root: Path, manifest: pd.DataFrame) -> Alignment:
     from PIL import Image
 
     usable = manifest["file"][manifest["_reason"] == ""]
-    photos = []
-    for file in usable[:: len(usable) // 20 + 1]:
+    sample = usable[:: len(usable) // 20 + 1]  # up to 20, evenly spread
+    is_photo = []
+    for file in sample:
         with suppress(OSError, Image.DecompressionBombError), Image.open(root / file) as image:
             oblong = image.width != image.height and max(image.size) > _CROP_SIDE
-            photos.append(oblong and "chip" not in posixpath.basename(file))
-    return "detect" if 2 * sum(photos) > len(photos) else "none"
+            is_photo.append(oblong and "chip" not in posixpath.basename(file))
+    return "detect" if sum(is_photo) > len(is_photo) / 2 else "none"
 
 
 DATASET = Dataset(

@@ -26,7 +26,8 @@ def training_crops(run: Run) -> Crops | None:
         return editions[0]
     same_size = [crops for crops in editions if crops.framing.size == size]
     same_shape = [crops for crops in editions if crops.has_shape(size)]
-    return next(iter(same_size + same_shape), None)
+    matching = same_size or same_shape
+    return matching[0] if matching else None
 
 
 def training_root(run: Run) -> Path:

@@ -19,8 +19,9 @@ from aadcache.training.model import TrainedModel
 class _Deployed(nn.Module):
     def __init__(self, run: Run, model: TrainedModel, backbone: Backbone | None) -> None:
         super().__init__()
-        self.model, self.layer = model, run.task.layer
-        self.backbone = backbone and backbone.from_pixels()
+        self.model = model
+        self.layer = run.task.layer
+        self.backbone = backbone.from_pixels() if backbone else None
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
         if self.backbone:
@@ -40,12 +41,8 @@ def _face_position(run: Run) -> dict[str, Any]:
     }
 
 
-def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
-    """With a backbone, the input is uint8 pixels; without, raw features."""
-    with needs_extra("onnx"):
-        import onnx
-        import onnxscript  # noqa: F401 - PyTorch's exporter runs on it
-
+def _metadata(run: Run, *, from_pixels: bool) -> dict[str, str]:
+    """What a user of the file needs to know: the classes, and how to prepare the input."""
     targets, recipe = run.task.targets, run.cache.recipe
     metadata = {
         "run": run.id,
@@ -53,19 +50,38 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
         "recipe": json.dumps(recipe.to_json()),
     }
     for target in targets:
-        metadata[f"{column_prefix(targets, target)}classes"] = json.dumps(
-            run.record.categories[target]
-        )
+        key = f"{column_prefix(targets, target)}classes"
+        metadata[key] = json.dumps(run.record.categories[target])
+    if from_pixels:
+        preprocessing = {
+            "input": "uint8 (batch, channel, row, column); normalised inside the model",
+            **recipe.preprocessing,
+            "align": recipe.align,
+            **_face_position(run),
+        }
+    else:
+        preprocessing = {
+            "input": "float32 (batch, feature); standardised inside the model",
+            "layer": run.task.layer,
+        }
+    metadata["preprocessing"] = json.dumps(preprocessing)
+    return metadata
+
+
+def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
+    """With a backbone, the input is uint8 pixels; without, raw features."""
+    with needs_extra("onnx"):
+        import onnx
+        import onnxscript  # noqa: F401 - PyTorch's exporter runs on it
+
+    targets = run.task.targets
     if backbone:
         size, channels = backbone.preprocessing.size, backbone.preprocessing.channels
-        name, example = "pixels", torch.zeros(2, channels, size, size, dtype=torch.uint8)
-        steps = {"input": "uint8 (batch, channel, row, column); normalised inside the model"}
-        template = {"align": recipe.align, **_face_position(run)}
-        metadata["preprocessing"] = json.dumps({**steps, **recipe.preprocessing, **template})
+        name = "pixels"
+        example = torch.zeros(2, channels, size, size, dtype=torch.uint8)
     else:
-        name, example = "features", torch.zeros(2, run.cache.width)
-        steps = {"input": "float32 (batch, feature); standardised inside the model"}
-        metadata["preprocessing"] = json.dumps({**steps, "layer": run.task.layer})
+        name = "features"
+        example = torch.zeros(2, run.cache.width)
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -82,5 +98,5 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
     exported = program.model_proto
     for node in exported.graph.node:  # stack traces, which would show the exporting machine's paths
         del node.metadata_props[:]
-    onnx.helper.set_model_props(exported, metadata)
+    onnx.helper.set_model_props(exported, _metadata(run, from_pixels=backbone is not None))
     return exported.SerializeToString()

@@ -25,7 +25,7 @@ from aadcache.store.runs import Run
 
 @dataclass(frozen=True, kw_only=True)
 class CropOrPhotoLoader(Loader):
-    """Leaves crops as they are, and cuts a like crop out of every other picture."""
+    """Leaves crops as they are, and cuts a crop with the same framing out of any other picture."""
 
     crops: Crops
     uncertain: frozenset[str]
@@ -55,16 +55,7 @@ def loader_of(
     """`alignment` and `detector` are the user's, if given. `folder` holds downloaded files."""
     crops = training_crops(run)
     if crops and alignment is None:
-        root = training_root(run)
-        uncertain = [item.path for item in items if _needs_a_look(Path(item.path), crops, root)]
-        found = None
-        if detector:
-            found = find_detector(detector, folder)
-        elif uncertain:
-            found = _detector_for_crops(run, uncertain[0], folder)
-        return CropOrPhotoLoader(
-            preprocessing, "none", found, crops=crops, uncertain=frozenset(uncertain)
-        )
+        return _crop_or_photo_loader(run, items, preprocessing, crops, detector, folder)
 
     by_default = alignment is None
     alignment = alignment or run.cache.recipe.align
@@ -82,7 +73,28 @@ def loader_of(
     return Loader(preprocessing, alignment, found, crops.framing if crops else None)
 
 
-def _needs_a_look(path: Path, crops: Crops, root: Path) -> bool:
+def _crop_or_photo_loader(
+    run: Run,
+    items: Sequence[Item],
+    preprocessing: Preprocessing,
+    crops: Crops,
+    detector: str | Path | None,
+    folder: Path,
+) -> CropOrPhotoLoader:
+    """The detector is fetched only if some picture needs it."""
+    root = training_root(run)
+    uncertain = [item.path for item in items if _may_be_photo(Path(item.path), crops, root)]
+    found = None
+    if detector:
+        found = find_detector(detector, folder)
+    elif uncertain:
+        found = _detector_for_crops(run, uncertain[0], folder)
+    return CropOrPhotoLoader(
+        preprocessing, "none", found, crops=crops, uncertain=frozenset(uncertain)
+    )
+
+
+def _may_be_photo(path: Path, crops: Crops, root: Path) -> bool:
     """The data set's own files are known by their names, together with their size or place."""
     size = picture_size(path)
     if size is None:

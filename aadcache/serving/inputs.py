@@ -13,11 +13,14 @@ from aadcache.errors import AadcacheError
 from aadcache.images.loader import Item, items_of
 from aadcache.protocol.framing import Alignment
 
-_LITTER = ("thumbs.db", "desktop.ini")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
 def list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str], list[Item]]:
-    """Files, the files below folders, and the rows of tables, whose paths start at the table."""
+    """The name to show for each image, and the item to load.
+
+    An input is an image, a folder of them, or a table whose paths start at its own folder.
+    """
     files: list[str] = []
     items: list[Item] = []
     for path in inputs:
@@ -45,7 +48,11 @@ def list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str]
 def _files_below(folder: Path) -> list[str]:
     """Any file but a table may be a photo. One that we cannot read must still get its row."""
     paths = [folder / name for name in walk(folder)]
-    return [str(p) for p in paths if not _is_table(p) and p.name.lower() not in _LITTER]
+    return [
+        str(path)
+        for path in paths
+        if not _is_table(path) and path.name.lower() not in _SYSTEM_FILES
+    ]
 
 
 def _is_table(path: Path) -> bool:

@@ -65,7 +65,7 @@ def from_images(
 
     table = _table(run, model, files, feature_batches())
     unusable = np.array(reasons) != ""
-    table.loc[unusable, table.columns[1:-1]] = None
+    table.loc[unusable, table.columns.drop(["file", "reason"])] = None
     table["reason"] = np.where(unusable, reasons, table["reason"])
     if any(aligned):
         log.info(f"{sum(aligned):,} of {len(items):,} images were cut to the face and aligned.")
@@ -85,12 +85,14 @@ def _table(
     for batch in batches:
         by_batch.append(model.probabilities(batch))
         far.append(training_range.is_far(batch) if training_range else np.zeros(len(batch), bool))
-    scores = [np.concatenate(target) for target in zip(*by_batch, strict=True)]
+    targets = run.task.targets
+    scores = []
+    for index in range(len(targets)):
+        scores.append(np.concatenate([by_target[index] for by_target in by_batch]))
 
     reasons = np.full(len(files), "", object)
     reasons[np.isnan(np.hstack(scores)).any(axis=1)] = UNDEFINED
     reasons[np.concatenate(far)] = FAR
-    targets = run.task.targets
     classes = [run.record.categories[target] for target in targets]
     predictions = prediction_columns(targets, classes, list(map(Predicted.most_probable, scores)))
     return pd.DataFrame({"file": files, **predictions, "reason": reasons})

@@ -1,4 +1,4 @@
-"""The table that `predict` returns: its marks, its warnings and its CSV."""
+"""The table that `predict` returns: the values of its `reason` column, and the warnings."""
 
 import pandas as pd
 
@@ -19,7 +19,10 @@ def warn_of_reasons(table: pd.DataFrame, advice: str) -> None:
     if missing := table["prediction"].isna().sum():
         log.warning(f"{missing:,} of {len(table):,} inputs have no prediction; see `reason`.")
     if far := (table["reason"] == FAR).sum():
-        log.warning(
+        message = (
             f"{far:,} of {len(table):,} inputs are {FAR}, so their predictions cannot be trusted; "
-            "see `reason`." + (f" {advice}" if mostly_far(table) else "")
+            "see `reason`."
         )
+        if mostly_far(table):
+            message += f" {advice}"
+        log.warning(message)

@@ -1,9 +1,12 @@
 """Whether the cache that a run was trained on is still there, and still the same."""
 
 from pathlib import Path
+from typing import Literal
 
 from aadcache.errors import AadcacheError
 from aadcache.store.cache import Cache, cache_path
+
+CacheState = Literal["current", "older", "missing", "unreadable"]
 
 STALE = ("older", "missing")
 """The states in which a run's cache is known to have changed or gone."""
@@ -22,8 +25,8 @@ def current_digest(data: Path, name: str) -> str | None:
         return _UNKNOWN
 
 
-def cache_state(run_digest: str, current_digest: str | None) -> str:
-    """`current`, `older`, `missing`, or `unreadable` where there is no telling."""
+def cache_state(run_digest: str, current_digest: str | None) -> CacheState:
+    """Compare the digest that a run recorded with the one that its cache has now."""
     if current_digest is None:
         return "missing"
     if current_digest == _UNKNOWN:

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 
 
 class NewerFormat(AadcacheError):
-    pass
+    """A later release wrote this cache or run."""
 
 
 def data_folder(data: str | Path | None) -> Path:

@@ -22,8 +22,8 @@ _SUFFIXES = {
     "predictions": (".csv", ".txt"),
     "model": (".onnx",),
 }
-# A name that ends so promises a format. Any other ending, or none, suits every output.
-_PROMISING_SUFFIXES = {
+# Each of these suffixes names a format. Any other suffix, or none, suits every output.
+_FORMAT_SUFFIXES = {
     *(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes),
     *(".pdf", ".ps", ".eps", ".svg", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".bmp"),
     *(".tif", ".tiff", ".doc", ".docx", ".odt", ".rtf", ".ppt", ".pptx", ".ipynb"),
@@ -85,6 +85,7 @@ def kind_of(file: BinaryIO) -> Kind | None:
 
 
 def _both_ends(file: BinaryIO) -> bytes:
+    """The start and the end of a file, which are enough to recognise it."""
     start = file.read(_BYTES_AT_EACH_END)
     size = file.seek(0, io.SEEK_END)
     file.seek(max(len(start), size - _BYTES_AT_EACH_END))
@@ -101,13 +102,14 @@ def _is_header_of_predict(line: bytes) -> bool:
         return False
     others = [name for name in columns if not re.fullmatch(_PROBABILITY_COLUMN, name)]
     has_probabilities = len(others) < len(columns)
-    return has_probabilities and all(re.fullmatch(_OTHER_COLUMN_OF_PREDICT, n) for n in others)
+    all_known = all(re.fullmatch(_OTHER_COLUMN_OF_PREDICT, name) for name in others)
+    return has_probabilities and all_known
 
 
 def _check_replaceable(path: Path, kind: Kind | None) -> None:
     with path.open("rb") as file:
         found = kind_of(file)
-    if found is None or kind not in (None, found):
+    if found is None or (kind and kind != found):
         noun = _NOUNS[kind] if kind else "an output"
         raise AadcacheError(
             f"{path} exists, and is not {noun} as aadcache writes it, so it is left alone. "
@@ -117,7 +119,7 @@ def _check_replaceable(path: Path, kind: Kind | None) -> None:
 
 def _check_suffix(path: Path, kind: Kind) -> None:
     suffix = path.suffix.lower()
-    if suffix in _PROMISING_SUFFIXES and suffix not in _SUFFIXES[kind]:
+    if suffix in _FORMAT_SUFFIXES and suffix not in _SUFFIXES[kind]:
         raise AadcacheError(
             f"aadcache cannot write {_NOUNS[kind]} as {suffix}. "
             f"End the name of --output in one of: {', '.join(_SUFFIXES[kind])}."

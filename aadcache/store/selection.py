@@ -20,7 +20,8 @@ def select_runs(
 
     def load(path: Path) -> Run:
         run = Run.load(path, data)
-        if names or cache is None or cache.casefold() == cache_of(run).casefold():
+        is_of_cache = cache is None or cache.casefold() == cache_of(run).casefold()
+        if names or is_of_cache:  # damage to any other run does not matter here
             run.verify(model=with_model)
         return run
 
@@ -35,7 +36,7 @@ def select_runs(
 
 
 def readable_runs(data: Path, load: Callable[[Path], Run] = Run.load) -> list[Run]:
-    """Every run that can be loaded, with a warning for each other one. If none can, a refusal."""
+    """Every run that can be loaded, with a warning for each other one. An error if none can."""
     runs, problems = [], []
     for id_, path in run_folders(data).items():
         try:

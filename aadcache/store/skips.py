@@ -20,16 +20,18 @@ def skipped_by_group(
     protocol: Protocol,
     cuts: Mapping[str, tuple[float, ...]] | None = None,
 ) -> pd.DataFrame:
-    """`column`, `group`, `rows` (in the cache) and `skipped`, for these columns or for all whose
-    values repeat enough to be groups."""
-    cuts, counts = protocol.cuts if cuts is None else cuts, []
-    for name in columns or [name for name in cache.labels if name not in STRUCTURAL]:
+    """A table of `column`, `group`, `rows` (in the cache) and `skipped`.
+
+    Without `columns`, it covers every column whose values repeat enough to be groups.
+    """
+    if cuts is None:
+        cuts = protocol.cuts
+    label_columns = [name for name in cache.labels if name not in STRUCTURAL]
+    counts = []
+    for name in columns or label_columns:
         values = pd.concat([cache.labels[name], cache.skipped[name]], ignore_index=True)
-        if (
-            columns is None
-            and name not in cuts
-            and values.nunique() > min(MAX_GROUPS, len(values) / 2 + 1)
-        ):
+        most_groups = min(MAX_GROUPS, len(values) / 2 + 1)
+        if columns is None and name not in cuts and values.nunique() > most_groups:
             continue
         try:
             found = groups.grouped(values, cuts.get(name), protocol.names_for(name, cuts))
@@ -37,6 +39,7 @@ def skipped_by_group(
                 groups.check_attribute(name, found)
         except AadcacheError:  # such a column is refused, with the reason, when a fit names it
             continue
-        kept, skipped = found[: cache.rows].value_counts(), found[cache.rows :].value_counts()
+        kept = found[: cache.rows].value_counts()
+        skipped = found[cache.rows :].value_counts()
         counts += [(name, group, kept[group], skipped[group]) for group in found.categories]
     return pd.DataFrame(counts, columns=["column", "group", "rows", "skipped"])

@@ -57,7 +57,10 @@ def read_table(
         raise AadcacheError(f"{where} has no rows below its header.")
     table = name_columns(table, where)
     for standard, own in (rename or {}).items():
-        if own is not None and (found := column(table, own)) != standard:
+        if own is None:
+            continue
+        found = column(table, own)
+        if found != standard:
             table = table.rename(columns={standard: f"{standard}_original", found: standard})
     untouched = {name.casefold() for name in (*IDENTIFIERS, *verbatim)}
     for name in table:

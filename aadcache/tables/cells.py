@@ -42,16 +42,28 @@ def is_numeric(values: pd.Series) -> bool:
 
 
 def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:
-    """Give each label its commonest spelling. Single letters keep their case: `a` is not `A`."""
+    """Give each label its commonest spelling. Single letters keep their case: `a` is not `A`.
+
+    With `lower`, `Male` and `Female` are always written in lower case.
+    """
     chosen: dict[str, str] = {}
     changes = {}
     counts = values.value_counts().to_dict()
+    # The commonest spelling comes first. Of equally common ones, lower case does.
     for text in sorted(counts, key=lambda text: (-counts[text], text.swapcase())):
-        tidy = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
-        tidy = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", tidy)
+        tidy = _tidied(text)
         key = tidy.casefold() if len(tidy) > 1 else tidy
         if key in ("true", "false") or (lower and key in ("male", "female")):
             tidy = key
-        if chosen.setdefault(key, tidy) != text:
-            changes[text] = chosen[key]
-    return values.map(lambda text: changes.get(text, text)) if changes else values
+        spelling = chosen.setdefault(key, tidy)
+        if spelling != text:
+            changes[text] = spelling
+    if not changes:
+        return values
+    return values.map(lambda text: changes.get(text, text))
+
+
+def _tidied(text: str) -> str:
+    """With single spaces, one encoding for accents, and no `.0` after a whole number."""
+    words = unicodedata.normalize("NFC", text).replace("\0", " ").split()
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))

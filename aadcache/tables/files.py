@@ -40,15 +40,7 @@ def read_file(path: Path) -> pd.DataFrame:
 
 def _text_rows(path: Path) -> list[Sequence[str]]:
     text = path.read_text(encoding="utf-8-sig")
-    head = list(islice(io.StringIO(text[:1_000_000]), _HEAD))
-
-    def regularity(delimiter: str) -> tuple[int, bool]:
-        widths = [len(row) for row in csv.reader(head, delimiter=delimiter) if len(row) > 1]
-        return max(Counter(widths).values(), default=0), delimiter != ","
-
-    delimiter = max(",;\t|", key=regularity)
-    if not regularity(delimiter)[0]:
-        delimiter = ","
+    delimiter = _find_delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows: list[Sequence[str]] = [tuple(row) for row in reader]
     if reader.line_num > len(rows):  # a cell spans lines: make sure that its quote is closed
@@ -57,34 +49,57 @@ def _text_rows(path: Path) -> list[Sequence[str]]:
     return rows
 
 
+def _find_delimiter(text: str) -> str:
+    """The delimiter that cuts the most of the first lines into equally many cells."""
+    head = list(islice(io.StringIO(text[:1_000_000]), _HEAD))
+    regular_lines = {}
+    for delimiter in ";\t|,":  # the comma loses a tie, since it also occurs in decimals
+        widths = [len(row) for row in csv.reader(head, delimiter=delimiter) if len(row) > 1]
+        regular_lines[delimiter] = max(Counter(widths).values(), default=0)
+    best = max(regular_lines, key=lambda delimiter: regular_lines[delimiter])
+    return best if regular_lines[best] else ","
+
+
 def _sheet_rows(path: Path) -> list[Sequence[str]]:
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     tables = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1}
     if len(tables) > 1:
         raise ValueError(f"it has several sheets ({listing(tables)}); keep only the one you mean")
-    return as_text(next(iter((tables or sheets).values()))).to_numpy().tolist()
+    sheet = next(iter((tables or sheets).values()))
+    return as_text(sheet).to_numpy().tolist()
+
+
+def _header_line(rows: list[Sequence[str]]) -> int:
+    """Skip titles: the header is the first line that is about as full as the data."""
+    filled_cells = [sum(bool(cell.strip()) for cell in row) for row in rows[:_HEAD]]
+    frequency = Counter(count for count in filled_cells if count)
+    if not frequency:
+        raise ValueError("it is empty")
+    usual = max(frequency, key=lambda count: (frequency[count], count))
+
+    for line, filled in enumerate(filled_cells):
+        row = rows[line]
+        standard_names = sum(cell.strip().casefold() in STANDARD for cell in row)
+        if standard_names > 1:
+            return line
+        if filled > 1 and not row[0].strip():  # pandas leaves the index's heading empty
+            filled += 1
+        if filled >= usual and not row[0].startswith("# "):
+            return line
+    return 0
 
 
 def _below_header(rows: list[Sequence[str]]) -> pd.DataFrame:
-    """Pass over titles: the header is the first line that is about as full as the data."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows[:_HEAD]]
-    if not any(filled):
-        raise ValueError("it is empty")
-    usual = max(Counter(n for n in filled if n).items(), key=lambda item: item[::-1])[0]
-
-    def is_header(line: int) -> bool:
-        known = sum(cell.strip().casefold() in STANDARD for cell in rows[line])
-        unnamed_index = filled[line] > 1 and not rows[line][0].strip()
-        comment = filled[line] > 0 and rows[line][0].startswith("# ")
-        return known > 1 or (filled[line] + unnamed_index >= usual and not comment)
-
-    start = next((line for line in range(len(filled)) if is_header(line)), 0)
-    header, width = [name.strip() for name in rows[start]], len(rows[start])
+    start = _header_line(rows)
+    header = [name.strip() for name in rows[start]]
+    width = len(header)
     body = []
     for line, row in enumerate(rows[start + 1 :], start + 2):
         if len(row) > width and "".join(row[width:]).strip():
             raise ValueError(f"line {line} has {len(row)} cells, but the header has {width}")
-        body.append(row if len(row) == width else (*row, *[""] * width)[:width])
+        if len(row) < width:
+            row = list(row) + [""] * (width - len(row))
+        body.append(row[:width])
     table = as_text(pd.DataFrame(body, columns=header, dtype=object))
     return table[(table != header).any(axis=1)]  # joined files repeat their header
 
@@ -95,7 +110,8 @@ def as_text(frame: pd.DataFrame) -> pd.DataFrame:
     if named_levels:
         frame = frame.reset_index(level=named_levels, allow_duplicates=True)
     cells = {place: _column_as_text(frame.iloc[:, place]) for place in range(frame.shape[1])}
-    return pd.DataFrame(cells, dtype=object).set_axis([str(n) for n in frame.columns], axis=1)
+    names = [str(name) for name in frame.columns]
+    return pd.DataFrame(cells, dtype=object).set_axis(names, axis=1)
 
 
 def _column_as_text(values: pd.Series) -> list[str]:
