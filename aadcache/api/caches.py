@@ -11,7 +11,21 @@ from aadcache.store.skips import skipped_by_group
 def info(
     cache: str | None = None, *, verify: bool = False, data: PathLike | None = None
 ) -> CacheInfo:
-    """Describe a cache. With `verify`, first check every byte of it against its checksums."""
+    """Describe a cache: its origin, labels, group counts and skipped images.
+
+    Args:
+        cache: The cache's name. By default the one in `AADCACHE_CACHE`, else the only one.
+        verify: First check every byte of the cache against its checksums.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        What the cache holds.
+
+    Example:
+        >>> cache = aadcache.info("table", verify=True)
+        >>> len(cache.labels), cache.layers
+        (600, {'embedding': 16})
+    """
     with open_cache(data_folder(data), cache) as opened:
         if verify:
             opened.verify()
@@ -32,5 +46,16 @@ def info(
 
 
 def list_caches(*, data: PathLike | None = None) -> list[str]:
-    """The names of the caches."""
+    """List the caches in the data folder.
+
+    Args:
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        Their names, sorted.
+
+    Example:
+        >>> aadcache.list_caches()
+        ['table']
+    """
     return cache_names(data_folder(data))

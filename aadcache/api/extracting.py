@@ -46,8 +46,38 @@ def extract(
 ) -> CacheInfo:
     """Run a frozen backbone over a data set's images, and cache features and labels.
 
-    Only images that are new or changed are computed. `backbone` may be any `torch.nn.Module`,
-    with a `preprocessing` that says how it wants its pixels.
+    Only images that are new or changed are computed, and an interrupted call resumes.
+
+    Args:
+        dataset: A known data set, such as "utkface", or "table" for your own images and labels.
+        root: The folder of images. By default the data set's folder in `data`; for "table",
+            if there is no such folder, the one that holds `labels`.
+        labels: The label table, as a file or a DataFrame. By default it is found under `root`.
+        name: The cache's name. By default the data set's.
+        backbone: "lightcnn29", "timm:MODEL", or any `torch.nn.Module`.
+        weights: A file of weights for a named backbone, or "random" for untrained ones. By
+            default the published weights, which are downloaded once.
+        preprocessing: How a module of your own wants its pixels. Named backbones bring theirs.
+        layer: The layer or layers to cache. By default all of them.
+        align: "none", "landmarks" (from the label table) or "detect". By default the data set's.
+        detector: The YuNet file for `align="detect"`. By default it is downloaded once.
+        path_column: The labels' column of image paths, if it is not `file`.
+        subject_column: The column that says who is shown, if it is not `subject`.
+        split_column: The column of train, val and test, if it is not `split`.
+        replace: Overwrite a cache of this name even if it holds other features or more rows.
+        device: "auto", "cpu", "mps", "cuda", "cuda:N", or several joined by commas.
+        precision: On CUDA, "fp32", "tf32", "bf16" or "fp16". By default the backbone's.
+        jobs: How many cores to use. By default all.
+        scheduler: The address of a Dask scheduler whose workers compute the features.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        What the cache holds, with the images that were skipped.
+
+    Example:
+        >>> cache = aadcache.extract("table", root="photos", name="faces", weights="random")
+        >>> cache.layers
+        {'conv': 8192, 'embedding': 256}
     """
     folder = data_folder(data)
     dataset = one_of("data set", dataset, datasets.DATASETS)
@@ -107,21 +137,37 @@ def extract(
 
 
 def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> list[Path]:
-    """Fetch a backbone's weights and the face detector, for machines without a network."""
+    """Fetch a backbone's weights and the face detector, for machines without a network.
+
+    Args:
+        backbone: "lightcnn29" or "timm:MODEL".
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        The paths of the weights and of the detector, in the data folder's `weights/`.
+
+    Example:
+        >>> weights, detector = aadcache.download("timm:resnet18.a1_in1k")  # doctest: +SKIP
+    """
     from aadcache.extraction.backbones import load_backbone
     from aadcache.extraction.downloads import find_detector
 
-    folder, paths, problems = data_folder(data) / "weights", [], []
-    for fetch in (
-        lambda: load_backbone(backbone, None, folder).weights,
-        lambda: find_detector(None, folder),
-    ):
-        try:
-            paths.append(Path(fetch() or ""))
-        except AadcacheError as problem:  # one failure should not cost the other file
-            problems.append(str(problem))
+    folder = data_folder(data) / "weights"
+    paths, problems = [], []
+    # Each file is tried even if the other fails.
+    try:
+        weights = load_backbone(backbone, None, folder).weights
+        if weights:
+            paths.append(weights)
+    except AadcacheError as problem:
+        problems.append(str(problem))
+    try:
+        paths.append(find_detector(None, folder))
+    except AadcacheError as problem:
+        problems.append(str(problem))
     if problems:
-        raise AadcacheError("\n".join([*problems, *(f"{path} is ready." for path in paths)]))
+        ready = [f"{path} is ready." for path in paths]
+        raise AadcacheError("\n".join(problems + ready))
     return paths
 
 

@@ -25,17 +25,38 @@ def import_features(
     replace: bool = False,
     data: PathLike | None = None,
 ) -> CacheInfo:
-    """Make a cache from a (row, feature) array, or a file of one, and a table with a row for each.
+    """Make a cache from features that were computed elsewhere.
 
     Features that name their rows, in a `file` column, an index or an array of names, are joined
     to the labels by those names. Others must be in the labels' order.
 
-    `dataset` gives the cache that data set's protocol. `key` picks one of a file's several arrays.
+    Args:
+        features: An array, tensor or DataFrame with a row for each image, or a file of one:
+            .npy, .npz, .pt, .pth, .safetensors or .parquet.
+        labels: A table with a row for each row of features, as a file or a DataFrame.
+        name: The cache's name. By default the data set's.
+        dataset: The data set whose protocol the cache gets, and whose label file is understood.
+        key: Which of a file's several arrays holds the features. For a table, the start that the
+            names of the feature columns share.
+        path_column: The labels' column of image paths, if it is not `file`.
+        subject_column: The column that says who is shown, if it is not `subject`.
+        split_column: The column of train, val and test, if it is not `split`.
+        replace: Overwrite a cache of this name even if it holds other features.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        What the cache holds.
+
+    Example:
+        >>> cache = aadcache.import_features(features, labels=labels, name="mine")
+        >>> cache.layers
+        {'embedding': 16}
     """
     from aadcache.extraction.arrays import read_features
     from aadcache.extraction.importing import write_imported
 
-    folder, dataset = data_folder(data), one_of("data set", dataset, datasets.DATASETS)
+    folder = data_folder(data)
+    dataset = one_of("data set", dataset, datasets.DATASETS)
     path = cache_path(folder, name or dataset)
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
     write_imported(

@@ -49,14 +49,36 @@ def predict(
     jobs: int | None = None,
     data: PathLike | None = None,
 ) -> pd.DataFrame:
-    """`file`, `prediction`, `p_<class>` and `reason` in input order, also as CSV in `output`.
+    """Apply a stored run to new images or features.
 
-    `inputs` are images, folders and tables of images; or one array, DataFrame or file of raw
-    features. Photos are framed as the training images were, unless `align` is "none", "landmarks"
-    or "detect". `reason` is empty unless an input has no prediction, or is far from the training
-    data.
+    Args:
+        run: A run's id, a unique prefix of it, or its folder.
+        inputs: Images, folders of images and tables of images. Or raw features, as one array,
+            DataFrame or file.
+        output: A CSV file to write the result to as well.
+        method: For a run of your own method, that method again: as `fit` took it.
+        weights: The backbone's weights, if they have moved since extraction. If the backbone was
+            a module of your own, that module.
+        align: "none", "landmarks" or "detect". By default photos are framed as the training
+            images were.
+        detector: The YuNet file, where faces have to be found.
+        key: Which of a file's several arrays holds the features. For a table, the start that the
+            names of the feature columns share.
+        device: "auto", "cpu", "mps", "cuda" or "cuda:N".
+        jobs: How many cores to use. By default all.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        A row for each input, in order, with `file`, `prediction`, `p_<class>` and `reason`.
+        `reason` is empty unless an input has no prediction, or is far from the training data.
+
+    Example:
+        >>> table = aadcache.predict(run_id, features[:3])
+        >>> list(table.columns)
+        ['file', 'prediction', 'p_female', 'p_male', 'reason']
     """
-    folder, cores = data_folder(data), usable_cores(jobs)
+    folder = data_folder(data)
+    cores = usable_cores(jobs)
     loaded = Run.load(find_folder(folder, run))
     paths = _paths_among(inputs)
     if output:
@@ -69,7 +91,8 @@ def predict(
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
         _refuse_flags("features", weights=weights, align=align, detector=detector)
-        table = _predict_features(loaded, model, paths[0] if paths else inputs, key, device, cores)
+        source = paths[0] if paths else inputs
+        table = _predict_features(loaded, model, source, key, device, cores)
         results.warn_of_reasons(table, _ADVICE_FOR_FEATURES)
     else:
         _refuse_flags("images", key=key)
@@ -91,7 +114,24 @@ def export(
     weights: "PathLike | nn.Module | None" = None,
     data: PathLike | None = None,
 ) -> Path:
-    """Write ONNX: from aligned uint8 pixels, or with `head_only` from raw features."""
+    """Write a run as an ONNX model, from aligned uint8 pixels to probabilities.
+
+    Args:
+        run: A run's id, a unique prefix of it, or its folder.
+        output: The file to write.
+        head_only: Leave out the backbone, so that the model takes raw features.
+        method: For a run of your own method, that method again: as `fit` took it.
+        weights: The backbone's weights, if they have moved since extraction. If the backbone was
+            a module of your own, that module.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        The path of the file.
+
+    Example:
+        >>> aadcache.export(run_id, "model.onnx", head_only=True).name
+        'model.onnx'
+    """
     folder = data_folder(data)
     loaded = Run.load(find_folder(folder, run))
     check_output(output, [weights], kind="model")
