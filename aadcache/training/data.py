@@ -18,6 +18,7 @@ WINDOW_BYTES = 1 << 30
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
 memory, so that a run's result does not depend on where it ran."""
 _BYTES_PER_VALUE = 4
+_BATCH_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,13 @@ class TrainingData:
                 shares=np.concatenate([np.ones(len(common_rows)), rare_shares]),
                 draws=len(shard),
             )
+
+    def in_batches(self) -> Iterator[np.ndarray]:
+        """Every row once, in the order on disk, in batches that are small beside a window."""
+        order = np.argsort(self.blocks, kind="stable")
+        size = max(min(_BATCH_ROWS, self._rows_that_fit(1 / 4)), 1)
+        for start in range(0, len(order), size):
+            yield order[start : start + size]
 
     def sample(self, max_rows: int, seed: int = 0) -> np.ndarray:
         """Up to `max_rows` rows, or a quarter window. The largest cells are subsampled first."""

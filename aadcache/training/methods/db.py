@@ -20,8 +20,6 @@ from aadcache.training.loop import Batch, Loop
 from aadcache.training.methods.traditional import Traditional
 from aadcache.training.predictor import Fitted
 
-_ROWS_AT_ONCE = 1024
-
 
 class DiversityBlocks(Traditional):
     """`block_rows` is the size of the small set."""
@@ -62,11 +60,9 @@ class DiversityBlocks(Traditional):
 
     @torch.no_grad()
     def _main_losses(self, data: TrainingData, runs: int, device: str) -> np.ndarray:
-        """(run, row) losses of the first head. The rows are read once, in their order on disk."""
+        """(run, row) losses of the first head."""
         losses = np.empty((runs, len(data)))
-        order = np.argsort(data.blocks, kind="stable")
-        for start in range(0, len(order), _ROWS_AT_ONCE):
-            rows = order[start : start + _ROWS_AT_ONCE]
+        for rows in data.in_batches():
             features = torch.from_numpy(data.features(rows)).to(device).expand(runs, -1, -1)
             targets = torch.from_numpy(data.targets[rows]).to(device).expand(runs, -1, -1)
             losses[:, rows] = row_losses(self.main(features), targets).cpu().numpy()
