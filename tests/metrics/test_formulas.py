@@ -10,6 +10,7 @@ from scipy import stats
 from aadcache.metrics import verdicts
 from aadcache.metrics.bands import within_bands
 from aadcache.metrics.clusters import Clusters
+from aadcache.metrics.contrasts import contrasts_to_judge, every_contrast
 from aadcache.metrics.disparities import supported_disparities
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
@@ -60,6 +61,27 @@ def test_one_large_subject_lowers_the_effective_number_and_sets_the_added_one():
     clusters = Clusters.of(np.array([0] * 8 + [1, 2]), np.zeros(10, int), 1)
     assert clusters.effective_subjects(np.ones(10)) == pytest.approx([10**2 / (8**2 + 2)])
     assert clusters.heavy_share(np.ones(10)) == pytest.approx([(8**3 + 2) / (8**2 + 2) / 10])
+
+
+def test_three_large_subjects_who_are_right_count_as_three_or_four_trials():
+    grouping = replace(model([0] * 6).grouping, group=np.zeros(600, int), groups="a")
+    grouping = replace(grouping, subject=np.arange(600) // 200)
+    low, _ = Estimate(grouping, grouping.truth[None]).intervals["accuracy"]
+    assert exact_bounds(3, 3, 0.025)[0] <= low <= exact_bounds(4, 4, 0.025)[0]
+
+
+def test_dob_of_three_groups_is_their_standard_deviation():
+    assert model([0, 0, 10, 10, 50, 50]).figures["dob"] == pytest.approx(np.std([100, 90, 50]))
+
+
+def test_the_parity_gap_is_that_of_the_class_where_it_is_widest():
+    truth, group = np.tile([0, 0, 1, 1, 2, 2], 2), np.repeat([0, 1], 6)
+    grouping = Grouping(
+        name="g", classes="xyz", groups="ab", truth=truth, group=group, subject=np.arange(12)
+    )
+    predicted = np.where(group == 0, 0, truth)[None]
+    gap = Estimate(grouping, predicted).figures["demographic_parity_gap"]
+    assert gap == pytest.approx(100 * (1 - 1 / 3))
 
 
 def test_equalised_odds_counts_false_positives():
@@ -140,19 +162,28 @@ def test_a_verdict_needs_cells_of_ten_subjects(size, is_judged):
     assert (result.note != verdicts.TOO_FEW) == is_judged
 
 
-def test_a_small_cell_can_be_left_out_only_if_it_agrees_and_at_a_price():
-    def with_small_group(errors):
-        whole = model(errors)
-        kept = (whole.grouping.group < 2) | (np.arange(600) % 100 < 12)
-        grouping = replace(whole.grouping, group=np.where(kept, whole.grouping.group, -1))
-        return Estimate(grouping, whole.predictions)
+def with_small_group(errors):
+    """The third group's cells have only 12 rows each."""
+    whole = model(errors)
+    kept = (whole.grouping.group < 2) | (np.arange(600) % 100 < 12)
+    grouping = replace(whole.grouping, group=np.where(kept, whole.grouping.group, -1))
+    return Estimate(grouping, whole.predictions)
 
+
+def test_a_small_cell_that_is_clearly_worst_is_never_left_out():
+    estimate = with_small_group([5, 5, 5, 5, 1, 10])
+    every = every_contrast(estimate, estimate.grouping.recalls, is_gap=False)
+    smallest_set = contrasts_to_judge([estimate], every)[-1]
+    assert smallest_set.members(groups=3)[:, 2].tolist() == [False, True]
+
+
+def test_a_small_cell_can_be_left_out_only_if_it_agrees_and_at_a_price():
     reference = with_small_group([5, 5, 5, 35, 2, 2])
     agreeing = compare(with_small_group([5, 5, 5, 15, 2, 2]), reference, "worst_cell")
     without = compare(model([5, 5, 5, 15]), model([5, 5, 5, 35]), "worst_cell")
     assert agreeing.left_out == ("c, n", "c, y")
     assert agreeing.p_value == pytest.approx(2 * without.p_value)
-    contradicting = compare(with_small_group([5, 5, 5, 15, 2, 5]), reference, "worst_cell")
+    contradicting = compare(with_small_group([5, 5, 5, 20, 2, 5]), reference, "worst_cell")
     assert contradicting.left_out == ()
 
 
