@@ -12,8 +12,10 @@ from aadcache.metrics.disparities import Disparity, supported_disparities
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.metrics.proportions import ERROR_RATE
+from aadcache.metrics.rates import FigureName
 
 _MOST_NAMED = 2
+_GAPS_IN_ERRORS: tuple[FigureName, ...] = ("accuracy_gap", "equalized_odds_gap")
 _MAIN_SHARE = 0.7
 """The share of the allowed false alarms that the main attribute gets, if there are others."""
 _FAR_BEHIND = 15
@@ -33,6 +35,8 @@ class Disparities:
 
     in_errors: list[Disparity]
     """The largest disparities in error rates, largest first."""
+    is_suggestive: bool
+    """Whether a gap in errors has an interval that excludes 0, which is a weaker standard."""
     between_largest_groups: Disparity | None
     """The one that touches the most people, unless it is in `in_errors`."""
     in_selection: Disparity | None
@@ -64,6 +68,7 @@ def disparities(comparison: Comparison) -> Disparities:
     largest = in_errors[0].at_least if in_errors else 0.0
     return Disparities(
         in_errors=in_errors,
+        is_suggestive=any(main.intervals[name][0] > 0 for name in _GAPS_IN_ERRORS),
         between_largest_groups=None if between_largest in in_errors else between_largest,
         in_selection=in_selection[0] if in_selection else None,
         larger_elsewhere=_larger_elsewhere(others, ERROR_RATE - main_error_rate, largest),

@@ -57,6 +57,11 @@ def _across_main_attribute(comparison: Comparison, found: findings.Disparities) 
             f"{largest}."
         )
         sentences += [f"Also, {described}." for described in others]
+    elif found.is_suggestive:
+        sentences.append(
+            f"Errors may well differ across {grouping.name}: a gap's interval excludes 0, though "
+            "no pair of groups stands out once every rate has been searched."
+        )
     else:
         sentences.append(
             f"These test rows cannot tell whether errors differ across {grouping.name}, "

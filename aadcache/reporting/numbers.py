@@ -21,8 +21,12 @@ def ranged(value: float, low: float, high: float, sign: Sign = "") -> str:
     """A value with its interval. The bounds get more decimals if it does, or if they are close."""
     if math.isnan(low) or math.isnan(high):
         return number(value, 1, sign)
-    if high - low < _NARROW_INTERVAL:
-        digits = max(1, _digits_needed(value), _digits_needed(high - low))
+    # A difference near 0 is no low rate, so its decimals follow from its interval alone.
+    is_difference = sign == "+"
+    if is_difference or high - low < _NARROW_INTERVAL:
+        digits = max(1, _digits_needed(min(high - low, _NARROW_INTERVAL)))
+        if not is_difference:
+            digits = max(digits, _digits_needed(value))
         return f"{_fixed(value, digits, sign)} [{_fixed(low, digits)}, {_fixed(high, digits)}]"
     if _digits_needed(value):
         return f"{number(value, 1, sign)} [{number(low)}, {number(high)}]"

@@ -123,3 +123,10 @@ def test_bands_of_the_attribute_itself_are_refused(cache):
     aadcache.fit(epochs=1)
     with pytest.raises(aadcache.AadcacheError, match="the attribute itself"):
         aadcache.report(by="ethnicity")
+
+
+def test_it_never_says_cannot_tell_beside_a_gap_that_excludes_zero():
+    report = audit({"A": (90, 10, 10, 90), "B": (79, 21, 21, 79)})
+    assert report.summary["accuracy_gap_low"][0] > 0
+    assert "cannot tell" not in finding(report)
+    assert ranged(0.025, -1.39, 1.44, "+") == "+0.0 [-1.4, 1.4]"
