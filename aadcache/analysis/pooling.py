@@ -77,7 +77,7 @@ def setting_of(run: Run) -> Hashable:
     """All that decides how a run was trained, except for its seed and its split."""
     task = replace(run.task, split_seed=0)
     settings = replace(run.settings, seed=0)
-    return str(task), settings, run.record.revision
+    return str(task), str(settings), run.record.revision
 
 
 def table_order(run: Run) -> tuple:

@@ -108,12 +108,20 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`, for each row of the features `X`."""
+        """The probability of each of `classes_`.
+
+        Args:
+            X: The (row, feature) features.
+        """
         X = self._checked(X)
         return self.model_.probabilities(X)[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row of the features `X`."""
+        """The most probable class of each row.
+
+        Args:
+            X: The (row, feature) features.
+        """
         scores = self.predict_proba(X)
         if undefined := np.flatnonzero(np.isnan(scores).any(axis=1)).tolist():
             raise AadcacheError(
@@ -123,7 +131,11 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self.classes_[scores.argmax(axis=1)]
 
     def transform(self, X: Any) -> np.ndarray:
-        """What the main head reads of the features `X`: for AAD, the features after both gates."""
+        """What the main head reads: for AAD, the features after both gates.
+
+        Args:
+            X: The (row, feature) features.
+        """
         X = self._checked(X)
         return self.model_.representation(X)
 

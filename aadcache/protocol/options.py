@@ -86,17 +86,22 @@ class Option:
 def options_of(taker: Callable[..., Any]) -> dict[str, Option]:
     """The options of a class or function: its parameters that have a plain value as default."""
     options = {}
-    for name, parameter in _signature(taker).parameters.items():
+    for name, parameter in inspect.signature(taker).parameters.items():
         if isinstance(parameter.default, Value):
-            options[name] = _option(name, parameter.default, parameter.annotation)
+            annotation = _evaluated(parameter.annotation, taker)
+            options[name] = _option(name, parameter.default, annotation)
     return options
 
 
-def _signature(taker: Callable[..., Any]) -> inspect.Signature:
+def _evaluated(annotation: Any, taker: Callable[..., Any]) -> Any:
+    """Under `from __future__ import annotations`, an annotation is text."""
+    if not isinstance(annotation, str):
+        return annotation
+    function = inspect.getattr_static(taker, "__init__") if isinstance(taker, type) else taker
     try:
-        return inspect.signature(taker, eval_str=True)
-    except NameError:  # an annotation names a type that is imported only for type checkers
-        return inspect.signature(taker)
+        return eval(annotation, inspect.unwrap(function).__globals__)
+    except NameError:  # it names a type that is imported only for type checkers
+        return None
 
 
 def _option(name: str, default: Value, annotation: Any) -> Option:

@@ -71,7 +71,7 @@ class Settings:
     keyword of that method's class. A new one's default must mean "as before it existed".
     """
 
-    method: str = "aad"
+    method: str = ""
     lambda_: Annotated[
         float, About("The main loss's weight; 2 for UTKFace.", "λ"), Search(1, 2, 6, 12)
     ] = 6.0

@@ -10,6 +10,8 @@ from aadcache.protocol.settings import Settings, Task
 from aadcache.store import files
 from aadcache.store.recipe_record import Origin, RecipeRecord
 
+OwnMethodKind = Literal["estimator", "module", "network"]
+
 # The fields of the first release, which every id holds. These sets never change.
 _FIRST_TASK_FIELDS = {
     *("layer", "targets", "attrs", "protocol", "keep", "cuts"),
@@ -75,7 +77,7 @@ class RangeRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 class OwnMethodRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What is known of a user's own method without its code. None of this is ever run."""
 
-    kind: Literal["estimator", "module", "network"]
+    kind: OwnMethodKind
     """A `network` is a module that extends one of ours, so what its head reads is known."""
     reference: str | None
     """As `--method` takes it, without folders. None for a class or instance from Python."""

@@ -56,13 +56,13 @@ def trials(
             settings = _settings(method, of_method, {**start, **chosen})
             for seed in range(seeds if "seed" in method.uses else 1):
                 result.append(Trial(method, replace(settings, seed=seed)))
-    return list({trial.settings: trial for trial in result}.values())
+    return list({repr(trial.settings): trial for trial in result}.values())
 
 
 def settings_compete(sweep: Sequence[Trial]) -> bool:
     """Whether some method has several settings, of which one must be chosen."""
-    settings = {replace(trial.settings, seed=0) for trial in sweep}
-    return len(settings) > len({(one.method, one.source) for one in settings})
+    settings = {repr(replace(trial.settings, seed=0)) for trial in sweep}
+    return len(settings) > len({(trial.method.name, trial.method.source) for trial in sweep})
 
 
 def _options(method: Method, *, with_own: bool) -> dict[str, Option]:
@@ -129,10 +129,11 @@ def _settings(
     method: Method, options: Mapping[str, Option], values: Mapping[str, Value]
 ) -> Settings:
     shared: dict[str, Any] = {name: v for name, v in values.items() if name in method.uses}
+    # Compared as text, since to an estimator 1 may mean one feature and 1.0 all of them.
     changed = {
         name: value
         for name, value in sorted(values.items())
-        if name not in shared and value != options[name].default
+        if name not in shared and repr(value) != repr(options[name].default)
     }
     return Settings(method=method.name, source=method.source, options=changed, **shared)
 

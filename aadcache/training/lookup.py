@@ -10,6 +10,7 @@ from aadcache.training.method import Method
 from aadcache.training.methods import METHODS
 
 if TYPE_CHECKING:
+    from aadcache.training.methods.own.loading import Reference
     from aadcache.training.model import TrainedModel
 
 
@@ -25,15 +26,16 @@ def find_method(given: Any) -> Method:
     if not isinstance(given, str):
         return _own_method(given, None)
     if ":" in given:
-        from aadcache.training.methods.own.loading import load_reference
+        from aadcache.training.methods.own.loading import Reference
 
-        return _own_method(load_reference(given), given)
+        reference = Reference.parse(given)
+        return _own_method(reference.load(), reference)
     if given.endswith(".py"):
         raise AadcacheError(f"Name the class as well, as in --method {given}:Mine.")
     return METHODS[one_of("method", given, METHODS)]
 
 
-def _own_method(given: Any, reference: str | None) -> Method:
+def _own_method(given: Any, reference: "Reference | None") -> Method:
     kind = given if isinstance(given, type) else type(given)
     torch = sys.modules.get("torch")  # a user's module has imported it already
     if torch and issubclass(kind, torch.nn.Module):
@@ -46,7 +48,7 @@ def _own_method(given: Any, reference: str | None) -> Method:
         return EstimatorMethod(given, reference)
     raise AadcacheError(
         f"{reference or kind.__name__} is no method. Give a torch.nn.Module with a loss, "
-        "or an estimator with fit and predict."
+        "or an estimator with fit and predict. Its options go in --set."
     )
 
 

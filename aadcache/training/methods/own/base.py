@@ -4,28 +4,32 @@ from functools import cached_property
 from typing import Any
 
 from aadcache.errors import AadcacheError
+from aadcache.store.run_record import OwnMethodKind, OwnMethodRecord
 from aadcache.training.method import Method
 from aadcache.training.methods import METHODS
 from aadcache.training.methods.own.fingerprint import fingerprint
-from aadcache.training.methods.own.loading import (
-    load_reference,
-    with_absolute_path,
-    without_folders,
-)
+from aadcache.training.methods.own.loading import Reference
 
 
 class OwnMethod(Method):
-    """`given` is the user's class or instance, and `reference` the text that named it, if any."""
+    """`given` is the user's class or instance, and `reference` what named it, if anything did."""
 
     revision = 1
 
-    def __init__(self, given: Any, reference: str | None) -> None:
+    def __init__(self, given: Any, reference: Reference | None) -> None:
         self.given = given
-        self._reference = reference and with_absolute_path(reference)
-        self.reference = reference and without_folders(reference)
+        self.reference = reference
         self.source = fingerprint(given)
         name = self.given_class.__name__
         self.name = f"own-{name}" if name.casefold() in METHODS else name
+
+    def record_as(self, kind: OwnMethodKind) -> OwnMethodRecord:
+        return OwnMethodRecord(kind=kind, reference=str(self.reference) if self.reference else None)
+
+    def prepare_imports(self) -> None:
+        """For the imports that the method makes only while it runs."""
+        if self.reference:
+            self.reference.prepare_imports()
 
     @property
     def is_class(self) -> bool:
@@ -38,12 +42,12 @@ class OwnMethod(Method):
     @cached_property
     def given(self) -> Any:
         """On a worker, a method from a file is loaded from that file again."""
-        assert self._reference is not None
-        given = load_reference(self._reference)
+        assert self.reference is not None
+        given = self.reference.load()
         if fingerprint(given) != self.source:
             raise AadcacheError(f"{self.reference} has changed during the sweep. Start it again.")
         return given
 
     def __getstate__(self) -> dict[str, Any]:
-        is_in_a_file = self._reference is not None
+        is_in_a_file = self.reference is not None
         return {name: v for name, v in vars(self).items() if name != "given" or not is_in_a_file}

@@ -2,19 +2,21 @@
 
 import copy
 import inspect
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Option, Value, options_of
 from aadcache.protocol.settings import Settings
-from aadcache.store.run_record import OwnMethodRecord
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.methods.own.base import OwnMethod
+from aadcache.training.methods.own.loading import Reference
 from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
 from aadcache.training.predictor import Fitted, Predicted
 
@@ -24,9 +26,9 @@ _SENSITIVE = "sensitive_features"
 class EstimatorMethod(OwnMethod):
     uses = ("seed",)
 
-    def __init__(self, given: Any, reference: str | None) -> None:
+    def __init__(self, given: Any, reference: Reference | None) -> None:
         super().__init__(given, reference)
-        self.own_record = OwnMethodRecord(kind="estimator", reference=self.reference)
+        self.own_record = self.record_as("estimator")
 
     def options(self) -> dict[str, Option]:
         """The keywords of a class, or an instance's parameters as `get_params` names them."""
@@ -50,9 +52,9 @@ class EstimatorMethod(OwnMethod):
         with showing_users_line(self.name), _seeded(settings.seed):
             for labels in data.targets.T:
                 estimator = self._build(settings)
-                takes_groups = _takes(estimator.fit, _SENSITIVE, or_any_keyword=True)
+                takes_groups = _keywords_for_groups(estimator)
                 rows = np.flatnonzero(data.groups >= 0) if takes_groups else np.arange(len(data))
-                groups = {_SENSITIVE: data.groups[rows]} if takes_groups else {}
+                groups = dict.fromkeys(takes_groups, data.groups[rows])
                 estimator.fit(data.features(rows).astype(float), labels[rows], **groups)
                 estimators.append(estimator)
 
@@ -66,6 +68,7 @@ class EstimatorMethod(OwnMethod):
 
     def _build(self, settings: Settings) -> Any:
         """A new estimator, with the run's seed as every `random_state` in it."""
+        self.prepare_imports()
         if self.is_class:
             seeds = {name: settings.seed for name in options_of(self.given) if _is_seed(name)}
             return self.given(**settings.options, **seeds)
@@ -73,6 +76,8 @@ class EstimatorMethod(OwnMethod):
         seeds = {name: settings.seed for name in _parameters(estimator) if _is_seed(name)}
         if changes := {**settings.options, **seeds}:
             estimator.set_params(**changes)
+        for name in filter(_is_seed, list(vars(estimator))):  # it may have no `get_params`
+            setattr(estimator, name, settings.seed)
         return estimator
 
 
@@ -114,8 +119,11 @@ class _Estimators:
         # Probabilities are optional in scikit-learn's interface, and this is its way to ask.
         predict_proba = getattr(estimator, "predict_proba", None)
         probabilities = None if predict_proba is None else call(predict_proba)
-        if probabilities is not None and probabilities.shape != (len(features), classes):
-            problem = f"must return {classes} probabilities for each row."
+        if probabilities is not None and (
+            probabilities.shape != (len(features), classes)
+            or not np.allclose(probabilities.clip(0, 1).sum(axis=1), 1, atol=1e-3)
+        ):
+            problem = f"must return {classes} probabilities for each row, which sum to 1."
             raise wrong_result(estimator.predict_proba, problem)
         return Predicted(predicted.astype(int), probabilities)
 
@@ -127,27 +135,49 @@ def _parameters(estimator: Any) -> dict[str, Any]:
 
 
 def _is_seed(name: str) -> bool:
-    return name.rpartition("__")[2] == "random_state"
+    return name.rpartition("__")[2] in ("random_state", "seed")
 
 
-def _takes(function: Callable[..., Any], name: str, *, or_any_keyword: bool = False) -> bool:
-    """fairlearn's reductions take the groups through `**kwargs`.
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    return name in inspect.signature(function).parameters
 
-    scikit-learn's own pipelines and searches have `**params` too, but would refuse them.
-    """
-    parameters = inspect.signature(function).parameters
-    if name in parameters:
-        return True
-    has_kwargs = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
-    return or_any_keyword and has_kwargs and not function.__module__.startswith("sklearn.")
+
+def _keywords_for_groups(estimator: Any) -> list[str]:
+    """The keywords under which `fit` wants the rows' groups. Most estimators have none."""
+    from sklearn import get_config
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.metadata_routing import get_routing_for_object
+
+    if _takes(estimator.fit, _SENSITIVE):
+        return [_SENSITIVE]
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return []
+    if not estimator.fit.__module__.startswith("sklearn."):  # such as fairlearn's reductions
+        return [_SENSITIVE]
+
+    # scikit-learn's pipelines and searches pass keywords on to the estimators inside them.
+    if get_config()["enable_metadata_routing"]:
+        return list(get_routing_for_object(estimator).consumes("fit", [_SENSITIVE]))
+    if isinstance(estimator, Pipeline):
+        steps = [
+            (name, step) for name, step in estimator.steps if step not in (None, "passthrough")
+        ]
+        return [f"{name}__{one}" for name, step in steps for one in _keywords_for_groups(step)]
+    inner = _parameters(estimator).get("estimator")
+    return [] if inner is None else _keywords_for_groups(inner)
 
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Seed NumPy's global generator, on which an estimator without a `random_state` draws."""
-    before = np.random.get_state()  # noqa: NPY002
+    """Seed the global generators, on which an estimator without a `random_state` draws."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
+    random.seed(seed)
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
     finally:
-        np.random.set_state(before)  # noqa: NPY002
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        random.setstate(python_state)

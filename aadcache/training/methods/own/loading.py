@@ -3,61 +3,81 @@
 import hashlib
 import linecache
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
+from typing import Self
 
 from aadcache.errors import AadcacheError, listing
+from aadcache.training.methods.own.imports import imported_files
 from aadcache.training.methods.own.mistakes import showing_users_line
 
 
-def with_absolute_path(reference: str) -> str:
-    """The same reference, as a worker in another directory needs it."""
-    place, _, name = reference.rpartition(":")
-    return f"{Path(place).absolute()}:{name}" if place.endswith(".py") else reference
+@dataclass(frozen=True)
+class Reference:
+    """A user's method as a flag names it, in a form that a worker in another directory can load."""
 
+    folder: Path
+    """Where its imports are looked for first."""
+    source: str
+    """The name of a file in that folder, or of a module."""
+    name: str
 
-def without_folders(reference: str) -> str:
-    """The same reference, as a report that is passed around should show it."""
-    place, _, name = reference.rpartition(":")
-    return f"{Path(place).name}:{name}"
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        source, _, name = text.rpartition(":")
+        if not source.endswith(".py"):
+            return cls(Path.cwd(), source, name)
+        path = Path(source).absolute()
+        return cls(path.parent, path.name, name)
 
+    def __str__(self) -> str:
+        """Without the folder, since reports are passed around."""
+        return f"{self.source}:{self.name}"
 
-def load_reference(reference: str) -> object:
-    place, _, name = reference.rpartition(":")
-    with showing_users_line(without_folders(reference)):
-        if place.endswith(".py"):
-            module = _run_file(Path(place).absolute())
-        else:
-            with _importing_from(Path.cwd()):
-                module = import_module(place)
-    try:
-        return getattr(module, name)
-    except AttributeError:
-        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
-        raise AadcacheError(f"{place} has no '{name}'. It has: {listing(classes)}.") from None
+    def load(self) -> object:
+        self.prepare_imports()
+        with showing_users_line(str(self)):
+            module = self._run_file() if self.source.endswith(".py") else import_module(self.source)
+        try:
+            return getattr(module, self.name)
+        except AttributeError:
+            classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+            raise AadcacheError(
+                f"{self.source} has no '{self.name}'. It has: {listing(classes)}."
+            ) from None
 
+    def prepare_imports(self) -> None:
+        """Make the method import its neighbouring files as they are now, as a new script would.
 
-def _run_file(path: Path) -> ModuleType:
-    """Run the file as it is now. An import would reuse what it was earlier in this process."""
-    if not path.is_file():
-        raise AadcacheError(f"There is no file {path}.")
-    module = ModuleType(f"aadcache_method_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    linecache.checkcache(str(path))
-    with _importing_from(path.parent):
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module
+        Python would otherwise reuse a version from before an edit, or another folder's namesake.
+        """
+        if sys.path[0] != str(self.folder):
+            sys.path.insert(0, str(self.folder))
+        invalidate_caches()
+        path = self.folder / self.source
+        if not path.is_file():
+            return
+        with showing_users_line(str(self)):
+            neighbours = imported_files(path, self.folder)
+        for name, file in neighbours.items():
+            if file.is_relative_to(self.folder):
+                sys.modules.pop(name, None)
+                # Python's own check of its bytecode misses an edit within the same second.
+                with suppress(OSError):
+                    Path(cache_from_source(str(file))).unlink()
 
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Let the method import the user's other files, as it could if it were run as a script."""
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
+    def _run_file(self) -> ModuleType:
+        path = self.folder / self.source
+        if not path.is_file():
+            raise AadcacheError(f"There is no file {path}.")
+        module = ModuleType(f"aadcache_method_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        linecache.checkcache(str(path))  # so that a traceback quotes the lines as they are now
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        exec(code, vars(module))
+        return module

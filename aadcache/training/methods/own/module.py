@@ -1,6 +1,7 @@
 """A user's PyTorch module with a `loss`, trained by the gradient loop one run at a time."""
 
 import copy
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,12 @@ from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.options import Option, Value, options_of
-from aadcache.protocol.settings import SHARED, Settings
-from aadcache.store.run_record import OwnMethodRecord
+from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.loop import Batch, Loop
 from aadcache.training.method import GRADIENT_SETTINGS
 from aadcache.training.methods.own.base import OwnMethod
+from aadcache.training.methods.own.loading import Reference
 from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
@@ -24,19 +25,19 @@ from aadcache.training.predictor import Fitted
 class ModuleMethod(OwnMethod):
     uses = GRADIENT_SETTINGS
 
-    def __init__(self, given: Any, reference: str | None) -> None:
+    def __init__(self, given: Any, reference: Reference | None) -> None:
         super().__init__(given, reference)
         if not callable(getattr(given, "loss", None)):
             raise AadcacheError(f"The module {self.name} needs a method loss(self, batch).")
-        if taken := self.options().keys() & SHARED.keys():
+        if self.is_class and not _takes_a_shape(given):
+            raise AadcacheError(f"{self.name} must take the shape first: __init__(self, shape).")
+        if taken := self.options().keys() & set(GRADIENT_SETTINGS):
             raise AadcacheError(
                 f"{self.name} has an option {listing(sorted(taken))}, as the training loop does. "
                 "Give yours another name."
             )
         extends_ours = issubclass(self.given_class, Model)
-        self.own_record = OwnMethodRecord(
-            kind="network" if extends_ours else "module", reference=self.reference
-        )
+        self.own_record = self.record_as("network" if extends_ours else "module")
 
     def options(self) -> dict[str, Option]:
         """An instance is built already, so it has none."""
@@ -60,8 +61,14 @@ class ModuleMethod(OwnMethod):
             return loop.results(loop.train(model.loss))[0]
 
     def _build(self, shape: Shape, options: Mapping[str, Value]) -> "_Checked":
+        self.prepare_imports()
         module = self.given(shape, **options) if self.is_class else copy.deepcopy(self.given)
         return _Checked(shape, module, self.name)
+
+
+def _takes_a_shape(module_class: type) -> bool:
+    first = next(iter(inspect.signature(module_class).parameters.values()), None)
+    return first is not None and (first.name == "shape" or first.default is first.empty)
 
 
 class _Checked(Model):
@@ -93,10 +100,10 @@ class _Checked(Model):
         returned = self.module.loss(batch)
         losses = returned if isinstance(returned, Mapping) else {"main": returned}
         are_scalars = all(isinstance(one, Tensor) and one.numel() == 1 for one in losses.values())
-        if not (are_scalars and any(one.requires_grad for one in losses.values())):
+        if not (are_scalars and "main" in losses and losses["main"].requires_grad):
             raise wrong_result(
                 type(self.module).loss,
                 "must return a tensor with one number that depends on the weights, "
-                "or a dict of such tensors.",
+                "or a dict of such tensors, of which one is named 'main'.",
             )
         return {str(name): one.float() for name, one in losses.items()}

@@ -1,0 +1,129 @@
+"""Whatever changes what a user's method computes makes a new run, which runs the new code."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sklearn
+from helpers import people
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import BaggingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from torch import nn
+
+import aadcache
+from aadcache.training.lookup import find_method
+from aadcache.training.methods.own.fingerprint import fingerprint
+
+FLIPPING = """
+from sklearn.linear_model import LogisticRegression
+{top}
+
+class Flipping(LogisticRegression):
+    def predict(self, X):
+        {inside}
+        return super().predict(X) ^ {flip}
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache():
+    features, labels = people(300)
+    aadcache.import_features(features, labels=labels)
+
+
+def accuracies(method, **options):
+    return aadcache.fit(attr="ethnicity", method=method, **options).runs["accuracy"].tolist()
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"top": "import beside", "inside": "", "flip": "beside.FLIP['on']"},
+        {"top": "from beside import FLIP", "inside": "", "flip": "FLIP['on']"},
+        {"top": "", "inside": "import beside", "flip": "beside.FLIP['on']"},
+    ],
+)
+def test_a_neighbouring_file_is_read_as_it_is_now_and_from_its_own_folder(parts):
+    for folder, flip in (("a", 0), ("b", 1)):
+        Path(folder).mkdir()
+        Path(folder, "mine.py").write_text(FLIPPING.format(**parts))
+        Path(folder, "beside.py").write_text(f"FLIP = {{'on': {flip}}}")
+    right, flipped = sorted(accuracies(["a/mine.py:Flipping", "b/mine.py:Flipping"]), reverse=True)
+    assert right > 80 and flipped == pytest.approx(100 - right)
+    Path("a/beside.py").write_text("FLIP = {'on': 1 }")
+    assert accuracies("a/mine.py:Flipping") == [flipped]
+
+
+def test_captured_values_count_but_a_log_does_not():
+    def on_columns(columns):
+        return make_pipeline(FunctionTransformer(lambda X: X[:, columns]), LogisticRegression())
+
+    assert len(set(accuracies([on_columns([0, 1]), on_columns([12, 13])]))) == 2
+    assert fingerprint(FunctionTransformer(partial(np.clip, a_min=0))) != fingerprint(
+        FunctionTransformer(partial(np.clip, a_min=1))
+    )
+    fits = []
+
+    class Logging(LogisticRegression):
+        def fit(self, X, y):
+            fits.append(len(X))
+            return super().fit(X, y)
+
+    assert accuracies(Logging) == accuracies(Logging) and len(fits) == 1
+
+
+def test_layers_of_one_kind_in_another_order_are_another_method():
+    first = nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Tanh(), nn.LazyLinear(2))
+    second = nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Sigmoid(), nn.LazyLinear(2))
+    assert fingerprint(first) != fingerprint(second)
+
+
+def test_an_option_is_obeyed_even_if_it_equals_its_default_as_a_number():
+    bagging = BaggingClassifier(LogisticRegression(), n_estimators=2)
+    assert len(set(accuracies(bagging, set="max_features=1,1.0"))) == 2
+
+
+def test_an_estimators_seed_is_the_runs():
+    class Guessing:
+        def __init__(self, seed=7):
+            self.seed = seed
+
+        def fit(self, X, y):
+            return self
+
+        def predict(self, X):
+            return np.random.default_rng(self.seed).integers(2, size=len(X))
+
+    assert accuracies(Guessing, seeds=3) == accuracies(Guessing(), seeds=3)
+    assert len(set(aadcache.report().runs["accuracy"])) > 1
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_pipeline_passes_the_groups_to_the_step_that_takes_them(routing):
+    class Needy(BaseEstimator):
+        def fit(self, X, y, sensitive_features=None):
+            self.groups_ = len(sensitive_features)
+            return self
+
+        def predict(self, X):
+            return (X[:, 0] > 0).astype(int)
+
+    with sklearn.config_context(enable_metadata_routing=routing):
+        last = Needy().set_fit_request(sensitive_features=True) if routing else Needy()
+        assert accuracies(make_pipeline(StandardScaler(), last))[0] > 60
+
+
+def test_a_search_space_survives_postponed_annotations():
+    Path("late.py").write_text(
+        "from __future__ import annotations\n"
+        "from typing import Annotated\n"
+        "import aadcache\n"
+        "class Late(aadcache.Aad):\n"
+        "    def __init__(self, shape: Unknown, size: Annotated[int, aadcache.Search(3, 5)] = 3):\n"
+        "        super().__init__(shape)\n"
+    )
+    assert find_method("late.py:Late").options()["size"].search == (3, 5)
