@@ -1,0 +1,121 @@
+"""The batches of the gradient loop: which rows each step draws, and what a loss gets of them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aadcache.protocol.sampling import draw
+from aadcache.training.data import TrainingData, Window
+from aadcache.training.layers import cross_entropy
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The training rows of one step, as a method's `loss` gets them.
+
+    Attributes:
+        features: Floats of shape (row, feature), standardised unless that is switched off.
+        targets: Class numbers of shape (row, target).
+        attrs: Group numbers of shape (row, attribute). An unknown group is -1.
+        groups: A number for each row's combination of the attributes, or -1 if any is unknown.
+        offsets: For each target, (row, class) logit offsets that even out the cells. There are
+            none where the cells are evened out by drawing rare rows more often.
+    """
+
+    features: Tensor
+    targets: Tensor
+    attrs: Tensor
+    groups: Tensor
+    offsets: Sequence[Tensor] = ()
+
+    def adjusted(self, logits: Sequence[Tensor]) -> list[Tensor]:
+        """Each target's logits, as the loss should see them in training."""
+        if not self.offsets:
+            return list(logits)
+        return [scores + offset for scores, offset in zip(logits, self.offsets, strict=True)]
+
+    def cross_entropy(self, logits: Tensor | Sequence[Tensor]) -> Tensor:
+        """The main loss, from one target's logits or from a list with each target's."""
+        by_target = [logits] if isinstance(logits, Tensor) else logits
+        return cross_entropy(self.adjusted(by_target), self.targets)
+
+
+class Rows:
+    """Some training rows on a device, from which batches are picked by number.
+
+    `offsets` has a (run, 1 + group, class) table for each target, whose first group is unknown.
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        rows: np.ndarray,
+        features: np.ndarray,
+        offsets: Sequence[np.ndarray],
+        device: str,
+    ) -> None:
+        def on_device(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values).to(device)
+
+        self._features = on_device(features)
+        self._targets = on_device(data.targets[rows])
+        self._attrs = on_device(data.attrs[rows])
+        self._groups = on_device(data.groups[rows])
+        self._offsets = [on_device(table) for table in offsets]
+
+    def batch(self, picks: Tensor) -> Batch:
+        """`picks` is (run, row) for a stack, and (row,) for a single ordinary module."""
+        groups = self._groups[picks]
+        offsets = []
+        for table in self._offsets:
+            if picks.ndim == 1:
+                offsets.append(table[0, groups + 1])
+            else:
+                offsets.append(table.take_along_dim(groups[..., None] + 1, dim=1))
+        features = torch.embedding(self._features, picks)  # faster than indexing
+        return Batch(features, self._targets[picks], self._attrs[picks], groups, offsets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler:
+    """Draws each run's rows by its own weights and generator, epoch after epoch."""
+
+    data: TrainingData
+    weights: Sequence[np.ndarray]
+    offsets: Sequence[np.ndarray]
+    rngs: Sequence[np.random.Generator]
+    batch_size: int
+    whole_batches: bool
+    """Whether an epoch is rounded up, so that it does not end in a smaller batch."""
+    stacked: bool
+    device: str
+
+    def __iter__(self) -> Iterator[tuple[Rows, Tensor]]:
+        """For each step, the rows that are in memory and the numbers of those to use."""
+        rows = None
+        for epoch in itertools.count():
+            for window in self.data.windows(epoch):
+                if rows is None or self.data.streamed:
+                    rows = Rows(self.data, window.rows, window.features, self.offsets, self.device)
+                for picks in self._picks(window):
+                    yield rows, picks
+
+    def _picks(self, window: Window) -> Sequence[Tensor]:
+        count = window.draws
+        if self.whole_batches:
+            count = math.ceil(count / self.batch_size) * self.batch_size
+        drawn = [
+            draw(weights[window.rows] * window.shares, count, rng)
+            for weights, rng in zip(self.weights, self.rngs, strict=True)
+        ]
+        if self.stacked:
+            return torch.from_numpy(np.stack(drawn)).to(self.device).split(self.batch_size, dim=1)
+        batches = torch.from_numpy(drawn[0]).to(self.device).split(self.batch_size)
+        if self.batch_size > 1 and len(batches[-1]) == 1:  # batch normalisation needs two rows
+            return (*batches[:-2], torch.cat(batches[-2:]))
+        return batches

@@ -1,0 +1,67 @@
+"""Choosing how long to train, by early stopping a pilot run on held-out training rows.
+
+The real run then trains on all the rows, so a rare cell gives none of them up.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from aadcache.training.data import TrainingData
+from aadcache.training.folds import grouped_folds
+
+_FOLDS = 5
+_MOST_HELD_OUT = 4000
+_FIRST_CHECK = 16
+_GROWTH = 1.2
+"""Each check comes this many times as late as the last."""
+_PATIENCE = 1.7
+"""A pilot ends when it has run this many times as long as its best, and some steps more."""
+_PATIENCE_STEPS = 60
+_LEAST_GAIN = 0.003
+"""A loss must fall by this share to count as better."""
+MOST_STEPS = 4000
+
+
+class Length(NamedTuple):
+    steps: int
+    """Where the held-out loss was lowest."""
+    converged: bool
+    """False if it was still falling at the limit."""
+
+
+def held_out_rows(data: TrainingData) -> np.ndarray:
+    """A fifth of the subjects of each cell. If that is many, the largest cells are subsampled."""
+    folds = grouped_folds(data.classes, data.groups, data.units, _FOLDS)
+    if not folds:
+        return np.zeros(0, int)
+    _, held_out = folds[0]
+    return np.intersect1d(held_out, data.sample(_FOLDS * _MOST_HELD_OUT))[: _MOST_HELD_OUT * 2]
+
+
+def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[Length]:
+    """`losses_after` trains on up to a number of steps, and gives each run's held-out loss.
+
+    A run that has stopped ignores what follows, so its length does not depend on its stack.
+    """
+    best_loss = np.full(runs, np.inf)
+    best_steps = np.full(runs, _FIRST_CHECK)
+    running = np.ones(runs, bool)
+    for steps in _checks():
+        losses = losses_after(steps)
+        better = running & (losses < best_loss * (1 - _LEAST_GAIN))
+        best_loss[better], best_steps[better] = losses[better], steps
+        running &= steps < _PATIENCE * best_steps + _PATIENCE_STEPS
+        if not running.any():
+            break
+    return [Length(int(steps), converged=steps < MOST_STEPS) for steps in best_steps]
+
+
+def _checks() -> Iterator[int]:
+    steps = _FIRST_CHECK
+    while steps < MOST_STEPS:
+        yield steps
+        steps = math.ceil(steps * _GROWTH)
+    yield MOST_STEPS
