@@ -16,7 +16,7 @@ from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.checks import check_cells, check_columns
 from aadcache.protocol.sentinels import check_no_sentinels
-from aadcache.protocol.settings import SHARED, Settings
+from aadcache.protocol.settings import Settings
 from aadcache.training import grid
 from aadcache.training.data import TrainingData
 from aadcache.training.lookup import find_method
@@ -24,6 +24,8 @@ from aadcache.training.method import Trial
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
+
+_DEFAULTS = {"recipe": "adaptive"}
 
 
 class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -36,8 +38,8 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         method: A built-in method's name, or your own PyTorch module as `aadcache.fit` takes it.
         lambda_: The main loss's weight.
         lr: The learning rate.
-        epochs: The number of passes over the training rows.
-        batch_size: The number of rows in each step.
+        epochs: The number of passes over the training rows. By default it is chosen.
+        batch_size: The number of rows in each step. By default it is chosen.
         sampling: What the batches even out: `"groups"`, `"cells"` or `"natural"`.
         set: One value for each further option of the method, as `{"step": 0.1}`.
         standardize: Whether to scale the features by the training rows' mean and deviation.
@@ -59,8 +61,8 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         method: Any = DEFAULT_METHOD,
         lambda_: float = Settings.lambda_,
         lr: float = Settings.lr,
-        epochs: int = Settings.epochs,
-        batch_size: int = Settings.batch_size,
+        epochs: int | None = None,
+        batch_size: int | None = None,
         sampling: str = Settings.sampling,
         set: SetRules = None,
         standardize: bool = True,
@@ -103,7 +105,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         assert isinstance(fitted.predictor, TrainedModel)
         self.model_ = fitted.predictor.cpu()
         self.classes_ = classes
-        self.details_ = {"curves": fitted.curves} if fitted.curves else {"choice": fitted.choice}
+        self.details_ = {"curves": fitted.curves, "choice": fitted.choice}
         self.training_range_ = TrainingRange.measured(data)
         return self
 
@@ -146,12 +148,13 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         method = find_method(self.method)
         if method.own_record and method.own_record.kind == "estimator":
             raise AadcacheError(f"{method.name} is an estimator already. Use it directly.")
+        unset = type(self)().get_params()
         changed = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if name in SHARED and name in method.uses and value != SHARED[name].default
+            if name in method.uses and value != unset[name]
         }
-        trials = grid.trials([method], given_settings(self.set, **changed), defaults={})
+        trials = grid.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
         if len(trials) > 1:
             raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")
         seed = self.random_state

@@ -5,12 +5,12 @@ from typing import Any
 
 from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
-from aadcache.api.tasks import resolve_tasks
+from aadcache.api.tasks import protocol_name, resolve_tasks
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol import groups
-from aadcache.protocol.settings import SHARED, flag, whole_number
+from aadcache.protocol.settings import SHARED, flag, usual_settings, whole_number
 from aadcache.reporting.report import Report
 from aadcache.store.cache import open_cache
 from aadcache.store.files import data_folder
@@ -65,9 +65,10 @@ def fit(
             class or an instance. Or a list of these.
         lambda_: The main loss's weight. By default the data set's, else 6.
         lr: The learning rate. By default 0.001.
-        epochs: The number of passes over the training rows. By default 10.
-        batch_size: The number of rows in each step. By default 50.
-        sampling: What the batches even out: `"groups"` (the default), `"cells"` or `"natural"`.
+        epochs: The number of passes over the training rows. By default it is chosen from the
+            rows, or is 10 under the paper's protocol.
+        batch_size: The number of rows in each step. By default it is chosen, or is the paper's 50.
+        sampling: What training evens out: `"groups"` (the default), `"cells"` or `"natural"`.
         set: Values for any option that a method declares, as `{"step": [0.01, 0.1]}` or
             `"step=0.01,0.1"`.
         tune: How many settings to try from each method's own search space.
@@ -103,10 +104,12 @@ def fit(
     )
     first_split, splits = whole_number("split_seed", split_seed), whole_number("splits", splits)
     with open_cache(folder, cache) as opened:
+        usual = dataset(opened.dataset).protocol
+        recipe = usual_settings(protocol_name(protocol, usual)).recipe
         trials = grid.trials(
             methods,
             given,
-            defaults={"lambda_": dataset(opened.dataset).protocol.lambda_},
+            defaults={"lambda_": usual.lambda_, "recipe": recipe},
             seeds=whole_number("seeds", seeds),
             tune=None if tune is None else whole_number("tune", tune),
             splits=splits,

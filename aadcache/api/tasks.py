@@ -34,13 +34,13 @@ def resolve_tasks(
 ) -> list[Task]:
     """A task for each split, with the data set's defaults wherever the user gave nothing."""
     defaults, labels = dataset(cache.dataset).protocol, cache.labels
-    protocol_name = _protocol(protocol, defaults)
+    chosen = protocol_name(protocol, defaults)
     targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
     usual_attrs = [name for name in defaults.attrs if name not in targets][:1]
     attrs = _label_columns(labels, as_list(attr) or usual_attrs, "--attr")
 
     sides = given_sides(labels)
-    if protocol_name == "paper" and sides is not None:
+    if chosen == "paper" and sides is not None:
         log.warning(
             "The paper's protocol draws its own split. For this cache's, use --protocol all."
         )
@@ -56,14 +56,14 @@ def resolve_tasks(
     usual_layer = "embedding" if "embedding" in cache.widths else next(iter(cache.widths))
     usual_cuts = {name: edges for name, edges in defaults.cuts.items() if name in labels}
     cuts = usual_cuts | groups.parse_cuts(cut, labels)
-    rules = _keep_rules(keep, labels, protocol_name, defaults)
+    rules = _keep_rules(keep, labels, chosen, defaults)
     revision = revision_for(labels, targets, draws_rows=draws_rows)
     return [
         Task(
             layer=one_of("layer", layer or usual_layer, cache.widths),
             targets=targets,
             attrs=attrs,
-            protocol=protocol_name,
+            protocol=chosen,
             keep=dict(sorted(rules.items())),
             cuts=dict(sorted(cuts.items())),
             split_seed=seed,
@@ -75,7 +75,7 @@ def resolve_tasks(
     ]
 
 
-def _protocol(name: str | None, defaults: Protocol) -> ProtocolName:
+def protocol_name(name: str | None, defaults: Protocol) -> ProtocolName:
     in_the_paper = defaults.paper_keep is not None
     if name is None:
         return "paper" if in_the_paper else "all"

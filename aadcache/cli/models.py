@@ -6,21 +6,22 @@ import click
 from click import option
 
 import aadcache
-from aadcache.api import as_list
 from aadcache.cli import options
 from aadcache.cli.options import comma_list, given
 from aadcache.protocol.options import Option
-from aadcache.protocol.settings import SHARED, flag, plain
+from aadcache.protocol.settings import SHARED, flag
 from aadcache.training.methods import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:
     from aadcache import Report
 
 
+_WITH_A_FLAG = [setting for setting in SHARED.values() if setting.about.has_flag]
+
+
 def _setting_flag(setting: Option) -> options.Decorator:
     """The flag of a shared setting, from its declaration."""
-    choices = f" One of {', '.join(setting.choices)}." if setting.choices else ""
-    help = f"{setting.about.help}{choices}  [default: {plain(setting.default)}]"
+    help = setting.about.help
     names = flag(setting.name), setting.name
     if setting.kind is float:
         return option(*names, callback=comma_list(click.FLOAT), metavar="LIST", help=help)
@@ -62,7 +63,7 @@ def demo(data: str | None) -> None:
     metavar="LIST",
     help=f"{', '.join(METHODS)}, or your own as FILE.py:CLASS.  [default: {DEFAULT_METHOD}]",
 )
-@options.together(*map(_setting_flag, SHARED.values()))
+@options.together(*map(_setting_flag, _WITH_A_FLAG))
 @option(
     "--set",
     multiple=True,
@@ -89,12 +90,7 @@ def demo(data: str | None) -> None:
 @click.pass_obj
 def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
     """Train on a cache. Comma lists make a sweep."""
-    keywords = given(flags)
-    # Every shared setting has a flag. The API takes them all through `set`.
-    rules = list(keywords.pop("set", ()))
-    for name in SHARED.keys() & keywords.keys():
-        rules.append(f"{name}={','.join(map(str, as_list(keywords.pop(name))))}")
-    _finish(aadcache.fit(**keywords, set=rules, standardize=not no_standardize, data=data))
+    _finish(aadcache.fit(**given(flags), standardize=not no_standardize, data=data))
 
 
 @click.command()

@@ -12,7 +12,8 @@ import numbers
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from aadcache.errors import AadcacheError, one_of
 
@@ -45,6 +46,8 @@ class About:
     help: str
     label: str | None = None
     """Its name in a model's label, if that is not its own."""
+    has_flag: bool = False
+    """Whether it has a flag and a keyword of its own, besides `--set`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +109,8 @@ def _evaluated(annotation: Any, taker: Callable[..., Any]) -> Any:
 
 def _option(name: str, default: Value, annotation: Any) -> Option:
     kind, *extras = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+    if default is not None and get_origin(kind) in (UnionType, Union):
+        kind = get_args(kind)[0] if get_args(kind)[1:] == (NoneType,) else None
     is_known = kind in (bool, int, float, str) or get_origin(kind) is Literal
     option = Option(name=name, default=default, kind=kind if is_known else None)
     for extra in extras:

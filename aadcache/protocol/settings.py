@@ -11,6 +11,7 @@ from aadcache.protocol.options import About, Search, Value, options_of
 
 ProtocolName = Literal["paper", "all"]
 Sampling = Literal["groups", "cells", "natural"]
+Recipe = Literal["paper", "adaptive"]
 PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
 SAMPLINGS: tuple[Sampling, ...] = get_args(Sampling)
 
@@ -50,6 +51,10 @@ class Task:
     standardize: bool
     revision: int = 1
     """Of the way in which the rows are chosen and split: see `protocol.revisions`."""
+    skew: float | None = None
+    """The training rows are thinned until this share of each group is one class."""
+    labelled: int | None = None
+    """How many training and validation rows keep their attribute. None means all."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.validation < 1:
@@ -63,6 +68,20 @@ class Task:
             )
 
 
+_LAMBDA = About("The main loss's weight.  [default: 6; 2 for UTKFace]", "λ", has_flag=True)
+_LR = About("The learning rate.  [default: 0.001]", has_flag=True)
+_EPOCHS = About(
+    "Passes over the training rows.  [default: chosen; 10 for the paper]", has_flag=True
+)
+_BATCH_SIZE = About(
+    "Rows in each step.  [default: chosen; 50 for the paper]", "batch", has_flag=True
+)
+_SAMPLING = About("What to even out: groups (the default), cells, or natural.", has_flag=True)
+
+CHOSEN_FROM_THE_ROWS = ("epochs", "batch_size", "weight_decay")
+"""The adaptive recipe chooses these where the user gives none. They are then None."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """How to learn it. A setting that the method does not use stays at its default.
@@ -72,13 +91,13 @@ class Settings:
     """
 
     method: str = ""
-    lambda_: Annotated[
-        float, About("The main loss's weight; 2 for UTKFace.", "λ"), Search(1, 2, 6, 12)
-    ] = 6.0
-    lr: Annotated[float, About("The learning rate."), Search(0.0003, 0.001, 0.003, 0.01)] = 0.001
-    epochs: Annotated[int, About("Passes over the training rows."), Search(5, 10, 20)] = 10
-    batch_size: Annotated[int, About("Rows in each step.", "batch")] = 50
-    sampling: Annotated[Sampling, About("What the batches even out.")] = "groups"
+    lambda_: Annotated[float, _LAMBDA, Search(1, 2, 6, 12)] = 6.0
+    lr: Annotated[float, _LR, Search(0.0003, 0.001, 0.003)] = 0.001
+    epochs: Annotated[int | None, _EPOCHS] = 10
+    batch_size: Annotated[int | None, _BATCH_SIZE] = 50
+    sampling: Annotated[Sampling, _SAMPLING] = "groups"
+    recipe: Annotated[Recipe, About("How to train.")] = "paper"
+    weight_decay: Annotated[float | None, About("Decoupled."), Search(0, 1, 3, 10, 30)] = 0.0
     seed: int = 0
     options: dict[str, Value] = field(default_factory=dict, hash=False)
     """The method's own options, where they differ from its defaults."""
@@ -87,15 +106,21 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in ("lambda_", "lr", "epochs", "batch_size"):
-            if not 0 < getattr(self, name) < math.inf:
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
                 raise AadcacheError(f"{flag(name)} must be a positive number.")
+        if self.weight_decay is not None and self.weight_decay < 0:
+            raise AadcacheError("--set weight_decay must not be negative.")
 
     def flags(self, uses: Iterable[str]) -> list[str]:
         """These shared settings, and the method's changed options, as words for `fit`."""
         words = []
         for name in uses:
-            if name in SHARED:
-                words += [flag(name), plain(getattr(self, name))]
+            if name not in SHARED or getattr(self, name) is None:
+                continue
+            text = plain(getattr(self, name))
+            has_flag = SHARED[name].about.has_flag
+            words += [flag(name), text] if has_flag else ["--set", f"{name}={text}"]
         for name, value in self.options.items():
             words += ["--set", f"{name}={plain(value)}"]
         return words
@@ -103,6 +128,13 @@ class Settings:
 
 SHARED = {name: option for name, option in options_of(Settings).items() if option.about.help}
 """The settings that several methods share, by name."""
+
+
+def usual_settings(protocol: ProtocolName) -> Settings:
+    """How a gradient method is trained under this protocol, unless the user says otherwise."""
+    if protocol == "paper":
+        return Settings()
+    return Settings(recipe="adaptive", epochs=None, batch_size=None, weight_decay=None)
 
 
 def whole_number(name: str, value: Any) -> int:

@@ -108,6 +108,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Each loss's mean, by epoch."""
     choice: str = ""
     """What the method chose by itself, in sentences."""
+    converged: bool = True
+    """False if the loss was still falling when training ended."""
     device: str
     aadcache: str
     created: str

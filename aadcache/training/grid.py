@@ -10,7 +10,7 @@ from typing import Any
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.limits import MAX_RUNS
 from aadcache.protocol.options import Option, Value
-from aadcache.protocol.settings import SHARED, Settings, flag
+from aadcache.protocol.settings import CHOSEN_FROM_THE_ROWS, SHARED, Settings, flag
 from aadcache.training.method import Method, Trial
 
 Given = Mapping[str, Sequence[Any]]
@@ -112,7 +112,8 @@ def _sample(
 
     A larger count keeps a smaller one's points, whose runs are then answered from disk.
     """
-    points = [{name: options[name].default for name in space} | dict(fixed)]
+    points = [dict(fixed)]
+    default_point = {name: options[name].default for name in space} | dict(fixed)
     size = math.prod(map(len, space.values()))
     rng = random.Random(0)
     drawn: set[tuple[int, ...]] = set()
@@ -120,7 +121,7 @@ def _sample(
         indices = tuple(rng.randrange(len(values)) for values in space.values())
         drawn.add(indices)
         point = dict(fixed) | {name: space[name][i] for name, i in zip(space, indices, strict=True)}
-        if point not in points:
+        if point != default_point and point not in points:
             points.append(point)
     return points
 
@@ -129,6 +130,8 @@ def _settings(
     method: Method, options: Mapping[str, Option], values: Mapping[str, Value]
 ) -> Settings:
     shared: dict[str, Any] = {name: v for name, v in values.items() if name in method.uses}
+    if shared.get("recipe") == "adaptive":
+        shared = dict.fromkeys(CHOSEN_FROM_THE_ROWS) | shared
     # Compared as text, since to an estimator 1 may mean one feature and 1.0 all of them.
     changed = {
         name: value
@@ -139,4 +142,4 @@ def _settings(
 
 
 def _shown_as(name: str) -> str:
-    return flag(name) if name in SHARED else f"--set {name}"
+    return flag(name) if name in SHARED and SHARED[name].about.has_flag else f"--set {name}"

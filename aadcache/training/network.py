@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from aadcache.protocol.settings import Settings
+from aadcache.training.batches import Batch
 from aadcache.training.data import TrainingData
-from aadcache.training.layers import cross_entropy
-from aadcache.training.loop import Batch, Loop
+from aadcache.training.loop import Loop
 from aadcache.training.model import Model
 from aadcache.training.predictor import Fitted
 
@@ -17,8 +17,8 @@ class Network(Model):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """The losses by name. Training minimises their sum, with λ as the weight of `main`."""
-        return {"main": cross_entropy(self(batch.features), batch.targets)}
+        return {"main": batch.cross_entropy(self(batch.features))}
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         loop = Loop(self, data, settings, device)
-        return loop.results(loop.train(self.loss))
+        return loop.results(loop.train())

@@ -90,5 +90,5 @@ def plan_stacks(
 
 def _what_a_stack_shares(run: PlannedRun) -> Hashable:
     settings = run.settings
-    schedule = settings.epochs, settings.batch_size
+    schedule = settings.recipe, settings.epochs, settings.batch_size
     return str(run.task), settings.method, settings.source, str(settings.options), schedule

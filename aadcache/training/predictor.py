@@ -44,6 +44,7 @@ class Fitted:
     """Each loss's mean, by epoch."""
     choice: str = ""
     """What the method chose by itself, in sentences."""
+    converged: bool = True
 
     def is_finite(self) -> bool:
         numbers: list[Any] = [*self.predictor.tensors().values(), *self.curves.values()]

@@ -10,6 +10,10 @@ def of_earlier_revision(run: Run) -> bool:
     method = METHODS.get(run.settings.method)
     if method and run.record.revision < method.revision:
         return True
+    # Gradient methods were once trained as in the paper under every protocol.
+    uses = run.record.uses
+    if "epochs" in uses and "recipe" not in uses and run.task.protocol != "paper":
+        return True
     split = run.split
     return is_superseded(
         run.task,

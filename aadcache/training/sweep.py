@@ -11,6 +11,7 @@ from aadcache.store.run_folders import run_folders
 from aadcache.store.runs import Run, is_whole
 from aadcache.training.method import Trial
 from aadcache.training.plan import PlannedRun, experiment_of, plan_run, plan_stacks
+from aadcache.training.revisions import of_earlier_revision
 from aadcache.workers import spread, usable_cores
 
 
@@ -52,7 +53,7 @@ def sweep(
     machines.check()
     planned = [plan_run(cache, task, *trial) for task in tasks for trial in trials]
     stored = {} if force else run_folders(data)
-    missing = [run for run in planned if run.id not in stored or not is_whole(stored[run.id])]
+    missing = [run for run in planned if not _can_be_reused(stored.get(run.id))]
     failures = _train(data, cache, missing, machines) if missing else {}
 
     stored = run_folders(data)
@@ -61,6 +62,10 @@ def sweep(
         first = runs[0]
         _announce(cache, first.task, first.split.unit, f"{first.record.device} (stored already)")
     return runs, failures
+
+
+def _can_be_reused(folder: Path | None) -> bool:
+    return folder is not None and is_whole(folder) and not of_earlier_revision(Run.load(folder))
 
 
 def _train(

@@ -10,10 +10,11 @@ from helpers import people, training_data
 
 from aadcache.protocol.settings import Settings
 from aadcache.training import logistic
+from aadcache.training.batches import Batch
 from aadcache.training.equalize import Equalized, equalize
 from aadcache.training.folds import grouped_folds
 from aadcache.training.layers import dense_layers, row_losses
-from aadcache.training.loop import Batch, Loop
+from aadcache.training.loop import Loop
 from aadcache.training.methods import METHODS, auto
 from aadcache.training.methods.adversarial import Adversarial
 from aadcache.training.methods.db import DiversityBlocks

@@ -5,9 +5,9 @@ With several attributes, each has a SAM and a head of its own, and every SAM dam
 
 from torch import Tensor, nn
 
+from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
 from aadcache.training.layers import Gate, Heads, cross_entropy
-from aadcache.training.loop import Batch
 from aadcache.training.methods.mam import Mam
 
 
@@ -50,8 +50,8 @@ class Aad(Mam):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         main, sensitive = self.gate(batch.features)
-        guesses = [head(z) for head, z in zip(self.sensitive, sensitive, strict=True)]
-        return {
-            "main": cross_entropy(self.heads(main), batch.targets),
-            "sensitive": cross_entropy(guesses, batch.attrs),
-        }
+        losses = {"main": batch.cross_entropy(self.heads(main))}
+        if sensitive:  # a task may have no attribute
+            guesses = [head(z) for head, z in zip(self.sensitive, sensitive, strict=True)]
+            losses["sensitive"] = cross_entropy(guesses, batch.attrs)
+        return losses

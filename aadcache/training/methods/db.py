@@ -14,9 +14,11 @@ from torch import Tensor
 from aadcache.protocol.options import Search
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
+from aadcache.training.batches import Batch
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.layers import Heads, cross_entropy, row_losses
-from aadcache.training.loop import Batch, Loop
+from aadcache.training.descent import Objective
+from aadcache.training.layers import Heads, row_losses
+from aadcache.training.loop import Loop
 from aadcache.training.methods.traditional import Traditional
 from aadcache.training.predictor import Fitted
 
@@ -39,24 +41,22 @@ class DiversityBlocks(Traditional):
         return logits
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        def main_loss(batch: Batch) -> dict[str, Tensor]:
-            return {"main": cross_entropy(self.main(batch.features), batch.targets)}
-
-        def block_loss(batch: Batch) -> dict[str, Tensor]:
-            return {"main": cross_entropy(self.block(batch.features), batch.targets)}
-
         loop = Loop(self, data, settings, device)
-        main_curves = loop.train(main_loss, self.main)
+        first = loop.train(_objective_of("main"))
 
         losses = self._main_losses(data, len(settings), device)
         small_sets = [
             self._small_set(data, of_run, rng)
             for of_run, rng in zip(losses, loop.rngs, strict=True)
         ]
-        block_curves = loop.train(block_loss, self.block, small_sets)
-        for curves, of_block in zip(main_curves, block_curves, strict=True):
-            curves["block"] = of_block["main"]
-        return loop.results(main_curves)
+        lengths = None
+        if settings[0].epochs is None:  # the block sees its rows as often as the first head did
+            share = min(self.block_rows / len(data), 1)
+            lengths = [round(share * outcome.rows_seen) for outcome in first]
+        second = loop.train(_objective_of("block"), small_sets, lengths)
+        for outcome, of_block in zip(first, second, strict=True):
+            outcome.curves["block"] = of_block.curves["main"]
+        return loop.results(first)
 
     @torch.no_grad()
     def _main_losses(self, data: TrainingData, runs: int, device: str) -> np.ndarray:
@@ -76,12 +76,26 @@ class DiversityBlocks(Traditional):
         The classes get the shares that they have in all the training rows.
         """
         known = data.groups >= 0
-        group_totals = np.bincount(data.groups[known], losses[known])
-        group_losses = group_totals / np.bincount(data.groups[known])
-        in_worst_group = np.flatnonzero(data.groups == group_losses.argmax())
+        in_worst_group = np.arange(len(data))  # with no attribute, all rows are one group
+        if known.any():
+            group_totals = np.bincount(data.groups[known], losses[known])
+            group_losses = group_totals / np.bincount(data.groups[known])
+            in_worst_group = np.flatnonzero(data.groups == group_losses.argmax())
         rows = rng.permutation(in_worst_group)[: self.block_rows]
 
         even_classes = cell_weights(data.classes[rows], data.groups[rows], "cells")
         weights = np.full(len(data), 1e-12)  # not 0, in case a streamed window holds none of them
         weights[rows] = even_classes * np.bincount(data.classes)[data.classes[rows]]
         return weights
+
+
+def _objective_of(head: str) -> Objective:
+    """Train one of the two heads alone."""
+
+    def logits(model: DiversityBlocks, features: Tensor) -> list[Tensor]:
+        return model.get_submodule(head)(features)
+
+    def loss(model: DiversityBlocks, batch: Batch) -> dict[str, Tensor]:
+        return {"main": batch.cross_entropy(logits(model, batch.features))}
+
+    return Objective(loss=loss, logits=logits, part=lambda model: model.get_submodule(head))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from aadcache.protocol.options import Search
+from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
 from aadcache.training.layers import row_losses
-from aadcache.training.loop import Batch
 from aadcache.training.methods.traditional import Traditional
 
 
@@ -26,13 +26,16 @@ class GroupDro(Traditional):
         """For each target, a log-weight for each cell."""
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        logits = self(batch.features)
         by_target = [
-            self._robust_loss(target, logits, batch)
-            for target, logits in enumerate(self(batch.features))
+            self._robust_loss(target, plain, adjusted, batch)
+            for target, (plain, adjusted) in enumerate(
+                zip(logits, batch.adjusted(logits), strict=True)
+            )
         ]
         return {"main": torch.stack(by_target).sum(0)}
 
-    def _robust_loss(self, target: int, logits: Tensor, batch: Batch) -> Tensor:
+    def _robust_loss(self, target: int, logits: Tensor, adjusted: Tensor, batch: Batch) -> Tensor:
         classes = self.shape.classes[target]
         labels = batch.targets[..., target : target + 1]
         # Rows of unknown group (-1) form cells of their own.
@@ -41,11 +44,16 @@ class GroupDro(Traditional):
         is_member = (cell_of_row == torch.arange(cell_count, device=logits.device)).float()
 
         cell_sizes = is_member.sum(-2)
-        cell_totals = (row_losses([logits], labels)[..., None] * is_member).sum(-2)
-        cell_losses = cell_totals / cell_sizes.clamp(min=1)
+
+        def cell_losses(scores: Tensor) -> Tensor:
+            totals = (row_losses([scores], labels)[..., None] * is_member).sum(-2)
+            return totals / cell_sizes.clamp(min=1)
 
         if target not in self.log_weights:
             self.log_weights[target] = torch.zeros_like(cell_sizes)
-        log_weights = self.log_weights[target].add_(cell_losses.detach(), alpha=self.step)
+        # The weights follow the losses that the model would have in use, without any offsets.
+        log_weights = self.log_weights[target].add_(cell_losses(logits.detach()), alpha=self.step)
+        if batch.offsets:  # these even the cells out already, so the weights start from their sizes
+            log_weights = log_weights + cell_sizes.log()
         weights = log_weights.masked_fill(cell_sizes == 0, -torch.inf).softmax(-1)
-        return (weights * cell_losses).sum(-1)
+        return (weights * cell_losses(adjusted)).sum(-1)

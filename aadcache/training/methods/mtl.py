@@ -3,9 +3,9 @@ shared with a head for each attribute. There are no gates."""
 
 from torch import Tensor
 
+from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
 from aadcache.training.layers import Heads, Mlp, cross_entropy
-from aadcache.training.loop import Batch
 from aadcache.training.network import Network
 
 
@@ -28,7 +28,8 @@ class Mtl(Network):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         z = self.encode(batch.features)
-        return {
-            "main": cross_entropy(self.heads(z), batch.targets),
-            "sensitive": cross_entropy(self.sensitive(self.towards_sensitive(z)), batch.attrs),
-        }
+        losses = {"main": batch.cross_entropy(self.heads(z))}
+        if self.shape.groups:  # a task may have no attribute
+            guesses = self.sensitive(self.towards_sensitive(z))
+            losses["sensitive"] = cross_entropy(guesses, batch.attrs)
+        return losses

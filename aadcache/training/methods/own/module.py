@@ -11,15 +11,19 @@ from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.options import Option, Value, options_of
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import SHARED, Settings
+from aadcache.training.batches import Batch, Rows
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.loop import Batch, Loop
+from aadcache.training.layers import dense_layers
+from aadcache.training.loop import Loop
 from aadcache.training.method import GRADIENT_SETTINGS
 from aadcache.training.methods.own.base import OwnMethod
 from aadcache.training.methods.own.loading import Reference
 from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
+
+_TRIAL_ROWS = 64
 
 
 class ModuleMethod(OwnMethod):
@@ -57,8 +61,9 @@ class ModuleMethod(OwnMethod):
         with showing_users_line(self.name), torch.random.fork_rng(gpus), torch.enable_grad():
             torch.manual_seed(settings.seed)  # for the module's first weights, and its dropout
             model = self._build(data.shape, settings.options)
-            loop = Loop(model, data, [settings], device, stacked=False)
-            return loop.results(loop.train(model.loss))[0]
+            takes_offsets = _applies_offsets(model, data, device)
+            loop = Loop(model, data, [settings], device, stacked=False, takes_offsets=takes_offsets)
+            return loop.results(loop.train())[0]
 
     def _build(self, shape: Shape, options: Mapping[str, Value]) -> "_Checked":
         self.prepare_imports()
@@ -69,6 +74,29 @@ class ModuleMethod(OwnMethod):
 def _takes_a_shape(module_class: type) -> bool:
     first = next(iter(inspect.signature(module_class).parameters.values()), None)
     return first is not None and (first.name == "shape" or first.default is first.empty)
+
+
+def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool:
+    """Whether the loss goes through `batch.cross_entropy` or `batch.adjusted`, as a trial shows.
+
+    If it does not, offsets would have no effect, and the cells must be balanced by drawing rows.
+    """
+    calls = []
+
+    class Watched(Batch):
+        def adjusted(self, logits: Sequence[Tensor]) -> list[Tensor]:
+            calls.append(logits)
+            return super().adjusted(logits)
+
+    trial = copy.deepcopy(model)
+    for layer in dense_layers(trial):
+        layer.initialize([np.random.default_rng(0)])
+    rows = data.sample(_TRIAL_ROWS)
+    picks = torch.arange(len(rows), device=device)
+    batch = Rows(data, rows, data.features(rows), (), device).batch(picks)
+    with torch.random.fork_rng([device] if device.startswith("cuda") else []):
+        trial.to(device).train().loss(Watched(**vars(batch)))
+    return bool(calls)
 
 
 class _Checked(Model):

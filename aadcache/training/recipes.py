@@ -1,0 +1,240 @@
+"""The two ways to train a gradient method: as the paper does, or as the training rows suggest."""
+
+import copy
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from aadcache.protocol.settings import Settings
+from aadcache.training import pilot
+from aadcache.training.balancing import logit_offsets
+from aadcache.training.batches import Rows, Sampler
+from aadcache.training.data import TrainingData
+from aadcache.training.descent import Curves, Descent, Objective
+from aadcache.training.layers import row_losses
+from aadcache.training.optimizers import StackedAdamW, StackedSGD
+
+_CURVE_POINTS = 10
+_PILOT_RATE = 0.5
+"""The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""
+_LENGTH_FACTOR = float(os.environ.get("LF", 1.2))
+"""The real run's length over the pilot's best. It has more rows, and its rate dies away."""
+_FEWEST_STEPS = 30
+_DECAY_PER_STEP = float(os.environ.get("WD", 0.01))
+"""The share of each weight that one step at the peak rate takes off, on up to `_SMALL` rows."""
+_SMALL = 10_000
+_EV = float(os.environ.get("EV", 0.5))
+
+
+class Outcome(NamedTuple):
+    """What training tells of one run."""
+
+    curves: Curves
+    choice: str
+    converged: bool
+    rows_seen: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """A model and its runs, ready to be trained. The runs share a recipe, epochs and batch size."""
+
+    model: nn.Module
+    data: TrainingData
+    settings: Sequence[Settings]
+    rngs: Sequence[np.random.Generator]
+    device: str
+    stacked: bool
+    takes_offsets: bool
+    """Whether the model's loss applies a batch's logit offsets."""
+
+    def sampling_weights(self) -> list[np.ndarray]:
+        samplings = {one.sampling for one in self.settings}
+        weights = {sampling: self.data.weights(sampling) for sampling in samplings}
+        return [weights[one.sampling] for one in self.settings]
+
+
+def train_as_published(
+    training: Training, objective: Objective, weights: Sequence[np.ndarray] | None = None
+) -> list[Outcome]:
+    """SGD at a constant rate. The rows are drawn by `weights`, or by the sampling's."""
+    settings, first = training.settings, training.settings[0]
+    assert first.epochs is not None and first.batch_size is not None
+    sampler = Sampler(
+        data=training.data,
+        weights=weights or training.sampling_weights(),
+        offsets=(),
+        rngs=training.rngs,
+        batch_size=first.batch_size,
+        whole_batches=False,
+        stacked=training.stacked,
+        device=training.device,
+    )
+    parameters = objective.part(training.model).parameters()
+    optimizer = StackedSGD(parameters, [one.weight_decay or 0 for one in settings])
+    descent = Descent(training.model, objective, optimizer, sampler, _lambdas(settings))
+    length = first.epochs * len(training.data)
+    rates = np.array([one.lr for one in settings])
+    descent.run_until(length, lambda _: rates)
+
+    all_curves = descent.curves([length] * len(settings), [first.epochs] * len(settings))
+    return [Outcome(curves, "", _has_levelled_off(curves), length) for curves in all_curves]
+
+
+def train_adaptively(
+    training: Training,
+    objective: Objective,
+    weights: Sequence[np.ndarray] | None = None,
+    lengths: Sequence[int] | None = None,
+) -> list[Outcome]:
+    """AdamW with a cosine schedule. What the settings leave open is chosen from the rows.
+
+    A method with a further stage may give that stage's row `weights`, and its `lengths` in rows.
+    """
+    settings, epochs = training.settings, training.settings[0].epochs
+    plan = _AdaptivePlan(training, objective, weights)
+    piloted = None
+    if lengths is None and epochs is not None:
+        lengths = [epochs * len(training.data)] * len(settings)
+    if lengths is None:
+        piloted = plan.run_pilot()
+        lengths = [round(_LENGTH_FACTOR * one.steps) * plan.batch_size for one in piloted]
+    if epochs is None:
+        lengths = [max(length, _FEWEST_STEPS * plan.batch_size) for length in lengths]
+
+    def cosine_schedule(rows_seen: int) -> np.ndarray:
+        """A run that has reached its own length stands still while the rest of its stack trains."""
+        progress = np.minimum(rows_seen / np.array(lengths), 1)
+        return plan.rates * (1 + np.cos(np.pi * progress)) / 2
+
+    descent = plan.descent(training.model, plan.weights)
+    descent.run_until(max(lengths), cosine_schedule)
+
+    outcomes = []
+    all_curves = descent.curves(lengths, [epochs or _CURVE_POINTS] * len(settings))
+    for run, (curves, length) in enumerate(zip(all_curves, lengths, strict=True)):
+        converged = piloted[run].converged if piloted else _has_levelled_off(curves)
+        choice = plan.describe(run, length, piloted=piloted is not None)
+        outcomes.append(Outcome(curves, choice, converged, length))
+    return outcomes
+
+
+class _AdaptivePlan:
+    """All that the adaptive recipe decides before it trains."""
+
+    def __init__(
+        self, training: Training, objective: Objective, weights: Sequence[np.ndarray] | None
+    ) -> None:
+        data, settings = training.data, training.settings
+        self._training, self._objective = training, objective
+        self.batch_size = settings[0].batch_size or _batch_size(len(data))
+        self.rates = np.array([one.lr for one in settings])
+        self._decays = [_weight_decay(one, len(data)) for one in settings]
+
+        self._offsets = []
+        if weights is None and training.takes_offsets:
+            weights = [np.ones(len(data))] * len(settings)
+            for classes in data.targets.T:
+                by_run = [logit_offsets(classes, data.groups, one.sampling) for one in settings]
+                self._offsets.append(np.stack(by_run))
+        self.weights = weights or training.sampling_weights()
+
+    def descent(self, model: nn.Module, weights: Sequence[np.ndarray]) -> Descent:
+        training = self._training
+        sampler = Sampler(
+            data=training.data,
+            weights=weights,
+            offsets=self._offsets,
+            # New generators, since how far one gets used depends on the rest of the stack.
+            rngs=[rng.spawn(1)[0] for rng in training.rngs],
+            batch_size=self.batch_size,
+            whole_batches=True,
+            stacked=training.stacked,
+            device=training.device,
+        )
+        optimizer = StackedAdamW(self._objective.part(model).parameters(), self._decays)
+        return Descent(model, self._objective, optimizer, sampler, _lambdas(training.settings))
+
+    def run_pilot(self) -> list[pilot.Length]:
+        training, data = self._training, self._training.data
+        runs = len(training.settings)
+        held_out = pilot.held_out_rows(data)
+        if not len(held_out):
+            return [pilot.Length(_FEWEST_STEPS, converged=False)] * runs
+        in_pilot = ~np.isin(data.units, data.units[held_out])
+        model = copy.deepcopy(training.model)
+        descent = self.descent(model, [weights * in_pilot + 1e-12 for weights in self.weights])
+        rows = Rows(data, held_out, data.features(held_out), self._offsets, training.device)
+
+        # Rare cells count for more than their rows, but not so much that a few rows decide.
+        evenness = _EV if self._offsets else 1.0
+        row_weights = np.stack([weights[held_out] for weights in training.sampling_weights()])
+        row_weights = row_weights**evenness * data.stands_for(held_out)
+
+        def losses_after(steps: int) -> np.ndarray:
+            descent.run_until(steps * self.batch_size, lambda _: _PILOT_RATE * self.rates)
+            losses = self._row_losses(model, rows, len(held_out), evenness)
+            return np.average(losses, axis=1, weights=row_weights)
+
+        return pilot.best_lengths(losses_after, runs)
+
+    @torch.no_grad()
+    def _row_losses(self, model: nn.Module, rows: Rows, count: int, evenness: float) -> np.ndarray:
+        """(run, row). The offsets make up for the part of the balancing that the weights lack."""
+        training = self._training
+        model.eval()
+        losses = []
+        for picks in torch.arange(count, device=training.device).split(512):
+            batch = rows.batch(picks.expand(len(self.rates), -1) if training.stacked else picks)
+            logits = list(self._objective.logits(model, batch.features))
+            for target, offset in enumerate(batch.offsets):
+                logits[target] = logits[target] + (1 - evenness) * offset
+            losses.append(row_losses(logits, batch.targets).reshape(len(self.rates), -1))
+        model.train()
+        return torch.cat(losses, dim=1).cpu().numpy()
+
+    def describe(self, run: int, length: int, *, piloted: bool) -> str:
+        steps = math.ceil(length / self.batch_size)
+        sentence = (
+            f"AdamW took {steps:,} steps of {self.batch_size} rows, with weight decay "
+            f"{self._decays[run]:.2g}"
+        )
+        if piloted:
+            sentence += "; a pilot run on held-out training rows chose that length"
+        if self._training.settings[run].sampling != "natural":
+            how = "logit offsets" if self._offsets else "drawing rare rows more often"
+            sentence += f". The cells were balanced by {how}"
+        return f"{sentence}."
+
+
+def _lambdas(settings: Sequence[Settings]) -> list[float]:
+    return [one.lambda_ for one in settings]
+
+
+def _batch_size(rows: int) -> int:
+    if rows <= 1000:
+        return 64
+    return 128 if rows <= 50_000 else 256
+
+
+def _weight_decay(settings: Settings, rows: int) -> float:
+    """Like a ridge penalty, it fades as the rows grow in number."""
+    if settings.weight_decay is not None:
+        return settings.weight_decay
+    return _DECAY_PER_STEP / settings.lr * min(1, _SMALL / rows)
+
+
+def _has_levelled_off(curves: Curves) -> bool:
+    """Whether the main loss falls much more slowly at the end than it did on average."""
+    losses = curves.get("main", next(iter(curves.values())))
+    if len(losses) < 3:
+        return False
+    last_fall = (losses[-3] - losses[-1]) / 2
+    mean_fall = (losses[0] - losses[-1]) / (len(losses) - 1)
+    return last_fall <= max(mean_fall / 2, losses[-1] / 1000) or mean_fall <= 0
