@@ -9,7 +9,7 @@ from aadcache.analysis.comparison import RunComparison
 from aadcache.analysis.entries import Entry
 from aadcache.datasets import dataset
 from aadcache.protocol.groups import JOIN
-from aadcache.protocol.settings import Sampling, Settings
+from aadcache.protocol.settings import Sampling, Settings, usual_settings
 from aadcache.store.run_record import RunRecord
 from aadcache.training.methods import BASELINE_METHOD
 
@@ -80,4 +80,5 @@ def _settings_to_copy(comparison: RunComparison) -> Settings:
     for entry in (comparison.lead, *comparison.selected):
         if "lr" in entry.run.record.uses:
             return entry.run.settings
-    return Settings(lambda_=dataset(comparison.cache.dataset).protocol.lambda_)
+    lambda_ = dataset(comparison.cache.dataset).protocol.lambda_
+    return replace(usual_settings(comparison.task.protocol), lambda_=lambda_)

@@ -87,6 +87,14 @@ def models_with_cancelling_errors(comparison: Comparison) -> list[Entry]:
     return found
 
 
+def unconverged_models(comparison: Comparison) -> list[Entry]:
+    return [
+        entry
+        for entry in comparison.selected
+        if not all(run.record.converged for run in entry.runs)
+    ]
+
+
 def bands_that_explain_the_gap(comparison: Comparison) -> Bands | None:
     """The lead model's bands, if its gap largely goes away inside them."""
     bands = comparison.bands.get(comparison.lead)

@@ -35,12 +35,18 @@ def _traits(run: Run) -> dict[str, str]:
     task, settings = run.task, run.settings
     traits = {}
     for name, value in run.settings_in_use.items():
-        if name in run.record.uses:
+        if value is None and name in run.record.uses:  # it was chosen from the training rows
+            traits[name] = ""
+        elif name in run.record.uses:
             traits[name] = f"{SHARED[name].about.label or name}={plain(value)}"
         else:
             traits[f"{name} of {settings.method}"] = f"{name}={plain(value)}"
     if "sampling" in traits:
         traits["sampling"] = "" if settings.sampling == "groups" else settings.sampling
+    if "recipe" in traits:
+        traits["recipe"] = "paper-recipe" if settings.recipe == "paper" else ""
+        if settings.recipe == "paper" and not settings.weight_decay:
+            traits["weight_decay"] = ""
     traits[f"source of {settings.method}"] = f"source={settings.source[:6]}"
     traits["layer"] = "" if task.layer == "embedding" else task.layer
     traits["standardize"] = "" if task.standardize else "raw"

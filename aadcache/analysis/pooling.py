@@ -84,7 +84,7 @@ def table_order(run: Run) -> tuple:
     """A sort key: by features, then by method, then by setting, with plain training first."""
     task, settings = run.task, run.settings
     features = (task.layer != "embedding", task.layer, not task.standardize)
-    shared = [getattr(settings, name) for name in SHARED]
+    shared = [_sortable(getattr(settings, name)) for name in SHARED]
     options = [_sortable(run.settings_in_use[name]) for name in run.record.option_defaults]
     return (
         features,

@@ -60,6 +60,12 @@ def _on_the_runs(comparison: RunComparison) -> list[str]:
             "result today (the changelog says why). They are kept apart from newer runs. "
             "Fit them again."
         )
+    unconverged = findings.unconverged_models(comparison)
+    if unconverged:
+        sentences.append(
+            f"Training had not converged when it ended, for {listing(e.label for e in unconverged)}: "
+            "the loss was still falling. More --epochs may change the figures."
+        )
     overlap = comparison.record.split.overlap
     if overlap:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())

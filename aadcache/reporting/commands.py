@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from aadcache.analysis.baselines import MissingBaseline
-from aadcache.protocol.settings import SHARED, Settings, Task, plain
+from aadcache.protocol.settings import SHARED, Settings, Task, plain, usual_settings
 from aadcache.store.run_record import CacheReference
 from aadcache.store.runs import Run
 
@@ -14,13 +14,13 @@ def repeat_run(run: Run, seeds: int) -> str:
     if run.record.own_method:
         # A class or an instance from Python has no name that the command line could take.
         method = run.record.own_method.reference or "YOUR_METHOD"
-    flags = _setting_flags(run.settings, run.record.uses)
+    flags = _setting_flags(run.settings, run.record.uses, run.task)
     return _fit_command(run, method, flags, seeds)
 
 
 def add_baseline(run: Run, baseline: MissingBaseline) -> str:
     """The command that fits a baseline on this run's task."""
-    flags = _setting_flags(baseline.settings, SHARED)
+    flags = _setting_flags(baseline.settings, SHARED, run.task)
     return _fit_command(run, baseline.settings.method, flags, baseline.seeds)
 
 
@@ -71,9 +71,9 @@ def _task_flags(task: Task) -> list[str]:
     return words
 
 
-def _setting_flags(settings: Settings, in_use: Iterable[str]) -> list[str]:
+def _setting_flags(settings: Settings, in_use: Iterable[str], task: Task) -> list[str]:
     """Flags for the settings that differ from their defaults, and for λ, whose default varies."""
-    defaults = Settings()
+    defaults = usual_settings(task.protocol)
     to_print = [
         name
         for name in in_use

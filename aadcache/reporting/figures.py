@@ -185,7 +185,9 @@ def curves(comparison: Comparison) -> list[Image]:
             epochs = np.arange(len(losses)) + 1
             label = _short(entry.label) if name == "main" else None
             axes.plot(epochs, losses, ms=3, label=label, **_style(index))
-        axes.set(title=f"{name.capitalize()} cross-entropy", xlabel="Epoch", ylim=(0, None))
+        axes.set(
+            title=f"{name.capitalize()} cross-entropy", xlabel="Epoch, or tenth", ylim=(0, None)
+        )
         axes.locator_params(axis="x", integer=True)
     figure.legend(loc="outside right upper")
     return [_as_image(figure)]

@@ -23,6 +23,7 @@ from aadcache.reporting.blocks import (
 _MOST_DETAILED_MODELS = 24
 _MOST_CLASSES_IN_MATRIX = 10
 _MOST_IDS = 5
+_CURVES_CAPTION = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
 
 
 def blocks(comparisons: Sequence[Comparison], *, brief: bool, faces: bool) -> Iterator[Block]:
@@ -146,7 +147,7 @@ def _training(comparison: RunComparison, faces: bool) -> Iterator[Block]:
     if paper.has_ablation(comparison):
         yield _figure(comparison, "ablation", paper.ABLATION_CAPTION)
     if any(entry.run.record.curves for entry in comparison.selected):
-        yield _figure(comparison, "curves", "Training loss by epoch, averaged over seeds.")
+        yield _figure(comparison, "curves", _CURVES_CAPTION)
     if faces:
         caption = (
             f"The surest mistakes of {comparison.lead.label}. "

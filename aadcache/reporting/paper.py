@@ -172,5 +172,5 @@ def _changes(run: Run) -> list[str]:
     return changes
 
 
-def _schedule(settings: Settings) -> tuple[float, int, int]:
+def _schedule(settings: Settings) -> tuple[float, int | None, int | None]:
     return settings.lr, settings.epochs, settings.batch_size
