@@ -106,3 +106,25 @@ def _class_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
     if len(columns) == 1:
         columns = [-columns[0] / 2, columns[0] / 2]
     return np.column_stack(columns)
+
+
+def fit_weighted(
+    design: np.ndarray, labels: np.ndarray, weights: np.ndarray, units: np.ndarray, penalty: float
+) -> Scorer:
+    """A regression with any row weights that give each class the same total, and no groups."""
+    classes = labels.max() + 1
+    even_odds = np.full(len(labels), -np.log(classes - 1))
+    fits = [
+        fit_binary(
+            design,
+            labels == label,
+            weights=weights,
+            offsets=even_odds,
+            penalty=penalty,
+            units=units,
+        )
+        for label in ([1] if classes == 2 else range(classes))
+    ]
+    return Scorer(
+        _class_columns([fit.head for fit in fits]), _class_columns([fit.held_out for fit in fits])
+    )

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,13 +22,14 @@ from aadcache.training.optimizers import StackedAdamW, StackedSGD
 _CURVE_POINTS = 10
 _PILOT_RATE = 0.5
 """The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""
-_LENGTH_FACTOR = float(os.environ.get("LF", 1.2))
+_LENGTH_FACTOR = 1.8
 """The real run's length over the pilot's best. It has more rows, and its rate dies away."""
 _FEWEST_STEPS = 30
-_DECAY_PER_STEP = float(os.environ.get("WD", 0.01))
+_DECAY_PER_STEP = 0.01
 """The share of each weight that one step at the peak rate takes off, on up to `_SMALL` rows."""
 _SMALL = 10_000
-_EV = float(os.environ.get("EV", 0.5))
+_HELD_OUT_EVENNESS = 0.5
+"""In the pilot's loss, 0 would weight all rows alike, and 1 as the sampling does."""
 
 
 class Outcome(NamedTuple):
@@ -173,7 +173,7 @@ class _AdaptivePlan:
         rows = Rows(data, held_out, data.features(held_out), self._offsets, training.device)
 
         # Rare cells count for more than their rows, but not so much that a few rows decide.
-        evenness = _EV if self._offsets else 1.0
+        evenness = _HELD_OUT_EVENNESS if self._offsets else 1.0
         row_weights = np.stack([weights[held_out] for weights in training.sampling_weights()])
         row_weights = row_weights**evenness * data.stands_for(held_out)
 

@@ -6,6 +6,10 @@
 3. Another such regression guesses the group, and `equalize` shifts the scores by that guess.
 
 Every choice rests on leave-one-subject-out scores of the training rows.
+
+Where few rows have the attribute, the others' groups are guessed first. Where none has, there are
+no groups to offset or shift by, and the rows are weighted by how unusual their class is among
+rows like them.
 """
 
 from collections.abc import Sequence
@@ -21,9 +25,10 @@ from aadcache.protocol.settings import Settings
 from aadcache.training.components import principal_basis
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.equalize import equalize
+from aadcache.training.inferred_groups import can_be_guessed, rarity_weights, with_guesses
 from aadcache.training.layers import Dense
 from aadcache.training.model import Model, TrainedModel
-from aadcache.training.offset_regression import OffsetRegression, Scorer
+from aadcache.training.offset_regression import OffsetRegression, Scorer, fit_weighted
 from aadcache.training.predictor import Fitted
 
 _MAX_ROWS = 20_000
@@ -41,6 +46,9 @@ class _Member(NamedTuple):
 
 _MEMBERS_FOR_SKEWED_CELLS = (_Member(0.0, 4), _Member(0.5, 12), _Member(1.0, 30))
 _PENALTY_FACTOR_FOR_EVEN_CELLS = 1.5
+_PENALTY_WITHOUT_GROUPS = 1.5
+_NEVER = -30.0
+"""A logit so low that its group or class is never predicted."""
 _FULL_SKEW = 4  # the variance inflation from which cells count as fully skewed
 
 
@@ -52,24 +60,31 @@ class Auto(Model):
         self.shift = nn.ModuleList(Dense(sum(shape.groups), count) for count in shape.classes)
 
     def heads(self, z: Tensor) -> list[Tensor]:
+        if not self.guess:  # the task has no attribute
+            return [main(z) for main in self.main]
         guesses = torch.cat([guess(z).softmax(-1) for guess in self.guess], dim=-1)
         return [main(z) + shift(guesses) for main, shift in zip(self.main, self.shift, strict=True)]
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         sample = _Sample(data)
-        tensors: dict[str, np.ndarray] = {}
+        # Whatever is not fitted stays zero, so that it adds nothing to the scores.
+        tensors = {name: np.zeros(like.shape, "f4") for name, like in self.state_dict().items()}
+        explanations = [sample.explanation] if sample.explanation else []
 
         guesses = []
-        for index, attr in enumerate(sample.attrs.T):
-            guesser = _fit_group_guesser(sample, attr)
-            tensors |= _dense(f"guess.{index}", _GUESS_SHARPNESS * sample.basis @ guesser.head)
-            guesses.append(softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1))
+        for index, count in enumerate(self.shape.groups):
+            head, probabilities = _fit_group_guesser(sample, sample.attrs[:, index], count)
+            tensors |= _dense(f"guess.{index}", head)
+            guesses.append(probabilities)
 
-        explanations = []
-        for index, labels in enumerate(sample.targets.T):
-            target = _fit_target(sample, labels, np.hstack(guesses))
-            tensors |= _dense(f"main.{index}", target.main)
-            tensors |= _dense(f"shift.{index}", target.shift)
+        for index, count in enumerate(self.shape.classes):
+            present, labels = np.unique(sample.targets[:, index], return_inverse=True)
+            if sample.has_groups:
+                target = _fit_target(sample, labels, np.hstack(guesses))
+                tensors |= _dense(f"shift.{index}", _widened(target.shift, present, count, 0))
+            else:
+                target = _fit_target_without_groups(sample, labels)
+            tensors |= _dense(f"main.{index}", _widened(target.main, present, count, _NEVER))
             explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
 
         model = TrainedModel(self.load_tensors(tensors), *data.moments)
@@ -85,11 +100,22 @@ class _Sample:
         self.basis = principal_basis(features)
         self.design = features @ self.basis[:-1] + self.basis[-1]
         self.targets = data.targets[rows]
-        self.attrs = data.attrs[rows]
         self.classes = data.classes[rows]
-        self.groups = data.groups[rows]
         self.units = data.units[rows]
-        self.has_group = self.groups >= 0
+
+        given = data.attrs[rows]
+        self.attrs = np.zeros_like(given)
+        """Each row's group of each attribute, given or guessed. All 0 if it cannot be guessed."""
+        for index, attr in enumerate(given.T):
+            if (attr >= 0).all() or can_be_guessed(attr):
+                self.attrs[:, index] = with_guesses(self.design, attr, self.classes, self.units)
+        self.groups = np.unique(self.attrs, axis=0, return_inverse=True)[1].ravel()
+        self.has_groups = bool(self.groups.any())
+
+        labelled = int((given >= 0).all(axis=1).sum())
+        self.explanation = ""
+        if self.has_groups and labelled < len(rows):
+            self.explanation = f"It guessed the other rows' groups from {labelled:,} labelled ones."
 
 
 class _FittedTarget(NamedTuple):
@@ -100,33 +126,49 @@ class _FittedTarget(NamedTuple):
     explanation: str
 
 
-def _fit_group_guesser(sample: _Sample, attr: np.ndarray) -> Scorer:
-    """The roles are swapped here: the attribute is the label, and the classes give the offsets."""
-    known = sample.has_group
-    regression = OffsetRegression(
-        sample.design[known], attr[known], groups=sample.classes[known], units=sample.units[known]
+def _fit_group_guesser(
+    sample: _Sample, attr: np.ndarray, group_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The guesser's weights, and its held-out (row, group) probabilities.
+
+    The roles are swapped here: the attribute is the label, and the classes give the offsets.
+    """
+    present, labels = np.unique(attr, return_inverse=True)
+    probabilities = np.zeros((len(attr), group_count))
+    if len(present) < 2:
+        return np.zeros((len(sample.basis), group_count), np.float32), probabilities
+    guesser = OffsetRegression(sample.design, labels, sample.classes, sample.units).fit()
+    probabilities[:, present] = softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1)
+    head = _GUESS_SHARPNESS * sample.basis @ guesser.head
+    return _widened(head, present, group_count, _NEVER), probabilities
+
+
+def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTarget:
+    weights = rarity_weights(sample.design, labels)
+    scorer = fit_weighted(sample.design, labels, weights, sample.units, _PENALTY_WITHOUT_GROUPS)
+    explanation = (
+        f"it used {len(labels):,} rows and no attribute labels. It weighted each row by how rare "
+        "its class is in its clusters and for the simplest model, and fitted a logistic regression."
     )
-    return regression.fit()
+    return _FittedTarget(sample.basis @ scorer.head, np.zeros((0, 0)), explanation)
 
 
 def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _FittedTarget:
-    groups = sample.groups + 1  # the rows of unknown group become group 0
+    groups = sample.groups
     sizes = cell_sizes(labels, groups)
-    known_sizes = sizes[1:]
 
     regression = OffsetRegression(sample.design, labels, groups, sample.units)
     members = [
         regression.fit(evenness=member.evenness, penalty_factor=member.penalty_factor)
-        for member in _members_for(known_sizes)
+        for member in _members_for(sizes)
     ]
     ensemble = _average(members, row_weights=1 / sizes[groups, labels])
 
-    known = sample.has_group
-    equalized = equalize(ensemble.held_out[known], guesses, labels[known], sample.groups[known])
+    equalized = equalize(ensemble.held_out, guesses, labels, groups)
     no_bias = np.zeros(equalized.shift.shape[1])
     explanation = (
-        f"it used {len(labels):,} rows, in cells of {known_sizes.min():,} to "
-        f"{known_sizes.max():,}. It averaged {len(members)} logistic regressions with the group "
+        f"it used {len(labels):,} rows, in cells of {sizes.min():,} to "
+        f"{sizes.max():,}. It averaged {len(members)} logistic regressions with the group "
         f"as an offset, scaled from penalty {regression.penalty:.2g}, the best by leave-one-out "
         "loss. It then shifted the scores by the guessed group to lift the worst cell, which the "
         f"training rows put at {100 * equalized.worst_cell:.0f}%."
@@ -170,6 +212,14 @@ def _score_deviation(scores: np.ndarray, weights: np.ndarray) -> float:
     mean_square = np.average((centred**2).sum(axis=1), weights=weights)
     variance = mean_square * 2 / (scores.shape[1] - 1)
     return float(np.sqrt(variance)) or 1.0
+
+
+def _widened(weights: np.ndarray, present: np.ndarray, count: int, bias: float) -> np.ndarray:
+    """A column for each of `count` outputs. Those without training rows have only this bias."""
+    widened = np.zeros((len(weights), count), np.float32)
+    widened[-1] = bias
+    widened[:, present] = weights
+    return widened
 
 
 def _dense(name: str, weights: np.ndarray) -> dict[str, np.ndarray]:

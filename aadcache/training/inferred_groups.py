@@ -1,0 +1,104 @@
+"""Standing in for attribute labels that are scarce or absent."""
+
+import numpy as np
+
+from aadcache.protocol.sampling import cell_sizes
+from aadcache.training.offset_regression import OffsetRegression
+
+FEWEST_LABELS = 5
+"""A group can be guessed only if it has this many labelled rows."""
+_CLUSTER_COUNTS = (2, 4, 8, 16)
+_CLUSTERINGS_EACH = 2
+_CLUSTERED_COMPONENTS = 32
+_FEWEST_ROWS_IN_A_CLUSTER = 20
+_LEAST_PROBABILITY = 0.01
+_SHORTCUT_SHARE = 0.4
+"""How much of a row's weight comes from the nearest-centroid model. The rest is from clusters."""
+_PRIOR_STRENGTH = 0.5
+"""At 1 the guesses would be right most often, but would leave a rare cell with almost no rows."""
+
+
+def can_be_guessed(attr: np.ndarray) -> bool:
+    """Whether at least two groups have enough labelled rows. Unknown is -1."""
+    return (np.bincount(attr[attr >= 0], minlength=1) >= FEWEST_LABELS).sum() >= 2
+
+
+def with_guesses(
+    design: np.ndarray, attr: np.ndarray, classes: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """The attribute, with each unknown row given its most probable group.
+
+    The guess reads the row's features and its class, as both are known in training.
+    """
+    known = attr >= 0
+    if known.all():
+        return attr
+    groups, labels = np.unique(attr[known], return_inverse=True)
+    guesser = OffsetRegression(design[known], labels, classes[known], units[known]).fit()
+
+    sizes = np.zeros((classes.max() + 1, len(groups)))
+    np.add.at(sizes, (classes[known], labels), 1)
+    log_prior = _PRIOR_STRENGTH * np.log(sizes + 1)[classes]
+    guessed = (design @ guesser.head + log_prior).argmax(axis=1)
+    guessed[known] = labels
+    return groups[guessed]
+
+
+def rarity_weights(design: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Row weights that even out cells which nobody has named. Each class has the same total.
+
+    A row counts for more where its class is unusual among rows like it. No one notion of "like it"
+    is best, so two are mixed. Clusters of the leading principal components find the groups that
+    shape the features most. The nearest-centroid model finds the shortcut, if there is one.
+    """
+    by_cluster = [_inverse_share_in_cluster(labels, clusters) for clusters in _clusterings(design)]
+    by_shortcut = _even_classes(_inverse_probability_by_centroids(design, labels), labels)
+    if not by_cluster:
+        return by_shortcut
+    by_clusters = _even_classes(np.mean(by_cluster, axis=0), labels)
+    return (1 - _SHORTCUT_SHARE) * by_clusters + _SHORTCUT_SHARE * by_shortcut
+
+
+def _clusterings(design: np.ndarray) -> list[np.ndarray]:
+    from sklearn.cluster import KMeans
+
+    # The components come in rising order of variance, and the last column is the constant.
+    leading = design[:, :-1][:, -_CLUSTERED_COMPONENTS:]
+    distinct_rows = len(np.unique(leading, axis=0))
+    return [
+        KMeans(count, n_init=1, random_state=seed).fit_predict(leading)
+        for count in _CLUSTER_COUNTS
+        for seed in range(_CLUSTERINGS_EACH)
+        if distinct_rows >= count * _FEWEST_ROWS_IN_A_CLUSTER
+    ]
+
+
+def _inverse_share_in_cluster(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    sizes = cell_sizes(labels, clusters) + 1
+    return sizes.sum(axis=1)[clusters] / sizes[clusters, labels]
+
+
+def _inverse_probability_by_centroids(design: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One over the probability that the simplest model gives to each row's own class."""
+    from sklearn.linear_model import LogisticRegression
+
+    features = design[:, :-1]
+    counts = np.bincount(labels)
+    present = np.flatnonzero(counts)
+    centroids = np.array([features[labels == label].mean(axis=0) for label in present])
+    scores = features @ centroids.T
+    # A row is left out of its own centroid, or it would always seem to belong to its class.
+    own = np.searchsorted(present, labels)
+    rows = np.arange(len(labels))
+    others = np.maximum(counts[labels] - 1, 1)
+    scores[rows, own] += (scores[rows, own] - (features**2).sum(axis=1)) / others
+    scores = scores - scores.mean(axis=1, keepdims=True)
+    scores /= scores.std() or 1
+
+    calibration = LogisticRegression(max_iter=200).fit(scores, own)
+    return 1 / calibration.predict_proba(scores)[rows, own].clip(min=_LEAST_PROBABILITY)
+
+
+def _even_classes(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    weights = weights / np.bincount(labels, weights)[labels]
+    return weights / weights.mean()
