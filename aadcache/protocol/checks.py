@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
@@ -42,22 +41,17 @@ def check_strata(rows: pd.DataFrame, side: str) -> None:
 
 
 def check_cells(rows: pd.DataFrame, targets: Sequence[str], attrs: Sequence[str]) -> None:
-    """Refuse rows in which some group has no training row of some class."""
-    group_codes, group_names = groups.combine([rows[name] for name in attrs])
-    train = (rows["split"] == "train").to_numpy() & (group_codes >= 0)
+    """Refuse too many cells, or a class with no training row. A cell may well have none."""
+    group_count = len(groups.combine([rows[name] for name in attrs])[1]) if attrs else 1
+    train = rows[rows["split"] == "train"]
     for target in targets:
         classes = rows[target].cat.categories
-        check_size(len(group_names), len(classes))
-        has_rows = np.zeros((len(group_names), len(classes)), bool)
-        has_rows[group_codes[train], rows[target].cat.codes[train]] = True
-        empty = [
-            f"{group_names[group]} with {target} {classes[label]}"
-            for group, label in np.argwhere(~has_rows)
-        ]
-        if empty:
+        check_size(group_count, len(classes))
+        absent = classes[~classes.isin(train[target].unique())]
+        if len(absent):
             raise AadcacheError(
-                f"No training rows in the cell {listing(empty, 5)}. "
-                "Leave such groups out with --keep, or merge them with --cut."
+                f"No training rows have {target} {listing(absent, 5)}. "
+                "Leave such classes out with --keep, or merge them with --cut."
             )
 
 

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol import coding, copies, groups, split
+from aadcache.protocol import coding, copies, groups, hiding, split
 from aadcache.protocol.allocation import Allocation, Side, Splitter
 from aadcache.protocol.checks import check_cells, check_columns, check_strata
 from aadcache.protocol.identities import Identities
 from aadcache.protocol.settings import Protocol, Task
+from aadcache.protocol.skew import Skew
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,13 @@ class Experiment:
 
     def side(self, *names: str) -> pd.DataFrame:
         return self.rows[self.rows["split"].isin(names)]
+
+    def group_numbers(self, attrs: Sequence[str]) -> pd.Series:
+        """Each row's combination of the attributes, numbered alike on all sides; -1 if unknown."""
+        if not attrs:
+            return pd.Series(-1, self.rows.index)
+        numbers, _ = groups.combine([self.rows[name] for name in attrs])
+        return pd.Series(numbers, self.rows.index)
 
     def digest(self, *sides: str) -> str:
         """A checksum of which files are on these sides, whatever their order."""
@@ -63,6 +71,7 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     allocation, overlap = _usable_rows(rows, kept, sides, identities, task, balanced_over)
     _check_usable(rows, allocation, task)
     allocation = _draw_split(rows, allocation, identities, task, balanced_over, given=given)
+    rows = hiding.with_hidden_labels(rows, allocation, identities, task)
 
     used = _in_training_order(rows, allocation, identities)
     if not (used["split"] == "test").any():
@@ -120,6 +129,10 @@ def _usable_rows(
     """Leave out unwanted, repeated and unlabelled rows. Also count the overlap between sides."""
     needed = list(dict.fromkeys([*task.targets, *task.attrs, *balanced_over]))
     compared = rows[needed].assign(_kept=kept)  # copies must also agree on passing --keep
+    if task.labelled is not None and (sides == "test").any():
+        # A label that may be hidden must not decide which training images stay.
+        is_tested = pd.Series(identities.images).isin(identities.images[sides == "test"])
+        compared = hiding.without_attribute(compared, ~is_tested.to_numpy(), task)
     conflicting = copies.conflicting_copies(compared, identities)
     further = copies.further_copies(compared, identities, sides)
 
@@ -151,26 +164,64 @@ def _draw_split(
     *,
     given: bool,
 ) -> Allocation:
-    """Draw the test and validation rows that the data lacks, and balance them for the paper."""
+    """Draw the test and validation rows that the data lacks, then balance or skew them."""
     stratified_by = balanced_over or [*task.targets, *task.attrs]
-    columns = [rows.loc[allocation.in_use, name] for name in stratified_by]
-    strata = np.full(len(rows), -1)
-    strata[allocation.in_use] = groups.combine(columns)[0]
-    splitter = Splitter(identities=identities, strata=strata, seed=task.split_seed)
-
+    splitter = _splitter(rows[stratified_by], allocation, identities, task)
     if not given:
         allocation = splitter.hold_out(allocation, "test", split.TEST_SHARE)
     if balanced_over:
         allocation = _balanced(rows[balanced_over], allocation, splitter, ["test", "train"])
-    if task.validation and not len(allocation.rows_on("val")):
+
+    has_attribute = hiding.has_attribute(rows, task)
+    lacks_labels = task.labelled is not None or not has_attribute[allocation.rows_on("train")].any()
+    draws_validation = task.validation > 0 and not len(allocation.rows_on("val"))
+    if draws_validation and lacks_labels:
+        by_target = _splitter(rows[list(task.targets)], allocation, identities, task)
+        allocation = by_target.hold_out(allocation, "val", task.validation)
+    elif draws_validation:
         allocation = splitter.hold_out(allocation, "val", task.validation)
         if balanced_over:
             allocation = _balanced(rows[balanced_over], allocation, splitter, ["val", "train"])
 
     # A row with no attribute can train the main task, but cannot be scored by group.
-    held_out = allocation.sides != "train"
+    # Where labels are scarce, a validation row does without: it is scored by its class.
+    needs_attribute = np.isin(allocation.sides, ["test"] if lacks_labels else ["val", "test"])
     for name in task.attrs:
-        allocation = allocation.without(rows[name].isna() & held_out, f"held out with no {name}")
+        unusable = rows[name].isna() & needs_attribute
+        allocation = allocation.without(unusable, f"held out with no {name}")
+    return _skewed(rows, allocation, identities, task, with_validation=draws_validation)
+
+
+def _splitter(
+    columns: pd.DataFrame, allocation: Allocation, identities: Identities, task: Task
+) -> Splitter:
+    """A splitter whose strata are the combinations of these columns."""
+    in_use = columns[allocation.in_use]
+    strata = np.full(len(columns), -1)
+    strata[allocation.in_use] = groups.combine([in_use[name] for name in in_use])[0]
+    return Splitter(identities=identities, strata=strata, seed=task.split_seed)
+
+
+def _skewed(
+    rows: pd.DataFrame,
+    allocation: Allocation,
+    identities: Identities,
+    task: Task,
+    *,
+    with_validation: bool,
+) -> Allocation:
+    """Thin the training rows to the task's skew. Validation rows that we drew get the same."""
+    if task.skew is None:
+        return allocation
+    keys = split.shuffle_keys(identities.images, task.split_seed, "skew")
+    skew = Skew.of(task.skew, rows[task.targets[0]], [rows[name] for name in task.attrs], keys)
+    training = allocation.rows_on("train")
+    validation = allocation.rows_on("val") if with_validation else np.zeros(0, int)
+
+    majority = skew.majority_classes(np.concatenate([training, validation]))
+    surplus = skew.surplus(training, majority) | skew.surplus(validation, majority)
+    allocation = allocation.without(surplus, "to skew the groups")
+    skew.check(training, allocation.rows_on("train"))
     return allocation
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -116,6 +116,16 @@ def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:
         values_by_column.append(column.cat.categories[value_codes].tolist())
     combinations = zip(*values_by_column, strict=True)
     return codes, [JOIN.join(combination) for combination in combinations]
+
+
+def empty_cells(groups: Iterable[str], classes: Iterable[str], present: Iterable[str]) -> list[str]:
+    """Each `(group, class)` that is not among the cells `present`, as `combine` names those."""
+    present = set(present)
+    return [
+        f"({group}, {class_})"
+        for group, class_ in product(groups, classes)
+        if JOIN.join([group, class_]) not in present
+    ]
 
 
 def rules_by_column(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, str]:

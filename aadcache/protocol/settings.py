@@ -61,6 +61,8 @@ class Task:
             raise AadcacheError("--validation is a share of the training rows, from 0 to under 1.")
         if self.split_seed < 0:
             raise AadcacheError("--split-seed must not be negative.")
+        if not self.attrs and (self.skew is not None or self.labelled is not None):
+            raise AadcacheError("--skew and --labelled need an attribute. Name one with --attr.")
         if both := set(self.targets) & set(self.attrs):
             raise AadcacheError(
                 f"'{both.pop()}' is both the target and the attribute. "
