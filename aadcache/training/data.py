@@ -67,6 +67,8 @@ class TrainingData:
     blocks: np.ndarray
     """Rows with one number lie together on disk."""
     standardize: bool
+    group_numbers: np.ndarray | None = None
+    """`groups`, where they were numbered together with the held-out rows."""
 
     def __len__(self) -> int:
         return len(self.units)
@@ -85,6 +87,8 @@ class TrainingData:
     @cached_property
     def attrs(self) -> np.ndarray:
         """(row, attribute) group numbers; -1 where unknown."""
+        if not self.attr_columns:
+            return np.zeros((len(self), 0), np.int64)
         return _codes(self.attr_columns)
 
     @cached_property
@@ -94,7 +98,16 @@ class TrainingData:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Each row's combination of the attributes; -1 where any is unknown."""
+        """Each row's combination of the attributes; -1 where any is unknown.
+
+        A group keeps its number even if no training row is known to be in it.
+        """
+        if self.group_numbers is not None:
+            return self.group_numbers
+        if not self.attr_columns:
+            return np.full(len(self), -1)
+        if len(self.attr_columns) == 1:
+            return self.attrs[:, 0].copy()
         return combine(self.attr_columns)[0]
 
     def weights(self, sampling: Sampling) -> np.ndarray:

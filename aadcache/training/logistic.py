@@ -51,8 +51,10 @@ def choose_strength(
     """The strength with the highest sum of worst-cell and mean-cell accuracy, out of fold.
 
     `fit(rows, strengths)` returns heads as `path` does. The mean is added because a rare cell's
-    own accuracy is too noisy to choose by.
+    own accuracy is too noisy to choose by. Without enough known groups, classes stand for cells.
     """
+    if not every_class_has_groups(labels, groups):
+        groups = np.zeros_like(groups)
     correct = np.zeros((len(STRENGTHS), len(labels)))
     for training, held_out in grouped_folds(labels, groups, units):
         heads = fit(training, STRENGTHS)
@@ -65,6 +67,18 @@ def choose_strength(
         accuracies = _cell_accuracies(of_strength, labels, groups)
         merits.append(accuracies.min() + accuracies.mean())
     return STRENGTHS[int(np.argmax(merits))]
+
+
+def every_class_has_groups(labels: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether each class has some row whose group is known."""
+    return bool(np.isin(np.unique(labels), labels[groups >= 0]).all())
+
+
+def has_empty_cells(labels: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether some group that has rows lacks a class."""
+    known = groups >= 0
+    cells = np.unique(groups[known] * (labels.max() + 1) + labels[known])
+    return len(cells) < len(np.unique(groups[known])) * len(np.unique(labels))
 
 
 def _cell_accuracies(correct: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from aadcache import __version__
 from aadcache.protocol.experiment import Experiment
-from aadcache.protocol.groups import combine
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
@@ -50,9 +49,7 @@ class Trainer:
 
         held_out = experiment.side("val", "test").sort_index()
         self._held_out_places = held_out.index.to_numpy()
-        # Numbered together with the training rows, so that a number means one group in both.
-        groups = combine([experiment.rows[name] for name in task.attrs])[0]
-        self._held_out_groups = groups[experiment.rows.index.get_indexer(held_out.index)]
+        self._held_out_groups = experiment.group_numbers(task.attrs).loc[held_out.index].to_numpy()
         self._table = PredictionTable(held_out, task, experiment.reported)
 
     def train(self, stack: Stack, device: str) -> Outcomes:
@@ -119,4 +116,5 @@ def _training_data(cache: Cache, task: Task, experiment: Experiment) -> Training
         units=pd.factorize(experiment.units[places])[0],
         blocks=places // cache.block_rows(task.layer),
         standardize=task.standardize,
+        group_numbers=experiment.group_numbers(task.attrs).loc[places].to_numpy(copy=True),
     )

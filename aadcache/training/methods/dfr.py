@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import balance
 from aadcache.training import logistic
@@ -33,13 +35,22 @@ class Dfr(Linear):
         groups = data.groups[rows]
         units = data.units[rows]
 
-        heads = []
+        heads, remarks = [], []
         for labels, class_count in zip(data.targets[rows].T, data.shape.classes, strict=True):
-            subsets = _BalancedSubsets(features, labels, class_count, groups, rng)
+            has_groups = logistic.every_class_has_groups(labels, groups)
+            has_empty_cells = has_groups and logistic.has_empty_cells(labels, groups)
+            if not has_groups:
+                remarks.append("Its subsets have even classes, in place of even cells.")
+            if has_empty_cells:
+                remarks.append("Its subsets cut each cell to the median size, with even classes.")
+            balanced_groups = groups if has_groups else np.zeros_like(groups)
+            subsets = _BalancedSubsets(
+                features, labels, class_count, balanced_groups, has_empty_cells, rng
+            )
             strength = logistic.choose_strength(subsets.fit, features, labels, groups, units)
             (weights,) = subsets.fit(np.arange(len(rows)), [strength], count=self.subsets)
             heads.append(LinearHead(weights, strength))
-        return [self.with_heads(data, rows, heads)]
+        return [self.with_heads(data, rows, heads, list(dict.fromkeys(remarks)))]
 
 
 @dataclass(frozen=True)
@@ -50,17 +61,34 @@ class _BalancedSubsets:
     labels: np.ndarray
     class_count: int
     groups: np.ndarray
+    """All 0 where the classes stand for the cells."""
+    has_empty_cells: bool
     rng: np.random.Generator
 
     def fit(
         self, rows: np.ndarray, strengths: Sequence[float], count: int = _SUBSETS_WHILE_TUNING
     ) -> np.ndarray:
         """For each strength, the mean head over `count` subsets of these rows."""
-        rows = rows[self.groups[rows] >= 0]
-        cells = self.groups[rows] * self.class_count + self.labels[rows]
+        labelled = rows[self.groups[rows] >= 0]
+        if len(labelled):  # with very few labels, a fold may have none
+            rows = labelled
         heads = []
         for _ in range(count):
-            subset = rows[balance(cells, self.rng.random(len(rows)))]
+            subset, weights = self._draw(rows)
             features, labels = self.features[subset], self.labels[subset]
-            heads.append(logistic.path(features, labels, self.class_count, strengths))
+            heads.append(logistic.path(features, labels, self.class_count, strengths, weights))
         return np.mean(heads, axis=0)
+
+    def _draw(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """One subset, and its rows' weights if they need any."""
+        cells = self.groups[rows] * self.class_count + self.labels[rows]
+        keys = self.rng.random(len(rows))
+        if not self.has_empty_cells:
+            return rows[balance(cells, keys)], None
+
+        # Beside empty cells there are nearly empty ones, which must not set the size of all.
+        _, sizes = np.unique(cells, return_counts=True)
+        rank_in_cell = pd.Series(keys).groupby(cells).rank().to_numpy()
+        subset = rows[rank_in_cell <= np.median(sizes)]
+        labels = self.labels[subset]
+        return subset, cell_weights(labels, np.zeros_like(labels), "cells")  # even classes

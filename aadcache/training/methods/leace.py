@@ -13,7 +13,7 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training.data import TrainingData
 from aadcache.training.logistic import MAX_ROWS
 from aadcache.training.methods.linear import Linear, fit_heads
@@ -32,22 +32,35 @@ class Leace(Linear):
         sampling = settings[0].sampling
         rows = data.sample(MAX_ROWS)
         features = data.features(rows)
-        one_hot = []
-        for attr, group_count in zip(data.attrs[rows].T, data.shape.groups, strict=True):
-            one_hot.append(np.eye(group_count)[attr])
-        weights = data.weights(sampling)[rows] * data.stands_for(rows)
-        weights[data.groups[rows] < 0] = 0  # a row of unknown group says nothing of what to erase
+        if len(np.unique(data.groups[data.groups >= 0])) >= 2:
+            centre, read, write = _eraser_of_groups(data, rows, features, sampling)
+            remarks = []
+        else:
+            centre = np.zeros(data.width, np.float32)
+            read = np.zeros((data.width, 1), np.float32)
+            write = np.zeros((1, data.width), np.float32)
+            remarks = ["Nothing was erased, since that needs labelled rows of two groups."]
 
-        centre, read, write = eraser(features, np.hstack(one_hot), weights)
         erased = features - (features - centre) @ read @ write
         heads = fit_heads(data, rows, erased, sampling)
-        return [self.with_heads(data, rows, heads, centre=centre, read=read, write=write)]
+        return [self.with_heads(data, rows, heads, remarks, centre=centre, read=read, write=write)]
 
     def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
         """The buffers are made here, since their size depends on how many directions are erased."""
         for name in ("centre", "read", "write"):
             self.register_buffer(name, torch.empty(tensors[name].shape))
         return super().load_tensors(tensors)
+
+
+def _eraser_of_groups(
+    data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: Sampling
+) -> list[np.ndarray]:
+    one_hot = []
+    for attr, group_count in zip(data.attrs[rows].T, data.shape.groups, strict=True):
+        one_hot.append(np.eye(group_count)[attr])
+    weights = data.weights(sampling)[rows] * data.stands_for(rows)
+    weights[data.groups[rows] < 0] = 0  # a row of unknown group says nothing of what to erase
+    return eraser(features, np.hstack(one_hot), weights)
 
 
 def eraser(features: np.ndarray, concepts: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

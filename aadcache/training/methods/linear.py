@@ -42,9 +42,13 @@ class Linear(Model):
         data: TrainingData,
         rows: np.ndarray,
         heads: Sequence[LinearHead],
+        remarks: Sequence[str] = (),
         **other_tensors: np.ndarray,
     ) -> Fitted:
-        """Load each target's head, which was fitted on these rows, and return the trained run."""
+        """Load each target's head, which was fitted on these rows, and return the trained run.
+
+        `remarks` are further sentences for the run's `choice`.
+        """
         tensors = dict(other_tensors)
         for target, head in enumerate(heads):
             tensors[f"main.{target}.0.weight"] = head.weights[None, :-1]
@@ -53,7 +57,23 @@ class Linear(Model):
         choice = (
             f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
         )
+        choice = " ".join([choice, *_remarks_on_labels(data), *remarks])
         return Fitted(TrainedModel(self.load_tensors(tensors), *data.moments), choice=choice)
+
+
+def _remarks_on_labels(data: TrainingData) -> list[str]:
+    """What the choice of C had to do without."""
+    labelled = int((data.groups >= 0).sum())
+    if not labelled:
+        return ["No training row has an attribute, so the worst class stood for the worst cell."]
+    remarks = []
+    if labelled < len(data):
+        remarks.append(f"Only {labelled:,} training rows have the attribute.")
+    if not all(logistic.every_class_has_groups(labels, data.groups) for labels in data.targets.T):
+        remarks.append("Some class has no such row, so the worst class stood for the worst cell.")
+    elif any(logistic.has_empty_cells(labels, data.groups) for labels in data.targets.T):
+        remarks.append("Empty cells were left out of that choice.")
+    return remarks
 
 
 def fit_heads(

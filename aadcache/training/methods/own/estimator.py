@@ -15,6 +15,7 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Option, Value, options_of
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.logistic import every_class_has_groups
 from aadcache.training.methods.own.base import OwnMethod
 from aadcache.training.methods.own.loading import Reference
 from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
@@ -53,7 +54,7 @@ class EstimatorMethod(OwnMethod):
             for labels in data.targets.T:
                 estimator = self._build(settings)
                 takes_groups = _keywords_for_groups(estimator)
-                rows = np.flatnonzero(data.groups >= 0) if takes_groups else np.arange(len(data))
+                rows = self._labelled_rows(data, labels) if takes_groups else np.arange(len(data))
                 groups = dict.fromkeys(takes_groups, data.groups[rows])
                 estimator.fit(data.features(rows).astype(float), labels[rows], **groups)
                 estimators.append(estimator)
@@ -65,6 +66,16 @@ class EstimatorMethod(OwnMethod):
             sentences.append("It is told each row's true group when it predicts.")
         predictor = _Estimators(self.name, estimators, data.shape, data.moments, settings.seed)
         return Fitted(predictor, choice=" ".join(sentences))
+
+    def _labelled_rows(self, data: TrainingData, labels: np.ndarray) -> np.ndarray:
+        """The rows for an estimator that needs each row's group."""
+        if not every_class_has_groups(labels, data.groups):
+            lacking = "some class has no" if (data.groups >= 0).any() else "there is no"
+            raise AadcacheError(
+                f"{self.name} takes {_SENSITIVE}, but {lacking} training row with an attribute. "
+                "Give it more labels (see --attr and --labelled), or use another method."
+            )
+        return np.flatnonzero(data.groups >= 0)
 
     def _build(self, settings: Settings) -> Any:
         """A new estimator, with the run's seed as every `random_state` in it."""
