@@ -36,7 +36,8 @@ def missing_baselines(comparison: RunComparison) -> list[MissingBaseline]:
     for entry in comparison.featured:
         if entry.sampling is not None and entry.sampling not in wanted:
             wanted.append(entry.sampling)
-    present = {entry.sampling for entry in comparison.entries if entry.is_baseline}
+    rivals = [entry for entry in comparison.entries if entry.condition == lead.condition]
+    present = {entry.sampling for entry in rivals if entry.is_baseline}
 
     settings = replace(_settings_to_copy(comparison), method=BASELINE_METHOD, options={}, source="")
     seeds = max(len(lead.runs), _FEWEST_SEEDS)

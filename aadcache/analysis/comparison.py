@@ -11,6 +11,7 @@ from aadcache.analysis.entries import Entry
 from aadcache.metrics.bands import Bands, within_bands
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
+from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
 from aadcache.protocol.settings import Task
 from aadcache.store.probe_record import ProbeRecord
@@ -51,6 +52,11 @@ class Comparison:
     def main(self) -> Grouping:
         """The grouping by `attrs` together."""
         return self.groupings[0]
+
+    @property
+    def metrics(self) -> list[FigureName]:
+        """What models are tested in. Without an attribute there are no gaps."""
+        return [name for name in METRICS if self.attrs or not name.endswith("_gap")]
 
     @property
     def by_name(self) -> str:
@@ -135,7 +141,7 @@ class Comparison:
     def _test_each_metric(self, entry: Entry, reference: Entry) -> list[PairedTest]:
         lone_seed = entry.lone_seed or reference.lone_seed
         tests = []
-        for metric in METRICS:
+        for metric in self.metrics:
             result = compare(
                 self.estimate(entry), self.estimate(reference), metric, lone_seed=lone_seed
             )
@@ -156,7 +162,7 @@ class RunComparison(Comparison):
 
     @property
     def task(self) -> Task:
-        """The runs may differ in `layer`, `standardize` and `validation`. They share the rest."""
+        """The runs may differ in `layer`, `standardize`, `validation`, `skew` and `labelled`."""
         return self.record.task
 
     @property

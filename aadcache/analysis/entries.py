@@ -24,6 +24,8 @@ class Entry:
     selected: bool = True
     """False if another setting of the same method did better on the validation rows."""
     validation_worst_cell: float = np.nan
+    validated_by_class: bool = False
+    """Whether that is the worst class, since too few validation rows have the attribute."""
     references: list["Entry"] = field(default_factory=list)
     """The models that this one is tested against."""
     scores: np.ndarray | None = None
@@ -45,6 +47,11 @@ class Entry:
         if self.runs and "sampling" in self.run.record.uses:
             return self.run.settings.sampling
         return None
+
+    @property
+    def condition(self) -> tuple[float | None, int | None]:
+        """Its skew and its number of labels. Models are rivals only under one condition."""
+        return self.run.task.skew, self.run.task.labelled
 
     @property
     def lone_seed(self) -> bool:

@@ -13,6 +13,7 @@ from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.metrics.proportions import ERROR_RATE
 from aadcache.metrics.rates import FigureName
+from aadcache.protocol.groups import empty_cells
 
 _MOST_NAMED = 2
 _GAPS_IN_ERRORS: tuple[FigureName, ...] = ("accuracy_gap", "equalized_odds_gap")
@@ -93,6 +94,14 @@ def unconverged_models(comparison: Comparison) -> list[Entry]:
         for entry in comparison.selected
         if not all(run.record.converged for run in entry.runs)
     ]
+
+
+def cells_without_training_rows(comparison: Comparison, entry: Entry) -> list[str]:
+    """The cells in which no training row is known to lie. A run counts its first target's only."""
+    task, present = entry.run.task, entry.run.split.train_cells
+    if not task.attrs or not present or comparison.target != task.targets[0]:
+        return []
+    return empty_cells(comparison.main.groups, comparison.main.classes, present)
 
 
 def bands_that_explain_the_gap(comparison: Comparison) -> Bands | None:

@@ -46,7 +46,7 @@ def comparisons(
 def _comparison(runs: Sequence[Run], target: str, state: str) -> RunComparison:
     """From runs that share their test rows."""
     entries = []
-    for same_split in pooling.group_by(runs, lambda run: run.split.digest):
+    for same_split in pooling.group_by(runs, lambda run: (run.split.digest, run.task.labelled)):
         entries += _entries(same_split, target)
     entries.sort(key=lambda entry: pooling.table_order(entry.run))
     label_entries(entries)
@@ -69,13 +69,13 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> RunComparison:
 
 
 def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
-    """An entry for each setting, from runs that share their validation and test rows."""
+    """An entry for each setting, from runs that share their validation and test rows and labels."""
     first = runs[0]
     is_test = first.predictions(["split"])["split"].to_numpy() == "test"
     validation = None
     if not is_test.all():
         rows, truth = _rows_and_truth(first, target, "val")
-        validation = groupings(rows, truth, first.task.attrs)[0]
+        validation = selection.grouping_to_select_by(groupings(rows, truth, first.task.attrs)[0])
 
     entries = []
     for seeds in pooling.by_setting(runs):
@@ -89,6 +89,7 @@ def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
         if validation:
             estimate = Estimate(validation, predictions[:, ~is_test])
             entry.validation_worst_cell = estimate.figures["worst_cell"]
+            entry.validated_by_class = len(validation.groups) == 1
         entries.append(entry)
     return entries
 

@@ -10,6 +10,9 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.protocol.groups import combine
 from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
 
+NO_ATTRIBUTE = "all rows"
+"""The name of the grouping that has one group, for runs with no attribute."""
+
 
 def groupings(
     rows: pd.DataFrame, truth: pd.Series, attrs: Sequence[str], others: Sequence[str] = ()
@@ -31,13 +34,15 @@ def groupings(
 def _grouping(
     rows: pd.DataFrame, truth: pd.Series, subject: np.ndarray, columns: Sequence[str]
 ) -> Grouping:
-    if len(columns) == 1:  # keep every group, so that one without test rows is shown as empty
+    if not columns:
+        group_of_row, groups = np.zeros(len(rows), int), ["all"]
+    elif len(columns) == 1:  # keep every group, so that one without test rows is shown as empty
         values = rows[columns[0]].cat
         group_of_row, groups = values.codes, values.categories.tolist()
     else:
         group_of_row, groups = combine([rows[name] for name in columns])
     return Grouping(
-        name=" × ".join(columns),
+        name=" × ".join(columns) or NO_ATTRIBUTE,
         classes=truth.cat.categories.tolist(),
         groups=groups,
         truth=np.asarray(truth.cat.codes, int),

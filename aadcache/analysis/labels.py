@@ -1,29 +1,51 @@
 """Short names that tell the models of a comparison apart, such as `aad λ=3`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.pooling import group_by
 from aadcache.protocol.settings import SHARED, plain
 from aadcache.store.runs import Run
 
-_ALWAYS_NAMED = {"sampling", "layer", "standardize"}
+_ALWAYS_NAMED = {"sampling", "layer", "standardize", "skew", "labelled"}
 """These traits are in a label even if all models share them. Their defaults have no text."""
 
 
 def label_entries(entries: Sequence[Entry]) -> None:
     """Label each model by its method, and by the traits that vary among the models."""
-    traits_of = {entry: _traits(entry.run) for entry in entries}
-    texts_of_trait = defaultdict(set)
-    for traits in traits_of.values():
-        for name, text in traits.items():
-            texts_of_trait[name].add(text)
-    varying = {name for name, texts in texts_of_trait.items() if len(texts) > 1}
+    for entry, label in _names(entries, _varying(entries) | _ALWAYS_NAMED).items():
+        entry.label = label
 
-    named = varying | _ALWAYS_NAMED
-    for entry, traits in traits_of.items():
-        texts = [text for name, text in traits.items() if text and name in named]
-        entry.label = " ".join([entry.run.settings.method, *texts])
+
+def series_names(point_of: Mapping[Entry, Hashable], trait: str) -> dict[Entry, str]:
+    """Names under which a method can be followed from one point to the next, as `trait` changes.
+
+    Each point may have selected another setting. So settings are named only for a method that
+    has several at one point.
+    """
+    entries = list(point_of)
+    names = _names(entries, _ALWAYS_NAMED - {trait})
+    for series in group_by(entries, names.__getitem__):
+        if len({point_of[entry] for entry in series}) < len(series):
+            names |= _names(series, (_varying(series) | _ALWAYS_NAMED) - {trait})
+    return names
+
+
+def _varying(entries: Sequence[Entry]) -> set[str]:
+    texts_of_trait = defaultdict(set)
+    for entry in entries:
+        for name, text in _traits(entry.run).items():
+            texts_of_trait[name].add(text)
+    return {name for name, texts in texts_of_trait.items() if len(texts) > 1}
+
+
+def _names(entries: Sequence[Entry], named: set[str]) -> dict[Entry, str]:
+    names = {}
+    for entry in entries:
+        texts = [text for name, text in _traits(entry.run).items() if text and name in named]
+        names[entry] = " ".join([entry.run.settings.method, *texts])
+    return names
 
 
 def _traits(run: Run) -> dict[str, str]:
@@ -52,4 +74,6 @@ def _traits(run: Run) -> dict[str, str]:
     traits["standardize"] = "" if task.standardize else "raw"
     traits["validation"] = f"val={plain(task.validation)}" if task.validation else ""
     traits[f"revision of {settings.method}"] = f"rev={run.record.revision}"
+    traits["skew"] = "" if task.skew is None else f"skew={plain(task.skew)}"
+    traits["labelled"] = "" if task.labelled is None else f"labelled={task.labelled}"
     return traits

@@ -81,12 +81,15 @@ def setting_of(run: Run) -> Hashable:
 
 
 def table_order(run: Run) -> tuple:
-    """A sort key: by features, then by method, then by setting, with plain training first."""
+    """A sort key: by skew and labels, features, method and setting, with plain training first."""
     task, settings = run.task, run.settings
     features = (task.layer != "embedding", task.layer, not task.standardize)
     shared = [_sortable(getattr(settings, name)) for name in SHARED]
     options = [_sortable(run.settings_in_use[name]) for name in run.record.option_defaults]
+    labels = np.inf if task.labelled is None else task.labelled
     return (
+        task.skew or 0,
+        -labels,
         features,
         _method_order(settings.method),
         settings.sampling != "natural",

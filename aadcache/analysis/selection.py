@@ -4,12 +4,26 @@ Nothing here looks at a figure on the test rows.
 """
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
+from aadcache.metrics.grouping import Grouping
 from aadcache.training.methods import DEFAULT_METHOD, RECOMMENDED_METHOD
+
+_FEWEST_LABELLED_SUBJECTS = 5
+"""What each validation cell needs, where only some rows have the attribute."""
+
+
+def grouping_to_select_by(validation: Grouping) -> Grouping:
+    """The validation rows by group if their labels support that, or else as one group."""
+    all_are_labelled = (validation.group >= 0).all()
+    sizes = validation.cell_subjects
+    if all_are_labelled or (sizes.size and sizes.min() >= _FEWEST_LABELLED_SUBJECTS):
+        return validation
+    return replace(validation, groups=["all"], group=np.zeros_like(validation.group))
 
 
 def select_settings(entries: Sequence[Entry]) -> None:
@@ -27,6 +41,12 @@ def select_settings(entries: Sequence[Entry]) -> None:
 
 
 def choose_references(entries: Sequence[Entry]) -> None:
+    """No model is tested against one with another skew or another number of labels."""
+    for same_condition in group_by(entries, lambda entry: entry.condition):
+        _choose_references_among(same_condition)
+
+
+def _choose_references_among(entries: Sequence[Entry]) -> None:
     """Give each model the baselines on the same features, or else the first model on them."""
     for same_features in group_by(entries, _features):
         baselines = [entry for entry in same_features if entry.is_baseline]
@@ -62,7 +82,8 @@ def featured_models(entries: Sequence[Entry]) -> list[Entry]:
     if lead.method == DEFAULT_METHOD:
         return [lead]
     of_default_method = [entry for entry in entries if entry.method == DEFAULT_METHOD]
-    return [lead, *of_default_method[:1]]
+    rivals = [entry for entry in of_default_method if entry.condition == lead.condition]
+    return [lead, *rivals[:1]]
 
 
 def _shared_by_candidates(entry: Entry) -> Hashable:

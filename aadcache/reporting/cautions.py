@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from aadcache.analysis import findings
 from aadcache.analysis.comparison import Comparison, RunComparison, TableComparison
+from aadcache.analysis.entries import Entry
 from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.reporting.numbers import number, ranged
+
+_MOST_EMPTY_CELLS = 60
 
 
 def warnings(comparison: Comparison) -> list[str]:
@@ -62,16 +65,37 @@ def _on_the_runs(comparison: RunComparison) -> list[str]:
         )
     unconverged = findings.unconverged_models(comparison)
     if unconverged:
+        names = listing(entry.label for entry in unconverged)
         sentences.append(
-            f"Training had not converged when it ended, for {listing(e.label for e in unconverged)}: "
+            f"Training had not converged when it ended, for {names}: "
             "the loss was still falling. More --epochs may change the figures."
         )
+    sentences += _empty_cells(comparison)
     overlap = comparison.record.split.overlap
     if overlap:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())
         sentences.append(
             f"The given split has {counts} on more than one side, which can flatter the figures."
         )
+    return sentences
+
+
+def _empty_cells(comparison: RunComparison) -> list[str]:
+    """A sentence for each set of cells that some models had no training rows in."""
+    models_of: dict[tuple[str, ...], list[Entry]] = {}
+    for entry in comparison.selected:
+        cells = findings.cells_without_training_rows(comparison, entry)
+        if cells:
+            models_of.setdefault(tuple(cells), []).append(entry)
+
+    sentences = []
+    for names, entries in models_of.items():
+        rows = "training rows"
+        if any(entry.run.split.train_without_attribute for entry in entries):
+            rows = "labelled training rows"
+        if len(entries) < len(comparison.selected):
+            rows += f" for {listing(entry.label for entry in entries)}"
+        sentences.append(f"These cells had no {rows}: {listing(names, _MOST_EMPTY_CELLS)}.")
     return sentences
 
 

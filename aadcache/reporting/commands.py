@@ -55,6 +55,8 @@ def _task_flags(task: Task) -> list[str]:
         words += ["--target", target]
     for attr in task.attrs:
         words += ["--attr", attr]
+    if not task.attrs:
+        words += ["--attr", "none"]
     words += ["--protocol", task.protocol]
     for name, values in task.keep.items():
         words += ["--keep", f"{name}={values}"]
@@ -62,6 +64,10 @@ def _task_flags(task: Task) -> list[str]:
         words += ["--cut", f"{name}={','.join(map(plain, edges))}"]
     if task.layer != "embedding":
         words += ["--layer", task.layer]
+    if task.skew is not None:
+        words += ["--skew", plain(task.skew)]
+    if task.labelled is not None:
+        words += ["--labelled", str(task.labelled)]
     if task.split_seed:
         words += ["--split-seed", str(task.split_seed)]
     if task.validation:

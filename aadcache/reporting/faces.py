@@ -56,7 +56,7 @@ def misclassified(comparison: Comparison) -> list[Image]:
         except Unusable as reason:
             log.warning(f"{path} is not shown: {reason}.")
             continue
-        group = ", ".join(row[list(run.task.attrs)])
+        group = ", ".join(row[list(run.task.attrs)]) or "no group"
         truth, predicted = row[f"{prefix}truth"], row[f"{prefix}prediction"]
         images.append(Image(uri, f"{group}; labelled {truth}, predicted {predicted}"))
     return images

@@ -14,9 +14,11 @@ from matplotlib.figure import Figure
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
+from aadcache.analysis.trends import Trend
 from aadcache.metrics.rates import FigureName
 from aadcache.reporting import paper
 from aadcache.reporting.blocks import Image, printable
+from aadcache.reporting.study_tables import AXIS_NAMES
 from aadcache.training.methods import DEFAULT_METHOD
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
@@ -50,12 +52,14 @@ class _Bar(NamedTuple):
 def error_bars(comparison: Comparison) -> list[Image]:
     entries = comparison.selected[:_MOST_ROWS]
     estimates = [comparison.estimate(entry) for entry in entries]
-    figure, panels = _figure(3, height=1.0 + 0.27 * len(entries), sharey=True)
     titles: dict[FigureName, str] = {
         "accuracy": "Accuracy (%)",
         "worst_cell": "Worst cell (%)",
         "dob": "DoB (grey: noise floor)",
     }
+    if not comparison.attrs:
+        titles = {"accuracy": "Accuracy (%)", "worst_cell": "Worst class (%)"}
+    figure, panels = _figure(len(titles), height=1.0 + 0.27 * len(entries), sharey=True)
     places = np.arange(len(entries))
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
         values = np.array([estimate.figures[name] for estimate in estimates])
@@ -64,10 +68,32 @@ def error_bars(comparison: Comparison) -> list[Image]:
         axes.errorbar(values, places, xerr=margins, fmt="o", color=_COLOURS[0], ms=4)
         axes.set_title(title)
         axes.grid(axis="x", alpha=0.3)
-    floors = [estimate.noise_floor.percentile_95 for estimate in estimates]
-    panels[2].barh(places, floors, color=_LIGHT_GREY)
-    panels[0].set_yticks(places, [_short(entry.label) for entry in entries])
+    if comparison.attrs:
+        floors = [estimate.noise_floor.percentile_95 for estimate in estimates]
+        panels[2].barh(places, floors, color=_LIGHT_GREY)
+    panels[0].set_yticks(places, [_short(entry.label, 48) for entry in entries])
     panels[0].set_ylim(len(entries) - 0.4, -0.6)  # the first model is at the top
+    return [_as_image(figure)]
+
+
+@_styled
+def trend(comparison: Comparison, found: Trend) -> list[Image]:
+    """A line for each method. The lines are shifted a little, so that intervals do not overlap."""
+    series = list(found.series.items())[:_MOST_CURVES]
+    figure, (axes,) = _figure(1, height=3.4)
+    for index, (name, entry_at) in enumerate(series):
+        shift = 0.2 * (index - (len(series) - 1) / 2) / len(series)
+        places = [found.points.index(point) + shift for point in entry_at]
+        estimates = [comparison.estimate(entry) for entry in entry_at.values()]
+        values = np.array([estimate.figures["worst_cell"] for estimate in estimates])
+        low, high = np.array([estimate.intervals["worst_cell"] for estimate in estimates]).T
+        margins = [values - low, high - values]
+        label = _short(name, 48)
+        axes.errorbar(places, values, margins, ms=4, elinewidth=0.8, label=label, **_style(index))
+    axes.set_xticks(range(len(found.points)), found.points)
+    axes.set(xlabel=AXIS_NAMES[found.axis].capitalize(), ylabel="Worst cell (%)")
+    axes.grid(axis="y", alpha=0.3)
+    figure.legend(loc="outside right upper")
     return [_as_image(figure)]
 
 

@@ -39,6 +39,8 @@ def _without_references(comparison: Comparison) -> str:
     for entry in comparison.selected:
         if comparison.lead in entry.references:
             return _against(comparison, entry, comparison.lead)
+    if len({entry.condition for entry in comparison.selected if entry.runs}) > 1:
+        return "No other model with the same features, skew and labels is here to compare it with."
     if len(comparison.selected) > 1:
         return "The other models here read other features, and are not tested against it."
     if len(comparison.entries) > 1:

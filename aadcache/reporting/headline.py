@@ -37,13 +37,19 @@ def _accuracy(comparison: Comparison) -> str:
     if np.isnan(worst_cell):
         return f"{overall}."
     low, high = estimate.intervals["worst_cell"]
+    worst = "cell" if comparison.attrs else "class"
+    name = estimate.worst_cell_name
+    if not comparison.attrs:
+        name = name.removeprefix("all, ")
     return (
-        f"{overall}, and {number(worst_cell)}% in its worst cell "
-        f"({estimate.worst_cell_name}; 95% interval {number(low)} to {number(high)})."
+        f"{overall}, and {number(worst_cell)}% in its worst {worst} "
+        f"({name}; 95% interval {number(low)} to {number(high)})."
     )
 
 
 def _across_main_attribute(comparison: Comparison, found: findings.Disparities) -> list[str]:
+    if not comparison.attrs:
+        return ["It was fitted with no attribute, so each class counts as a cell."]
     grouping, positive = comparison.main, comparison.positive
     estimate = comparison.estimate(comparison.lead)
     if np.isnan(estimate.figures["accuracy_gap"]):

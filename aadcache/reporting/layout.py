@@ -4,11 +4,21 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib import import_module
 
+from aadcache.analysis.backbones import BackboneComparison
 from aadcache.analysis.baselines import missing_baselines
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
-from aadcache.reporting import cautions, commands, headline, paper, provenance, tabulate
+from aadcache.analysis.trends import trends
+from aadcache.reporting import (
+    cautions,
+    commands,
+    headline,
+    paper,
+    provenance,
+    study_tables,
+    tabulate,
+)
 from aadcache.reporting.blocks import (
     Block,
     Commands,
@@ -49,6 +59,12 @@ def blocks(comparisons: Sequence[Comparison], *, brief: bool, faces: bool) -> It
             yield Details(provenance.title(split), inner)
 
 
+def backbone_blocks(comparisons: Sequence[BackboneComparison]) -> Iterator[Block]:
+    for compared in comparisons:
+        yield Heading(provenance.backbones_title(compared.first))
+        yield study_tables.backbones(compared)
+
+
 def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     """Only the probes' tables."""
     for comparison in comparisons:
@@ -65,22 +81,38 @@ def _overview(comparison: Comparison, published: bool) -> Iterator[Block]:
     for text in cautions.warnings(comparison):
         yield Paragraph(text, "warning")
     yield tabulate.accuracy(comparison, published)
+    if isinstance(comparison, RunComparison):
+        yield from _trends(comparison)
     if comparison.paired_tests:
         yield tabulate.verdicts(comparison)
     yield _note(comparison)
     if isinstance(comparison, RunComparison):
+        yield from _choices(comparison)
         yield from _baselines_to_add(comparison)
 
 
+def _trends(comparison: RunComparison) -> Iterator[Block]:
+    for trend in trends(comparison):
+        table = study_tables.trend(comparison, trend)
+        yield table
+        yield Picture(f"{table.title}.", partial(_draw, "figures", "trend", comparison, trend))
+
+
+def _choices(comparison: RunComparison) -> Iterator[Block]:
+    lines = [
+        f"{entry.label}: {entry.run.record.choice}"
+        for entry in comparison.selected
+        if entry.run.record.choice
+    ]
+    if lines:
+        yield Items("What each training chose", lines)
+
+
 def _note(comparison: Comparison) -> Paragraph:
-    """The data and the split, what each method chose by itself, and a single run's id."""
+    """The data and the split, and a single run's id."""
     sentences = list(provenance.about(comparison))
-    if isinstance(comparison, RunComparison):
-        for entry in comparison.selected:
-            if entry.run.record.choice:
-                sentences.append(f"{entry.label}: {entry.run.record.choice}")
-        if len(comparison.runs) == 1:
-            sentences.append(f"Run {comparison.record.id}.")
+    if isinstance(comparison, RunComparison) and len(comparison.runs) == 1:
+        sentences.append(f"Run {comparison.record.id}.")
     return Paragraph(" ".join(sentences), "note")
 
 
@@ -100,7 +132,7 @@ def _uncertainty(comparison: Comparison) -> Iterator[Block]:
     yield tabulate.intervals(comparison, comparison.main)
     if isinstance(comparison, RunComparison) and len(comparison.runs) > len(comparison.selected):
         yield Details("Settings and seeds", [tabulate.settings(comparison)])
-    if len(comparison.entries) > 2:
+    if comparison.attrs and len(comparison.entries) > 2:
         caption = "Accuracy against the gap, for every setting. Up and left is better."
         yield _figure(comparison, "trade_off", caption)
 
@@ -112,7 +144,8 @@ def _groups(comparison: Comparison) -> Iterator[Block]:
         entries = [*comparison.lead.references, comparison.lead]
 
     yield Heading("Groups", 3)
-    yield tabulate.groups(comparison, main, entries)
+    if comparison.attrs:
+        yield tabulate.groups(comparison, main, entries)
     by_class = [tabulate.cells(comparison, main, entries)]
     if len(main.classes) <= _MOST_CLASSES_IN_MATRIX:
         by_class.append(tabulate.confusion(comparison, entries))
@@ -183,7 +216,7 @@ def _figure(comparison: Comparison, function: str, caption: str) -> Picture:
     return Picture(caption, partial(_draw, "figures", function, comparison))
 
 
-def _draw(module_name: str, function: str, comparison: Comparison) -> list[Image]:
+def _draw(module_name: str, function: str, *arguments: object) -> list[Image]:
     """The import waits until now, since matplotlib loads more slowly than a text report runs."""
     module = import_module(f"aadcache.reporting.{module_name}")
-    return getattr(module, function)(comparison)
+    return getattr(module, function)(*arguments)

@@ -110,6 +110,8 @@ def experiment(comparison: Comparison) -> Experiment | None:
     published = _EXPERIMENTS.get((name, comparison.main.name))
     if published is None or task.protocol != "paper" or comparison.target != "gender":
         return None
+    if all(entry.condition != (None, None) for entry in comparison.entries):
+        return None
     protocol = dataset(name).protocol
     has_the_papers_groups = task.keep == protocol.paper_keep and task.cuts == protocol.cuts
     return published if has_the_papers_groups else None

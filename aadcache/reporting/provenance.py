@@ -12,7 +12,7 @@ from aadcache.store.run_record import SkipCount, SplitRecord
 
 
 def title(comparison: Comparison) -> str:
-    topic = f"{comparison.target} across {comparison.main.name}"
+    topic = _topic(comparison)
     if not isinstance(comparison, RunComparison):
         return topic
     cache = comparison.cache.name
@@ -20,9 +20,18 @@ def title(comparison: Comparison) -> str:
         cache += f" (older state {comparison.cache.digest[:8]})"
     if comparison.earlier_revision:
         cache += " (earlier revision)"
-    if comparison.task.split_seed:
-        topic += f", split {comparison.task.split_seed}"
     return f"{cache}: {topic}"
+
+
+def backbones_title(first: RunComparison) -> str:
+    return f"Backbones compared: {_topic(first)}"
+
+
+def _topic(comparison: Comparison) -> str:
+    topic = f"{comparison.target} across {comparison.main.name}"
+    if isinstance(comparison, RunComparison) and comparison.task.split_seed:
+        topic += f", split {comparison.task.split_seed}"
+    return topic
 
 
 def about(comparison: Comparison) -> list[str]:
@@ -68,9 +77,19 @@ def _rows_of_models(entries: Sequence[Entry]) -> list[str]:
     for same_rows in by_rows:
         subject = "Rows"
         if len(by_rows) > 1:
-            subject += f" of {listing(entry.label for entry in same_rows)}"
+            subject += f" {_which_models(same_rows, entries)}"
         sentences.append(f"{subject}: {_rows(same_rows[0].run.split)}")
     return sentences
+
+
+def _which_models(some: Sequence[Entry], entries: Sequence[Entry]) -> str:
+    """By their skew and labels if those set them apart, or else by name."""
+    skew, labelled = some[0].condition
+    if [entry for entry in entries if entry.condition == (skew, labelled)] != list(some):
+        return f"of {listing(entry.label for entry in some)}"
+    thinning = "no thinning" if skew is None else f"skew {plain(skew)}"
+    labels = "all" if labelled is None else f"{labelled:,}"
+    return f"with {thinning} and {labels} labels"
 
 
 def _rows(split: SplitRecord) -> str:

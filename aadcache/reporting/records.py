@@ -3,13 +3,18 @@
 The keys here are documented, so they stay as they are.
 """
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from itertools import product
 from typing import Any
 
 from aadcache.analysis import breakdowns
+from aadcache.analysis.backbones import BackboneComparison
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.grouping import Grouping
+from aadcache.metrics.verdicts import Verdict
+from aadcache.store.runs import Run
 
 Record = dict[str, Any]
 
@@ -29,13 +34,56 @@ def identity(comparison: Comparison) -> Record:
     }
 
 
+def describe_run(run: Run) -> Record:
+    """What identifies a run, with how its training rows were thinned and labelled."""
+    return run.describe() | {"skew": run.task.skew, "labelled": run.task.labelled}
+
+
+def backbones(compared: BackboneComparison) -> list[Record]:
+    """A record for each method, source and metric. The first source has no verdict."""
+    first = compared.first
+    records = []
+    for result, metric in product(compared.results, first.metrics):
+        verdict = result.verdicts.get(metric)
+        record: Record = {
+            "target": first.target,
+            "attrs": list(first.attrs),
+            "split_seed": first.task.split_seed,
+            "model": result.model,
+            "cache": result.source.cache,
+            "layer": result.source.layer,
+            "metric": metric,
+            "value": result.estimate.figures[metric],
+            "against": str(result.against) if result.against else None,
+        }
+        if verdict:
+            record |= asdict(verdict) | {"left_out": list(verdict.left_out)}
+        else:
+            record |= {field.name: None for field in fields(Verdict) if field.name != "metric"}
+        records.append(record)
+    return records
+
+
+def backbone_columns(comparisons: Sequence[BackboneComparison]) -> dict[tuple[str, str], Record]:
+    """The verdicts on backbones as further columns of the CSV, by run id and target."""
+    columns = {}
+    for compared in comparisons:
+        for result in compared.results:
+            record: Record = {"backbone.against": str(result.against or "")}
+            for metric, verdict in result.verdicts.items():
+                record[f"backbone.{metric}"] = verdict.verdict
+            for run in result.entry.runs:
+                columns[run.id, compared.first.target] = record
+    return columns
+
+
 def runs(comparison: Comparison) -> list[Record]:
     """A record for each run, or for each audited model."""
     records = []
     for entry in comparison.entries:
         estimate = comparison.estimate(entry)
         for seed, accuracies in enumerate(estimate.by_seed.accuracy):
-            record = entry.runs[seed].describe() if entry.runs else _describe_audited(entry)
+            record = describe_run(entry.runs[seed]) if entry.runs else _describe_audited(entry)
             record |= identity(comparison)
             record["model"] = entry.label
             record["put_forward"] = entry.selected

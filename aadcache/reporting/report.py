@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
 from aadcache.reporting import cautions, headline, layout, provenance, records, text
@@ -83,6 +84,11 @@ class Report:
         """The probes' AUC, from 0 to 1, before and after each model."""
         return self._frame("probes")
 
+    @property
+    def backbones(self) -> pd.DataFrame:
+        """Each method on each cache or layer with the same test rows, paired with the first."""
+        return pd.DataFrame(self._backbone_records())
+
     def render(self, format: str = "text", *, brief: bool = False) -> str:
         """Give the report as a string.
 
@@ -108,7 +114,7 @@ class Report:
         module_name = "page" if format == "html" else format
         renderer = import_module(f"aadcache.reporting.{module_name}")
         blocks = layout.blocks(self._comparisons, brief=brief, faces=self._faces)
-        return renderer.render(blocks) + "\n"
+        return renderer.render([*blocks, *layout.backbone_blocks(self._backbones)]) + "\n"
 
     def render_probes(self) -> str:
         """Give only the probes' tables, as `aadcache probe` prints them.
@@ -161,6 +167,13 @@ class Report:
     def _runs(self) -> list[Record]:
         return [run for comparison in self._comparisons for run in records.runs(comparison)]
 
+    @cached_property
+    def _backbones(self) -> list[BackboneComparison]:
+        return backbone_comparisons(self._comparisons)
+
+    def _backbone_records(self) -> list[Record]:
+        return [record for compared in self._backbones for record in records.backbones(compared)]
+
     def _frame(self, name: str) -> pd.DataFrame:
         """The table of this name from all comparisons, with columns that tell them apart."""
         rows = []
@@ -178,18 +191,23 @@ class Report:
             record["warnings"] = cautions.warnings(comparison)
             comparisons.append(record | tables)
         document = {"runs": self._runs, "comparisons": comparisons}
+        document["backbones"] = self._backbone_records()
         return json.dumps(_nan_to_none(document), indent=1, allow_nan=False) + "\n"
 
     def _csv(self) -> str:
         """A row for each run, with a column for each group's accuracy."""
+        verdicts = records.backbone_columns(self._backbones)
         rows = []
         for record in self._runs:
             row = dict(record)
             row["attrs"] = " × ".join(record["attrs"])
             for group, accuracy in row.pop("groups").items():
                 row[f"accuracy.{group}"] = accuracy
-            rows.append(row)
-        return to_csv(pd.DataFrame(rows))
+            rows.append(row | verdicts.get((record["id"], record["target"]), {}))
+        table = pd.DataFrame(rows)
+        if "labelled" in table:  # a count, which gaps in the column would turn into a float
+            table["labelled"] = table["labelled"].astype("Int64")
+        return to_csv(table)
 
 
 def _nan_to_none(value: Any) -> Any:

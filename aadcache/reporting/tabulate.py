@@ -9,6 +9,7 @@ import numpy as np
 from aadcache.analysis import breakdowns
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.groupings import NO_ATTRIBUTE
 from aadcache.errors import listing
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
@@ -31,18 +32,26 @@ _FIGURES: dict[FigureName, str] = {
 _MOST_GROUP_COLUMNS = 8
 
 
+def _figures(grouping: Grouping) -> dict[FigureName, str]:
+    """Without an attribute there are no gaps to show."""
+    if grouping.name == NO_ATTRIBUTE:
+        return {"accuracy": "overall", "worst_cell": "worst class"}
+    return _FIGURES
+
+
 def accuracy(comparison: Comparison, published: bool) -> Table:
     """The paper's Tables 2 and 3, with the figures that they lack."""
     main = comparison.main
-    groups = main.groups if len(main.groups) <= _MOST_GROUP_COLUMNS else []
-    header = ["model", *groups, *_FIGURES.values()]
+    groups = main.groups if comparison.attrs and len(main.groups) <= _MOST_GROUP_COLUMNS else []
+    header = ["model", *groups, *_figures(main).values()]
     rows = []
     for entry in comparison.selected:
         estimate = comparison.estimate(entry)
         values = list(estimate.rates.accuracy[: len(groups)])
-        values += [estimate.figures[name] for name in _FIGURES]
+        values += [estimate.figures[name] for name in _figures(main)]
         rows.append([entry.label, *(number(value, 2) for value in values)])
-    note = f"EO: equalised odds. DP: demographic parity. {small_cells(main)}".strip()
+    legend = "EO: equalised odds. DP: demographic parity." if comparison.attrs else ""
+    note = f"{legend} {small_cells(main)}".strip()
 
     experiment = paper.experiment(comparison) if published else None
     if experiment:
@@ -58,19 +67,28 @@ def accuracy(comparison: Comparison, published: bool) -> Table:
 
 
 def intervals(comparison: Comparison, grouping: Grouping) -> Table:
-    header = ["model", *_FIGURES.values()]
-    after_dob = header.index("DoB") + 1
-    header.insert(after_dob, "noise floor")
+    header = ["model", *_figures(grouping).values()]
+    has_dob = "DoB" in header
+    after_dob = list(_FIGURES).index("dob") + 2  # the model's name comes first
+    if has_dob:
+        header.insert(after_dob, "noise floor")
     rows = []
     for entry in comparison.selected:
         estimate = comparison.estimate(entry, grouping)
         row = [entry.label]
-        row += [ranged(estimate.figures[name], *estimate.intervals[name]) for name in _FIGURES]
-        floor = estimate.noise_floor
-        row.insert(after_dob, f"{number(floor.mean)} / {number(floor.percentile_95)}")
+        row += [
+            ranged(estimate.figures[name], *estimate.intervals[name]) for name in _figures(grouping)
+        ]
+        if has_dob:
+            floor = estimate.noise_floor
+            row.insert(after_dob, f"{number(floor.mean)} / {number(floor.percentile_95)}")
         rows.append(row)
 
-    note = "Noise floor: the mean / 95th percentile of DoB if all groups were equally accurate. "
+    note = ""
+    if has_dob:
+        note = (
+            "Noise floor: the mean / 95th percentile of DoB if all groups were equally accurate. "
+        )
     if grouping is not comparison.main:  # the main one's are named under the accuracy table
         note += small_cells(grouping)
     title = f"Across {grouping.name}, with 95% intervals over test subjects"
@@ -116,7 +134,10 @@ def settings(comparison: Comparison) -> Table:
     if comparison.has_rejected_settings:
         header.append("val. worst")
         note = "* Selected for its method, by the worst cell on validation rows."
-    header += _FIGURES.values()
+        by_class = [entry.label for entry in comparison.selected if entry.validated_by_class]
+        if by_class:
+            note += f" For want of labels there, the worst class chose {listing(by_class)}."
+    header += _figures(comparison.main).values()
 
     rows = []
     for entry in comparison.entries:
@@ -124,7 +145,9 @@ def settings(comparison: Comparison) -> Table:
         if comparison.has_rejected_settings:
             mark = "*" if entry.selected else " "
             row.append(f"{number(entry.validation_worst_cell)} {mark}")
-        row += [_mean_and_spread(comparison.estimate(entry), name) for name in _FIGURES]
+        row += [
+            _mean_and_spread(comparison.estimate(entry), name) for name in _figures(comparison.main)
+        ]
         rows.append(row)
     return Table("Every setting: mean ± standard deviation over seeds", header, rows, note=note)
 
@@ -151,11 +174,11 @@ def splits(family: Sequence[Comparison]) -> Table:
             continue
         fullest_label = max(labels_of[setting], key=len)
         row = [fullest_label, str(len(estimates))]
-        for name in _FIGURES:
+        for name in _figures(family[0].main):
             values = [estimate.figures[name] for estimate in estimates]
             row.append(f"{number(np.min(values))} to {number(np.max(values))}")
         rows.append(row)
-    header = ["model", "splits", *_FIGURES.values()]
+    header = ["model", "splits", *_figures(family[0].main).values()]
     note = "Splits share rows, so they are not independent and are not averaged."
     return Table("Lowest to highest over splits", header, rows, note=note)
 

@@ -1,0 +1,127 @@
+"""Comparing each method across caches and layers that have the very same test rows."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.labels import series_names
+from aadcache.analysis.pooling import group_by
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.rates import FigureName
+from aadcache.metrics.verdicts import Verdict, compare, corrected
+
+
+class Source(NamedTuple):
+    """Where a model's features come from."""
+
+    cache: str
+    layer: str
+
+    def __str__(self) -> str:
+        return self.cache if self.layer == "embedding" else f"{self.cache} {self.layer}"
+
+
+@dataclass(kw_only=True, eq=False)
+class BackboneResult:
+    """One method on one source."""
+
+    model: str
+    source: Source
+    entry: Entry
+    estimate: Estimate
+    against: Source | None = None
+    """The first source that has this method. None for that source itself."""
+    verdicts: dict[FigureName, Verdict] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneComparison:
+    first: RunComparison
+    """Every estimate has its test rows, in its order."""
+    results: list[BackboneResult]
+
+
+def backbone_comparisons(comparisons: Sequence[Comparison]) -> list[BackboneComparison]:
+    """One for each set of test rows on which some method was run with several sources."""
+    usable = [
+        one for one in comparisons if isinstance(one, RunComparison) and not one.earlier_revision
+    ]
+    if len({_source(entry) for one in usable for entry in one.selected}) < 2:
+        return []
+    found = []
+    for same_rows in group_by(usable, _test_set):
+        # Of several states of one cache, the first is the current one.
+        by_cache = group_by(same_rows, lambda one: one.cache.name)
+        compared = _compare([states[0] for states in by_cache])
+        if any(result.verdicts for result in compared.results):
+            found.append(compared)
+    return found
+
+
+def _compare(comparisons: Sequence[RunComparison]) -> BackboneComparison:
+    first = comparisons[0]
+    estimates: dict[Entry, Estimate] = {}
+    for comparison in comparisons:
+        estimates |= _aligned_estimates(comparison, first)
+    names = series_names({entry: _source(entry) for entry in estimates}, "layer")
+
+    results = []
+    for same_method in group_by(estimates, names.__getitem__):
+        reference = same_method[0]
+        for entry in same_method:
+            result = BackboneResult(
+                model=names[entry], source=_source(entry), entry=entry, estimate=estimates[entry]
+            )
+            results.append(result)
+            if entry is reference:
+                continue
+            result.against = _source(reference)
+            lone_seed = entry.lone_seed or reference.lone_seed
+            for metric in first.metrics:
+                result.verdicts[metric] = compare(
+                    estimates[entry], estimates[reference], metric, lone_seed=lone_seed
+                )
+    _correct_together(results)
+    return BackboneComparison(first=first, results=results)
+
+
+def _correct_together(results: Sequence[BackboneResult]) -> None:
+    tests = [(result, verdict) for result in results for verdict in result.verdicts.values()]
+    verdicts = corrected([verdict for _, verdict in tests])
+    for (result, _), verdict in zip(tests, verdicts, strict=True):
+        result.verdicts[verdict.metric] = verdict
+
+
+def _aligned_estimates(comparison: RunComparison, first: RunComparison) -> dict[Entry, Estimate]:
+    """Each selected model's estimate, with its rows in the order of `first`."""
+    order = np.empty(len(first.rows), int)
+    order[_sorted_rows(first).index] = _sorted_rows(comparison).index
+    return {
+        entry: Estimate(first.main, entry.predictions[:, order]) for entry in comparison.selected
+    }
+
+
+def _test_set(comparison: RunComparison) -> Hashable:
+    """Equal for comparisons with the same files, truth and groups, in any order."""
+    rows = pd.util.hash_pandas_object(_sorted_rows(comparison), index=False).to_numpy().tobytes()
+    classes = tuple(comparison.main.classes)
+    return comparison.target, comparison.attrs, comparison.task.split_seed, classes, rows
+
+
+def _sorted_rows(comparison: RunComparison) -> pd.DataFrame:
+    main = comparison.main
+    columns = {
+        "file": comparison.rows["file"].to_numpy(),
+        "truth": main.truth,
+        "group": np.array(main.groups)[main.group],
+    }
+    return pd.DataFrame(columns).sort_values(list(columns))
+
+
+def _source(entry: Entry) -> Source:
+    return Source(entry.run.cache.name, entry.run.task.layer)
