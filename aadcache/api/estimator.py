@@ -174,6 +174,14 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return X
 
 
+def _warn_of_empty_cells(rows: pd.DataFrame, attrs: list[str]) -> None:
+    _, group_names = groups.combine([rows[name] for name in attrs])
+    _, present = groups.combine([rows[name] for name in (*attrs, "y")])
+    empty = groups.empty_cells(group_names, rows["y"].cat.categories, present)
+    if empty:
+        log.warning(f"These cells have no training rows: {listing(empty, 20)}.")
+
+
 def _training_data(
     X: np.ndarray, target: pd.Categorical, sensitive_features: Any, standardize: bool
 ) -> TrainingData:
@@ -185,6 +193,7 @@ def _training_data(
     attrs = list(rows.columns[1:])
     check_columns(rows, ["y"], attrs)
     check_cells(rows.assign(split="train"), ["y"], attrs)
+    _warn_of_empty_cells(rows, attrs)
     return TrainingData(
         read=X.__getitem__,
         width=X.shape[1],

@@ -5,7 +5,7 @@ from typing import Any
 
 from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
-from aadcache.api.tasks import protocol_name, resolve_tasks
+from aadcache.api.tasks import parse_label_counts, parse_skews, protocol_name, resolve_tasks
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
@@ -17,6 +17,7 @@ from aadcache.store.files import data_folder
 from aadcache.training import grid
 from aadcache.training.lookup import find_methods
 from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training.plan import experiment_of
 from aadcache.training.sweep import Machines, sweep
 
 SetRules = str | Sequence[str] | Mapping[str, Any] | None
@@ -37,6 +38,8 @@ def fit(
     sampling: str | None = None,
     set: SetRules = None,
     tune: int | None = None,
+    skew: float | str | Sequence[float | str | None] | None = None,
+    labelled: int | str | Sequence[int | str | None] | None = None,
     seeds: int = 1,
     cache: str | None = None,
     layer: str | None = None,
@@ -53,13 +56,14 @@ def fit(
     scheduler: str | None = None,
     data: PathLike | None = None,
 ) -> Report:
-    """Train on a cache. Lists in `method`, `lambda_`, `lr` and `set` make a sweep.
+    """Train on a cache. Lists in `method`, `lambda_`, `lr`, `set`, `skew` and `labelled` sweep.
 
     Runs that are stored already are not trained again. A run whose loss becomes NaN is listed in
     the report's `failures`, and the others go on.
 
     Args:
-        attr: The attribute to train against, or several. By default the data set's first.
+        attr: The attribute to train against, or several, or `"none"`. By default the data set's
+            first, or none if the cache has no other label than the target.
         target: The column to predict, or several. By default `gender`, or the data set's.
         method: A built-in method's name, or your own as `"FILE.py:CLASS"`, `"module:CLASS"`, a
             class or an instance. Or a list of these.
@@ -72,6 +76,10 @@ def fit(
         set: Values for any option that a method declares, as `{"step": [0.01, 0.1]}` or
             `"step=0.01,0.1"`.
         tune: How many settings to try from each method's own search space.
+        skew: Thin the training rows until this share of each group is one class. In a list, None
+            or `"none"` stands for no thinning. The test rows stay the same.
+        labelled: Keep the attribute on only this many training and validation rows together. In a
+            list, None or `"all"` stands for every label.
         seeds: How many times to train each setting.
         cache: The cache's name. By default the one in AADCACHE_CACHE, else the only one.
         layer: The cached layer to train on. By default `embedding`.
@@ -103,6 +111,7 @@ def fit(
         set, lambda_=lambda_, lr=lr, epochs=epochs, batch_size=batch_size, sampling=sampling
     )
     first_split, splits = whole_number("split_seed", split_seed), whole_number("splits", splits)
+    skews, label_counts = parse_skews(skew), parse_label_counts(labelled)
     with open_cache(folder, cache) as opened:
         usual = dataset(opened.dataset).protocol
         recipe = usual_settings(protocol_name(protocol, usual)).recipe
@@ -112,7 +121,7 @@ def fit(
             defaults={"lambda_": usual.lambda_, "recipe": recipe},
             seeds=whole_number("seeds", seeds),
             tune=None if tune is None else whole_number("tune", tune),
-            splits=splits,
+            splits=splits * len(skews) * len(label_counts),
         )
         tasks = resolve_tasks(
             opened,
@@ -123,10 +132,15 @@ def fit(
             cut=cut,
             protocol=protocol,
             split_seeds=range(first_split, first_split + splits),
+            skews=skews,
+            label_counts=label_counts,
             validation=validation,
             standardize=standardize,
             settings_compete=grid.settings_compete(trials),
         )
+        for task in tasks[1:]:
+            if task.skew is not None or task.labelled is not None:
+                experiment_of(opened, task)  # refuses an impossible value before any training
         if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
         machines = Machines(device=device, jobs=jobs, scheduler=scheduler)

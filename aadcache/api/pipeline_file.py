@@ -16,6 +16,7 @@ from aadcache.api.extracting import extract
 from aadcache.api.fitting import fit, given_settings
 from aadcache.api.importing import import_features
 from aadcache.api.results import check_bands, probe, report
+from aadcache.api.tasks import parse_label_counts, parse_skews
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.protocol.settings import SHARED
 from aadcache.reporting.formats import format_for
@@ -123,6 +124,8 @@ def _fits(each: Any, listed: Any) -> list[Keywords]:
 
 def _check_sweep(keywords: Keywords) -> None:
     """Refuse an unknown method or option now, and not after an hour of extraction."""
+    parse_skews(keywords.get("skew"))
+    parse_label_counts(keywords.get("labelled"))
     methods = find_methods(keywords.get("method", DEFAULT_METHOD))
     by_flag = {name: keywords[name] for name in SHARED if name in keywords}
     counts = {name: keywords[name] for name in ("seeds", "tune", "splits") if name in keywords}

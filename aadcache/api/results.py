@@ -13,6 +13,7 @@ from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
 from aadcache.reporting import provenance
+from aadcache.reporting.records import describe_run
 from aadcache.reporting.report import Report
 from aadcache.store.cache import cache_names
 from aadcache.store.cache_state import STALE, cache_state, current_digest, open_unchanged
@@ -120,6 +121,8 @@ def probe(
             f"No run here is of your own method {listing(unused)} as it is now. "
             "--method only supplies the code for such runs."
         )
+    if not any(run.task.attrs for run in selected):
+        _check_can_be_probed(selected[0], own_methods)
     if not names:
         return probe_first_seeds(selected, folder, own_methods, jobs)
     for run in selected:
@@ -156,6 +159,10 @@ def probe_first_seeds(
 
 
 def _check_can_be_probed(run: Run, own_methods: Sequence[Method]) -> None:
+    if not run.task.attrs:
+        raise AadcacheError(
+            f"Run {run.id} has no attribute, so a probe has nothing to read. Fit with --attr."
+        )
     own = run.record.own_method
     if own and own.kind == "module":
         raise AadcacheError(
@@ -220,7 +227,7 @@ def list_runs(
     digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
     records = []
     for run in sorted(runs, key=lambda run: (run.record.created, str(run.settings))):
-        record = run.describe()
+        record = describe_run(run)
         record["cache_state"] = cache_state(run.cache.digest, digests[cache_of(run)])
         record["earlier_revision"] = of_earlier_revision(run)
         record["created"] = run.record.created

@@ -1,6 +1,9 @@
 """From `fit`'s flags to tasks: what to learn, and from which rows of a cache."""
 
+import math
 from collections.abc import Sequence
+from itertools import product
+from typing import Any
 
 import pandas as pd
 
@@ -28,16 +31,17 @@ def resolve_tasks(
     cut: groups.Rules,
     protocol: str | None,
     split_seeds: range,
+    skews: Sequence[float | None],
+    label_counts: Sequence[int | None],
     validation: float | None,
     standardize: bool,
     settings_compete: bool,
 ) -> list[Task]:
-    """A task for each split, with the data set's defaults wherever the user gave nothing."""
+    """A task for each split, skew and label count. What the user left out is the data set's."""
     defaults, labels = dataset(cache.dataset).protocol, cache.labels
     chosen = protocol_name(protocol, defaults)
     targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
-    usual_attrs = [name for name in defaults.attrs if name not in targets][:1]
-    attrs = _label_columns(labels, as_list(attr) or usual_attrs, "--attr")
+    attrs = _attributes(labels, as_list(attr), targets, defaults)
 
     sides = given_sides(labels)
     if chosen == "paper" and sides is not None:
@@ -70,9 +74,71 @@ def resolve_tasks(
             validation=validation,
             standardize=bool(standardize),
             revision=revision,
+            skew=skew,
+            labelled=labelled,
         )
-        for seed in split_seeds
+        for seed, skew, labelled in product(split_seeds, skews, label_counts)
     ]
+
+
+def parse_skews(given: Any) -> list[float | None]:
+    """The values of `--skew`. None stands for rows that are not thinned."""
+    return as_list(_skew(value) for value in _values(given, "--skew"))
+
+
+def parse_label_counts(given: Any) -> list[int | None]:
+    """The values of `--labelled`. None stands for every label."""
+    return as_list(_label_count(value) for value in _values(given, "--labelled"))
+
+
+def _values(given: Any, flag: str) -> list[Any]:
+    if given is None:
+        return [None]
+    values = given.split(",") if isinstance(given, str) else as_list(given)
+    if not values:
+        raise AadcacheError(f"The list of {flag} is empty. Give a value, or leave it out.")
+    return [value.strip().casefold() if isinstance(value, str) else value for value in values]
+
+
+def _skew(value: Any) -> float | None:
+    if value is None or value == "none":
+        return None
+    try:
+        share = float(value)
+    except (TypeError, ValueError):
+        share = math.nan
+    if isinstance(value, bool) or not 0 < share <= 1:
+        raise AadcacheError(f"--skew takes shares up to 1, such as 0.9, or `none`; not {value!r}.")
+    return share
+
+
+def _label_count(value: Any) -> int | None:
+    if value is None or value == "all":
+        return None
+    if not str(value).isdecimal():
+        raise AadcacheError(f"--labelled takes numbers of rows from 0, or `all`; not {value!r}.")
+    return int(value)
+
+
+def _attributes(
+    labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], defaults: Protocol
+) -> tuple[str, ...]:
+    """The attributes to train against. There are none with `none`, or with no column to name."""
+    others = [name for name in labels if name not in (*tables.STRUCTURAL, *targets)]
+    words = [str(name).casefold() for name in names]
+    if "none" in words and "none" not in map(str.casefold, others):
+        if len(names) > 1:
+            raise AadcacheError("--attr none cannot stand beside another --attr. Keep one.")
+        return ()
+    if not names and not others:
+        return ()
+    names = names or [name for name in defaults.attrs if name not in targets][:1]
+    if not names:
+        raise AadcacheError(
+            "Name the attribute with --attr, or train without one with --attr none. "
+            f"The labels are: {listing(others, 50)}."
+        )
+    return _label_columns(labels, names, "--attr")
 
 
 def protocol_name(name: str | None, defaults: Protocol) -> ProtocolName:
@@ -108,10 +174,6 @@ def _keep_rules(
 
 def _label_columns(labels: pd.DataFrame, names: Sequence[str], flag: str) -> tuple[str, ...]:
     known = [name for name in labels if name not in tables.STRUCTURAL]
-    if not names:
-        raise AadcacheError(
-            f"Name the attribute with {flag}. The labels are: {listing(known, 50)}."
-        )
     try:
         return tuple(as_list(one_of("column", name, known) for name in names))
     except AadcacheError as error:

@@ -49,7 +49,7 @@ def demo(data: str | None) -> None:
     "--attr",
     multiple=True,
     metavar="COL",
-    help="The attribute to train against; repeat for several.",
+    help="The attribute to train against; repeat for several, or write none.",
 )
 @option(
     "--target",
@@ -71,6 +71,16 @@ def demo(data: str | None) -> None:
     help="An option that a method declares; repeat for several.",
 )
 @option("--tune", type=int, metavar="N", help="Try N settings from each method's search space.")
+@option(
+    "--skew",
+    metavar="LIST",
+    help="Thin the training rows until this share of each group is one class; or none.",
+)
+@option(
+    "--labelled",
+    metavar="LIST",
+    help="Keep the attribute on this many training and validation rows; or all.",
+)
 @option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
 @option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
 @option("--layer", metavar="NAME", help="[default: embedding]")

@@ -122,7 +122,7 @@ def test_several_targets_and_attributes(cache):
         ("--attr ethnicity --keep ethnicity=White", "only one group"),
         ("--attr ethnicity --keep gender=male", "only one class"),
         ("--attr age", "--cut age="),
-        ("--attr same", "No training rows in the cell female with gender male"),
+        ("--attr same --skew 0.9", "has too few training rows"),
         ("--attr ethnicity --layer conv", "Choose from: embedding"),
         ("--attr ethnicity --lambda nan", "finite numbers"),
         ("--attr ethnicity --lambda 0", "positive number"),

@@ -1,0 +1,156 @@
+"""Skews, scarce labels, empty cells, no attribute, and backbones compared."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import people, stored
+
+import aadcache
+from aadcache.errors import AadcacheError
+from aadcache.protocol.experiment import prepare
+from aadcache.protocol.settings import Protocol, Task
+from aadcache.reporting.formats import FORMATS
+
+TASK = Task(
+    layer="embedding",
+    targets=("gender",),
+    attrs=("ethnicity",),
+    protocol="all",
+    keep={},
+    cuts={},
+    split_seed=0,
+    validation=0.2,
+    standardize=True,
+)
+
+
+def rows_of(**changes):
+    labels = people(2000, rare=0.4)[1].astype(str).astype(object)
+    return prepare(labels, replace(TASK, **changes), Protocol()).rows
+
+
+def test_skew_follows_the_lean_is_nested_and_leaves_the_test_rows():
+    whole, mild, strong = rows_of(), rows_of(skew=0.8), rows_of(skew=0.95)
+    for side in ("train", "val"):
+        rows = mild[mild["split"] == side]
+        shares = pd.crosstab(rows["ethnicity"], rows["gender"], normalize="index")
+        assert shares.loc["White", "male"] == pytest.approx(0.8, abs=0.01)
+        assert shares.loc["Asian", "female"] == pytest.approx(0.8, abs=0.01)
+    assert set(strong["file"]) < set(mild["file"])
+    common = "ethnicity == 'White' and gender == 'male'"
+    for kept in (common, "split == 'test'"):
+        assert strong.query(kept)["file"].tolist() == whole.query(kept)["file"].tolist()
+
+
+def test_labelled_is_exact_and_nested():
+    def labelled(count):
+        rows = rows_of(labelled=count)
+        return set(rows.query("split != 'test'").dropna()["file"])
+
+    assert [len(labelled(count)) for count in (0, 50, 200)] == [0, 50, 200]
+    assert labelled(50) < labelled(200)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"skew": 0.3}, {"skew": 0.9999}, {"labelled": 5000}, {"attrs": (), "labelled": 0}]
+)
+def test_the_impossible_is_refused(changes):
+    with pytest.raises(AadcacheError, match=r"--skew|--labelled"):
+        rows_of(**changes)
+
+
+def test_nothing_depends_on_hidden_labels():
+    features, labels = people(200, rare=0.2)
+    labels["split"] = np.where(np.arange(200) < 140, "train", "test")
+    true = labels["ethnicity"][:140].to_numpy()
+    versions = {"true": true, "scrambled": np.roll(true, 1), "absent": ""}
+    results = []
+    for name, values in versions.items():
+        labels.loc[:139, "ethnicity"] = values
+        aadcache.import_features(features, labels=labels, name=name)
+        labelled = None if name == "absent" else 0
+        runs = aadcache.fit(
+            cache=name, attr="ethnicity", method="dfr", set="subsets=1,2", labelled=labelled
+        ).runs
+        assert runs["put_forward"].sum() == 1
+        checksums = [stored(id_).record.files for id_ in runs["id"]]
+        results.append((checksums, runs["put_forward"].tolist()))
+    assert results[0] == results[1] == results[2]
+
+
+def test_a_study_keeps_its_conditions_apart(run):
+    features, labels = people(300)
+    aadcache.import_features(features, labels=labels)
+    run("fit --attr ethnicity --method linear,leace --skew none,0.9 --labelled all,0")
+    report = aadcache.report()
+    assert len(report.runs.drop_duplicates(["method", "skew", "labelled"])) == 8
+    for model, against in report.verdicts[["model", "against"]].to_numpy():
+        assert model.split()[1:] == against.split()[1:]
+    text = report.render("markdown")
+    for words in ("against skew", "against labelled", "--skew 0.9 --labelled 0", "was erased"):
+        assert words in text
+    assert "labelled" in run("runs").stdout
+    Path("study.toml").write_text(
+        '[[fit]]\nattr = "ethnicity"\nmethod = "linear"\nskew = ["none", 0.9]\nlabelled = 0'
+    )
+    assert set(aadcache.run("study.toml").runs["id"]) < set(report.runs["id"])
+
+
+def test_empty_cells_train_and_are_named():
+    features, labels = people(200)
+    labels.loc[(labels["gender"] == "male") & (labels["age"] < 15), "ethnicity"] = "Black"
+    aadcache.import_features(features, labels=labels)
+    report = aadcache.fit(attr="ethnicity", method=["linear", "dfr", "leace"])
+    assert "no training rows: (Black, female)" in report.render()
+    assert (report.runs["accuracy"] > 70).all()
+
+
+def test_no_attribute():
+    features, labels = people(200)
+    aadcache.import_features(features, labels=labels, name="more")
+    with pytest.raises(AadcacheError, match="--attr none"):
+        aadcache.fit(method="linear")
+    aadcache.import_features(features, labels=labels[["file", "gender"]], name="bare")
+    aadcache.fit(cache="more", attr="none", method="linear")
+    id_ = aadcache.fit(cache="bare", method=["linear", "leace"]).runs["id"][0]
+    report = aadcache.report()
+    for format, suffix in FORMATS.items():
+        report.save(f"report{suffix}", format)
+        report.save(f"report{suffix}", format)  # it is recognised as an earlier report
+    assert "worst class" in report.render()
+    assert "DoB" not in report.render()
+    assert len(aadcache.predict(id_, features[:3])) == 3
+    with pytest.raises(AadcacheError, match="no attribute"):
+        aadcache.probe()
+
+
+def test_an_estimator_that_needs_groups_is_refused_without_labels(cache):
+    class NeedsGroups:
+        def fit(self, X, y, sensitive_features): ...
+        def predict(self, X): ...
+
+    with pytest.raises(AadcacheError, match="no training row with an attribute"):
+        aadcache.fit(method=NeedsGroups, labelled=0)
+
+
+def test_backbones_are_paired_whatever_the_order_of_rows():
+    features, labels = people(400)
+    noise = np.random.default_rng(1).standard_normal(features.shape)
+    aadcache.import_features(features, labels=labels, name="a")
+    aadcache.import_features(features[::-1], labels=labels[::-1], name="backwards")
+    aadcache.import_features(noise, labels=labels, name="noise")
+    aadcache.import_features(features[:300], labels=labels[:300], name="other")
+    for name in aadcache.list_caches():
+        aadcache.fit(cache=name, attr="ethnicity", method="linear")
+    report = aadcache.report()
+    accuracy = report.backbones.query("metric == 'accuracy'").set_index("cache")
+    assert accuracy.index.tolist() == ["a", "backwards", "noise"]
+    assert accuracy.loc["backwards", "difference"] == 0
+    assert accuracy.loc["noise", "verdict"] == "worse"
+    assert len(json.loads(report.render("json"))["backbones"]) == 12
+    assert "backbone.accuracy" in report.render("csv")
+    assert "Backbones compared" in report.render("latex")
