@@ -124,7 +124,8 @@ def _attributes(
     labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], defaults: Protocol
 ) -> tuple[str, ...]:
     """The attributes to train against. There are none with `none`, or with no column to name."""
-    others = [name for name in labels if name not in (*tables.STRUCTURAL, *targets)]
+    known = [name for name in labels if name not in tables.STRUCTURAL]
+    others = [name for name in known if name not in targets]
     words = [str(name).casefold() for name in names]
     if "none" in words and "none" not in map(str.casefold, others):
         if len(names) > 1:
@@ -135,8 +136,8 @@ def _attributes(
     names = names or [name for name in defaults.attrs if name not in targets][:1]
     if not names:
         raise AadcacheError(
-            "Name the attribute with --attr, or train without one with --attr none. "
-            f"The labels are: {listing(others, 50)}."
+            f"Name the attribute with --attr. The labels are: {listing(known, 50)}. "
+            "To train without one, write --attr none."
         )
     return _label_columns(labels, names, "--attr")
 

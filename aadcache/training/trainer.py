@@ -98,7 +98,7 @@ class Trainer:
             training_range=self._range,
             curves=fitted.curves,
             choice=fitted.choice,
-            converged=fitted.converged,
+            converged=bool(fitted.converged),
             device=device,
             aadcache=__version__,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
