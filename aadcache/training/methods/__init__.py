@@ -18,7 +18,8 @@ METHODS = {
         BuiltIn("linear", "Linear", uses=("sampling",), stacks=False),
         BuiltIn("dfr", "Dfr", uses=("seed",), stacks=False),
         BuiltIn("leace", "Leace", uses=("sampling",), stacks=False),
-        BuiltIn("auto", "Auto", uses=(), stacks=False),
+        BuiltIn("jtt", "Jtt", uses=(), stacks=False),
+        BuiltIn("auto", "Auto", revision=2, uses=(), stacks=False),
     )
 }
 

@@ -49,16 +49,23 @@ class Linear(Model):
 
         `remarks` are further sentences for the run's `choice`.
         """
-        tensors = dict(other_tensors)
-        for target, head in enumerate(heads):
-            tensors[f"main.{target}.0.weight"] = head.weights[None, :-1]
-            tensors[f"main.{target}.0.bias"] = head.weights[None, -1:]
+        model = self.with_weights(data, [head.weights for head in heads], **other_tensors)
         strengths = ", ".join(f"{head.strength:g}" for head in heads)
         choice = (
             f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
         )
         choice = " ".join([choice, *_remarks_on_labels(data), *remarks])
-        return Fitted(TrainedModel(self.load_tensors(tensors), *data.moments), choice=choice)
+        return Fitted(model, choice=choice)
+
+    def with_weights(
+        self, data: TrainingData, heads: Sequence[np.ndarray], **other_tensors: np.ndarray
+    ) -> TrainedModel:
+        """Load each target's (feature + 1, class) weights, whose last row is the bias."""
+        tensors = dict(other_tensors)
+        for target, weights in enumerate(heads):
+            tensors[f"main.{target}.0.weight"] = weights[None, :-1]
+            tensors[f"main.{target}.0.bias"] = weights[None, -1:]
+        return TrainedModel(self.load_tensors(tensors), *data.moments)
 
 
 def _remarks_on_labels(data: TrainingData) -> list[str]:

@@ -1,0 +1,68 @@
+"""Just Train Twice (Liu et al., 2021), with logistic regressions as its two models.
+
+The first model is held back by a strong penalty, so it takes the shortcut and misclassifies the
+rare cells. The second gives those training rows more weight. Neither reads the attribute.
+Both start from even classes, or the mistakes would be little more than the rare class.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+
+from aadcache.errors import AadcacheError
+from aadcache.protocol.options import Search
+from aadcache.protocol.settings import Settings
+from aadcache.training import logistic
+from aadcache.training.data import Shape, TrainingData
+from aadcache.training.methods.linear import Linear
+from aadcache.training.predictor import Fitted
+
+_FIRST_STRENGTH = 1e-4
+
+
+class Jtt(Linear):
+    """`upweight` is the paper's λ_up. Without it, the mistakes weigh as much as all other rows.
+
+    `strength` is scikit-learn's C for the second model.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        upweight: Annotated[float | None, Search(5, 20, 50)] = None,
+        strength: Annotated[float, Search(1e-4, 1e-3, 1e-2)] = 1e-3,
+    ) -> None:
+        super().__init__(shape)
+        for number in (strength, 1 if upweight is None else upweight):
+            if isinstance(number, str) or number <= 0:
+                raise AadcacheError("jtt's upweight and strength must be positive numbers.")
+        self.upweight = upweight
+        self.strength = strength
+
+    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+        rows = data.sample(logistic.MAX_ROWS)
+        features, stands_for = data.features(rows), data.stands_for(rows)
+
+        heads, sentences = [], []
+        for labels, classes in zip(data.targets[rows].T, data.shape.classes, strict=True):
+            weights = stands_for / np.bincount(labels, stands_for)[labels]
+            weights /= weights.mean()
+            (first,) = logistic.path(features, labels, classes, [_FIRST_STRENGTH], weights)
+            mistaken = (features @ first[:-1] + first[-1]).argmax(axis=1) != labels
+
+            upweight = self.upweight or _evening_factor(weights, mistaken)
+            weights[mistaken] *= upweight
+            (second,) = logistic.path(features, labels, classes, [self.strength], weights)
+            heads.append(second)
+            sentences.append(
+                f"The first model misclassified {mistaken.sum():,} of {len(rows):,} rows, "
+                f"and the second gave them {upweight:.3g} times their weight."
+            )
+        return [Fitted(self.with_weights(data, heads), choice=" ".join(sentences))]
+
+
+def _evening_factor(weights: np.ndarray, mistaken: np.ndarray) -> float:
+    if not mistaken.any():
+        return 1.0
+    return max(1.0, float(weights[~mistaken].sum() / weights[mistaken].sum()))
