@@ -1,163 +1,170 @@
-"""Worst-cell accuracy under skew: our methods and the field's packages, on the same splits.
+"""Worst-cell accuracy under skew: our methods and the field's packages, through `aadcache.fit`.
 
-For each cache and each ordered pair of gender, ethnicity and age, the four cells are cut to one
-size and split 70/30. Two opposite training cells are then thinned to a share of their group. A
-method's shortfall is the worst cell of a tuned logistic regression on the unthinned rows, minus
-its own.
+FOLDER holds `NAME-labels.csv` and `NAME-BACKBONE.npy` for CelebA and UTKFace. CelebA's skews are
+natural. For UTKFace, the four cells of each pair are cut to one size, and `--skew` thins them.
+Runs are stored in `--data`, so an interrupted benchmark goes on where it stopped.
 """
 
 import argparse
 import warnings
-from itertools import permutations, product
+from itertools import permutations
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 import pandas as pd
-from common import hardware, seconds
 from joblib import Parallel, delayed
-from skew_peers import peers, recalls, tuned
+from scipy import stats
 
-from aadcache import AADClassifier
+import aadcache
 
-SHARES = (0.02, 0.03, 0.05, 0.07, 0.10)
+DEVELOPED_ON = [
+    ("Blond_Hair", "gender"),
+    ("Arched_Eyebrows", "gender"),
+    ("Wearing_Necktie", "Young"),
+    ("Bags_Under_Eyes", "Young"),
+]
+HELD_OUT = [
+    ("Wavy_Hair", "gender"),
+    ("Wearing_Earrings", "gender"),
+    ("Eyeglasses", "Young"),
+    ("Heavy_Makeup", "Young"),
+]
+SKEWS = (0.9, 0.93, 0.95, 0.97, 0.98)
 MOST_IN_A_CELL = 1330
-FEWEST_IN_A_CELL = 12
-PLAIN = "traditional, natural"
-METHODS = ("auto", "linear", "dfr", "leace", "traditional", "aad", "groupdro", "adversarial")
+SPLIT_SEED = 1000
 
 
-def load(path: Path) -> tuple[np.ndarray, pd.DataFrame]:
-    with h5py.File(path) as file:
-        features = file["features/embedding"][:]
-        labels = pd.DataFrame(
-            {n: file["labels"][n][:].astype(str) for n in ("gender", "ethnicity", "age", "sha256")}
-        )
-    years = labels["age"].str.extract(r"(\d+)", expand=False).astype(int)  # FairFace has bins
-    binary = {
-        "gender": labels["gender"] == "male",
-        "ethnicity": labels["ethnicity"].str.contains("Asian"),
-        "age": years < 26,
-    }
-    single = ~labels["sha256"].duplicated(keep=False).to_numpy()
-    return features[single], pd.DataFrame(binary)[single].astype(int)
+def peers(*names: str) -> list[str]:
+    return [f"{Path(__file__).with_name('skew_peers.py')}:{name}" for name in names]
 
 
-def trial(path: Path, pair: int, split: int, methods: list[str], with_peers: bool) -> list[dict]:
+PACKAGES = peers(
+    "Reweighted", "FairlearnThresholds", "FairlearnReduction", "OxonFair", "ConceptErasure"
+)
+STUDIES: dict[str, dict[str, Any]] = {
+    "even cells": {
+        "method": ["auto", "dfr", "linear", "aad", "traditional", "groupdro"],
+        "sampling": "cells",
+    },
+    "defaults": {"method": ["aad", "traditional", "linear"]},
+    "plain": {"method": "traditional", "sampling": "natural"},
+    "tuned": {"method": ["auto", *PACKAGES], "tune": 3},
+    "200 labels": {"method": "auto", "labelled": 200},
+    "no labels": {
+        "method": ["auto", "jtt", *peers("EvenClasses", "Clusters", "Mistakes")],
+        "labelled": 0,
+    },
+}
+"""Each is one call of `aadcache.fit`."""
+
+COMPARED = [
+    (("even cells", "aad"), ("even cells", "traditional")),
+    (("defaults", "aad"), ("defaults", "traditional")),
+    (("even cells", "aad"), ("even cells", "auto")),
+    (("200 labels", "auto"), ("even cells", "auto")),
+    *((("tuned", "auto"), ("tuned", peer.rpartition(":")[2])) for peer in PACKAGES),
+    *((("no labels", "auto"), ("no labels", name)) for name in ("jtt", "Clusters", "Mistakes")),
+]
+
+
+class Case(NamedTuple):
+    kind: str
+    backbone: str
+    cache: str
+    target: str
+    attr: str
+    skew: float | None = None
+
+
+def celeba_cases(folder: Path, data: Path) -> list[Case]:
+    cases = []
+    for backbone in ("clip", "resnet18"):
+        cache = f"celeba-{backbone}"
+        labels = folder / "celeba-labels.csv"
+        aadcache.import_features(folder / f"{cache}.npy", labels=labels, name=cache, data=data)
+        cases += [Case("CelebA, developed on", backbone, cache, *pair) for pair in DEVELOPED_ON]
+        cases += [Case("CelebA, held out", backbone, cache, *pair) for pair in HELD_OUT]
+    return cases
+
+
+def utkface_cases(folder: Path, data: Path) -> list[Case]:
+    labels = pd.read_csv(folder / "utkface-labels.csv").drop_duplicates("sha256", keep=False)
+    labels["age"] = np.where(labels["age"] < 26, "young", "old")
+    cases = []
+    for backbone in ("clip", "dlib"):
+        features = np.load(folder / f"utkface-{backbone}.npy")
+        for pair in permutations(("gender", "ethnicity", "age"), 2):
+            cells = labels.groupby(list(pair))
+            even = cells.sample(min(cells.size().min(), MOST_IN_A_CELL), random_state=SPLIT_SEED)
+            cache = "-".join(["utkface", backbone, *pair])
+            rows = features[even.index]
+            aadcache.import_features(rows, labels=even, name=cache, replace=True, data=data)
+            skew = SKEWS[len(cases) % len(SKEWS)]
+            cases.append(Case("UTKFace", backbone, cache, *pair, skew))
+    return cases
+
+
+def run_study(case: Case, study: str, data: Path) -> pd.DataFrame:
     warnings.simplefilter("ignore")
-    features, labels = load(path)
-    target, attr = list(permutations(labels, 2))[pair]
-    y, g = labels[target].to_numpy(), labels[attr].to_numpy()
-    rng, share = np.random.default_rng([split, pair]), SHARES[(split + pair) % len(SHARES)]
-    size = min(np.bincount(2 * g + y).min(), MOST_IN_A_CELL)
-    cells = [rng.permutation(np.flatnonzero(2 * g + y == cell))[:size] for cell in range(4)]
-    test, whole = np.hsplit(np.array(cells), [int(0.3 * size)])
-    few, rare = (
-        max(round(whole.shape[1] * share / (1 - share)), FEWEST_IN_A_CELL),
-        [(0, 3), (1, 2)][rng.integers(2)],
+    report = aadcache.fit(
+        cache=case.cache,
+        target=case.target,
+        attr=case.attr,
+        skew=case.skew,
+        split_seed=SPLIT_SEED if case.skew else 0,
+        device="cpu",
+        jobs=1,
+        data=data,
+        **STUDIES[study],
     )
-    train = np.concatenate(
-        [rows[:few] if cell in rare else rows for cell, rows in enumerate(whole)]
-    )
-    test, whole = test.ravel(), whole.ravel()
+    selected = report.runs[report.runs["put_forward"]]
+    figures = selected[["method", "worst_cell", "accuracy", "equalized_odds_gap"]]
+    return figures.assign(study=study, **case._asdict())
 
-    def scaled(rows: np.ndarray, by: np.ndarray) -> np.ndarray:
-        return (features[rows] - features[by].mean(0)) / (features[by].std(0) + 1e-6)
 
-    def ours(rows: np.ndarray, **options: str) -> np.ndarray:
-        model = AADClassifier(device="cpu", **options).fit(
-            features[rows], y[rows], sensitive_features=g[rows]
-        )
-        return model.predict(features[test])
-
-    said = {
-        "balanced": tuned(scaled(whole, whole), y[whole], g[whole])[0].predict(scaled(test, whole)),
-        PLAIN: ours(train, method="traditional", sampling="natural"),
-        **{method: ours(train, method=method) for method in methods},
-    }
-    if "auto" in methods:
-        said["auto, balanced"] = ours(whole, method="auto")
-    if with_peers:
-        said |= peers(scaled(train, train), y[train], g[train], scaled(test, train), g[test])
-    about = {"cache": path.stem, "target": target, "attr": attr, "share": share, "split": split}
-    scores = {name: recalls(np.asarray(values), y[test], g[test]) for name, values in said.items()}
-    return [
-        {**about, "method": name, "worst": r.min(), "accuracy": r.mean()}
-        for name, r in scores.items()
-    ]
+def mean_with_interval(differences: pd.Series) -> str:
+    """The backbones share their images, so a pair of target and attribute is one observation."""
+    by_pair = differences.groupby(["target", "attr"]).mean()
+    low, high = stats.t.interval(0.95, len(by_pair) - 1, by_pair.mean(), by_pair.sem())
+    return f"{by_pair.mean():+.1f} [{low:+.1f}, {high:+.1f}]"
 
 
 def summarise(results: pd.DataFrame) -> None:
-    from scipy import stats
+    results["data"] = results["kind"].str.partition(",")[0]
+    for figure in ("worst_cell", "equalized_odds_gap", "accuracy"):
+        for columns in (["data", "backbone"], ["kind"]):
+            table = results.pivot_table(figure, ["study", "method"], columns, sort=False)
+            print(f"\nMean {figure}:\n{table.round(1).to_string()}")
 
-    def interval(values: pd.Series) -> str:
-        """Over splits, since the trials of one split share their test rows."""
-        means = values.groupby("split").mean()
-        half = stats.t.ppf(0.975, len(means) - 1) * means.sem()
-        return f"{means.mean():+.2f} [{means.mean() - half:.2f}, {means.mean() + half:.2f}]"
-
-    wide = results.pivot(index=["cache", "target", "attr", "share", "split"], columns="method")
-    shortfall = (
-        wide["worst"]
-        .rsub(wide["worst", "balanced"], axis=0)
-        .drop(columns=["balanced", "auto, balanced"], errors="ignore")
+    print("\nDifferences in worst cell, with 95% intervals over pairs:")
+    wide = results.pivot(
+        index=["data", "backbone", "target", "attr"],
+        columns=["study", "method"],
+        values="worst_cell",
     )
-    if {"aad", "traditional"} <= set(shortfall):
-        for baseline in (PLAIN, "traditional"):
-            print(f"aad's gain over {baseline}: {interval(shortfall[baseline] - shortfall['aad'])}")
-    leader = shortfall.mean().idxmin()
-    caches = shortfall.groupby("cache").mean()
-    print(
-        f"{len(wide)} trials\n\n| method | shortfall | minus {leader}'s [95%] | accuracy | "
-        f"{' | '.join(caches.index)} |"
-    )
-    print("|---|" + "--:|" * (3 + len(caches)))
-    for name, mean in shortfall.mean().sort_values().items():
-        paired = interval(shortfall[name] - shortfall[leader]) if name != leader else ""
-        each = " | ".join(f"{value:.2f}" for value in caches[name])
-        print(f"| {name} | {mean:.2f} | {paired} | {wide['accuracy', name].mean():.2f} | {each} |")
-    print(f"\nShortfall by share:\n{shortfall.groupby('share').mean().T.round(2).to_string()}")
-    for metric in ("accuracy", "worst") if "auto" in shortfall else ():
-        change = wide[metric, "auto, balanced"] - wide[metric, "balanced"]
-        print(
-            f"On balanced data, auto minus the logistic regression, {metric}: {interval(change)}",
-            change.groupby("cache").mean().round(2).to_dict(),
-        )
+    for first, second in COMPARED:
+        if first in wide and second in wide:
+            by_data = (wide[first] - wide[second]).groupby("data").apply(mean_with_interval)
+            print(f"{first} minus {second}: {by_data.to_dict()}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("caches", nargs="+", type=Path, help="caches of UTKFace or FairFace")
-    parser.add_argument(
-        "--first-split", type=int, default=1000, help="auto was developed on splits under 100"
-    )
-    parser.add_argument("--splits", type=int, default=10)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--output", type=Path, help="a CSV for every trial's figures")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--data", type=Path, default=Path("data/skew"))
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--output", type=Path, help="a CSV for every case's figures")
     options = parser.parse_args()
-    splits = range(options.first_split, options.first_split + options.splits)
-    trials = product(splits, options.caches, range(6))
-    records = Parallel(-1)(
-        delayed(trial)(c, pair, split, options.methods, not options.no_peers)
-        for split, c, pair in trials
+
+    cases = celeba_cases(options.folder, options.data) + utkface_cases(options.folder, options.data)
+    tables = Parallel(-1)(
+        delayed(run_study)(case, study, options.data) for study in options.studies for case in cases
     )
-    results = pd.DataFrame([record for trial in records for record in trial])
+    results = pd.concat(tables, ignore_index=True)
     if options.output:
         results.to_csv(options.output, index=False)
     summarise(results)
-
-    features, labels = max(map(load, options.caches), key=lambda loaded: loaded[0].size)
-    rows = np.random.default_rng(0).permutation(len(features))[:4000]
-    x, y, g = (
-        features[rows],
-        labels["gender"].to_numpy()[rows],
-        labels["ethnicity"].to_numpy()[rows],
-    )
-    took = seconds(
-        lambda: AADClassifier(method="auto", device="cpu").fit(x, y, sensitive_features=g)
-    )
-    print(f"auto on {x.shape[0]:,} × {x.shape[1]}: {took:.1f} s on {hardware()}")
 
 
 if __name__ == "__main__":

@@ -1,59 +1,54 @@
-"""The peers of benchmarks/skew.py, from their own packages.
+"""The rivals of benchmarks/skew.py, as estimators that plug into `aadcache fit`.
 
-Each takes standardised features, a binary target, a binary group and the test rows, and returns
-its predictions. All get the same tuning as our `linear`: C by four-fold cross-validation on the
-training rows, for the best worst cell plus mean cell. The post-processors are fitted on out-of-fold
-scores, so they lose no rare rows to a validation split.
+All are built on scikit-learn's logistic regression, for two classes and two groups. `--tune` tries
+the same values of C for each. The post-processors are fitted on out-of-fold scores, so they give
+up no further rows.
 """
 
-from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 import torch
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
-STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1.0)
+from aadcache import Search
 
 
-def recalls(said: np.ndarray, y: np.ndarray, g: np.ndarray) -> np.ndarray:
-    return 100 * np.bincount(2 * g + y, said == y) / np.bincount(2 * g + y)
+def even_cells(y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Row weights with a mean of 1, which give every cell the same total."""
+    cells = 2 * groups + y
+    weights = 1 / np.bincount(cells)[cells]
+    return weights / weights.mean()
 
 
-def even(y: np.ndarray, g: np.ndarray) -> np.ndarray:
-    return len(y) / 4 / np.bincount(2 * g + y)[2 * g + y]
+class Peer:
+    def __init__(self, c: Annotated[float, Search(1e-4, 1e-3, 1e-2)] = 1e-3) -> None:
+        self.c = c
+
+    def regression(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> LogisticRegression:
+        model = LogisticRegression(C=self.c, max_iter=200)
+        return model.fit(x.astype(np.float32), y, even_cells(y, groups))
+
+    def out_of_fold(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        scores = np.zeros(len(y))
+        folds = StratifiedKFold(3, shuffle=True, random_state=0).split(y, 2 * groups + y)
+        for rows, held_out in folds:
+            model = self.regression(x[rows], y[rows], groups[rows])
+            scores[held_out] = model.decision_function(x[held_out])
+        return scores
 
 
-def merit(said: np.ndarray, y: np.ndarray, g: np.ndarray) -> float:
-    return recalls(said, y, g).min() + recalls(said, y, g).mean()
+class Reweighted(Peer):
+    def fit(self, x, y, sensitive_features):
+        self.model = self.regression(x, y, sensitive_features)
 
-
-def out_of_fold(
-    fit: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    y: np.ndarray,
-    g: np.ndarray,
-    folds: int = 4,
-) -> np.ndarray:
-    parts = list(StratifiedKFold(folds, shuffle=True, random_state=0).split(y, 2 * g + y))
-    values = np.concatenate([fit(*part) for part in parts])
-    return values[np.argsort(np.concatenate([held_out for _, held_out in parts]))]
-
-
-def tuned(x: np.ndarray, y: np.ndarray, g: np.ndarray) -> tuple[LogisticRegression, np.ndarray]:
-    """The reweighted logistic regression, and its out-of-fold scores."""
-    weights = even(y, g)
-
-    def path(fitted: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-        model = LogisticRegression(warm_start=True, max_iter=200)
-        rows = x[fitted], y[fitted], weights[fitted]
-        return np.column_stack(
-            [model.set_params(C=c).fit(*rows).decision_function(x[held_out]) for c in STRENGTHS]
-        )
-
-    scores = out_of_fold(path, y, g)
-    best = np.argmax([merit(column > 0, y, g) for column in scores.T])
-    return LogisticRegression(C=STRENGTHS[best], max_iter=200).fit(x, y, weights), scores[:, best]
+    def predict(self, x):
+        return self.model.predict(x)
 
 
 class Scores(ClassifierMixin, BaseEstimator):
@@ -61,71 +56,128 @@ class Scores(ClassifierMixin, BaseEstimator):
 
     classes_ = np.array([0, 1])
 
-    def fit(self, *_: object) -> "Scores":
+    def fit(self, *_):
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
+    def __sklearn_is_fitted__(self):
         return True
 
-    def decision_function(self, x: np.ndarray) -> np.ndarray:
+    def decision_function(self, x):
         return x[:, 0].astype(float)
 
 
-def peers(
-    x: np.ndarray, y: np.ndarray, g: np.ndarray, test: np.ndarray, test_groups: np.ndarray
-) -> dict[str, np.ndarray]:
-    from concept_erasure import LeaceEraser
-    from fairlearn.postprocessing import ThresholdOptimizer
-    from fairlearn.reductions import EqualizedOdds, ExponentiatedGradient
-    from oxonfair import DeepFairPredictor, group_metrics
+class FairlearnThresholds(Peer):
+    """A threshold for each group. It needs the true group to predict."""
 
-    model, scores = tuned(x, y, g)
-    test_scores = model.decision_function(test)
-    said = {"scikit-learn, reweighted": test_scores > 0}
+    def fit(self, x, y, sensitive_features):
+        from fairlearn.postprocessing import ThresholdOptimizer
 
-    thresholds = ThresholdOptimizer(
-        estimator=Scores(),
-        prefit=True,
-        predict_method="decision_function",
-        constraints="equalized_odds",
-        objective="balanced_accuracy_score",
-    ).fit(scores[:, None], y, sensitive_features=g)
-    said["fairlearn ThresholdOptimizer (needs the group)"] = thresholds.predict(
-        test_scores[:, None], sensitive_features=test_groups, random_state=0
-    )
-
-    def reduction(strength: float, rows: np.ndarray, on: np.ndarray) -> np.ndarray:
-        learner = ExponentiatedGradient(
-            LogisticRegression(C=strength), EqualizedOdds(), max_iter=15
+        self.model = self.regression(x, y, sensitive_features)
+        self.thresholds = ThresholdOptimizer(
+            estimator=Scores(),
+            prefit=True,
+            predict_method="decision_function",
+            constraints="equalized_odds",
+            objective="balanced_accuracy_score",
         )
-        return learner.fit(x[rows], y[rows], sensitive_features=g[rows]).predict(on, random_state=0)
+        scores = self.out_of_fold(x, y, sensitive_features)
+        self.thresholds.fit(scores[:, None], y, sensitive_features=sensitive_features)
 
-    # A reduction fits dozens of models, so it gets a coarser search.
-    strength = max(
-        (1e-3, 1e-2),
-        key=lambda c: merit(out_of_fold(lambda a, b: reduction(c, a, x[b]), y, g, 2), y, g),
-    )
-    said["fairlearn ExponentiatedGradient"] = reduction(strength, np.arange(len(y)), test)
+    def predict(self, x, sensitive_features):
+        scores = self.model.decision_function(x)[:, None]
+        return self.thresholds.predict(
+            scores, sensitive_features=sensitive_features, random_state=0
+        )
 
-    guesser, guesses = tuned(x, g, y)
-    worst = group_metrics.GroupMetric(
-        lambda tp, fp, fn, tn: np.minimum(tp / (tp + fn + 1e-9), tn / (tn + fp + 1e-9)),
-        "worst cell",
-    ).min
 
-    def heads(scores: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-        second = 1 / (1 + np.exp(-2 * guesses.astype(float)))
-        return np.column_stack([scores, 1 - second, second])
+class FairlearnReduction(Peer):
+    """ExponentiatedGradient for equalised odds, with errors costed so that classes count alike."""
 
-    fair = DeepFairPredictor(y, heads(scores, guesses), g)
-    fair.fit(worst, group_metrics.balanced_accuracy, 0)
-    said["OxonFair, inferred groups"] = fair.predict(
-        heads(test_scores, guesser.decision_function(test))
-    )
+    def fit(self, x, y, sensitive_features):
+        from fairlearn.reductions import EqualizedOdds, ErrorRate, ExponentiatedGradient
 
-    # The package takes no weights, so the erasure is fitted on rows repeated to even the cells.
-    repeated = np.repeat(np.arange(len(y)), np.round(even(y, g) / even(y, g).min()).astype(int))
-    eraser = LeaceEraser.fit(torch.tensor(x[repeated]), torch.tensor(g[repeated]))
-    erased, erased_test = (eraser(torch.tensor(rows)).numpy() for rows in (x, test))
-    said["concept-erasure, reweighted"] = tuned(erased, y, g)[0].predict(erased_test)
-    return said
+        costs = {"fp": y.mean(), "fn": 1 - y.mean()}
+        self.model = ExponentiatedGradient(
+            LogisticRegression(C=self.c),
+            EqualizedOdds(),
+            objective=ErrorRate(costs=costs),
+            max_iter=10,
+        )
+        self.model.fit(x.astype(np.float32), y, sensitive_features=sensitive_features)
+
+    def predict(self, x):
+        return self.model.predict(x, random_state=0)
+
+
+class OxonFair(Peer):
+    """Thresholds by inferred groups, aimed at the worst cell."""
+
+    def fit(self, x, y, sensitive_features):
+        from oxonfair import DeepFairPredictor, group_metrics
+
+        groups = sensitive_features
+        self.model = self.regression(x, y, groups)
+        self.guesser = self.regression(x, groups, y)
+        heads = self.heads(self.out_of_fold(x, y, groups), self.out_of_fold(x, groups, y))
+        worst_class = group_metrics.GroupMetric(
+            lambda tp, fp, fn, tn: np.minimum(tp / (tp + fn + 1e-9), tn / (tn + fp + 1e-9)),
+            "worst class",
+        )
+        self.fair = DeepFairPredictor(y, heads, groups)
+        self.fair.fit(worst_class.min, group_metrics.balanced_accuracy, 0)
+
+    def predict(self, x):
+        heads = self.heads(self.model.decision_function(x), self.guesser.decision_function(x))
+        return self.fair.predict(heads)
+
+    @staticmethod
+    def heads(scores, guesses):
+        second_group = expit(2 * guesses.astype(float))
+        return np.column_stack([scores, 1 - second_group, second_group])
+
+
+class ConceptErasure(Peer):
+    def fit(self, x, y, sensitive_features):
+        from concept_erasure import LeaceEraser
+
+        # The package takes no weights, so the erasure is fitted on rows drawn evenly from cells.
+        weights = even_cells(y, sensitive_features)
+        drawn = np.random.default_rng(0).choice(len(y), 2 * len(y), p=weights / weights.sum())
+        features = torch.tensor(x[drawn], dtype=torch.float32)
+        self.eraser = LeaceEraser.fit(features, torch.tensor(sensitive_features[drawn]))
+        self.model = self.regression(self.erased(x), y, sensitive_features)
+
+    def predict(self, x):
+        return self.model.predict(self.erased(x))
+
+    def erased(self, x):
+        return self.eraser(torch.tensor(x, dtype=torch.float32)).numpy()
+
+
+class EvenClasses(Peer):
+    """The first of three that need no attribute labels. It puts all rows in one group."""
+
+    def fit(self, x, y):
+        self.model = self.regression(x, y, self.groups(x, y))
+
+    def predict(self, x):
+        return self.model.predict(x)
+
+    def groups(self, x, y):
+        return np.zeros_like(y)
+
+
+class Clusters(EvenClasses):
+    """The groups are 8 clusters of k-means, on 32 principal components."""
+
+    def groups(self, x, y):
+        components = PCA(32, random_state=0).fit_transform(x.astype(np.float32))
+        return KMeans(8, n_init=3, random_state=0).fit_predict(components)
+
+
+class Mistakes(EvenClasses):
+    """The groups are the rows that a strongly penalised model gets right and wrong, out of fold."""
+
+    def groups(self, x, y):
+        scores = Peer(c=1e-4).out_of_fold(x, y, np.zeros_like(y))
+        return ((scores > 0) != y).astype(int)

@@ -19,6 +19,8 @@ from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted
 
 _FIRST_STRENGTH = 1e-4
+_MOST_CHOSEN_UPWEIGHT = 50
+"""The paper's value for CelebA. Where mistakes are very few, they are mostly wrong labels."""
 
 
 class Jtt(Linear):
@@ -65,4 +67,5 @@ class Jtt(Linear):
 def _evening_factor(weights: np.ndarray, mistaken: np.ndarray) -> float:
     if not mistaken.any():
         return 1.0
-    return max(1.0, float(weights[~mistaken].sum() / weights[mistaken].sum()))
+    factor = weights[~mistaken].sum() / weights[mistaken].sum()
+    return float(np.clip(factor, 1, _MOST_CHOSEN_UPWEIGHT))

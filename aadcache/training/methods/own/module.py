@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.options import Option, Value, options_of
-from aadcache.protocol.settings import SHARED, Settings
+from aadcache.protocol.settings import Settings
 from aadcache.training.batches import Batch, Rows
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.layers import dense_layers
