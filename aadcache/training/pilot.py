@@ -20,8 +20,8 @@ _GROWTH = 1.2
 _PATIENCE = 1.7
 """A pilot ends when it has run this many times as long as its best, and some steps more."""
 _PATIENCE_STEPS = 60
-_LEAST_GAIN = 0.003
-"""A loss must fall by this share to count as better."""
+_LEAST_GAIN = 0.001
+"""A loss must fall by this much to count as better."""
 MOST_STEPS = 4000
 
 
@@ -51,7 +51,7 @@ def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[L
     running = np.ones(runs, bool)
     for steps in _checks():
         losses = losses_after(steps)
-        better = running & (losses < best_loss * (1 - _LEAST_GAIN))
+        better = running & (losses < best_loss - _LEAST_GAIN)
         best_loss[better], best_steps[better] = losses[better], steps
         running &= steps < _PATIENCE * best_steps + _PATIENCE_STEPS
         if not running.any():
