@@ -20,8 +20,8 @@ _GROWTH = 1.2
 _PATIENCE = 1.7
 """A pilot ends when it has run this many times as long as its best, and some steps more."""
 _PATIENCE_STEPS = 60
-_LEAST_GAIN = 0.001
-"""A loss must fall by this much to count as better."""
+_PRICE_OF_A_STEP = 1e-5
+"""This is added to the loss for each step, so that a loss which merely creeps down ends the run."""
 MOST_STEPS = 4000
 
 
@@ -50,8 +50,8 @@ def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[L
     best_steps = np.full(runs, _FIRST_CHECK)
     running = np.ones(runs, bool)
     for steps in _checks():
-        losses = losses_after(steps)
-        better = running & (losses < best_loss - _LEAST_GAIN)
+        losses = losses_after(steps) + _PRICE_OF_A_STEP * steps
+        better = running & (losses < best_loss)
         best_loss[better], best_steps[better] = losses[better], steps
         running &= steps < _PATIENCE * best_steps + _PATIENCE_STEPS
         if not running.any():
