@@ -138,8 +138,8 @@ class _AdaptivePlan:
         self._decays = [_weight_decay(one, len(data)) for one in settings]
 
         self._offsets = []
-        if weights is None and training.takes_offsets:
-            weights = [np.ones(len(data))] * len(settings)
+        if training.takes_offsets:
+            weights = weights or [np.ones(len(data))] * len(settings)
             for classes in data.targets.T:
                 by_run = [logit_offsets(classes, data.groups, one.sampling) for one in settings]
                 self._offsets.append(np.stack(by_run))

@@ -22,6 +22,9 @@ from aadcache.training.loop import Loop
 from aadcache.training.methods.traditional import Traditional
 from aadcache.training.predictor import Fitted
 
+_LEFT_OUT = 1e-12
+"""The weight of the other rows. It is not 0, in case a streamed window holds only them."""
+
 
 class DiversityBlocks(Traditional):
     """`block_rows` is the size of the small set."""
@@ -49,6 +52,10 @@ class DiversityBlocks(Traditional):
             self._small_set(data, of_run, rng)
             for of_run, rng in zip(losses, loop.rngs, strict=True)
         ]
+        for run, one in enumerate(settings):
+            if one.recipe == "adaptive" and one.sampling != "natural":
+                # The offsets balance the classes, so the set's rows are drawn equally often.
+                small_sets[run] = np.where(small_sets[run] > _LEFT_OUT, 1, _LEFT_OUT)
         lengths = None
         if settings[0].epochs is None:  # the block sees its rows as often as the first head did
             share = min(self.block_rows / len(data), 1)
@@ -84,7 +91,7 @@ class DiversityBlocks(Traditional):
         rows = rng.permutation(in_worst_group)[: self.block_rows]
 
         even_classes = cell_weights(data.classes[rows], data.groups[rows], "cells")
-        weights = np.full(len(data), 1e-12)  # not 0, in case a streamed window holds none of them
+        weights = np.full(len(data), _LEFT_OUT)
         weights[rows] = even_classes * np.bincount(data.classes)[data.classes[rows]]
         return weights
 
