@@ -30,12 +30,12 @@ def test_it_follows_scikit_learns_conventions():
 
 def test_a_grid_search_over_a_pipeline_routes_the_attribute():
     with sklearn.config_context(enable_metadata_routing=True):
-        pipeline = make_pipeline(StandardScaler(), AADClassifier(epochs=3, lr=0.01))
+        pipeline = make_pipeline(StandardScaler(), AADClassifier(epochs=3))
         search = GridSearchCV(
-            pipeline, {"aadclassifier__lambda_": [1e-4, 6]}, cv=2, error_score="raise"
+            pipeline, {"aadclassifier__lr": [1e-7, 0.01]}, cv=2, error_score="raise"
         )
         search.fit(X, Y, sensitive_features=S)
-    assert search.best_params_ == {"aadclassifier__lambda_": 6}
+    assert search.best_params_ == {"aadclassifier__lr": 0.01}
 
 
 def test_numeric_classes_and_several_attributes_with_gaps():

@@ -13,6 +13,7 @@ from aadcache.analysis.baselines import is_balanced
 from aadcache.analysis.from_runs import comparisons
 from aadcache.store.runs import Run
 from aadcache.store.selection import readable_runs
+from aadcache.training.methods import METHODS
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,9 @@ def variant(run, right_on=("val", "test"), **settings):
     """The run with other settings. It is right on the given sides, and elsewhere says `male`."""
     table = run.predictions()
     table["prediction"] = np.where(table["split"].isin(right_on), table["truth"], "male")
-    record = msgspec.structs.replace(run.record, settings=replace(run.settings, **settings))
+    changed = replace(run.settings, **settings)
+    revision = METHODS[changed.method].revision if changed.method in METHODS else 1
+    record = msgspec.structs.replace(run.record, settings=changed, revision=revision)
     return ScriptedRun(run.path, record, run.data, table)
 
 

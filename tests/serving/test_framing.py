@@ -62,7 +62,8 @@ def trained():
     for n in range(48):
         draw_crop(n).save(f"data/utkface/30_{n % 2}_{n // 2 % 2 * 2}_2017{n}.jpg.chip.png")
     extract_tiny("utkface")
-    id_ = aadcache.fit(attr="ethnicity", protocol="all", epochs=20, lr=0.01).runs["id"][0]
+    options = {"protocol": "all", "set": "recipe=paper", "epochs": 20, "lr": 0.01}
+    id_ = aadcache.fit(attr="ethnicity", **options).runs["id"][0]
     kept = stored(id_).predictions()
     row = kept.iloc[np.argmin(abs(kept["p_male"] - 0.5))]
     return id_, Path("data/utkface", row["file"]), row["p_male"]

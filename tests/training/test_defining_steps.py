@@ -11,6 +11,7 @@ from helpers import people, training_data
 from aadcache.protocol.settings import Settings
 from aadcache.training import logistic
 from aadcache.training.batches import Batch
+from aadcache.training.descent import Objective
 from aadcache.training.equalize import Equalized, equalize
 from aadcache.training.folds import grouped_folds
 from aadcache.training.layers import dense_layers, row_losses
@@ -95,7 +96,7 @@ def test_dfr_fits_different_subsets_with_equal_cells(monkeypatch):
     row_of = {values.tobytes(): row for row, values in enumerate(DATA.features(np.arange(300)))}
     subsets = []
 
-    def record(features, labels, classes, strengths):
+    def record(features, labels, classes, strengths, weights):
         subsets.append(tuple(row_of[values.tobytes()] for values in features))
         return np.zeros((len(strengths), 17, classes), np.float32)
 
@@ -140,11 +141,11 @@ def test_the_loop_draws_rows_by_the_runs_sampling(sampling):
     model = Traditional(DATA.shape)
     drawn = []
 
-    def loss(batch):
+    def loss(model, batch):
         drawn.extend((2 * batch.groups + batch.targets[..., 0]).flatten().tolist())
         return model.loss(batch)
 
-    Loop(model, DATA, [Settings(sampling=sampling, epochs=3)], "cpu").train(loss)
+    Loop(model, DATA, [Settings(sampling=sampling, epochs=3)], "cpu").train(Objective(loss))
     expected = np.bincount(CELLS, DATA.weights(sampling)) / 300
     assert np.bincount(drawn) / len(drawn) == pytest.approx(expected, abs=0.04)
 

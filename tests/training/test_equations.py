@@ -73,7 +73,7 @@ def test_outputs_gradients_and_steps(rows, epochs, lr, device):
             (loss + nn.functional.cross_entropy(sensitive, a[batch])).backward()
             optimizer.step()
 
-    (fitted,) = loop.results(loop.train(loop.model.loss))
+    (fitted,) = loop.results(loop.train())
     for before, ours, theirs in zip(start, parameters(loop), plain.parameters(), strict=True):
         assert (ours - theirs).abs().max() < 1e-3 * (theirs - before).abs().max()
     assert torch.allclose(fitted.predictor.cpu()(v)[0], plain(v)[0].softmax(1), atol=1e-5)

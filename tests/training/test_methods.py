@@ -7,7 +7,7 @@ import pytest
 from helpers import DEVICES, SHARED, needs_shared, people, training_data
 
 import aadcache
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import Settings, usual_settings
 from aadcache.training import data as data_module
 from aadcache.training.methods import METHODS
 from aadcache.training.methods.leace import eraser
@@ -106,11 +106,11 @@ def test_rows_without_the_attribute_train_the_main_task():
     )
 
 
-@pytest.mark.parametrize("name", ["aad", "linear", "dfr", "leace", "auto"])
+@pytest.mark.parametrize("name", ["aad", "groupdro", "linear", "dfr", "leace", "auto"])
 def test_skew_is_undone_where_plain_training_suffers_from_it(name):
     data = training_data(*people(1500, rare=0.04))
     (plain,) = fit("traditional", data, [replace(QUICK, sampling="natural")])
-    assert worst_cell(fit(name, data)[0]) > worst_cell(plain) + 0.1
+    assert worst_cell(fit(name, data, [usual_settings("all")])[0]) > worst_cell(plain) + 0.1
 
 
 def test_group_dro_lifts_a_hard_cell_that_even_sampling_leaves_behind():

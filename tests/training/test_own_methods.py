@@ -212,8 +212,8 @@ def test_instances_are_told_apart_by_their_arguments_and_are_left_untouched():
     module = Linear(16, 2)
     before = module.weight.detach().clone()
     methods = [module, Linear(16, 2), LogisticRegression(C=1), LogisticRegression(C=2)]
-    ids = set(fit(methods).runs["id"])
-    assert len(ids) == 4 and ids == set(fit(methods).runs["id"])
+    ids = set(fit(methods, epochs=1).runs["id"])
+    assert len(ids) == 4 and ids == set(fit(methods, epochs=1).runs["id"])
     assert torch.equal(module.weight, before)
 
 

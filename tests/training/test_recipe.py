@@ -1,0 +1,143 @@
+"""The adaptive recipe: what it chooses from the training rows, and what it leaves to the user."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import DEVICES, people, stored, training_data
+
+import aadcache
+from aadcache.protocol.settings import usual_settings
+from aadcache.training import data as data_module
+from aadcache.training import pilot
+from aadcache.training.balancing import logit_offsets
+from aadcache.training.methods import METHODS
+from aadcache.training.optimizers import StackedAdamW
+
+ADAPTIVE = usual_settings("all")
+
+
+def fit(name, data, device="cpu", **changes):
+    return METHODS[name].fit(data, [replace(ADAPTIVE, **changes)], device)[0]
+
+
+def cells(fitted, width=16):
+    features, labels = people(4000, width, seed=9)
+    male = labels["gender"] == "male"
+    correct = fitted.predictor.probabilities(features)[0].argmax(1) == male
+    return correct.groupby([labels["gender"], labels["ethnicity"]]).mean()
+
+
+@pytest.fixture(scope="module")
+def wide_and_skewed():
+    """So wide that a network can memorise its 30 rare rows, and its plain training's cells."""
+    data = training_data(*people(1500, width=128, rare=0.02))
+    return data, cells(fit("traditional", data, sampling="natural"), 128)
+
+
+@pytest.mark.parametrize("name", ["aad", "traditional", "mtl", "db", "mam", "groupdro"])
+def test_a_gradient_method_undoes_a_skew_that_it_could_memorise(name, wide_and_skewed):
+    data, plain = wide_and_skewed
+    assert cells(fit(name, data, sampling="cells"), 128).min() > plain.min() + 0.2
+
+
+def test_300_rows_are_enough_for_aad():
+    data = training_data(*people(300))
+    assert cells(fit("aad", data)).mean() > cells(fit("linear", data)).mean() - 0.015
+
+
+def test_the_offsets_are_each_groups_log_odds_less_a_margin_for_small_cells():
+    sizes = [900, 100, 400, 400]
+    groups, classes = np.repeat([0, 0, 1, 1], sizes), np.repeat([0, 1, 0, 1], sizes)
+    offsets = logit_offsets(classes, groups, "cells")[1:]
+    margin = 3 / np.sqrt(100) - 3 / np.sqrt(900)
+    assert offsets[:, 1] - offsets[:, 0] == pytest.approx([np.log(1 / 9) - margin, 0], abs=1e-5)
+    assert not logit_offsets(classes, groups, "natural").any()
+
+
+def test_even_groups_keep_the_share_of_a_rare_class():
+    features, labels = people(4000, width=16)
+    labels["gender"] = np.where(np.random.default_rng(1).random(4000) < 0.1, "male", "female")
+    data = training_data(features, labels)
+
+    def mean_probability(sampling):
+        fitted = fit("traditional", data, sampling=sampling)
+        return fitted.predictor.probabilities(features)[0][:, 1].mean()
+
+    assert mean_probability("groups") == pytest.approx(mean_probability("natural"), abs=0.01)
+    assert mean_probability("cells") > 0.45
+
+
+def test_adamw_takes_the_steps_of_pytorchs():
+    start = torch.randn(1, 5, 3, generator=torch.Generator().manual_seed(0))
+    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+    optimizer = StackedAdamW([ours], [2.0])
+    reference = torch.optim.AdamW([theirs], lr=0.01, weight_decay=2.0)
+    for _ in range(20):
+        optimizer.prepare(np.array([0.01]))
+        optimizer.step((ours - 1).square().sum().reshape(1))
+        reference.zero_grad()
+        (theirs - 1).square().sum().backward()
+        reference.step()
+    assert torch.allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_pilot_stops_at_the_lowest_held_out_loss_and_knows_if_there_is_none():
+    def losses_after(steps):
+        return np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)])
+
+    turning, falling = pilot.best_lengths(losses_after, runs=2)
+    assert turning.converged and turning.steps == pytest.approx(200, rel=0.15)
+    assert not falling.converged
+
+
+def test_a_pilot_holds_out_whole_subjects():
+    units = np.arange(600) // 6
+    held_out = pilot.held_out_rows(training_data(*people(600), units=units))
+    assert 60 < len(held_out) < 200
+    assert len(held_out) == 6 * len(set(units[held_out]))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["aad", "db", "groupdro"])
+def test_a_run_in_a_stack_gets_the_length_and_result_that_it_would_alone(name, device):
+    features, labels = people(400, rare=0.2)
+    data = training_data(features, labels)
+    stack = [replace(ADAPTIVE, seed=1, lr=0.003), replace(ADAPTIVE, sampling="natural")]
+    for settings, stacked in zip(stack, METHODS[name].fit(data, stack, device), strict=True):
+        (alone,) = METHODS[name].fit(data, [settings], device)
+        assert stacked.choice == alone.choice
+        both = [one.predictor.probabilities(features)[0] for one in (stacked, alone)]
+        assert np.abs(both[0] - both[1]).mean() < 2e-3
+
+
+def test_rows_past_the_window_are_streamed(monkeypatch):
+    features, labels = people(2400, rare=0.1)
+    order = labels.sort_values(["gender", "ethnicity"]).index
+    monkeypatch.setattr(data_module, "WINDOW_BYTES", 4 * 16 * 1200)
+    assert cells(fit("aad", training_data(features[order], labels.loc[order]))).min() > 0.8
+
+
+def test_given_settings_are_obeyed():
+    data = training_data(*people(400))
+    fitted = fit("aad", data, epochs=3, batch_size=40, weight_decay=0.5)
+    assert "30 steps of 40 rows, with weight decay 0.5" in fitted.choice
+    assert "pilot" not in fitted.choice and len(fitted.curves["main"]) == 3
+
+
+def test_the_papers_protocol_keeps_the_papers_recipe():
+    features, labels = people(800)
+    aadcache.import_features(features, labels=labels, dataset="utkface")
+    paper, other = (stored(aadcache.fit(protocol=p).runs["id"][0]) for p in ("paper", "all"))
+    settings = paper.settings
+    assert (settings.recipe, settings.epochs, settings.batch_size) == ("paper", 10, 50)
+    assert (other.settings.recipe, other.settings.epochs) == ("adaptive", None)
+
+
+def test_a_report_says_what_was_chosen_and_what_has_not_converged():
+    features, labels = people(800)
+    aadcache.import_features(features, labels=labels)
+    chosen = aadcache.fit(attr="ethnicity").render("markdown")
+    assert "a pilot run on held-out training rows" in chosen and "converged" not in chosen
+    assert "converged" in aadcache.fit(attr="ethnicity", epochs=1).render("markdown")
