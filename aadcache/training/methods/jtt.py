@@ -19,27 +19,26 @@ from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted
 
 _FIRST_STRENGTH = 1e-4
-_MOST_CHOSEN_UPWEIGHT = 50
+_MOST_UPWEIGHT = 50
 """The paper's value for CelebA. Where mistakes are very few, they are mostly wrong labels."""
 
 
 class Jtt(Linear):
-    """`upweight` is the paper's λ_up. Without it, the mistakes weigh as much as all other rows.
+    """`mistakes` is the total weight of the misclassified rows, as a share of the other rows'.
 
-    `strength` is scikit-learn's C for the second model.
+    The paper's λ_up follows from it. `strength` is scikit-learn's C for the second model.
     """
 
     def __init__(
         self,
         shape: Shape,
-        upweight: Annotated[float | None, Search(5, 20, 50)] = None,
-        strength: Annotated[float, Search(1e-4, 1e-3, 1e-2)] = 1e-3,
+        mistakes: Annotated[float, Search(0.25, 0.5, 1, 2)] = 0.5,
+        strength: Annotated[float, Search(0.001, 0.01, 0.1)] = 0.01,
     ) -> None:
         super().__init__(shape)
-        for number in (strength, 1 if upweight is None else upweight):
-            if isinstance(number, str) or number <= 0:
-                raise AadcacheError("jtt's upweight and strength must be positive numbers.")
-        self.upweight = upweight
+        if min(mistakes, strength) <= 0:
+            raise AadcacheError("jtt's mistakes and strength must be positive numbers.")
+        self.mistakes = mistakes
         self.strength = strength
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
@@ -53,7 +52,7 @@ class Jtt(Linear):
             (first,) = logistic.path(features, labels, classes, [_FIRST_STRENGTH], weights)
             mistaken = (features @ first[:-1] + first[-1]).argmax(axis=1) != labels
 
-            upweight = self.upweight or _evening_factor(weights, mistaken)
+            upweight = self._upweight(weights, mistaken)
             weights[mistaken] *= upweight
             (second,) = logistic.path(features, labels, classes, [self.strength], weights)
             heads.append(second)
@@ -63,9 +62,8 @@ class Jtt(Linear):
             )
         return [Fitted(self.with_weights(data, heads), choice=" ".join(sentences))]
 
-
-def _evening_factor(weights: np.ndarray, mistaken: np.ndarray) -> float:
-    if not mistaken.any():
-        return 1.0
-    factor = weights[~mistaken].sum() / weights[mistaken].sum()
-    return float(np.clip(factor, 1, _MOST_CHOSEN_UPWEIGHT))
+    def _upweight(self, weights: np.ndarray, mistaken: np.ndarray) -> float:
+        if not mistaken.any():
+            return 1.0
+        factor = self.mistakes * weights[~mistaken].sum() / weights[mistaken].sum()
+        return float(np.clip(factor, 1, _MOST_UPWEIGHT))
