@@ -5,8 +5,10 @@ import numpy as np
 from aadcache.protocol.sampling import cell_sizes
 from aadcache.training.offset_regression import OffsetRegression
 
-FEWEST_LABELS = 5
-"""A group can be guessed only if it has this many labelled rows."""
+_FEWEST_LABELS = 5
+"""Two groups must have this many labelled rows."""
+_LEAST_SHARE_FOUND = 0.3
+"""The guesses must find this share of the exceptions that the labelled rows lead us to expect."""
 _CLUSTER_COUNTS = (2, 4, 8, 16)
 _CLUSTERINGS_EACH = 2
 _CLUSTERED_COMPONENTS = 32
@@ -18,22 +20,20 @@ _PRIOR_STRENGTH = 0.5
 """At 1 the guesses would be right most often, but would leave a rare cell with almost no rows."""
 
 
-def can_be_guessed(attr: np.ndarray) -> bool:
-    """Whether at least two groups have enough labelled rows. Unknown is -1."""
-    return (np.bincount(attr[attr >= 0], minlength=1) >= FEWEST_LABELS).sum() >= 2
-
-
 def with_guesses(
     design: np.ndarray, attr: np.ndarray, classes: np.ndarray, units: np.ndarray
-) -> np.ndarray:
-    """The attribute, with each unknown row given its most probable group.
+) -> np.ndarray | None:
+    """The attribute, with each unknown row (-1) given its most probable group.
 
-    The guess reads the row's features and its class, as both are known in training.
+    The guess reads the row's features and its class, as both are known in training. The result is
+    None if the labelled rows are too few to tell the groups apart from the classes.
     """
     known = attr >= 0
     if known.all():
         return attr
-    groups, labels = np.unique(attr[known], return_inverse=True)
+    groups, labels, counts = np.unique(attr[known], return_inverse=True, return_counts=True)
+    if (counts >= _FEWEST_LABELS).sum() < 2:
+        return None
     guesser = OffsetRegression(design[known], labels, classes[known], units[known]).fit()
 
     sizes = np.zeros((classes.max() + 1, len(groups)))
@@ -41,7 +41,17 @@ def with_guesses(
     log_prior = _PRIOR_STRENGTH * np.log(sizes + 1)[classes]
     guessed = (design @ guesser.head + log_prior).argmax(axis=1)
     guessed[known] = labels
+
+    # Guesses that merely repeat the class would let the offsets explain the whole target away.
+    expected = _share_of_exceptions(labels, classes[known])
+    if expected == 0 or _share_of_exceptions(guessed, classes) < _LEAST_SHARE_FOUND * expected:
+        return None
     return groups[guessed]
+
+
+def _share_of_exceptions(groups: np.ndarray, classes: np.ndarray) -> float:
+    """The share of the rows that are not in the commonest group of their class."""
+    return 1 - cell_sizes(groups, classes).max(axis=1).sum() / len(groups)
 
 
 def rarity_weights(design: np.ndarray, labels: np.ndarray) -> np.ndarray:

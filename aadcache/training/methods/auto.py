@@ -25,7 +25,7 @@ from aadcache.protocol.settings import Settings
 from aadcache.training.components import principal_basis
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.equalize import equalize
-from aadcache.training.inferred_groups import can_be_guessed, rarity_weights, with_guesses
+from aadcache.training.inferred_groups import rarity_weights, with_guesses
 from aadcache.training.layers import Dense
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.offset_regression import OffsetRegression, Scorer, fit_weighted
@@ -107,8 +107,9 @@ class _Sample:
         self.attrs = np.zeros_like(given)
         """Each row's group of each attribute, given or guessed. All 0 if it cannot be guessed."""
         for index, attr in enumerate(given.T):
-            if (attr >= 0).all() or can_be_guessed(attr):
-                self.attrs[:, index] = with_guesses(self.design, attr, self.classes, self.units)
+            guessed = with_guesses(self.design, attr, self.classes, self.units)
+            if guessed is not None:
+                self.attrs[:, index] = guessed
         self.groups = np.unique(self.attrs, axis=0, return_inverse=True)[1].ravel()
         self.has_groups = bool(self.groups.any())
 
@@ -116,6 +117,8 @@ class _Sample:
         self.explanation = ""
         if self.has_groups and labelled < len(rows):
             self.explanation = f"It guessed the other rows' groups from {labelled:,} labelled ones."
+        elif 0 < labelled < len(rows):
+            self.explanation = f"The {labelled:,} labelled rows are too few to guess groups from."
 
 
 class _FittedTarget(NamedTuple):
