@@ -54,6 +54,7 @@ STUDIES: dict[str, dict[str, Any]] = {
     "no labels": {
         "method": ["auto", "jtt", *peers("EvenClasses", "Clusters", "Mistakes")],
         "labelled": 0,
+        "set": {"mistakes": 1, "strength": 0.001},  # jtt's best on the pairs developed on
     },
 }
 """Each is one call of `aadcache.fit`."""
