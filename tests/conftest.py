@@ -28,12 +28,12 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("AADCACHE_DATA", raising=False)
     monkeypatch.delenv("AADCACHE_CACHE", raising=False)
-    knock = downloads.check_reachable
+    check_reachable = downloads.check_reachable
 
     def local_only(url):
         if not url.startswith("http://127.0.0.1:"):
             raise ConnectionError("the tests have no network")
-        knock(url)
+        check_reachable(url)
 
     monkeypatch.setattr(downloads, "check_reachable", local_only)
 

@@ -48,8 +48,11 @@ class Preprocessing:
     def __post_init__(self) -> None:
         """Check every field, and store it in the one form that the rest of the code expects."""
         interpolations = [member.name.lower() for member in Image.Resampling]
+        size = _one_positive("size", self.size)
+        if size != int(size):
+            raise AadcacheError(f"The size must be a whole number of pixels, not {size}.")
         checked = {
-            "size": _one_positive("size", self.size),
+            "size": int(size),
             "mode": one_of("mode", str(self.mode), ("RGB", "L")),
             "resize": one_of("way to resize", str(self.resize), RESIZES),
             "crop": _one_positive("crop", self.crop),
@@ -58,10 +61,7 @@ class Preprocessing:
             "std": _numbers("std", self.std),
         }
         for name, value in checked.items():
-            object.__setattr__(self, name, value)
-        if self.size != int(self.size):
-            raise AadcacheError(f"The size must be a whole number of pixels, not {self.size}.")
-        object.__setattr__(self, "size", int(self.size))
+            object.__setattr__(self, name, value)  # the only way to set a frozen field
         if len(self.mean) not in (1, 3) or len(self.std) not in (1, 3):
             raise AadcacheError("mean and std each take one number, or three for R, G and B.")
         if 0 in self.std:

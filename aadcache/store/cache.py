@@ -54,6 +54,7 @@ def _open_hdf5(path: Path) -> h5py.File:
     """A finished cache never changes in place, so HDF5's lock would only be in the way.
 
     But if this process has the file open already, HDF5 insists on the same choice of locking.
+    It does not say which that was, so each choice is tried in turn.
     """
     for locking in (False, None, True):
         try:
@@ -74,8 +75,9 @@ class Cache:
         with self._reading():
             self._file = _open_hdf5(path)
             check_version(int(self._file.attrs["format_version"]), path)
-            array = self._file["record"]
-            stored = json.loads(self._checked(array, array.attrs["checksum"])[0])
+            record = self._file["record"]
+            (text,) = self._checked(record, record.attrs["checksum"])
+            stored = json.loads(text)
             self.digest = content_digest(stored)
             self.record = msgspec.convert(stored, CacheRecord)
         self.recipe = self.record.recipe
@@ -123,12 +125,13 @@ class Cache:
         order = np.argsort(rows, kind="stable")
         blocks, starts = np.unique(rows[order] // size, return_index=True)
         for block, places in zip(blocks, np.split(order, starts[1:]), strict=False):
-            result[places] = self._block(layer, block)[rows[places] - block * size]
+            rows_in_block = rows[places] - block * size
+            result[places] = self._block(layer, block)[rows_in_block]
         return result
 
     def verify(self) -> None:
         """Read everything once, and refuse the cache if anything fails its checksum."""
-        _ = self.labels, self.skipped, self.landmarks
+        _ = self.labels, self.skipped, self.landmarks  # reading them checks them
         for layer in self.widths:
             for block in range(len(self._checksums[layer])):
                 self._block(layer, block)
