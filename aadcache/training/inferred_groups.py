@@ -1,6 +1,7 @@
 """Standing in for attribute labels that are scarce or absent."""
 
 import numpy as np
+from scipy.special import softmax
 
 from aadcache.protocol.sampling import cell_sizes
 from aadcache.training.offset_regression import OffsetRegression
@@ -16,6 +17,8 @@ _FEWEST_ROWS_IN_A_CLUSTER = 20
 _LEAST_PROBABILITY = 0.01
 _SHORTCUT_SHARE = 0.4
 """How much of a row's weight comes from the nearest-centroid model. The rest is from clusters."""
+_DOUBT = 0.25
+"""At 0, strong skews are undone best. Higher values do less harm where there is no skew."""
 _PRIOR_STRENGTH = 0.5
 """At 1 the guesses would be right most often, but would leave a rare cell with almost no rows."""
 
@@ -54,19 +57,23 @@ def _share_of_exceptions(groups: np.ndarray, classes: np.ndarray) -> float:
     return 1 - cell_sizes(groups, classes).max(axis=1).sum() / len(groups)
 
 
-def rarity_weights(design: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def rarity_weights(design: np.ndarray, labels: np.ndarray, units: np.ndarray) -> np.ndarray:
     """Row weights that even out cells which nobody has named. Each class has the same total.
 
     A row counts for more where its class is unusual among rows like it. No one notion of "like it"
     is best, so two are mixed. Clusters of the leading principal components find the groups that
     shape the features most. The nearest-centroid model finds the shortcut, if there is one.
     """
+    rarity = _even_classes(_inverse_probability_by_centroids(design, labels), labels)
     by_cluster = [_inverse_share_in_cluster(labels, clusters) for clusters in _clusterings(design)]
-    by_shortcut = _even_classes(_inverse_probability_by_centroids(design, labels), labels)
-    if not by_cluster:
-        return by_shortcut
-    by_clusters = _even_classes(np.mean(by_cluster, axis=0), labels)
-    return (1 - _SHORTCUT_SHARE) * by_clusters + _SHORTCUT_SHARE * by_shortcut
+    if by_cluster:
+        by_clusters = _even_classes(np.mean(by_cluster, axis=0), labels)
+        rarity = _SHORTCUT_SHARE * rarity + (1 - _SHORTCUT_SHARE) * by_clusters
+
+    # A mislabelled or ambiguous row is unusual too. Unlike a rare cell's, no model gets it right.
+    careful = OffsetRegression(design, labels, np.zeros_like(labels), units).fit()
+    plausibility = softmax(careful.held_out, axis=1)[np.arange(len(labels)), labels]
+    return _even_classes(rarity * plausibility.clip(min=1e-6) ** _DOUBT, labels)
 
 
 def _clusterings(design: np.ndarray) -> list[np.ndarray]:

@@ -43,7 +43,7 @@ def test_auto_with_200_labels_is_close_to_auto_with_all():
 
 
 def test_rare_cells_get_more_weight_though_nobody_named_them():
-    weights = rarity_weights(DESIGN, CLASSES)
+    weights = rarity_weights(DESIGN, CLASSES, np.arange(3000))
     assert weights[IS_RARE].mean() > 5 * weights[~IS_RARE].mean()
     assert np.ptp(np.bincount(CLASSES, weights)) < 1e-6
 
@@ -74,3 +74,23 @@ def test_jtt_upweights_the_rows_that_its_first_model_got_wrong(monkeypatch):
     wrong = predicted != CLASSES
     assert np.array_equal(second_weights[~wrong], first_weights[~wrong])
     assert second_weights[wrong].sum() == pytest.approx(first_weights[~wrong].sum())
+
+
+@pytest.mark.parametrize("name", ["db", "dfr"])
+def test_a_few_labels_do_no_harm_on_even_data(name):
+    features, labels = people(600, width=32)
+    labels.loc[8:, "ethnicity"] = ""
+    assert worst_cell(name, training_data(features, labels)) > 0.8
+
+
+def test_db_passes_over_a_group_without_training_rows():
+    labels = LABELS[:400].assign(old=LABELS["age"] > 25)
+    labels.loc[labels["ethnicity"] == "Asian", "old"] = False
+    data = training_data(FEATURES[:400], labels, attrs=["ethnicity", "old"])
+    assert 0 <= worst_cell("db", data, epochs=1) <= 1
+
+
+def test_wrong_labels_do_not_pass_for_a_rare_cell():
+    is_wrong = np.arange(3000) % 25 == 0
+    weights = rarity_weights(DESIGN, CLASSES ^ is_wrong, np.arange(3000))
+    assert weights[is_wrong & ~IS_RARE].mean() < 1.3 * weights[~is_wrong & IS_RARE].mean()

@@ -147,7 +147,7 @@ def _fit_group_guesser(
 
 
 def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTarget:
-    weights = rarity_weights(sample.design, labels)
+    weights = rarity_weights(sample.design, labels, sample.units)
     scorer = fit_weighted(sample.design, labels, weights, sample.units, _PENALTY_WITHOUT_GROUPS)
     explanation = (
         f"it used {len(labels):,} rows and no attribute labels. It weighted each row by how rare "

@@ -19,6 +19,8 @@ from aadcache.training.methods.linear import Linear, LinearHead
 from aadcache.training.predictor import Fitted
 
 _SUBSETS_WHILE_TUNING = 3
+_FEWEST_LABELS = 50
+"""Subsets of fewer labelled rows would do far worse than even classes of all the rows."""
 
 
 class Dfr(Linear):
@@ -35,9 +37,12 @@ class Dfr(Linear):
         groups = data.groups[rows]
         units = data.units[rows]
 
+        is_labelled = groups >= 0
+        has_enough_labels = is_labelled.all() or is_labelled.sum() >= _FEWEST_LABELS
+
         heads, remarks = [], []
         for labels, class_count in zip(data.targets[rows].T, data.shape.classes, strict=True):
-            has_groups = logistic.every_class_has_groups(labels, groups)
+            has_groups = has_enough_labels and logistic.every_class_has_groups(labels, groups)
             has_empty_cells = has_groups and logistic.has_empty_cells(labels, groups)
             if not has_groups:
                 remarks.append("Its subsets have even classes, in place of even cells.")
