@@ -88,6 +88,11 @@ def models_with_cancelling_errors(comparison: Comparison) -> list[Entry]:
     return found
 
 
+def constant_models(comparison: Comparison) -> list[Entry]:
+    """The models that predict the same class for every row, with each of their seeds."""
+    return [entry for entry in comparison.selected if not np.ptp(entry.predictions, axis=1).any()]
+
+
 def unconverged_models(comparison: Comparison) -> list[Entry]:
     return [
         entry

@@ -22,6 +22,12 @@ def warnings(comparison: Comparison) -> list[str]:
         sentences += comparison.warnings
     if isinstance(comparison, RunComparison):
         sentences += _on_the_runs(comparison)
+    constant = findings.constant_models(comparison)
+    if constant:
+        names = listing(entry.label for entry in constant)
+        sentences.append(
+            f"One class is predicted for every test row by {names}, so its gaps mean nothing."
+        )
     for entry in findings.models_with_cancelling_errors(comparison):
         sentences.append(_cancelling_errors(entry.label, comparison.estimate(entry)))
     bands = findings.bands_that_explain_the_gap(comparison)
@@ -59,8 +65,8 @@ def _on_the_runs(comparison: RunComparison) -> list[str]:
         )
     if comparison.earlier_revision:
         sentences.append(
-            "An earlier revision of aadcache made these runs, and the same command gives another "
-            "result today (the changelog says why). They are kept apart from newer runs. "
+            "An earlier revision of aadcache made these runs, and the same command may give "
+            "another result today (the changelog says why). They are kept apart from newer runs. "
             "Fit them again."
         )
     unconverged = findings.unconverged_models(comparison)

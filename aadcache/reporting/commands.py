@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 
 from aadcache.analysis.baselines import MissingBaseline
 from aadcache.protocol.settings import SHARED, Settings, Task, plain, usual_settings
@@ -79,7 +80,9 @@ def _task_flags(task: Task) -> list[str]:
 
 def _setting_flags(settings: Settings, in_use: Iterable[str], task: Task) -> list[str]:
     """Flags for the settings that differ from their defaults, and for λ, whose default varies."""
-    defaults = usual_settings(task.protocol)
+    of_protocol = usual_settings(task.protocol)
+    of_recipe = usual_settings("paper" if settings.recipe == "paper" else "all")
+    defaults = replace(of_recipe, recipe=of_protocol.recipe)
     to_print = [
         name
         for name in in_use

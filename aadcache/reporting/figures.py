@@ -79,7 +79,7 @@ def error_bars(comparison: Comparison) -> list[Image]:
 @_styled
 def trend(comparison: Comparison, found: Trend) -> list[Image]:
     """A line for each method. The lines are shifted a little, so that intervals do not overlap."""
-    series = list(found.series.items())[:_MOST_CURVES]
+    series = list(found.series.items())
     figure, (axes,) = _figure(1, height=3.4)
     for index, (name, entry_at) in enumerate(series):
         shift = 0.2 * (index - (len(series) - 1) / 2) / len(series)

@@ -6,7 +6,7 @@ from aadcache.training.methods import METHODS
 
 
 def of_earlier_revision(run: Run) -> bool:
-    """Whether the command that made this run would give another result today."""
+    """Whether the command that made this run may give another result today."""
     method = METHODS.get(run.settings.method)
     if method and run.record.revision < method.revision:
         return True
