@@ -44,6 +44,10 @@ def trials(
     options = [_options(method, with_own=needs_own or bool(method.source)) for method in methods]
     _check_all_are_used(given, methods, options)
     spaces = [_search_space(of_method, given) for of_method in options]
+    if "paper" in given.get("recipe", [defaults.get("recipe")]):
+        for method, space in zip(methods, spaces, strict=True):
+            if "recipe" in method.uses:
+                space.pop("weight_decay", None)  # its values are for AdamW, and would stall SGD
     if tune is not None and not any(spaces):
         names = listing(method.name for method in methods)
         raise AadcacheError(f"--tune has nothing to search for {names}. Leave it out.")

@@ -4,6 +4,7 @@ Each takes a (row, feature) tensor like any PyTorch layer. While a *stack* of ru
 tensors have a leading axis for the run: (run, row, feature).
 """
 
+import copy
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -74,6 +75,17 @@ class Heads(nn.ModuleList):
 
 def dense_layers(network: nn.Module) -> list[Dense]:
     return [module for module in network.modules() if isinstance(module, Dense)]
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    """A deep copy. `copy.deepcopy` alone refuses computed weights, such as `weight_norm`'s."""
+    computed = {
+        id(value): value.detach().clone()
+        for part in module.modules()
+        for value in vars(part).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(module, memo=computed)
 
 
 def row_losses(logits: Sequence[Tensor], labels: Tensor) -> Tensor:

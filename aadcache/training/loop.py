@@ -12,7 +12,13 @@ from aadcache.training.descent import Objective
 from aadcache.training.layers import dense_layers
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
-from aadcache.training.recipes import Outcome, Training, train_adaptively, train_as_published
+from aadcache.training.recipes import (
+    Outcome,
+    Schedule,
+    Training,
+    train_adaptively,
+    train_as_published,
+)
 
 
 class Loop:
@@ -52,17 +58,17 @@ class Loop:
         self,
         objective: Objective | None = None,
         weights: Sequence[np.ndarray] | None = None,
-        lengths: Sequence[int] | None = None,
+        schedules: Sequence[Schedule] | None = None,
     ) -> list[Outcome]:
         """Minimise the objective, by default the model's own loss.
 
         For a method's further stage, each run draws the rows by its `weights`. Where the length of
-        training is not fixed, that stage draws `lengths` rows.
+        training is not fixed, that stage follows `schedules`.
         """
         training, objective = self._training, objective or Objective()
         if training.settings[0].recipe == "paper":
             return train_as_published(training, objective, weights)
-        return train_adaptively(training, objective, weights, lengths)
+        return train_adaptively(training, objective, weights, schedules)
 
     def results(self, outcomes: Sequence[Outcome]) -> list[Fitted]:
         """Take the stack apart into one trained model for each run."""

@@ -28,6 +28,7 @@ MOST_STEPS = 4000
 class Length(NamedTuple):
     steps: int
     """Where the held-out loss was lowest."""
+    loss: float
     converged: bool
     """False if it was still falling at the limit."""
 
@@ -56,7 +57,10 @@ def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[L
         running &= steps < _PATIENCE * best_steps + _PATIENCE_STEPS
         if not running.any():
             break
-    return [Length(int(steps), converged=steps < MOST_STEPS) for steps in best_steps]
+    return [
+        Length(steps, loss, converged=steps < MOST_STEPS)
+        for steps, loss in zip(best_steps.tolist(), best_loss.tolist(), strict=True)
+    ]
 
 
 def _checks() -> Iterator[int]:

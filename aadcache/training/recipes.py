@@ -16,7 +16,7 @@ from aadcache.training.balancing import logit_offsets
 from aadcache.training.batches import Rows, Sampler
 from aadcache.training.data import TrainingData
 from aadcache.training.descent import Curves, Descent, Objective
-from aadcache.training.layers import row_losses
+from aadcache.training.layers import copy_of, row_losses
 from aadcache.training.optimizers import StackedAdamW, StackedSGD
 
 _CURVE_POINTS = 10
@@ -25,11 +25,21 @@ _PILOT_RATE = 0.5
 _LENGTH_FACTOR = 1.8
 """The real run's length over the pilot's best. It has more rows, and its rate dies away."""
 _FEWEST_STEPS = 30
-_DECAY_PER_STEP = 0.01
-"""The share of each weight that one step at the peak rate takes off, on up to `_SMALL` rows."""
+_DECAYS = (10.0, 1.0, 0.1)
+"""The weight decays that pilots try, in this order, on up to `_SMALL` rows."""
+_DECAY_WITHOUT_PILOT = 1.0
+_CLEAR_GAIN = 0.02
+"""Strong decay serves rare cells, so a weaker one must lower the held-out loss by this much."""
 _SMALL = 10_000
 _HELD_OUT_EVENNESS = 0.5
 """In the pilot's loss, 0 would weight all rows alike, and 1 as the sampling does."""
+
+
+class Schedule(NamedTuple):
+    """How long one run trains, and how strongly it is regularised."""
+
+    rows: int
+    weight_decay: float
 
 
 class Outcome(NamedTuple):
@@ -38,7 +48,7 @@ class Outcome(NamedTuple):
     curves: Curves
     choice: str
     converged: bool
-    rows_seen: int
+    schedule: Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,26 +94,32 @@ def train_as_published(
     descent.run_until(length, lambda _: rates)
 
     all_curves = descent.curves([length] * len(settings), [first.epochs] * len(settings))
-    return [Outcome(curves, "", _has_levelled_off(curves), length) for curves in all_curves]
+    return [
+        Outcome(curves, "", _has_levelled_off(curves), Schedule(length, one.weight_decay or 0))
+        for curves, one in zip(all_curves, settings, strict=True)
+    ]
 
 
 def train_adaptively(
     training: Training,
     objective: Objective,
     weights: Sequence[np.ndarray] | None = None,
-    lengths: Sequence[int] | None = None,
+    schedules: Sequence[Schedule] | None = None,
 ) -> list[Outcome]:
     """AdamW with a cosine schedule. What the settings leave open is chosen from the rows.
 
-    A method with a further stage may give that stage's row `weights`, and its `lengths` in rows.
+    A method with a further stage may give that stage's row `weights`, and its `schedules`.
     """
     settings, epochs = training.settings, training.settings[0].epochs
     plan = _AdaptivePlan(training, objective, weights)
     piloted = None
-    if lengths is None and epochs is not None:
+    if schedules is not None:
+        lengths = [one.rows for one in schedules]
+        plan.decays = np.array([one.weight_decay for one in schedules])
+    elif epochs is not None:
         lengths = [epochs * len(training.data)] * len(settings)
-    if lengths is None:
-        piloted = plan.run_pilot()
+    else:
+        piloted = plan.run_pilots()
         lengths = [round(_LENGTH_FACTOR * one.steps) * plan.batch_size for one in piloted]
     if epochs is None:
         lengths = [max(length, _FEWEST_STEPS * plan.batch_size) for length in lengths]
@@ -113,7 +129,7 @@ def train_adaptively(
         progress = np.minimum(rows_seen / np.array(lengths), 1)
         return plan.rates * (1 + np.cos(np.pi * progress)) / 2
 
-    descent = plan.descent(training.model, plan.weights)
+    descent = plan.real_descent()
     descent.run_until(max(lengths), cosine_schedule)
 
     outcomes = []
@@ -121,7 +137,7 @@ def train_adaptively(
     for run, (curves, length) in enumerate(zip(all_curves, lengths, strict=True)):
         converged = piloted[run].converged if piloted else _has_levelled_off(curves)
         choice = plan.describe(run, length, piloted=piloted is not None)
-        outcomes.append(Outcome(curves, choice, converged, length))
+        outcomes.append(Outcome(curves, choice, converged, Schedule(length, plan.decays[run])))
     return outcomes
 
 
@@ -135,7 +151,7 @@ class _AdaptivePlan:
         self._training, self._objective = training, objective
         self.batch_size = settings[0].batch_size or _batch_size(len(data))
         self.rates = np.array([one.lr for one in settings])
-        self._decays = [_weight_decay(one, len(data)) for one in settings]
+        self.decays = self._decays_at(_DECAY_WITHOUT_PILOT)
 
         self._offsets = []
         if training.takes_offsets:
@@ -145,31 +161,68 @@ class _AdaptivePlan:
                 self._offsets.append(np.stack(by_run))
         self.weights = weights or training.sampling_weights()
 
-    def descent(self, model: nn.Module, weights: Sequence[np.ndarray]) -> Descent:
+    def real_descent(self) -> Descent:
+        return self._descent(self._training.model, self.weights, self.decays, self._new_rngs())
+
+    def _new_rngs(self) -> list[np.random.Generator]:
+        """How far a generator gets used depends on the rest of the stack, so none is used twice."""
+        return [rng.spawn(1)[0] for rng in self._training.rngs]
+
+    def _decays_at(self, decay: float) -> np.ndarray:
+        """Each run's weight decay. Like a ridge penalty, a chosen one fades as the rows grow."""
+        faded = decay * min(1, _SMALL / len(self._training.data))
+        given = [one.weight_decay for one in self._training.settings]
+        return np.array([faded if value is None else value for value in given])
+
+    def _descent(
+        self,
+        model: nn.Module,
+        weights: Sequence[np.ndarray],
+        decays: np.ndarray,
+        rngs: Sequence[np.random.Generator],
+    ) -> Descent:
         training = self._training
         sampler = Sampler(
             data=training.data,
             weights=weights,
             offsets=self._offsets,
-            # New generators, since how far one gets used depends on the rest of the stack.
-            rngs=[rng.spawn(1)[0] for rng in training.rngs],
+            rngs=rngs,
             batch_size=self.batch_size,
             whole_batches=True,
             stacked=training.stacked,
             device=training.device,
         )
-        optimizer = StackedAdamW(self._objective.part(model).parameters(), self._decays)
+        optimizer = StackedAdamW(self._objective.part(model).parameters(), decays.tolist())
         return Descent(model, self._objective, optimizer, sampler, _lambdas(training.settings))
 
-    def run_pilot(self) -> list[pilot.Length]:
-        training, data = self._training, self._training.data
-        runs = len(training.settings)
-        held_out = pilot.held_out_rows(data)
+    def run_pilots(self) -> list[pilot.Length]:
+        """Choose each run's length. Its weight decay is weakened for as long as that pays."""
+        held_out = pilot.held_out_rows(self._training.data)
         if not len(held_out):
-            return [pilot.Length(_FEWEST_STEPS, converged=False)] * runs
+            return [pilot.Length(_FEWEST_STEPS, math.nan, converged=False)] * len(self.rates)
+        rngs = self._new_rngs()
+        self.decays = self._decays_at(_DECAYS[0])
+        best = self._run_pilot(held_out, self.decays, copy.deepcopy(rngs))
+
+        is_open = [one.weight_decay is None for one in self._training.settings]
+        for decay in _DECAYS[1:]:
+            if not any(is_open):
+                break
+            decays = self._decays_at(decay)
+            for run, tried in enumerate(self._run_pilot(held_out, decays, copy.deepcopy(rngs))):
+                is_open[run] = is_open[run] and tried.loss < best[run].loss - _CLEAR_GAIN
+                if is_open[run]:
+                    best[run], self.decays[run] = tried, decays[run]
+        return best
+
+    def _run_pilot(
+        self, held_out: np.ndarray, decays: np.ndarray, rngs: Sequence[np.random.Generator]
+    ) -> list[pilot.Length]:
+        training, data = self._training, self._training.data
         in_pilot = ~np.isin(data.units, data.units[held_out])
-        model = copy.deepcopy(training.model)
-        descent = self.descent(model, [weights * in_pilot + 1e-12 for weights in self.weights])
+        model = copy_of(training.model)
+        weights = [of_run * in_pilot + 1e-12 for of_run in self.weights]
+        descent = self._descent(model, weights, decays, rngs)
         rows = Rows(data, held_out, data.features(held_out), self._offsets, training.device)
 
         # Rare cells count for more than their rows, but not so much that a few rows decide.
@@ -182,7 +235,7 @@ class _AdaptivePlan:
             losses = self._row_losses(model, rows, len(held_out), evenness)
             return np.average(losses, axis=1, weights=row_weights)
 
-        return pilot.best_lengths(losses_after, runs)
+        return pilot.best_lengths(losses_after, len(self.rates))
 
     @torch.no_grad()
     def _row_losses(self, model: nn.Module, rows: Rows, count: int, evenness: float) -> np.ndarray:
@@ -203,10 +256,10 @@ class _AdaptivePlan:
         steps = math.ceil(length / self.batch_size)
         sentence = (
             f"AdamW took {steps:,} steps of {self.batch_size} rows, with weight decay "
-            f"{self._decays[run]:.2g}"
+            f"{self.decays[run]:.3g}"
         )
         if piloted:
-            sentence += "; a pilot run on held-out training rows chose that length"
+            sentence += "; pilot runs on held-out training rows chose what was not given"
         if self._training.settings[run].sampling != "natural":
             how = "logit offsets" if self._offsets else "drawing rare rows more often"
             sentence += f". The cells were balanced by {how}"
@@ -221,13 +274,6 @@ def _batch_size(rows: int) -> int:
     if rows <= 1000:
         return 64
     return 128 if rows <= 50_000 else 256
-
-
-def _weight_decay(settings: Settings, rows: int) -> float:
-    """Like a ridge penalty, it fades as the rows grow in number."""
-    if settings.weight_decay is not None:
-        return settings.weight_decay
-    return _DECAY_PER_STEP / settings.lr * min(1, _SMALL / rows)
 
 
 def _has_levelled_off(curves: Curves) -> bool:

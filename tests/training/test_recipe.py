@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import DEVICES, people, stored, training_data
+from sklearn.dummy import DummyClassifier
 
 import aadcache
 from aadcache.protocol.settings import usual_settings
@@ -139,5 +140,56 @@ def test_a_report_says_what_was_chosen_and_what_has_not_converged():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels)
     chosen = aadcache.fit(attr="ethnicity").render("markdown")
-    assert "a pilot run on held-out training rows" in chosen and "converged" not in chosen
+    assert "pilot runs on held-out training rows" in chosen and "converged" not in chosen
     assert "converged" in aadcache.fit(attr="ethnicity", epochs=1).render("markdown")
+
+
+def test_a_small_learning_rate_still_learns():
+    assert cells(fit("traditional", training_data(*people(400)), lr=1e-4)).mean() > 0.85
+
+
+def test_the_pilots_weaken_the_decay_for_features_of_a_small_scale():
+    features, labels = people(600)
+    fitted = fit("traditional", training_data(features / 30, labels, standardize=False))
+    predicted = fitted.predictor.probabilities(features / 30)[0].argmax(1)
+    assert (predicted == (labels["gender"] == "male")).mean() > 0.88
+
+
+def test_tuning_under_the_papers_protocol_leaves_the_decay_alone():
+    features, labels = people(800)
+    aadcache.import_features(features, labels=labels, dataset="utkface")
+    ids = aadcache.fit(tune=6, epochs=1).runs["id"]
+    assert {stored(id_).settings.weight_decay for id_ in ids} == {0}
+
+
+def test_the_printed_command_keeps_settings_that_equal_the_papers():
+    features, labels = people(800)
+    aadcache.import_features(features, labels=labels, dataset="utkface")
+    report = aadcache.fit(set="recipe=adaptive", batch_size=50, epochs=10)
+    words = " ".join(report.render("markdown").replace("\\", "").split())
+    assert "--epochs 10" in words and "--batch-size 50" in words and "recipe=adaptive" in words
+
+
+def test_a_report_says_when_a_model_predicts_one_class():
+    features, labels = people(400)
+    aadcache.import_features(features, labels=labels)
+    report = aadcache.fit(attr="ethnicity", method=DummyClassifier())
+    assert "One class is predicted for every test row" in report.render("markdown")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_module_with_computed_weights_trains():
+    class Normalised(torch.nn.Module):
+        def __init__(self, shape):
+            super().__init__()
+            self.head = torch.nn.utils.weight_norm(torch.nn.Linear(shape.width, 2))
+
+        def forward(self, features):
+            return self.head(features)
+
+        def loss(self, batch):
+            return batch.cross_entropy(self(batch.features))
+
+    features, labels = people(400)
+    aadcache.import_features(features, labels=labels)
+    assert aadcache.fit(attr="ethnicity", method=Normalised, lr=0.02).runs["accuracy"][0] > 85

@@ -22,6 +22,7 @@ from aadcache.training.loop import Loop
 from aadcache.training.methods.traditional import Traditional
 from aadcache.training.predictor import Fitted
 
+_FEWEST_LABELS = 100
 _LEFT_OUT = 1e-12
 """The weight of the other rows. It is not 0, in case a streamed window holds only them."""
 
@@ -56,11 +57,13 @@ class DiversityBlocks(Traditional):
             if one.recipe == "adaptive" and one.sampling != "natural":
                 # The offsets balance the classes, so the set's rows are drawn equally often.
                 small_sets[run] = np.where(small_sets[run] > _LEFT_OUT, 1, _LEFT_OUT)
-        lengths = None
+        schedules = None
         if settings[0].epochs is None:  # the block sees its rows as often as the first head did
             share = min(self.block_rows / len(data), 1)
-            lengths = [round(share * outcome.rows_seen) for outcome in first]
-        second = loop.train(_objective_of("block"), small_sets, lengths)
+            schedules = [
+                one.schedule._replace(rows=round(share * one.schedule.rows)) for one in first
+            ]
+        second = loop.train(_objective_of("block"), small_sets, schedules)
         for outcome, of_block in zip(first, second, strict=True):
             outcome.curves["block"] = of_block.curves["main"]
         return loop.results(first)
@@ -83,10 +86,10 @@ class DiversityBlocks(Traditional):
         The classes get the shares that they have in all the training rows.
         """
         known = data.groups >= 0
-        in_worst_group = np.arange(len(data))  # with no attribute, all rows are one group
-        if known.any():
+        in_worst_group = np.arange(len(data))  # with too few labels, all rows are one group
+        if known.all() or known.sum() >= _FEWEST_LABELS:
             group_totals = np.bincount(data.groups[known], losses[known])
-            group_losses = group_totals / np.bincount(data.groups[known])
+            group_losses = group_totals / np.bincount(data.groups[known]).clip(min=1)
             in_worst_group = np.flatnonzero(data.groups == group_losses.argmax())
         rows = rng.permutation(in_worst_group)[: self.block_rows]
 

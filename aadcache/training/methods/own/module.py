@@ -1,9 +1,8 @@
 """A user's PyTorch module with a `loss`, trained by the gradient loop one run at a time."""
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from aadcache.protocol.options import Option, Value, options_of
 from aadcache.protocol.settings import Settings
 from aadcache.training.batches import Batch, Rows
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.layers import dense_layers
+from aadcache.training.layers import copy_of, dense_layers
 from aadcache.training.loop import Loop
 from aadcache.training.method import GRADIENT_SETTINGS
 from aadcache.training.methods.own.base import OwnMethod
@@ -61,13 +60,13 @@ class ModuleMethod(OwnMethod):
         with showing_users_line(self.name), torch.random.fork_rng(gpus), torch.enable_grad():
             torch.manual_seed(settings.seed)  # for the module's first weights, and its dropout
             model = self._build(data.shape, settings.options)
-            takes_offsets = _applies_offsets(model, data, device)
+            takes_offsets = settings.recipe == "adaptive" and _applies_offsets(model, data, device)
             loop = Loop(model, data, [settings], device, stacked=False, takes_offsets=takes_offsets)
             return loop.results(loop.train())[0]
 
     def _build(self, shape: Shape, options: Mapping[str, Value]) -> "_Checked":
         self.prepare_imports()
-        module = self.given(shape, **options) if self.is_class else copy.deepcopy(self.given)
+        module = self.given(shape, **options) if self.is_class else copy_of(self.given)
         return _Checked(shape, module, self.name)
 
 
@@ -88,7 +87,7 @@ def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool
             calls.append(logits)
             return super().adjusted(logits)
 
-    trial = copy.deepcopy(model)
+    trial = cast(_Checked, copy_of(model))
     for layer in dense_layers(trial):
         layer.initialize([np.random.default_rng(0)])
     rows = data.sample(_TRIAL_ROWS)
