@@ -63,6 +63,10 @@ class Descent:
                 self._batch_sizes.append(picks.shape[-1])
                 self.rows_seen += picks.shape[-1]
 
+    def close(self) -> None:
+        """Free the rows in memory now. The step refers back to this object, so they would stay."""
+        del self._batches, self._rows, self._step
+
     def curves(self, lengths: Sequence[int], points: Sequence[int]) -> list[Curves]:
         """For each run, each loss's mean in `points` equal parts of its first `lengths` rows."""
         history = torch.stack(self._history).cpu().numpy()  # (step, loss, run)

@@ -92,6 +92,7 @@ def train_as_published(
     length = first.epochs * len(training.data)
     rates = np.array([one.lr for one in settings])
     descent.run_until(length, lambda _: rates)
+    descent.close()
 
     all_curves = descent.curves([length] * len(settings), [first.epochs] * len(settings))
     return [
@@ -131,6 +132,7 @@ def train_adaptively(
 
     descent = plan.real_descent()
     descent.run_until(max(lengths), cosine_schedule)
+    descent.close()
 
     outcomes = []
     all_curves = descent.curves(lengths, [epochs or _CURVE_POINTS] * len(settings))
@@ -235,7 +237,9 @@ class _AdaptivePlan:
             losses = self._row_losses(model, rows, len(held_out), evenness)
             return np.average(losses, axis=1, weights=row_weights)
 
-        return pilot.best_lengths(losses_after, len(self.rates))
+        lengths = pilot.best_lengths(losses_after, len(self.rates))
+        descent.close()
+        return lengths
 
     @torch.no_grad()
     def _row_losses(self, model: nn.Module, rows: Rows, count: int, evenness: float) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The adaptive recipe: what it chooses from the training rows, and what it leaves to the user."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -118,6 +120,26 @@ def test_rows_past_the_window_are_streamed(monkeypatch):
     order = labels.sort_values(["gender", "ethnicity"]).index
     monkeypatch.setattr(data_module, "WINDOW_BYTES", 4 * 16 * 1200)
     assert cells(fit("aad", training_data(features[order], labels.loc[order]))).min() > 0.8
+
+
+def test_a_finished_pilot_frees_its_window(monkeypatch):
+    monkeypatch.setattr(data_module, "WINDOW_BYTES", 4 * 16 * 1200)
+    data = training_data(*people(2400))
+    windows, held, real_windows = [], [], data_module.TrainingData.windows
+
+    def watched(self, epoch):
+        for window in real_windows(self, epoch):
+            held.append(sum(earlier() is not None for earlier in windows))
+            windows.append(weakref.ref(window.features))
+            yield window
+
+    monkeypatch.setattr(data_module.TrainingData, "windows", watched)
+    gc.disable()
+    try:
+        fit("traditional", data)
+    finally:
+        gc.enable()
+    assert max(held) == 1
 
 
 def test_given_settings_are_obeyed():
