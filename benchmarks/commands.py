@@ -95,7 +95,7 @@ def conv(shell: Shell, rows: int) -> None:
             recipe=recipe,
             origin=Origin(),
         )
-    shell("fit --attr ethnicity --layer conv --epochs 1")
+    shell("fit --attr ethnicity --layer conv --epochs 1 --set recipe=paper")
     shell("report")
 
 
