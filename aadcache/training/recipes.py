@@ -264,7 +264,8 @@ class _AdaptivePlan:
         )
         if piloted:
             sentence += "; pilot runs on held-out training rows chose what was not given"
-        if self._training.settings[run].sampling != "natural":
+        weights = self._training.data.weights(self._training.settings[run].sampling)
+        if not np.allclose(weights, 1):
             how = "logit offsets" if self._offsets else "drawing rare rows more often"
             sentence += f". The cells were balanced by {how}"
         return f"{sentence}."

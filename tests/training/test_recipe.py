@@ -149,6 +149,13 @@ def test_given_settings_are_obeyed():
     assert "pilot" not in fitted.choice and len(fitted.curves["main"]) == 3
 
 
+def test_balancing_is_claimed_only_where_there_was_some():
+    features, labels = people(400, rare=0.2)
+    assert "logit offsets" in fit("aad", training_data(features, labels), epochs=1).choice
+    unlabelled = training_data(features, labels.assign(ethnicity=""))
+    assert "balanced" not in fit("aad", unlabelled, epochs=1).choice
+
+
 def test_the_papers_protocol_keeps_the_papers_recipe():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels, dataset="utkface")
