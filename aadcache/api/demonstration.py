@@ -15,8 +15,8 @@ from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMEND
 
 INTRODUCTION = (
     "These faces are drawn, and the backbone is untrained: the figures show how aadcache works,\n"
-    "and say nothing about real faces. The planted bias: in training, 95% of the light faces\n"
-    "smile and 95% of the dark ones do not. The test faces are balanced.\n"
+    "and say nothing about real faces. The planted bias: in training, 98% of the light faces\n"
+    "smile and 98% of the dark ones do not. The test faces are balanced.\n"
 )
 
 
@@ -40,7 +40,7 @@ def demo(*, data: PathLike | None = None) -> Report:
     """
     folder = page_path(data).parent
     log.info(f"Drawing faces in {folder / 'faces'}")
-    draw_set(folder / "faces", train=520, test=200, rare=0.05)
+    draw_set(folder / "faces", train=520, test=200, rare=0.02)
     extract(
         "table", root=folder / "faces", name="demo", weights="random", replace=True, data=folder
     )
@@ -57,6 +57,7 @@ def demo(*, data: PathLike | None = None) -> Report:
             attr="shade",
             method=methods,
             sampling=sampling,
+            epochs=100,  # enough to converge here, and it saves the time of the pilot runs
             seeds=5,
             data=folder,
         )
