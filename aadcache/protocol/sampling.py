@@ -12,6 +12,12 @@ def cell_sizes(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return sizes
 
 
+def with_even_classes(weights: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The row weights, scaled so that each class has the same total and the mean is 1."""
+    weights = weights / np.bincount(classes, weights)[classes]
+    return weights / weights.mean()
+
+
 def cell_weights(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) -> np.ndarray:
     """Each row's expected number of draws in an epoch; the mean is 1.
 

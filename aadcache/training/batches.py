@@ -13,6 +13,9 @@ from aadcache.protocol.sampling import draw
 from aadcache.training.data import TrainingData, Window
 from aadcache.training.layers import cross_entropy
 
+LEFT_OUT = 1e-12
+"""The weight of a row not to draw. It is not 0, in case a streamed window holds only such rows."""
+
 
 @dataclass(frozen=True)
 class Batch:

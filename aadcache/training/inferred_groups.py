@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from aadcache.protocol.sampling import cell_sizes
+from aadcache.protocol.sampling import cell_sizes, with_even_classes
 from aadcache.training.offset_regression import OffsetRegression
 
 _FEWEST_LABELS = 5
@@ -63,17 +63,18 @@ def rarity_weights(design: np.ndarray, labels: np.ndarray, units: np.ndarray) ->
     A row counts for more where its class is unusual among rows like it. No one notion of "like it"
     is best, so two are mixed. Clusters of the leading principal components find the groups that
     shape the features most. The nearest-centroid model finds the shortcut, if there is one.
+    The labels are numbered from 0, and each has rows.
     """
-    rarity = _even_classes(_inverse_probability_by_centroids(design, labels), labels)
+    rarity = with_even_classes(_inverse_probability_by_centroids(design, labels), labels)
     by_cluster = [_inverse_share_in_cluster(labels, clusters) for clusters in _clusterings(design)]
     if by_cluster:
-        by_clusters = _even_classes(np.mean(by_cluster, axis=0), labels)
+        by_clusters = with_even_classes(np.mean(by_cluster, axis=0), labels)
         rarity = _SHORTCUT_SHARE * rarity + (1 - _SHORTCUT_SHARE) * by_clusters
 
     # A mislabelled or ambiguous row is unusual too. Unlike a rare cell's, no model gets it right.
     careful = OffsetRegression(design, labels, np.zeros_like(labels), units).fit()
     plausibility = softmax(careful.held_out, axis=1)[np.arange(len(labels)), labels]
-    return _even_classes(rarity * plausibility.clip(min=1e-6) ** _DOUBT, labels)
+    return with_even_classes(rarity * plausibility.clip(min=1e-6) ** _DOUBT, labels)
 
 
 def _clusterings(design: np.ndarray) -> list[np.ndarray]:
@@ -101,21 +102,14 @@ def _inverse_probability_by_centroids(design: np.ndarray, labels: np.ndarray) ->
 
     features = design[:, :-1]
     counts = np.bincount(labels)
-    present = np.flatnonzero(counts)
-    centroids = np.array([features[labels == label].mean(axis=0) for label in present])
+    centroids = np.array([features[labels == label].mean(axis=0) for label in range(len(counts))])
     scores = features @ centroids.T
     # A row is left out of its own centroid, or it would always seem to belong to its class.
-    own = np.searchsorted(present, labels)
     rows = np.arange(len(labels))
     others = np.maximum(counts[labels] - 1, 1)
-    scores[rows, own] += (scores[rows, own] - (features**2).sum(axis=1)) / others
+    scores[rows, labels] += (scores[rows, labels] - (features**2).sum(axis=1)) / others
     scores = scores - scores.mean(axis=1, keepdims=True)
     scores /= scores.std() or 1
 
-    calibration = LogisticRegression(max_iter=200).fit(scores, own)
-    return 1 / calibration.predict_proba(scores)[rows, own].clip(min=_LEAST_PROBABILITY)
-
-
-def _even_classes(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    weights = weights / np.bincount(labels, weights)[labels]
-    return weights / weights.mean()
+    calibration = LogisticRegression(max_iter=200).fit(scores, labels)
+    return 1 / calibration.predict_proba(scores)[rows, labels].clip(min=_LEAST_PROBABILITY)

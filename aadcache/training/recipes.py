@@ -13,7 +13,7 @@ from torch import nn
 from aadcache.protocol.settings import Settings
 from aadcache.training import pilot
 from aadcache.training.balancing import logit_offsets
-from aadcache.training.batches import Rows, Sampler
+from aadcache.training.batches import LEFT_OUT, Rows, Sampler
 from aadcache.training.data import TrainingData
 from aadcache.training.descent import Curves, Descent, Objective
 from aadcache.training.layers import copy_of, row_losses
@@ -223,7 +223,7 @@ class _AdaptivePlan:
         training, data = self._training, self._training.data
         in_pilot = ~np.isin(data.units, data.units[held_out])
         model = copy_of(training.model)
-        weights = [of_run * in_pilot + 1e-12 for of_run in self.weights]
+        weights = [of_run * in_pilot + LEFT_OUT for of_run in self.weights]
         descent = self._descent(model, weights, decays, rngs)
         rows = Rows(data, held_out, data.features(held_out), self._offsets, training.device)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from aadcache.protocol.options import Search
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
-from aadcache.training.batches import Batch
+from aadcache.training.batches import LEFT_OUT, Batch
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.descent import Objective
 from aadcache.training.layers import Heads, row_losses
@@ -23,8 +23,6 @@ from aadcache.training.methods.traditional import Traditional
 from aadcache.training.predictor import Fitted
 
 _FEWEST_LABELS = 100
-_LEFT_OUT = 1e-12
-"""The weight of the other rows. It is not 0, in case a streamed window holds only them."""
 
 
 class DiversityBlocks(Traditional):
@@ -56,7 +54,7 @@ class DiversityBlocks(Traditional):
         for run, one in enumerate(settings):
             if one.recipe == "adaptive" and one.sampling != "natural":
                 # The offsets balance the classes, so the set's rows are drawn equally often.
-                small_sets[run] = np.where(small_sets[run] > _LEFT_OUT, 1, _LEFT_OUT)
+                small_sets[run] = np.where(small_sets[run] > LEFT_OUT, 1, LEFT_OUT)
         schedules = None
         if settings[0].epochs is None:  # the block sees its rows as often as the first head did
             share = min(self.block_rows / len(data), 1)
@@ -94,7 +92,7 @@ class DiversityBlocks(Traditional):
         rows = rng.permutation(in_worst_group)[: self.block_rows]
 
         even_classes = cell_weights(data.classes[rows], data.groups[rows], "cells")
-        weights = np.full(len(data), _LEFT_OUT)
+        weights = np.full(len(data), LEFT_OUT)
         weights[rows] = even_classes * np.bincount(data.classes)[data.classes[rows]]
         return weights
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Search
+from aadcache.protocol.sampling import with_even_classes
 from aadcache.protocol.settings import Settings
 from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
@@ -47,8 +48,7 @@ class Jtt(Linear):
 
         heads, sentences = [], []
         for labels, classes in zip(data.targets[rows].T, data.shape.classes, strict=True):
-            weights = stands_for / np.bincount(labels, stands_for)[labels]
-            weights /= weights.mean()
+            weights = with_even_classes(stands_for, labels)
             (first,) = logistic.path(features, labels, classes, [_FIRST_STRENGTH], weights)
             mistaken = (features @ first[:-1] + first[-1]).argmax(axis=1) != labels
 
