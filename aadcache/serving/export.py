@@ -1,17 +1,14 @@
 """A run as an ONNX model."""
 
-import json
 import logging
 import warnings
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from aadcache.errors import needs_extra
 from aadcache.extraction.backbones import Backbone
-from aadcache.images.align import standard_framing
-from aadcache.serving.crops import training_crops
+from aadcache.serving.metadata import onnx_metadata
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.model import TrainedModel
 
@@ -27,45 +24,6 @@ class _Deployed(nn.Module):
         if self.backbone:
             inputs = self.backbone(inputs.float())[self.layer]
         return self.model(inputs)
-
-
-def _face_position(run: Run) -> dict[str, Any]:
-    """Where the face lay in the training images, in shares of their width and height."""
-    crops = training_crops(run)
-    framing = crops.framing if crops else standard_framing(1)
-    width, height = framing.size
-    return {
-        "eyes": (framing.eyes[0] / width, framing.eyes[1] / height),
-        "eyes_to_mouth": framing.eyes_to_mouth / height,
-        "aspect": width / height,
-    }
-
-
-def _metadata(run: Run, *, from_pixels: bool) -> dict[str, str]:
-    """What a user of the file needs to know: the classes, and how to prepare the input."""
-    targets, recipe = run.task.targets, run.cache.recipe
-    metadata = {
-        "run": run.id,
-        "targets": json.dumps(targets),
-        "recipe": json.dumps(recipe.to_json()),
-    }
-    for target in targets:
-        key = f"{column_prefix(targets, target)}classes"
-        metadata[key] = json.dumps(run.record.categories[target])
-    if from_pixels:
-        preprocessing = {
-            "input": "uint8 (batch, channel, row, column); normalised inside the model",
-            **recipe.preprocessing,
-            "align": recipe.align,
-            **_face_position(run),
-        }
-    else:
-        preprocessing = {
-            "input": "float32 (batch, feature); standardised inside the model",
-            "layer": run.task.layer,
-        }
-    metadata["preprocessing"] = json.dumps(preprocessing)
-    return metadata
 
 
 def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
@@ -98,5 +56,5 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
     exported = program.model_proto
     for node in exported.graph.node:  # stack traces, which would show the exporting machine's paths
         del node.metadata_props[:]
-    onnx.helper.set_model_props(exported, _metadata(run, from_pixels=backbone is not None))
+    onnx.helper.set_model_props(exported, onnx_metadata(run, from_pixels=backbone is not None))
     return exported.SerializeToString()
