@@ -96,28 +96,37 @@ class Estimate:
     @cached_property
     def intervals(self) -> dict[FigureName, Interval]:
         """Each figure's 95% interval, over the choice of test subjects."""
-        overall = self.pooled.accuracy
-        of_mean_rates: dict[FigureName, Interval] = {
-            "accuracy": (overall.lower()[0], overall.upper()[0]),
-            "worst_cell": _least_interval(self.proportions(self.grouping.recalls)),
-            "dob": _dob_interval(self.accuracy),
-            "accuracy_gap": _range_interval(self.accuracy),
-            "equalized_odds_gap": _range_interval(self.proportions(self.grouping.odds)),
-            "demographic_parity_gap": _range_interval(self.proportions(self.grouping.selections)),
-        }
+        return {name: self.interval(name) for name in self.figures}
+
+    def interval(self, name: FigureName, growth: float = 1.0) -> Interval:
+        """One figure's 95% interval, had the same rates come from `growth` times the subjects."""
+        rates = self._rates_behind(name).grown(growth)
+        if name in ("accuracy", "worst_cell"):
+            low, high = _least_interval(rates)
+        elif name == "dob":
+            low, high = _dob_interval(rates)
+        else:
+            low, high = _range_interval(rates)
         # Seeds that fail in turn make a figure worse than that of their mean rates. The interval
         # is stretched as far on that side, and stays as it is on the other.
-        intervals: dict[FigureName, Interval] = {}
-        for name, centre in headline(self.rates).items():
-            low, high = of_mean_rates[name]
-            shift = self.figures[name] - float(centre)
-            stretched = np.clip([low + min(shift, 0), high + max(shift, 0)], 0, 100)
-            intervals[name] = (float(stretched[0]), float(stretched[1]))
-        return intervals
+        shift = self.figures[name] - float(headline(self.rates)[name])
+        stretched = np.clip([low + min(shift, 0), high + max(shift, 0)], 0, 100)
+        return float(stretched[0]), float(stretched[1])
 
     @cached_property
     def noise_floor(self) -> NoiseFloor:
         return _noise_floor(self.accuracy)
+
+    def _rates_behind(self, name: FigureName) -> Proportions:
+        if name == "accuracy":
+            return self.pooled.accuracy
+        if name == "worst_cell":
+            return self.proportions(self.grouping.recalls)
+        if name == "equalized_odds_gap":
+            return self.proportions(self.grouping.odds)
+        if name == "demographic_parity_gap":
+            return self.proportions(self.grouping.selections)
+        return self.accuracy
 
 
 def _noise_floor(accuracy: Proportions) -> NoiseFloor:

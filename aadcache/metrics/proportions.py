@@ -58,6 +58,16 @@ class Proportions:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(**{name: values[index] for name, values in vars(self).items()})
 
+    def grown(self, growth: float) -> Self:
+        """The same rates, had they come from `growth` times as many subjects of the same kinds."""
+        return type(self)(
+            value=self.value,
+            variance=self.variance / growth,
+            subjects=self.subjects * growth,
+            rows=self.rows * growth,
+            heavy_share=self.heavy_share / growth,
+        )
+
     def lower(self, error_rate: float = EACH_SIDE) -> np.ndarray:
         """A bound that lies above the true rate at most this often."""
         return np.minimum(100 * self._lower_bound(self.value / 100, error_rate), self.value)
