@@ -1,7 +1,8 @@
 """One model in a comparison."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,13 @@ class Entry:
     """The models that this one is tested against."""
     scores: np.ndarray | None = None
     """An audited model's score for each row. A higher score means the last class."""
+    read_probabilities: Callable[[], np.ndarray | None] | None = None
+    """Called when `probabilities` is first asked for, since most reports do without them."""
+
+    @cached_property
+    def probabilities(self) -> np.ndarray | None:
+        """With the shape (seed, test row, class), or None if unknown. They can be assigned."""
+        return self.read_probabilities() if self.read_probabilities else None
 
     @property
     def run(self) -> Run:

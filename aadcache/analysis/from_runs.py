@@ -1,6 +1,7 @@
 """The steps from stored runs to comparisons."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -85,6 +86,7 @@ def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
             predictions=predictions[:, is_test],
             runs=seeds,
             setting=pooling.setting_of(seeds[0]),
+            read_probabilities=partial(_test_probabilities, seeds, target, is_test),
         )
         if validation:
             estimate = Estimate(validation, predictions[:, ~is_test])
@@ -99,6 +101,20 @@ def _predicted_classes(run: Run, target: str) -> np.ndarray:
     column = column_prefix(run.task.targets, target) + "prediction"
     classes = pd.Index(run.record.categories[target], dtype=object)
     return classes.get_indexer(run.predictions([column])[column])
+
+
+def _test_probabilities(
+    seeds: Sequence[Run], target: str, is_test: np.ndarray
+) -> np.ndarray | None:
+    """None if one of the runs has been removed since the report was made."""
+    prefix = column_prefix(seeds[0].task.targets, target)
+    columns = [f"{prefix}p_{name}" for name in seeds[0].record.categories[target]]
+    try:
+        return np.array([run.predictions(columns)[columns].to_numpy()[is_test] for run in seeds])
+    except AadcacheError:
+        if all(run.path.exists() for run in seeds):
+            raise
+        return None
 
 
 def _rows_and_truth(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -61,13 +62,32 @@ def _checking_output_first(command: Callable[..., None]) -> Callable[..., None]:
     return checked
 
 
-def show(report: "Report", format: str | None, output: str | None) -> None:
-    """Write the report to the file of --output, or else print it."""
+def _checking_assets_first(command: Callable[..., None]) -> Callable[..., None]:
+    """Refuse a bad --assets before the report is worked out."""
+
+    @functools.wraps(command)
+    def checked(**flags: Any) -> None:
+        from aadcache.reporting.assets import check_folder
+
+        if flags["assets"]:
+            check_folder(Path(flags["assets"]))
+        command(**flags)
+
+    return checked
+
+
+def show(
+    report: "Report", format: str | None, output: str | None, assets: str | None = None
+) -> None:
+    """Write the report to the file of --output, or else print it. Then write its --assets."""
     if output:
         report.save(output, format)
         click.echo(f"Wrote {output}", err=True)
     else:
         click.echo(report.render(format or "text"), nl=False)
+    if assets:
+        files = report.save_assets(assets)
+        click.echo(f"Wrote {len(files)} files to {assets}", err=True)
 
 
 cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
@@ -119,4 +139,12 @@ output = together(
     ),
     option("--output", metavar="FILE", help="Write here, and not to stdout."),
     _checking_output_first,
+)
+assets = together(
+    option(
+        "--assets",
+        metavar="DIR",
+        help="Also write each table as LaTeX and CSV, and each chart as PDF and PNG.",
+    ),
+    _checking_assets_first,
 )

@@ -32,13 +32,16 @@ def probe(data: str | None, **flags: Any) -> None:
 @_runs
 @options.cache
 @options.output
+@options.assets
 @options.by
 @options.cut
 @option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
 @click.pass_obj
-def report(data: str | None, format: str | None, output: str | None, **flags: Any) -> None:
+def report(
+    data: str | None, format: str | None, output: str | None, assets: str | None, **flags: Any
+) -> None:
     """Report on runs: all of them, or those whose ids start with RUN."""
-    show(aadcache.report(**given(flags), data=data), format, output)
+    show(aadcache.report(**given(flags), data=data), format, output, assets)
 
 
 @click.command()
@@ -74,9 +77,12 @@ def report(data: str | None, format: str | None, output: str | None, **flags: An
 @options.cut
 @options.by
 @options.output
-def audit(attr: tuple[str, ...], format: str | None, output: str | None, **flags: Any) -> None:
+@options.assets
+def audit(
+    attr: tuple[str, ...], format: str | None, output: str | None, assets: str | None, **flags: Any
+) -> None:
     """Report on any model's predictions in a table."""
-    show(aadcache.audit(attr=attr, **given(flags)), format, output)
+    show(aadcache.audit(attr=attr, **given(flags)), format, output, assets)
 
 
 @click.command()

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Table:
     labels: int = 1
     """How many columns on the left hold words. They are repeated when a wide table is split."""
     note: str = ""
+    name: str = ""
+    """What its files are called among the assets. By default its title."""
+    bold: frozenset[tuple[int, int]] = frozenset()
+    """The (row, column) of each cell that holds the best figure of its column."""
 
     def split(self, widths: Sequence[int], room: int) -> list[list[int]]:
         """Split the columns, which have these widths, into parts that each fit into `room`."""
@@ -64,10 +71,19 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Picture:
-    """Shown on the HTML page only, so it is drawn only then."""
+    """Photos. They are shown on the HTML page only, so they are read only then."""
 
     caption: str
     draw: Callable[[], Sequence[Image]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Drawn only for the HTML page and the assets. `draw` gives None if it has no data."""
+
+    name: str
+    caption: str
+    draw: Callable[[], "Figure | None"]
 
 
 @dataclass(frozen=True)
@@ -84,7 +100,7 @@ class Details:
         return [Heading(self.title, 3), *self.blocks]
 
 
-Block = Heading | Paragraph | Items | Commands | Table | Picture | Details
+Block = Heading | Paragraph | Items | Commands | Table | Picture | Chart | Details
 
 
 def printable(text: str) -> str:

@@ -1,14 +1,8 @@
-"""The figures of the HTML page. Each function gives a list with its image, or an empty one."""
+"""The charts that compare models and follow their training."""
 
-import base64
-import io
-import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from aadcache.analysis.comparison import Comparison
@@ -17,7 +11,7 @@ from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import Trend
 from aadcache.metrics.rates import FigureName
 from aadcache.reporting import paper
-from aadcache.reporting.blocks import Image, printable
+from aadcache.reporting.drawing import row_of_panels, short, styled
 from aadcache.reporting.study_tables import AXIS_NAMES
 from aadcache.training.methods import DEFAULT_METHOD
 
@@ -27,18 +21,6 @@ _MARKERS = "os^Dv"
 _MOST_ROWS = 40
 _MOST_CURVES = 14
 _MOST_LABELS = 20
-_styled = matplotlib.rc_context(
-    {
-        "font.size": 9,
-        "axes.titlesize": 10,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "text.parse_math": False,
-        "svg.fonttype": "none",
-        "svg.hashsalt": "aadcache",
-    }
-)
 
 
 class _Bar(NamedTuple):
@@ -48,8 +30,8 @@ class _Bar(NamedTuple):
     colour: str
 
 
-@_styled
-def error_bars(comparison: Comparison) -> list[Image]:
+@styled
+def error_bars(comparison: Comparison) -> Figure:
     entries = comparison.selected[:_MOST_ROWS]
     estimates = [comparison.estimate(entry) for entry in entries]
     titles: dict[FigureName, str] = {
@@ -59,7 +41,7 @@ def error_bars(comparison: Comparison) -> list[Image]:
     }
     if not comparison.attrs:
         titles = {"accuracy": "Accuracy (%)", "worst_cell": "Worst class (%)"}
-    figure, panels = _figure(len(titles), height=1.0 + 0.27 * len(entries), sharey=True)
+    figure, panels = row_of_panels(len(titles), height=1.0 + 0.27 * len(entries), sharey=True)
     places = np.arange(len(entries))
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
         values = np.array([estimate.figures[name] for estimate in estimates])
@@ -71,16 +53,16 @@ def error_bars(comparison: Comparison) -> list[Image]:
     if comparison.attrs:
         floors = [estimate.noise_floor.percentile_95 for estimate in estimates]
         panels[2].barh(places, floors, color=_LIGHT_GREY)
-    panels[0].set_yticks(places, [_short(entry.label, 48) for entry in entries])
+    panels[0].set_yticks(places, [short(entry.label, 48) for entry in entries])
     panels[0].set_ylim(len(entries) - 0.4, -0.6)  # the first model is at the top
-    return [_as_image(figure)]
+    return figure
 
 
-@_styled
-def trend(comparison: Comparison, found: Trend) -> list[Image]:
+@styled
+def trend(comparison: Comparison, found: Trend) -> Figure:
     """A line for each method. The lines are shifted a little, so that intervals do not overlap."""
     series = list(found.series.items())
-    figure, (axes,) = _figure(1, height=3.4)
+    figure, (axes,) = row_of_panels(1, height=3.4)
     for index, (name, entry_at) in enumerate(series):
         shift = 0.2 * (index - (len(series) - 1) / 2) / len(series)
         places = [found.points.index(point) + shift for point in entry_at]
@@ -88,21 +70,21 @@ def trend(comparison: Comparison, found: Trend) -> list[Image]:
         values = np.array([estimate.figures["worst_cell"] for estimate in estimates])
         low, high = np.array([estimate.intervals["worst_cell"] for estimate in estimates]).T
         margins = [values - low, high - values]
-        label = _short(name, 48)
+        label = short(name, 48)
         axes.errorbar(places, values, margins, ms=4, elinewidth=0.8, label=label, **_style(index))
     axes.set_xticks(range(len(found.points)), found.points)
     axes.set(xlabel=AXIS_NAMES[found.axis].capitalize(), ylabel="Worst cell (%)")
     axes.grid(axis="y", alpha=0.3)
     figure.legend(loc="outside right upper")
-    return [_as_image(figure)]
+    return figure
 
 
-@_styled
-def trade_off(comparison: Comparison) -> list[Image]:
+@styled
+def trade_off(comparison: Comparison) -> Figure:
     def series_name(entry: Entry) -> str:
         return entry.method or entry.label
 
-    figure, panels = _figure(2, height=3.2, sharey=True)
+    figure, panels = row_of_panels(2, height=3.2, sharey=True)
     gaps: dict[FigureName, str] = {
         "accuracy_gap": "Best minus worst group (points)",
         "equalized_odds_gap": "Equalised-odds gap (points)",
@@ -114,7 +96,7 @@ def trade_off(comparison: Comparison) -> list[Image]:
                 [estimate.figures[gap] for estimate in estimates],
                 [estimate.figures["accuracy"] for estimate in estimates],
                 s=[45 if entry.selected else 10 for entry in entries],
-                label=_short(series_name(entries[0])) if axes is panels[0] else None,
+                label=short(series_name(entries[0])) if axes is panels[0] else None,
                 alpha=0.8,
                 **_style(index),
             )
@@ -123,11 +105,11 @@ def trade_off(comparison: Comparison) -> list[Image]:
     panels[0].set_ylabel("Accuracy (%)")
     legend_title = "large: selected" if comparison.has_rejected_settings else None
     figure.legend(loc="outside right upper", title=legend_title)
-    return [_as_image(figure)]
+    return figure
 
 
-@_styled
-def tsne(comparison: Comparison) -> list[Image]:
+@styled
+def tsne(comparison: Comparison) -> Figure | None:
     """The paper's Figure 6. It shows a model that changes the features, if one was probed."""
 
     def priority(entry: Entry) -> tuple[bool, ...]:
@@ -137,29 +119,29 @@ def tsne(comparison: Comparison) -> list[Image]:
     entry = max(comparison.probes, key=priority)
     probe = comparison.probes[entry]
     if not probe.before.tsne or not probe.after.tsne:
-        return []
+        return None
     target, attr, *_ = probe.labels
     views = [
         ("Features", probe.before, attr),
         (f"After {entry.label}", probe.after, attr),
         (f"After {entry.label}", probe.after, target),
     ]
-    figure, panels = _figure(3, height=3.6)
+    figure, panels = row_of_panels(3, height=3.6)
     for axes, (title, representation, column) in zip(panels, views, strict=True):
         points, labels = np.array(representation.tsne), np.array(probe.labels[column])
         first_style = 2 if column == target else 0  # so that classes do not look like groups
         for index, name in enumerate(np.unique(labels)[:_MOST_LABELS], start=first_style):
             x, y = points[labels == name].T
-            axes.scatter(x, y, s=7, linewidths=0, label=_short(name), **_style(index))
-        axes.set(title=_short(f"{title}, by {column}", 44), xticks=[], yticks=[])
+            axes.scatter(x, y, s=7, linewidths=0, label=short(name), **_style(index))
+        axes.set(title=short(f"{title}, by {column}", 44), xticks=[], yticks=[])
         axes.legend(
             ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0), markerscale=2, columnspacing=0.5
         )
-    return [_as_image(figure)]
+    return figure
 
 
-@_styled
-def ablation(comparison: Comparison) -> list[Image]:
+@styled
+def ablation(comparison: Comparison) -> Figure:
     """The paper's Figure 8."""
     bars = _ablation_bars(comparison)
     places = range(len(bars))
@@ -167,7 +149,7 @@ def ablation(comparison: Comparison) -> list[Image]:
         "Accuracy (%)": [bar.accuracy for bar in bars],
         "DoB": [bar.dob for bar in bars],
     }
-    figure, panels = _figure(2, height=0.9 + 0.27 * len(bars), sharey=True)
+    figure, panels = row_of_panels(2, height=0.9 + 0.27 * len(bars), sharey=True)
     for axes, (title, values) in zip(panels, values_by_title.items(), strict=True):
         lengths = np.nan_to_num([value or 0 for value in values])
         texts = ["not available" if value is None else f"{value:.2f}" for value in values]
@@ -175,9 +157,9 @@ def ablation(comparison: Comparison) -> list[Image]:
         axes.bar_label(drawn, texts, padding=3)
         axes.set_title(title)
         axes.margins(x=0.15)
-    panels[0].set_yticks(places, [_short(bar.label) for bar in bars])
+    panels[0].set_yticks(places, [short(bar.label) for bar in bars])
     panels[0].invert_yaxis()
-    return [_as_image(figure)]
+    return figure
 
 
 def _ablation_bars(comparison: Comparison) -> list[_Bar]:
@@ -197,50 +179,28 @@ def _ablation_bars(comparison: Comparison) -> list[_Bar]:
     return bars
 
 
-@_styled
-def curves(comparison: Comparison) -> list[Image]:
+@styled
+def curves(comparison: Comparison) -> Figure:
     """A panel for each loss, with a curve for each model that has that loss."""
     entries = [entry for entry in comparison.selected if entry.run.record.curves][:_MOST_CURVES]
     loss_names = dict.fromkeys(name for entry in entries for name in entry.run.record.curves)
-    figure, panels = _figure(len(loss_names), height=max(2.8, 0.22 * len(entries)))
+    figure, panels = row_of_panels(len(loss_names), height=max(2.8, 0.22 * len(entries)))
     for axes, name in zip(panels, loss_names, strict=True):
         for index, entry in enumerate(entries):
             if name not in entry.run.record.curves:
                 continue
             losses = np.mean([run.record.curves[name] for run in entry.runs], axis=0)
             epochs = np.arange(len(losses)) + 1
-            label = _short(entry.label) if name == "main" else None
+            label = short(entry.label) if name == "main" else None
             axes.plot(epochs, losses, ms=3, label=label, **_style(index))
         axes.set(
             title=f"{name.capitalize()} cross-entropy", xlabel="Epoch, or tenth", ylim=(0, None)
         )
         axes.locator_params(axis="x", integer=True)
     figure.legend(loc="outside right upper")
-    return [_as_image(figure)]
-
-
-def _figure(panels: int, *, height: float, sharey: bool = False) -> tuple[Figure, Sequence[Axes]]:
-    """A figure with one row of panels."""
-    figure = Figure((9.6, height), layout="constrained")
-    grid = figure.subplots(1, panels, sharey=sharey, squeeze=False)
-    return figure, list(grid[0])
+    return figure
 
 
 def _style(index: int) -> dict[str, Any]:
     """The colour and marker of a series."""
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
-
-
-def _short(text: str, longest: int = 32) -> str:
-    text = printable(text)
-    if text.startswith("_"):  # matplotlib leaves such a label out of a legend
-        text = " " + text
-    return text if len(text) <= longest else text[: longest - 1] + "…"
-
-
-def _as_image(figure: Figure) -> Image:
-    svg = io.BytesIO()
-    # matplotlib warns of glyphs that its font lacks, but it is the browser that sets the text.
-    with warnings.catch_warnings(action="ignore"):
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return Image("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())

@@ -22,6 +22,7 @@ _PREAMBLE = r"""\documentclass{article}
 """
 _ROWS_A_PAGE = 48
 _ROOM = 126  # characters across the page
+_ROOM_IN_A_PAPER = 92
 _LONGEST_LABEL = 34
 _SYMBOLS = {
     "&": r"\&",
@@ -62,6 +63,20 @@ def render(blocks: Iterable[Block]) -> str:
     return _PREAMBLE + _blocks(blocks) + "\n\\end{document}"
 
 
+def fragment(table: Table, section: str, label: str) -> str:
+    """A captioned float to `\\input` into a paper that loads booktabs."""
+    lines = [r"% Made by aadcache. It needs \usepackage{booktabs}."]
+    for index, tabular in enumerate(_tabulars(table, _ROOM_IN_A_PAPER)):
+        lines += [r"\begin{table}[htbp]", r"\centering"]
+        if index == 0:
+            caption = f"{section}. {table.title}. {table.note}".strip()
+            lines += [_command("caption", caption), r"\label{tab:" + label + "}"]
+        else:
+            lines.append(_command("caption", f"{table.title} (continued)."))
+        lines += [r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}", tabular, r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
 def _blocks(blocks: Iterable[Block]) -> str:
     texts = [_block(block) for block in blocks]
     return "\n\n".join(text for text in texts if text)
@@ -87,27 +102,32 @@ def _block(block: Block) -> str:
 
 
 def _table(table: Table) -> Iterator[str]:
+    for tabular in _tabulars(table, _ROOM):
+        yield r"\medskip\begin{minipage}{\linewidth}"
+        yield _command("textbf", table.title) + r"\par\smallskip"
+        yield r"\small" + tabular + r"\end{minipage}"
+        yield ""
+    if table.note:
+        yield r"{\footnotesize " + _escape(table.note) + r"\par}"
+
+
+def _tabulars(table: Table, room: int) -> Iterator[str]:
     """A table that is too wide or too long for a page is split into several."""
     widths = [
         max(map(len, [heading, *table.column(index)])) for index, heading in enumerate(table.header)
     ]
     padded_widths = [min(width, _LONGEST_LABEL) + 2 for width in widths]
-    for columns in table.split(padded_widths, _ROOM):
+    for columns in table.split(padded_widths, room):
         types = "".join(_column_type(table, column, widths[column]) for column in columns)
-        for start in range(0, len(table.rows), _ROWS_A_PAGE):
-            yield r"\medskip\begin{minipage}{\linewidth}"
-            yield _command("textbf", table.title) + r"\par\smallskip"
-            yield r"\small\begin{tabular}{" + types + "}"
-            yield r"\toprule"
-            yield _row(table.header, columns)
-            yield r"\midrule"
-            for row in table.rows[start : start + _ROWS_A_PAGE]:
-                yield _row(row, columns)
-            yield r"\bottomrule"
-            yield r"\end{tabular}\end{minipage}"
-            yield ""
-    if table.note:
-        yield r"{\footnotesize " + _escape(table.note) + r"\par}"
+        header = _row([_escape(table.header[column]) for column in columns])
+        rows = [
+            _row([_cell(table, row, column) for column in columns])
+            for row in range(len(table.rows))
+        ]
+        for start in range(0, len(rows), _ROWS_A_PAGE):
+            lines = [r"\begin{tabular}{" + types + "}", r"\toprule", header, r"\midrule"]
+            lines += rows[start : start + _ROWS_A_PAGE]
+            yield "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
 def _column_type(table: Table, column: int, width: int) -> str:
@@ -117,8 +137,13 @@ def _column_type(table: Table, column: int, width: int) -> str:
     return "l" if column < table.labels else "r"
 
 
-def _row(cells: Sequence[str], columns: Sequence[int]) -> str:
-    return " & ".join(_escape(cells[column]) for column in columns) + r" \\"
+def _cell(table: Table, row: int, column: int) -> str:
+    text = table.rows[row][column]
+    return _command("textbf", text) if (row, column) in table.bold else _escape(text)
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _command(name: str, text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from aadcache.analysis.backbones import BackboneComparison
 from aadcache.analysis.baselines import missing_baselines
@@ -21,10 +22,10 @@ from aadcache.reporting import (
 )
 from aadcache.reporting.blocks import (
     Block,
+    Chart,
     Commands,
     Details,
     Heading,
-    Image,
     Items,
     Paragraph,
     Picture,
@@ -95,7 +96,8 @@ def _trends(comparison: RunComparison) -> Iterator[Block]:
     for trend in trends(comparison):
         table = study_tables.trend(comparison, trend)
         yield table
-        yield Picture(f"{table.title}.", partial(_draw, "figures", "trend", comparison, trend))
+        draw = partial(_draw, "figures", "trend", comparison, trend)
+        yield Chart(f"trend {trend.axis}", f"{table.title}.", draw)
 
 
 def _choices(comparison: RunComparison) -> Iterator[Block]:
@@ -211,12 +213,12 @@ def _how_to_repeat(comparison: RunComparison) -> list[Block]:
     return [Paragraph(facts, "note"), Commands(lines)]
 
 
-def _figure(comparison: Comparison, function: str, caption: str) -> Picture:
-    """The picture that this function of `figures.py` draws."""
-    return Picture(caption, partial(_draw, "figures", function, comparison))
+def _figure(comparison: Comparison, function: str, caption: str) -> Chart:
+    """The chart that this function of `figures.py` draws."""
+    return Chart(function, caption, partial(_draw, "figures", function, comparison))
 
 
-def _draw(module_name: str, function: str, *arguments: object) -> list[Image]:
+def _draw(module_name: str, function: str, *arguments: object) -> Any:
     """The import waits until now, since matplotlib loads more slowly than a text report runs."""
     module = import_module(f"aadcache.reporting.{module_name}")
     return getattr(module, function)(*arguments)

@@ -14,7 +14,8 @@ import pandas as pd
 from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
-from aadcache.reporting import cautions, headline, layout, provenance, records, text
+from aadcache.reporting import assets, cautions, headline, layout, provenance, records, text
+from aadcache.reporting.blocks import Block
 from aadcache.reporting.formats import format_for
 from aadcache.reporting.records import Record
 from aadcache.store.files import write_output
@@ -113,8 +114,7 @@ class Report:
         # Each other format has a module. It is imported now, so that text does not load Jinja.
         module_name = "page" if format == "html" else format
         renderer = import_module(f"aadcache.reporting.{module_name}")
-        blocks = layout.blocks(self._comparisons, brief=brief, faces=self._faces)
-        return renderer.render([*blocks, *layout.backbone_blocks(self._backbones)]) + "\n"
+        return renderer.render(self._blocks(brief)) + "\n"
 
     def render_probes(self) -> str:
         """Give only the probes' tables, as `aadcache probe` prints them.
@@ -143,6 +143,23 @@ class Report:
         check_output(output, kind="report")
         write_output(output, self.render(format_for(output, format)))
 
+    def save_assets(self, folder: str | Path) -> list[Path]:
+        """Write each table as a LaTeX fragment and as CSV, and each chart as PDF and PNG.
+
+        Args:
+            folder: Where the files go. It is made if need be. A file there is replaced only if
+                it is an earlier asset that nobody has edited. Otherwise nothing is written.
+
+        Returns:
+            The files that were written.
+
+        Example:
+            >>> files = aadcache.report().save_assets("paper")
+            >>> sorted({file.suffix for file in files})
+            ['.csv', '.pdf', '.png', '.tex']
+        """
+        return assets.save(self._blocks(brief=False), Path(folder))
+
     def without_faces(self) -> "Report":
         """Drop the photos of a report that was made with `faces=True`.
 
@@ -158,6 +175,10 @@ class Report:
 
     def __repr__(self) -> str:
         return self.render(brief=True)
+
+    def _blocks(self, brief: bool) -> list[Block]:
+        blocks = layout.blocks(self._comparisons, brief=brief, faces=self._faces)
+        return [*blocks, *layout.backbone_blocks(self._backbones)]
 
     @cached_property
     def _tables(self) -> dict[Comparison, dict[str, list[Record]]]:
