@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from aadcache.analysis.from_runs import comparisons
+from aadcache.analysis.requirements import Requirement, parse_requirements
 from aadcache.api import PathLike, as_list
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log, progress
@@ -38,6 +39,7 @@ def report(
     by: str | None = None,
     cut: Rules = None,
     faces: bool = False,
+    require: str | Sequence[str] | None = None,
     data: PathLike | None = None,
 ) -> Report:
     """Report on stored runs.
@@ -48,6 +50,8 @@ def report(
         by: A column of the labels. The report shows the gap within each of its bands.
         cut: The edges of those bands, as `"age=5,13"` or `{"age": [5, 13]}`.
         faces: Show misclassified photos. Such a report can be rendered only as HTML.
+        require: What the lead model must meet, such as `"worst_cell>=80"`, or a list of such
+            texts. The report's `requirements` and `passed` have the result.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
 
     Returns:
@@ -60,10 +64,11 @@ def report(
     """
     folder, names = data_folder(data), as_list(runs)
     check_bands(by, cut)
+    requirements = parse_requirements(require)
     selected = select_runs(folder, names, cache)
     while True:
         try:
-            return _report(selected, folder, by, cut, faces)
+            return _report(selected, folder, by, cut, faces, requirements)
         except AadcacheError:
             # If some runs were removed meanwhile, go on without them, unless they were named.
             remaining = [run for run in selected if run.path.exists()]
@@ -72,13 +77,20 @@ def report(
             selected = remaining
 
 
-def _report(runs: Sequence[Run], folder: Path, by: str | None, cut: Rules, faces: bool) -> Report:
+def _report(
+    runs: Sequence[Run],
+    folder: Path,
+    by: str | None,
+    cut: Rules,
+    faces: bool,
+    requirements: Sequence[Requirement],
+) -> Report:
     found = comparisons(runs, folder, by, cut)
     if faces:
         from aadcache.reporting.faces import check_can_be_shown
 
         check_can_be_shown(found)
-    return Report(found, faces=faces)
+    return Report(found, faces=faces, requirements=requirements)
 
 
 def check_bands(by: str | None, cut: Rules) -> None:

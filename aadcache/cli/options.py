@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import option
 
+from aadcache.progress import log
+
 if TYPE_CHECKING:
     from aadcache import Report
 
 Decorator = Callable[[Any], Any]
+REQUIREMENTS_NOT_MET = 3
+"""An exit status. An error is 1, and a mistake in the flags is 2."""
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -79,7 +83,7 @@ def _checking_assets_first(command: Callable[..., None]) -> Callable[..., None]:
 def show(
     report: "Report", format: str | None, output: str | None, assets: str | None = None
 ) -> None:
-    """Write the report to the file of --output, or else print it. Then write its --assets."""
+    """Write or print the report, and its --assets. Then exit with 3 if --require is not met."""
     if output:
         report.save(output, format)
         click.echo(f"Wrote {output}", err=True)
@@ -88,6 +92,10 @@ def show(
     if assets:
         files = report.save_assets(assets)
         click.echo(f"Wrote {len(files)} files to {assets}", err=True)
+    if report.passed is False:
+        for unmet in report.requirements.query("status != 'met'").itertuples():
+            log.warning(f"{unmet.requirement} for {unmet.model} on {unmet.target}: {unmet.status}")
+        raise SystemExit(REQUIREMENTS_NOT_MET)
 
 
 cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
@@ -147,4 +155,10 @@ assets = together(
         help="Also write each table as LaTeX and CSV, and each chart as PDF and PNG.",
     ),
     _checking_assets_first,
+)
+require = option(
+    "--require",
+    multiple=True,
+    metavar='"FIGURE>=N"',
+    help='Exit with 3 unless the whole interval meets this, as in "worst_cell>=80". Repeatable.',
 )

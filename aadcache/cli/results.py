@@ -31,6 +31,7 @@ def probe(data: str | None, **flags: Any) -> None:
 @click.command()
 @_runs
 @options.cache
+@options.require
 @options.output
 @options.assets
 @options.by
@@ -69,13 +70,15 @@ def report(
 )
 @option(
     "--subject",
-    multiple=True,  # so that a second one is refused, and does not replace the first
+    multiple=True,
     metavar="COL",
-    help="Who each row shows.  [default: subject, if there]",
+    help="Who each row shows. Give it twice if each row is a pair of people.  "
+    "[default: subject, if there]",
 )
 @options.keep
 @options.cut
 @options.by
+@options.require
 @options.output
 @options.assets
 def audit(

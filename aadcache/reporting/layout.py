@@ -10,6 +10,7 @@ from aadcache.analysis.baselines import missing_baselines
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
+from aadcache.analysis.requirements import Outcome
 from aadcache.analysis.trends import trends
 from aadcache.reporting import (
     cautions,
@@ -37,12 +38,17 @@ _MOST_IDS = 5
 _CURVES_CAPTION = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
 
 
-def blocks(comparisons: Sequence[Comparison], *, brief: bool, faces: bool) -> Iterator[Block]:
+def blocks(
+    comparisons: Sequence[Comparison], outcomes: Sequence[Outcome], *, brief: bool, faces: bool
+) -> Iterator[Block]:
     """Each experiment's first split in full, then its other splits in brief."""
     for family in group_by(comparisons, lambda comparison: comparison.family):
         first, *other_splits = family
         yield Heading(provenance.title(first))
         yield from _overview(first, published=not brief)
+        judged = [outcome for outcome in outcomes if outcome.comparison in family]
+        if judged:
+            yield tabulate.requirements(judged)
         if other_splits:
             spread = tabulate.splits(family)
             if spread.rows:

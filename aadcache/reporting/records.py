@@ -12,6 +12,7 @@ from aadcache.analysis import breakdowns
 from aadcache.analysis.backbones import BackboneComparison
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.requirements import Outcome
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.verdicts import Verdict
 from aadcache.store.runs import Run
@@ -75,6 +76,19 @@ def backbone_columns(comparisons: Sequence[BackboneComparison]) -> dict[tuple[st
             for run in result.entry.runs:
                 columns[run.id, compared.first.target] = record
     return columns
+
+
+def requirement(outcome: Outcome) -> Record:
+    return identity(outcome.comparison) | {
+        "model": outcome.entry.label,
+        "requirement": outcome.requirement.text,
+        "value": outcome.value,
+        "low": outcome.low,
+        "high": outcome.high,
+        "status": outcome.status,
+        "more_subjects": outcome.more_subjects,
+        "note": outcome.note,
+    }
 
 
 def runs(comparison: Comparison) -> list[Record]:

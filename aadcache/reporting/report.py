@@ -13,6 +13,7 @@ import pandas as pd
 
 from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.requirements import Outcome, Requirement, check
 from aadcache.errors import AadcacheError
 from aadcache.reporting import assets, cautions, headline, layout, provenance, records, text
 from aadcache.reporting.blocks import Block
@@ -45,9 +46,11 @@ class Report:
         *,
         faces: bool = False,
         failures: Mapping[str, str] | None = None,
+        requirements: Sequence[Requirement] = (),
     ) -> None:
         self._comparisons = comparisons
         self._faces = faces
+        self._outcomes: list[Outcome] = check(comparisons, requirements)
         self.failures = dict(failures or {})
 
     @property
@@ -89,6 +92,18 @@ class Report:
     def backbones(self) -> pd.DataFrame:
         """Each method on each cache or layer with the same test rows, paired with the first."""
         return pd.DataFrame(self._backbone_records())
+
+    @property
+    def requirements(self) -> pd.DataFrame:
+        """Each requirement on each judged model: met, failed or too little data."""
+        return pd.DataFrame(self._requirement_records())
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every requirement is met. None if none was given, since nothing is decided."""
+        if not self._outcomes:
+            return None
+        return all(outcome.status == "met" for outcome in self._outcomes)
 
     def render(self, format: str = "text", *, brief: bool = False) -> str:
         """Give the report as a string.
@@ -177,7 +192,7 @@ class Report:
         return self.render(brief=True)
 
     def _blocks(self, brief: bool) -> list[Block]:
-        blocks = layout.blocks(self._comparisons, brief=brief, faces=self._faces)
+        blocks = layout.blocks(self._comparisons, self._outcomes, brief=brief, faces=self._faces)
         return [*blocks, *layout.backbone_blocks(self._backbones)]
 
     @cached_property
@@ -195,6 +210,9 @@ class Report:
     def _backbone_records(self) -> list[Record]:
         return [record for compared in self._backbones for record in records.backbones(compared)]
 
+    def _requirement_records(self) -> list[Record]:
+        return [records.requirement(outcome) for outcome in self._outcomes]
+
     def _frame(self, name: str) -> pd.DataFrame:
         """The table of this name from all comparisons, with columns that tell them apart."""
         rows = []
@@ -211,8 +229,10 @@ class Report:
             record["about"] = provenance.about(comparison)
             record["warnings"] = cautions.warnings(comparison)
             comparisons.append(record | tables)
-        document = {"runs": self._runs, "comparisons": comparisons}
+        document: Record = {"runs": self._runs, "comparisons": comparisons}
         document["backbones"] = self._backbone_records()
+        document["requirements"] = self._requirement_records()
+        document["passed"] = self.passed
         return json.dumps(_nan_to_none(document), indent=1, allow_nan=False) + "\n"
 
     def _csv(self) -> str:

@@ -10,6 +10,7 @@ from aadcache.analysis import breakdowns
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import NO_ATTRIBUTE
+from aadcache.analysis.requirements import Outcome
 from aadcache.errors import listing
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
@@ -93,6 +94,17 @@ def intervals(comparison: Comparison, grouping: Grouping) -> Table:
         note += small_cells(grouping)
     title = f"Across {grouping.name}, with 95% intervals over test subjects"
     return Table(title, header, rows, note=note)
+
+
+def requirements(outcomes: Sequence[Outcome]) -> Table:
+    rows = []
+    for outcome in outcomes:
+        figure = ranged(outcome.value, outcome.low, outcome.high)
+        more = f"{outcome.more_subjects:,}" if outcome.more_subjects else ""
+        rows.append([outcome.entry.label, outcome.requirement.text, outcome.status, figure, more])
+    header = ["model", "requirement", "result", "measured", "more subjects needed"]
+    note = " ".join(dict.fromkeys(outcome.note for outcome in outcomes if outcome.note))
+    return Table("Requirements", header, rows, labels=3, note=note)
 
 
 def verdicts(comparison: Comparison) -> Table:
