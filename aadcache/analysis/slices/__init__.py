@@ -1,0 +1,1 @@
+"""Where a model fails: among combinations of labels, and in regions of feature space."""

@@ -1,0 +1,112 @@
+"""A run's held-out rows, joined to its cache, in a half to search and a half to confirm."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from aadcache.errors import AadcacheError
+from aadcache.protocol import split
+from aadcache.protocol.identities import Identities
+from aadcache.store.cache import Cache
+from aadcache.store.runs import Run
+from aadcache.training.plan import experiment_of
+
+_CONFIRMING_SHARE = 0.5
+_MOST_SEARCHED = 30_000
+_SMALLEST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows:
+    """Held-out rows. Each array has an entry for every row."""
+
+    places: np.ndarray
+    """The row's number in the cache."""
+    subjects: np.ndarray
+    """Rows that are linked by a subject or an image have the same number."""
+    truth: np.ndarray
+    """The true class, as its place among the run's classes. So is `predicted`."""
+    predicted: np.ndarray
+    scores: np.ndarray
+    """How strongly the model favours each class, with the shape (row, class)."""
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        return type(self)(**{name: values[chosen] for name, values in vars(self).items()})
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.truth == self.predicted
+
+    @property
+    def subject_count(self) -> int:
+        return len(np.unique(self.subjects))
+
+    @property
+    def class_count(self) -> int:
+        return self.scores.shape[1]
+
+
+def held_out_halves(run: Run, cache: Cache) -> tuple[Rows, Rows]:
+    """The rows to search, and the rows to confirm on. No subject is in both.
+
+    Validation rows may have shaped the model, so they are searched but confirm nothing.
+    """
+    predictions = run.predictions()
+    classes = pd.Index(run.record.categories[run.task.targets[0]])
+    places = _places_in_cache(run, cache, predictions)
+    identities = Identities.of(cache.labels.iloc[places])
+    predicted = classes.get_indexer(predictions["prediction"])
+    probabilities = predictions[[f"p_{name}" for name in classes]].to_numpy(float)
+    rows = Rows(
+        places=places,
+        subjects=identities.units,
+        truth=classes.get_indexer(predictions["truth"]),
+        predicted=predicted,
+        scores=_scores(probabilities, predicted),
+    )
+
+    names = split.unit_names(identities.units, identities.images, identities.subjects)
+    keys = split.shuffle_keys(names, run.task.split_seed, "slices")
+    test = np.flatnonzero(predictions["split"] == "test")
+    # Shuffled, so that the first files of a slice are a fair sample of it.
+    test = test[np.argsort(split.shuffle_keys(identities.images[test], 0, "order"), kind="stable")]
+    drawn = split.hold_out(rows.subjects[test], rows.truth[test], keys[test], _CONFIRMING_SHARE)
+    confirming = rows[test[drawn]]
+    searched = rows[~np.isin(rows.subjects, confirming.subjects)]
+    return _sample(searched), confirming
+
+
+def _sample(rows: Rows) -> Rows:
+    """All the rows, or a seeded sample if they are too many to search quickly."""
+    if len(rows) <= _MOST_SEARCHED:
+        return rows
+    return rows[np.random.default_rng(0).choice(len(rows), _MOST_SEARCHED, replace=False)]
+
+
+def _scores(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Centred log-probabilities. For a model that has none, 1 for the predicted class."""
+    if np.isfinite(probabilities).all():
+        scores = np.log(probabilities.clip(min=_SMALLEST_PROBABILITY))
+    else:
+        scores = (predicted[:, None] == np.arange(probabilities.shape[1])).astype(float)
+    return scores - scores.mean(axis=1, keepdims=True)
+
+
+def _places_in_cache(run: Run, cache: Cache, predictions: pd.DataFrame) -> np.ndarray:
+    files = pd.Index(cache.labels["file"])
+    if files.is_unique:
+        return files.get_indexer(predictions["file"])
+
+    # A photo of two faces has two rows. Drawing the run's split again tells which is which.
+    held_out = experiment_of(cache, run.task).side(*predictions["split"].unique()).sort_index()
+    if held_out["file"].tolist() != predictions["file"].tolist():
+        raise AadcacheError(
+            f"Some files have several rows in the cache '{cache.name}', and run {run.id} does not "
+            "say which of them it was tested on. Fit it again."
+        )
+    return held_out.index.to_numpy()
