@@ -1,0 +1,118 @@
+"""From a run to its confirmed slices: search, confirm, describe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aadcache.analysis.slices.candidates import Candidate, Kind, among_labels, among_regions
+from aadcache.analysis.slices.conditions import FEWEST_ROWS, label_conditions
+from aadcache.analysis.slices.confirmation import Evidence, beats_guessing, weigh_evidence
+from aadcache.analysis.slices.rows import Rows, held_out_halves
+from aadcache.analysis.slices.traits import Trait, traits_of
+from aadcache.store.cache_state import open_unchanged
+from aadcache.store.runs import Run
+
+_MOST_SHARED = 0.7
+"""A region is not listed if more than this share of it lies in one listed slice of labels."""
+_LEAST_SHORTFALL_OF_A_GUESS = 25
+"""Even a model that has learnt nothing favours a class in some regions, by up to so many points."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice:
+    """Everything here describes the slice's confirming rows."""
+
+    kind: Kind
+    truth: str | None
+    """The one true class that its rows have, if it is confined to one."""
+    conditions: list[str]
+    traits: list[Trait]
+    evidence: Evidence
+    rows: Rows
+    files: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceSearch:
+    run: Run
+    searched: Rows
+    confirming: Rows
+    tested: int
+    """How many slices the search proposed."""
+    unconfirmed: int
+    slices: list[Slice]
+    """The confirmed ones, worst first."""
+
+    @property
+    def target(self) -> str:
+        return self.run.task.targets[0]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.run.record.categories[self.target]
+
+
+def find_slices(run: Run) -> SliceSearch:
+    target = run.task.targets[0]
+    with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
+        labels = cache.labels
+        searched, confirming = held_out_halves(run, cache)
+        conditions, candidates = [], []
+        if min(len(searched), len(confirming)) >= FEWEST_ROWS:
+            conditions = label_conditions(labels, target, searched.places)
+            candidates += among_labels(conditions, searched, confirming)
+            candidates += among_regions(cache, run.task.layer, searched, confirming)
+
+    confirmed = _confirmed(candidates, confirming)
+    classes = run.record.categories[target]
+    slices = []
+    for candidate, evidence in _without_repeats(confirmed):
+        rows = confirming[candidate.members]
+        slices.append(
+            Slice(
+                kind=candidate.kind,
+                truth=None if candidate.truth is None else classes[candidate.truth],
+                conditions=[condition.text for condition in candidate.conditions],
+                traits=traits_of(candidate, conditions, confirming),
+                evidence=evidence,
+                rows=rows,
+                files=labels["file"].iloc[rows.places].tolist(),
+            )
+        )
+    return SliceSearch(
+        run=run,
+        searched=searched,
+        confirming=confirming,
+        tested=len(candidates),
+        unconfirmed=len(candidates) - len(confirmed),
+        slices=sorted(slices, key=lambda one: one.evidence.accuracy),
+    )
+
+
+def _confirmed(candidates: Sequence[Candidate], rows: Rows) -> list[tuple[Candidate, Evidence]]:
+    confirmed = []
+    for candidate in candidates:
+        evidence = weigh_evidence(candidate.members, rows, slices_tested=len(candidates))
+        is_guess = candidate.kind == "region" and not beats_guessing(rows)
+        needed = _LEAST_SHORTFALL_OF_A_GUESS if is_guess else 0
+        if evidence and evidence.least_shortfall > needed:
+            confirmed.append((candidate, evidence))
+    return confirmed
+
+
+def _without_repeats(
+    confirmed: Sequence[tuple[Candidate, Evidence]],
+) -> list[tuple[Candidate, Evidence]]:
+    """Leave out a region that labels already describe, unless it is clearly worse than they say."""
+    named = [(one, evidence) for one, evidence in confirmed if one.kind == "labels"]
+
+    def is_repeat(region: Candidate, evidence: Evidence) -> bool:
+        return any(
+            np.isin(region.members, other.members).mean() > _MOST_SHARED
+            and evidence.high >= other_evidence.accuracy
+            for other, other_evidence in named
+        )
+
+    regions = [(one, evidence) for one, evidence in confirmed if one.kind == "region"]
+    return named + [(one, evidence) for one, evidence in regions if not is_repeat(one, evidence)]
