@@ -1,10 +1,12 @@
-"""The paper's Figure 7: misclassified faces, for pages made with `--faces` only."""
+"""Photos, for pages made with `--faces` only. The misclassified ones are the paper's Figure 7."""
 
 import base64
 import hashlib
 import io
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
@@ -22,12 +24,45 @@ _SHOWN = 16
 _SIDE = 112
 
 
+@dataclass(frozen=True)
+class Photos:
+    """The folder of a run's photos, and the SHA-256 that each file had at extraction."""
+
+    root: Path
+    hashes: dict[str, str]
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        stored = run.cache
+        if stored.origin.root is None:
+            raise AadcacheError(f"The cache '{stored.name}' was imported, so it has no images.")
+        with open_unchanged(run.data, stored.name, stored.digest) as cache:
+            root = Path(cache.origin.root or "")
+            hashes = dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True))
+        if not root.is_dir():
+            raise AadcacheError(
+                f"The folder {root} is gone. If it moved, extract again with --root."
+            )
+        return cls(root, hashes)
+
+    def images(self, files: Sequence[str], texts: Sequence[str]) -> list[Image]:
+        """Only photos with the very bytes that the model saw. Any other may be of someone else."""
+        images = []
+        for file, text in zip(files, texts, strict=True):
+            path = self.root / file
+            try:
+                images.append(Image(_thumbnail(path, self.hashes[file]), text))
+            except Unusable as reason:
+                log.warning(f"{path} is not shown: {reason}.")
+        return images
+
+
 def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
     """Refuse `--faces` if no comparison has photos to show."""
     problems = []
     for comparison in comparisons:
         try:
-            _photos(comparison.lead.run)
+            Photos.of(comparison.lead.run)
         except AadcacheError as problem:
             problems.append(problem)
         else:
@@ -36,43 +71,21 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
 
 
 def misclassified(comparison: Comparison) -> list[Image]:
-    """The surest mistakes of the lead model's first seed, taken from the cells in turn.
-
-    Only a photo with the very bytes that the model saw is shown. Any other may be of someone else.
-    """
+    """The surest mistakes of the lead model's first seed, taken from the cells in turn."""
     run = comparison.lead.run
     try:
-        root, hashes = _photos(run)
+        photos = Photos.of(run)
         mistakes = _surest_mistakes(comparison, run).head(_SHOWN)
     except AadcacheError as problem:
         log.warning(f"No faces are shown for {provenance.title(comparison)}. {problem}")
         return []
     prefix = column_prefix(run.task.targets, comparison.target)
-    images = []
+    texts = []
     for _, row in mistakes.iterrows():
-        path = root / row["file"]
-        try:
-            uri = _thumbnail(path, hashes[row["file"]])
-        except Unusable as reason:
-            log.warning(f"{path} is not shown: {reason}.")
-            continue
         group = ", ".join(row[list(run.task.attrs)]) or "no group"
         truth, predicted = row[f"{prefix}truth"], row[f"{prefix}prediction"]
-        images.append(Image(uri, f"{group}; labelled {truth}, predicted {predicted}"))
-    return images
-
-
-def _photos(run: Run) -> tuple[Path, dict[str, str]]:
-    """The folder of a run's photos, and the SHA-256 that each file had at extraction."""
-    stored = run.cache
-    if stored.origin.root is None:
-        raise AadcacheError(f"The cache '{stored.name}' was imported, so it has no images.")
-    with open_unchanged(run.data, stored.name, stored.digest) as cache:
-        root = Path(cache.origin.root or "")
-        hashes = dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True))
-    if not root.is_dir():
-        raise AadcacheError(f"The folder {root} is gone. If it moved, extract again with --root.")
-    return root, hashes
+        texts.append(f"{group}; labelled {truth}, predicted {predicted}")
+    return photos.images(mistakes["file"].tolist(), texts)
 
 
 def _surest_mistakes(comparison: Comparison, run: Run) -> pd.DataFrame:
