@@ -41,6 +41,13 @@ _REPORTS = {
     "json": rb'\{\s+"runs": \[\s+\{\s+"id": .*\s+"cache": ',
     "csv": rb"id,cache,.*,n_test,.*,dob,.*,\"?accuracy\.",
 }
+# A report on slices shares the patterns for LaTeX and HTML.
+_SLICES = {
+    "text": rb"Where run [0-9a-f]{12} fails\r?\n=+\r?\n",
+    "markdown": rb"## Where run [0-9a-f]{12} fails\r?\n",
+    "json": rb'\{\s+"run": "[0-9a-f]{12}",\s+"cache": (?s:.*)"slices": \[',
+    "csv": rb"description,kind,class,rows,subjects,accuracy,low,high,others_accuracy\r?\n",
+}
 _ONNX_METADATA = rb"\n\x07targets\x12(?s:.*)\n\x06recipe\x12"
 _PROBABILITY_COLUMN = r"(.+\.)?p_.*"
 _OTHER_COLUMN_OF_PREDICT = r"file|(.+\.)?prediction|reason"
@@ -75,7 +82,7 @@ def check_output(
 def kind_of(file: BinaryIO) -> Kind | None:
     """Which of aadcache's outputs this is, if any."""
     ends = _both_ends(file)
-    if any(re.match(pattern, ends) for pattern in _REPORTS.values()):
+    if any(re.match(pattern, ends) for pattern in (*_REPORTS.values(), *_SLICES.values())):
         return "report"
     if _is_header_of_predict(ends.partition(b"\n")[0]):
         return "predictions"

@@ -1,0 +1,43 @@
+"""`slices`: where a model fails, in groups that nobody named."""
+
+from aadcache.analysis.slices.finding import find_slices
+from aadcache.api import PathLike
+from aadcache.errors import AadcacheError
+from aadcache.reporting.faces import Photos
+from aadcache.reporting.slices import SliceReport
+from aadcache.store.files import data_folder
+from aadcache.store.runs import Run
+from aadcache.store.selection import select_runs
+
+
+def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) -> SliceReport:
+    """Find combinations of labels, and regions of feature space, in which a model fails.
+
+    Half of the held-out subjects are searched, and the other half confirm what was found. This
+    reads the run's stored predictions and its cache, which must be unchanged.
+
+    Args:
+        run: A run's id, a unique prefix of it, or its folder.
+        faces: Put each slice's photos on the HTML page.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        The confirmed slices, worst first, to print, `render` or `save`. Its `slices` is a
+        DataFrame of them.
+
+    Example:
+        >>> found = aadcache.slices(run_id)
+        >>> found.slices[["description", "rows", "accuracy"]].shape[1]
+        3
+        >>> found.save("slices.html")
+    """
+    (loaded,) = select_runs(data_folder(data), [run])
+    photos = _photos_of(loaded) if faces else None
+    return SliceReport(find_slices(loaded), photos)
+
+
+def _photos_of(run: Run) -> Photos:
+    try:
+        return Photos.of(run)
+    except AadcacheError as problem:
+        raise AadcacheError(f"--faces cannot be shown. {problem}") from problem

@@ -1,0 +1,22 @@
+"""The command that finds where a model fails."""
+
+import click
+
+from aadcache.cli import options
+
+
+@click.command()
+@click.argument("run", metavar="RUN")
+@options.output
+@click.option("--faces", is_flag=True, help="Put each slice's photos on the HTML page.")
+@click.pass_obj
+def slices(data: str | None, run: str, format: str | None, output: str | None, faces: bool) -> None:
+    """Find where a run fails, in groups that nobody named."""
+    from aadcache.api import slicing
+
+    found = slicing.slices(run, faces=faces, data=data)
+    if output:
+        found.save(output, format)
+        click.echo(f"Wrote {output}", err=True)
+    else:
+        click.echo(found.render(format or "text"), nl=False)

@@ -1,0 +1,118 @@
+"""The result of `slices`: a table for programs, and a page for people."""
+
+import json
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from aadcache.analysis.slices.finding import SliceSearch
+from aadcache.errors import AadcacheError
+from aadcache.reporting import slice_layout
+from aadcache.reporting.faces import Photos
+from aadcache.reporting.formats import format_for
+from aadcache.store.files import write_output
+from aadcache.store.outputs import check_output
+from aadcache.tables.writing import to_csv
+
+_CSV_COLUMNS = [
+    *("description", "kind", "class", "rows", "subjects"),
+    *("accuracy", "low", "high", "others_accuracy"),
+]
+
+
+class SliceReport:
+    """Where one model fails. Printing it shows the slices as text.
+
+    Example:
+        >>> aadcache.slices(run_id)
+        Where run ... fails
+        ...
+    """
+
+    def __init__(self, search: SliceSearch, photos: Photos | None = None) -> None:
+        self._search = search
+        self._photos = photos
+
+    @property
+    def slices(self) -> pd.DataFrame:
+        """A row for each confirmed slice, worst first, with the keys of the JSON as columns."""
+        return pd.DataFrame(self._records(), columns=[*_CSV_COLUMNS, "traits", "files"])
+
+    def render(self, format: str = "text") -> str:
+        """Give the slices as a string.
+
+        Args:
+            format: `"text"`, `"json"`, `"csv"`, `"markdown"`, `"latex"` or `"html"`.
+
+        Returns:
+            The whole document.
+
+        Example:
+            >>> aadcache.slices(run_id).render("csv").split(",")[:2]
+            ['description', 'kind']
+        """
+        format = format_for(None, format)
+        if self._photos and format != "html":
+            raise AadcacheError("--faces needs --format html.")
+        if format == "json":
+            return self._json()
+        if format == "csv":
+            return to_csv(self.slices[_CSV_COLUMNS])
+        return self._document(format)
+
+    def save(self, output: str | Path, format: str | None = None) -> None:
+        """Write the slices to a file.
+
+        Args:
+            output: The file. If it exists, it must be empty or an earlier report.
+            format: As for `render`. By default the one that the suffix stands for, or else text.
+
+        Example:
+            >>> aadcache.slices(run_id).save("slices.html")
+        """
+        check_output(output, kind="report")
+        write_output(output, self.render(format_for(output, format)))
+
+    def __repr__(self) -> str:
+        return self._document("text")
+
+    def _document(self, format: str) -> str:
+        module_name = "page" if format == "html" else format
+        renderer = import_module(f"aadcache.reporting.{module_name}")
+        return renderer.render(slice_layout.blocks(self._search, self._photos)) + "\n"
+
+    def _records(self) -> list[dict[str, Any]]:
+        records = []
+        for one in self._search.slices:
+            records.append(
+                {
+                    "description": slice_layout.description(one, self._search),
+                    "kind": one.kind,
+                    "class": one.truth,
+                    "rows": len(one.rows),
+                    "subjects": one.rows.subject_count,
+                    "accuracy": one.evidence.accuracy,
+                    "low": one.evidence.low,
+                    "high": one.evidence.high,
+                    "others_accuracy": one.evidence.others,
+                    "traits": [asdict(trait) for trait in one.traits],
+                    "files": one.files,
+                }
+            )
+        return records
+
+    def _json(self) -> str:
+        search = self._search
+        document = {
+            "run": search.run.id,
+            "cache": search.run.cache.name,
+            "target": search.target,
+            "searched_rows": len(search.searched),
+            "confirming_rows": len(search.confirming),
+            "tested": search.tested,
+            "slices": self._records(),
+        }
+        return json.dumps(document, indent=1, allow_nan=False) + "\n"
