@@ -178,7 +178,7 @@ def _mixing_removes_most(estimate: Estimate, pair: np.ndarray, weights: np.ndarr
     rest = mixed.value[0] - mixed.value[1]
     outcomes = 100 * correct.mean(axis=0)
     changes = clusters.residuals(compared, outcomes) - clusters.residuals(weights, outcomes)
-    standard_error = np.sqrt(clusters.sum_by_group(changes**2)[pair].sum())
+    standard_error = np.sqrt(clusters.variance(changes)[pair].sum())
     removes_half = abs(rest) <= gap / 2
     is_beyond_noise = gap - rest > NormalDist().inv_cdf(1 - EACH_SIDE) * standard_error
     return bool(removes_half and is_beyond_noise)

@@ -59,9 +59,9 @@ class Contrasts:
         return values[..., self.rate, self.plus] - subtracted
 
     def plain_sum(self, values: np.ndarray) -> np.ndarray:
-        """From (rate, group) values such as variances, their sum over each contrast's groups."""
-        total = values[self.rate, self.minus]
-        return total if self.plus is None else total + values[self.rate, self.plus]
+        """From (..., rate, group) values such as variances, the sum over each contrast's groups."""
+        total = values[..., self.rate, self.minus]
+        return total if self.plus is None else total + values[..., self.rate, self.plus]
 
     def members(self, groups: int) -> np.ndarray:
         """Which (rate, group) take part in any contrast."""

@@ -44,6 +44,8 @@ class Grouping:
     """Each row's group number. It is -1 where unknown, and such rows are left out."""
     subject: np.ndarray
     """Each row's subject number, from 0."""
+    partner: np.ndarray | None = None
+    """If the rows are pairs of people, the second one's number. It may equal the first one's."""
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -68,7 +70,7 @@ class Grouping:
 
     @cached_property
     def clusters(self) -> Clusters:
-        return Clusters.of(self.subject, self.group, len(self.groups))
+        return Clusters.of(self.subject, self.group, len(self.groups), self.partner)
 
     @cached_property
     def pooled(self) -> "Grouping":
@@ -148,8 +150,9 @@ class Grouping:
 
     def _distinct(self, codes: np.ndarray, count: int) -> np.ndarray:
         """How many different subjects have each code."""
-        pairs = np.unique((self.subject * count + codes)[self.group >= 0])
-        return np.bincount(pairs % count, minlength=count)
+        people = np.stack([self.subject] if self.partner is None else [self.subject, self.partner])
+        combinations = np.unique((people * count + codes)[:, self.group >= 0])
+        return np.bincount(combinations % count, minlength=count)
 
 
 def _percent(part: np.ndarray, whole: np.ndarray, subjects: np.ndarray) -> np.ndarray:

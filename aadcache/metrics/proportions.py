@@ -12,6 +12,8 @@ from aadcache.metrics.rates import share
 ERROR_RATE = 0.05
 """How often an interval may miss the truth, or a test raise a false alarm."""
 EACH_SIDE = ERROR_RATE / 2
+_UNUSUAL_DEVIATIONS = 1.5
+"""Chosen by simulation. With 1, bounds are too tight if a few people draw most false matches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +28,7 @@ class Proportions:
     rows: np.ndarray
     """The effective number of rows behind it."""
     heavy_share: np.ndarray
-    """The share of those rows that one influential subject holds."""
+    """The share of those rows that one influential subject could get wrong."""
 
     @classmethod
     def measure(cls, clusters: Clusters, weights: np.ndarray, outcomes: np.ndarray) -> Self:
@@ -40,13 +42,15 @@ class Proportions:
 
         weights = weights.astype(float)
         size = by_group(weights)
-        squares = [clusters.residuals(weights, 100.0 * seed) ** 2 for seed in outcomes]
+        rate = share(by_group(weights * outcomes.mean(axis=0)), size)
+        residuals = [clusters.residuals(weights, 100.0 * seed) for seed in outcomes]
+        subjects = clusters.effective_subjects(weights)
         return cls(
-            value=100 * share(by_group(weights * outcomes.mean(axis=0)), size),
-            variance=clusters.sum_by_group(np.mean(squares, axis=0)),
-            subjects=clusters.effective_subjects(weights),
+            value=100 * rate,
+            variance=np.mean([clusters.variance(seed) for seed in residuals], axis=0),
+            subjects=subjects,
             rows=np.nan_to_num(share(size**2, by_group(weights**2))),
-            heavy_share=clusters.heavy_share(weights),
+            heavy_share=np.fmax(clusters.heavy_share(weights), _sway_of_a_person(rate, subjects)),
         )
 
     @classmethod
@@ -109,6 +113,18 @@ class Proportions:
         variance = (self.variance / 100**2 + (added * mean) ** 2) / (1 + added) ** 2
         trials = mean * (1 - mean) / variance.clip(min=1e-300)
         return mean, trials.clip(self.subjects + 1, self.rows + 1)
+
+
+def _sway_of_a_person(rate: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """How far one more person, who is in many pairs, may move a rate that runs from 0 to 1.
+
+    Nobody is falsely matched with everyone. To assume so would put the upper bound of a rare false
+    match at many times the rate. So the person's own rate is taken to be unusual, by a multiple of
+    the largest standard deviation that people's rates can have around this mean.
+    Without pairs, this is always less than the share of one influential subject's rows.
+    """
+    largest_deviation = np.sqrt((rate * (1 - rate)).clip(min=0))
+    return _UNUSUAL_DEVIATIONS * largest_deviation / subjects.clip(min=1)
 
 
 def difference_lower(first: Proportions, second: Proportions, error_rate: float) -> np.ndarray:

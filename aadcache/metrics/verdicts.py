@@ -150,16 +150,17 @@ def _advantage(model: Estimate, rival: Estimate, contrasts: Contrasts) -> tuple[
     excess = own.mean(axis=0) - rivals.mean(axis=0)
 
     # One more subject might have gone the other way, so a few discordant rows never decide.
-    subjects = model.proportions(contrasts.rates).subjects.clip(min=1)
-    squared_sizes = (100 / subjects) ** 2
-    one_subject = np.sqrt(
-        np.maximum(contrasts.plain_sum(squared_sizes), greatest.plain_sum(squared_sizes))
-    )
+    # A person in many pairs would sway only some of them, which `heavy_share` allows for.
+    measured = model.proportions(contrasts.rates)
+    share_of_subject = 1 / measured.subjects.clip(min=1)
+    heavy_share = np.maximum(measured.heavy_share, rival.proportions(contrasts.rates).heavy_share)
+    one_subject = 100 * _joint_size(np.minimum(share_of_subject, heavy_share), contrasts, greatest)
+    subjects = 1 / _joint_size(share_of_subject, contrasts, greatest)
     over_subjects = _paired_variance(model, contrasts, rival, greatest) + one_subject**2
 
     # The variance over test subjects and each side's over its seeds, with their degrees of freedom.
     components: list[tuple[np.ndarray, np.ndarray | int]]
-    components = [(over_subjects, np.maximum(100 / one_subject - 1, 1))]
+    components = [(over_subjects, np.maximum(subjects - 1, 1))]
     for seeds in (own, rivals):
         if len(seeds) > 1:
             components.append((seeds.var(axis=0, ddof=1) / len(seeds), len(seeds) - 1))
@@ -171,6 +172,12 @@ def _advantage(model: Estimate, rival: Estimate, contrasts: Contrasts) -> tuple[
     p_values = stdtr(freedom, corrected_excess / standard_error)
     bounds = corrected_excess + stdtrit(freedom, 1 - EACH_SIDE / choices) * standard_error
     return float(p_values.max() * choices), float(bounds.max())
+
+
+def _joint_size(sizes: np.ndarray, contrasts: Contrasts, greatest: Contrasts) -> np.ndarray:
+    """The root sum of squares of (rate, group) sizes in each contrast, or the rival's if larger."""
+    squares = sizes**2
+    return np.sqrt(np.maximum(contrasts.plain_sum(squares), greatest.plain_sum(squares)))
 
 
 def _welch_satterthwaite(
@@ -192,16 +199,18 @@ def _paired_variance(
     if greatest.plus is not None:
         signs[greatest.plus] = 1
     rivals = signs[clusters.group] * _residuals(rival, contrasts.rates[greatest.rate[0]])
+    rivals_variance = clusters.covariances(rivals, rivals).sum(axis=1, keepdims=True)
 
-    variances = np.zeros((len(contrasts.rates), clusters.groups))
+    # The first axis holds the different estimates of `Clusters.covariances`.
+    variances = np.zeros((len(rivals_variance), len(contrasts.rates), clusters.groups))
     covariances = np.zeros_like(variances)
     for index in np.unique(contrasts.rate):
         own = _residuals(model, contrasts.rates[index])
-        variances[index] = clusters.sum_by_group(own**2)
-        covariances[index] = clusters.sum_by_group(own * rivals)
+        variances[:, index] = clusters.covariances(own, own)
+        covariances[:, index] = clusters.covariances(own, rivals)
     # Var(A - B) = Var(A) + Var(B) - 2 Cov(A, B)
-    both = contrasts.plain_sum(variances) + (rivals**2).sum()
-    return (both - 2 * contrasts.signed_sum(covariances)).clip(min=0)
+    both = contrasts.plain_sum(variances) + rivals_variance
+    return (both - 2 * contrasts.signed_sum(covariances)).max(axis=0).clip(min=0)
 
 
 def _residuals(estimate: Estimate, rate: Rate) -> np.ndarray:
