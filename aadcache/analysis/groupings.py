@@ -15,24 +15,36 @@ NO_ATTRIBUTE = "all rows"
 
 
 def groupings(
-    rows: pd.DataFrame, truth: pd.Series, attrs: Sequence[str], others: Sequence[str] = ()
+    rows: pd.DataFrame,
+    truth: pd.Series,
+    attrs: Sequence[str],
+    others: Sequence[str] = (),
+    *,
+    partners: pd.Series | None = None,
 ) -> list[Grouping]:
     """Group by `attrs` together, then by each attribute alone, then by their intersections.
 
     `others` are further attributes to report on. The first grouping is the main one. Any other
-    is left out if it has only one group, or too many.
+    is left out if it has only one group, or too many. `partners` names each row's second subject,
+    if the rows are pairs of people.
     """
-    subject = _subject_numbers(rows)
+    subject, partner = _subject_numbers(rows, partners)
     every = list(dict.fromkeys([*attrs, *others]))
     wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
-    main, *rest = (_grouping(rows, truth, subject, columns) for columns in dict.fromkeys(wanted))
+    main, *rest = (
+        _grouping(rows, truth, subject, partner, columns) for columns in dict.fromkeys(wanted)
+    )
 
     most_groups = min(MAX_GROUPS, MAX_CELLS // len(main.classes))
     return [main, *(one for one in rest if 1 < len(one.groups) <= most_groups)]
 
 
 def _grouping(
-    rows: pd.DataFrame, truth: pd.Series, subject: np.ndarray, columns: Sequence[str]
+    rows: pd.DataFrame,
+    truth: pd.Series,
+    subject: np.ndarray,
+    partner: np.ndarray | None,
+    columns: Sequence[str],
 ) -> Grouping:
     if not columns:
         group_of_row, groups = np.zeros(len(rows), int), ["all"]
@@ -48,12 +60,21 @@ def _grouping(
         truth=np.asarray(truth.cat.codes, int),
         group=np.asarray(group_of_row, int),
         subject=subject,
+        partner=partner,
     )
 
 
-def _subject_numbers(rows: pd.DataFrame) -> np.ndarray:
-    """A number for each row's subject. Where the subject is unknown, the file counts as one."""
-    subjects = rows.get("subject", pd.Series("", rows.index))
-    names = np.where(subjects != "", "subject " + subjects, "file " + rows["file"])
-    numbers, _ = pd.factorize(names)
-    return numbers
+def _subject_numbers(
+    rows: pd.DataFrame, partners: pd.Series | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Numbers for each row's subject and partner. A person has the same number in either place.
+
+    Where the person is unknown, the file counts as one.
+    """
+    columns = [rows.get("subject", pd.Series("", rows.index))]
+    if partners is not None:
+        columns.append(partners)
+    names = [np.where(one != "", "subject " + one, "file " + rows["file"]) for one in columns]
+    numbers, _ = pd.factorize(np.concatenate(names))
+    subject, partner = np.split(numbers, [len(rows)])
+    return subject, None if partners is None else partner

@@ -10,6 +10,7 @@ from typing import Literal, cast, get_args
 
 import numpy as np
 
+from aadcache.analysis.audit.result import AuditComparison
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
 from aadcache.errors import AadcacheError, listing, one_of
@@ -173,6 +174,15 @@ def _status_and_reason(
     if _has_a_constant_seed(entry) and requirement.judge(interval) != "failed":
         subject = "The model" if len(entry.predictions) == 1 else "A seed of the model"
         return "failed", f"{subject} predicts one class for every row, so its figures mean nothing."
+
+    often_unanswered = (
+        comparison.often_unanswered if isinstance(comparison, AuditComparison) else []
+    )
+    if often_unanswered and requirement.judge(interval) != "failed":
+        return "too little data", (
+            f"Many rows of {listing(often_unanswered, _MOST_NAMED)} have no prediction or score, "
+            "and they may be the hard ones. Fill them in, or take them out of the table."
+        )
 
     unmeasured = _unmeasured(comparison, entry, figure)
     if unmeasured:

@@ -6,6 +6,7 @@ from typing import Any
 from aadcache import tables
 from aadcache.analysis.audit import from_table, spelling
 from aadcache.analysis.audit.request import Request
+from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import as_list
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
@@ -26,6 +27,7 @@ def audit(
     keep: groups.Rules = None,
     cut: groups.Rules = None,
     by: str | None = None,
+    require: str | Sequence[str] | None = None,
 ) -> Report:
     """Report on any models' predictions or scores. Later models are compared with the first.
 
@@ -45,9 +47,13 @@ def audit(
         map: Renames predicted values, all at once: `"Man=male"`, a list of such texts, or a
             mapping such as `{0: 1, 1: 0}`.
         subject: The column that says who each row shows. By default `subject`, if it is there.
+            Give two columns if each row is a pair of people, as in face verification.
         keep: The rows to keep, as `"ethnicity=White,Asian"`, `"age=5.."` or a mapping.
         cut: The edges that cut numbers into bands, as `"age=26"` or `{"age": [5, 13]}`.
         by: A further column. The report shows the gap within each of its bands.
+        require: What the models must meet, such as `"worst_cell>=80"`, or a list of such texts.
+            Of several models the first is the reference, and is not judged. The report's
+            `requirements` and `passed` have the result.
 
     Returns:
         The report on these models.
@@ -58,6 +64,7 @@ def audit(
         >>> aadcache.audit(table, attr="group").groups["accuracy"].tolist()
         [100.0, 50.0]
     """
+    requirements = parse_requirements(require)
     subjects = [str(name).strip() for name in as_list(subject)]
     rows = tables.read_table(table, verbatim=subjects)
     if not as_list(attr):
@@ -84,7 +91,7 @@ def audit(
         positive=None if positive is None else str(positive),
         threshold=threshold,
         attrs=columns(attr),
-        subject=one_column(subjects, "--subject"),
+        subjects=columns(subjects),
         by=one_column(by, "--by"),
         keep=groups.rules_by_column(keep, rows, "--keep"),
         cuts=groups.parse_cuts(cut, rows),
@@ -94,7 +101,7 @@ def audit(
     for name in {request.truth, *request.predictions, *request.grouping_columns}:
         plain = {text: spelling.plain_number(text) for text in rows[name].unique()}
         rows[name] = spelling.respell(rows[name], plain)
-    return Report([from_table.comparison(rows, request)])
+    return Report([from_table.comparison(rows, request)], requirements=requirements)
 
 
 def _as_rules(renames: str | Sequence[str] | Mapping[Any, Any] | None) -> list[str]:

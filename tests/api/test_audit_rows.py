@@ -186,7 +186,7 @@ def test_a_subject_in_the_index_ties_its_rows_together(table):
         ({"score": "score", "map": "0=1"}, "--positive"),
         ({"subject": "blank"}, "names no subjects"),
         ({"subject": "who"}, "'unknown' is the subject of 160 rows"),
-        ({"subject": ["who", "file"]}, "takes one column"),
+        ({"subject": ["blank", "who", "file"]}, "takes one column"),
         ({"subject": "skin"}, "one subject"),
         ({"attr": "file"}, "one subject"),
         ({"by": "file"}, "one subject"),

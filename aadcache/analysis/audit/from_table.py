@@ -10,9 +10,11 @@ from aadcache.analysis.audit import spelling
 from aadcache.analysis.audit.classes import Predictions, read_predictions, read_truth
 from aadcache.analysis.audit.codings import check_coding
 from aadcache.analysis.audit.held_out import choose_rows
-from aadcache.analysis.audit.missing import complete_rows
+from aadcache.analysis.audit.missing import complete_rows, often_unanswered
 from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.audit.pairs import match_class
 from aadcache.analysis.audit.request import Request
+from aadcache.analysis.audit.result import AuditComparison
 from aadcache.analysis.audit.rows import (
     check_groups,
     describe_units,
@@ -20,7 +22,6 @@ from aadcache.analysis.audit.rows import (
     name_files,
     subjects_per_class,
 )
-from aadcache.analysis.comparison import TableComparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
 from aadcache.errors import AadcacheError, listing
@@ -28,7 +29,7 @@ from aadcache.protocol import groups
 from aadcache.protocol.limits import check_size
 
 
-def comparison(whole_table: pd.DataFrame, request: Request) -> TableComparison:
+def comparison(whole_table: pd.DataFrame, request: Request) -> AuditComparison:
     notes = Notes()
 
     # Choose the rows, and read their groups, truth, predictions and scores.
@@ -46,6 +47,8 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> TableComparison:
     complete = complete_rows(missing, group_of_row, group_names, notes)
     if not complete.any():
         raise AadcacheError(f"No rows are left to audit. {' '.join(notes.about)}")
+    unanswered = often_unanswered(missing, request.truth, group_of_row, group_names)
+    table = table[complete].reset_index(drop=True)
     rows = name_files(rows[complete].reset_index(drop=True))
     truth = truth[complete].cat.remove_unused_categories().reset_index(drop=True)
     models = [model.only(complete) for model in models]
@@ -66,21 +69,31 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> TableComparison:
     if scores:
         positive = scoring.positive_class(truth.cat.categories.tolist(), request.positive)
         entries = _with_scores(entries, scores, truth, subjects, request, renames, notes)
+        _add_probabilities(entries[-len(scores) :], scores, positive, len(classes), request)
     for entry in entries[1:]:
         entry.references = [entries[0]]
     if len(entries) > 1 and not complete.all():
         notes.about.append("A row that one model lacks is left out for all of them.")
 
-    return TableComparison(
+    # For pairs of people a match is the positive class, even if the scores are distances.
+    partners, match = None, None
+    if request.rows_are_pairs:
+        partners = table[request.subjects[1]]
+        match = match_class(rows["subject"], partners, truth, notes)
+
+    truth = truth.cat.set_categories(classes)
+    return AuditComparison(
         target=request.truth,
         attrs=tuple(request.attrs),
         rows=rows,
-        groupings=groupings(rows, truth.cat.set_categories(classes), request.attrs),
+        groupings=groupings(rows, truth, request.attrs, partners=partners),
         entries=entries,
-        about=[describe_units(table[complete], request, notes), *notes.about],
+        about=[describe_units(table, request, notes), *notes.about],
         warnings=notes.warnings,
         by=rows[request.by] if request.by else None,
-        named_positive=positive,
+        named_positive=positive if match is None else match,
+        is_verification=match is not None,
+        often_unanswered=unanswered,
     )
 
 
@@ -156,3 +169,18 @@ def _with_scores(
         # An entry's scores are high for the last class.
         entry.scores = values if positive == 1 else -values
     return entries
+
+
+def _add_probabilities(
+    scored_models: Sequence[Entry],
+    scores: Mapping[str, np.ndarray],
+    positive: int,
+    classes: int,
+    request: Request,
+) -> None:
+    """A score from 0 to 1 is taken for a probability, unless it is a likeness of two people."""
+    if request.rows_are_pairs:
+        return
+    for entry, values in zip(scored_models, scores.values(), strict=True):
+        if scoring.could_be_probabilities(values):
+            entry.probabilities = scoring.as_probabilities(values, positive, classes)

@@ -12,6 +12,7 @@ from aadcache.errors import listing
 
 _SIGNIFICANCE = 0.05
 _MIN_EXCESS = 0.01  # one group's share of missing rows over the others', to be worth a warning
+_MOST_UNANSWERED = 0.05  # of a group's rows, as for the images that an extraction may skip
 
 
 def complete_rows(
@@ -39,6 +40,17 @@ def complete_rows(
                 "the other rows. Such rows are left out, so the figures may hide a gap."
             )
     return complete
+
+
+def often_unanswered(
+    missing: Mapping[str, np.ndarray], truth: str, group: np.ndarray, names: Sequence[str]
+) -> list[str]:
+    """The groups in which many of the rows that have a truth lack a prediction or a score."""
+    has_truth = ~missing[truth]
+    unanswered = has_truth & np.any(list(missing.values()), axis=0)
+    sizes = np.bincount(group[has_truth], minlength=len(names))
+    counts = np.bincount(group[unanswered], minlength=len(names))
+    return [names[one] for one in np.flatnonzero(counts > _MOST_UNANSWERED * sizes).tolist()]
 
 
 def _hit_hardest(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, listing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,8 @@ class Request:
     positive: str | None
     threshold: float | None
     attrs: Sequence[str]
-    subject: str | None
+    subjects: Sequence[str]
+    """The columns given to --subject. There are two if the rows are pairs of people."""
     by: str | None
     keep: Mapping[str, str]
     """The values to keep of each column, as typed."""
@@ -35,6 +36,10 @@ class Request:
         return [*self.attrs, self.by] if self.by else list(self.attrs)
 
     @property
+    def rows_are_pairs(self) -> bool:
+        return len(self.subjects) == 2
+
+    @property
     def scores_are_models(self) -> bool:
         """With as many scores as predictions, each belongs to its prediction instead."""
         return bool(self.scores) and len(self.scores) != len(self.predictions)
@@ -49,13 +54,18 @@ class Request:
                 raise AadcacheError(
                     f"'{self.truth}' is both the truth and given to {flag}. Name another column."
                 )
+        if len(self.subjects) > 2:
+            raise AadcacheError(
+                "--subject takes one column, or two if the rows are pairs of people, "
+                f"not {listing(self.subjects)}."
+            )
         if self.by in self.attrs:
             raise AadcacheError(
                 f"'{self.by}' is given to both --attr and --by, so no band would hold two groups. "
                 "Give --by another column."
             )
         for name in self.grouping_columns:
-            if name in ("file", "subject", self.subject):
+            if name in ("file", "subject", *self.subjects):
                 raise AadcacheError(
                     f"'{name}' says who or what a row shows, so each of its groups would be one "
                     "subject. Give --attr and --by a column of groups. If this is one, rename it."

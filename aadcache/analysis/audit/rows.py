@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.audit.pairs import describe_pairs
 from aadcache.analysis.audit.request import Request
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups
@@ -16,10 +17,11 @@ def group_rows(table: pd.DataFrame, request: Request, notes: Notes) -> pd.DataFr
     Rows with no value of an attribute are left out.
     """
     rows = pd.DataFrame({"file": table.get("file", "")}, index=table.index, dtype=object)
-    subject = _subject_column(table, request)
-    if subject:
-        coding.check_subjects(table[subject])
-        rows["subject"] = table[subject]
+    subjects = _subject_columns(table, request)
+    for name in subjects:
+        coding.check_subjects(table[name])
+    if subjects:
+        rows["subject"] = table[subjects[0]]
 
     for name in request.grouping_columns:
         rows[name] = groups.grouped(table[name], request.cuts.get(name))
@@ -70,9 +72,12 @@ def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
 
 def describe_units(table: pd.DataFrame, request: Request, notes: Notes) -> str:
     """Say what counts as a subject, and warn if they look like several models' rows stacked."""
-    unit = _subject_column(table, request)
-    if unit is None:
-        unit = "file" if "file" in table else "row"
+    subjects = _subject_columns(table, request)
+    if request.rows_are_pairs:  # one file is rightly in many pairs
+        return describe_pairs(table[subjects[0]], table[subjects[1]], notes)
+    unit = "file" if "file" in table else "row"
+    if subjects:
+        unit = subjects[0]
     sentence = f"{len(table):,} rows, with intervals by {unit}."
     if "file" not in table:
         return sentence
@@ -88,10 +93,13 @@ def describe_units(table: pd.DataFrame, request: Request, notes: Notes) -> str:
     return sentence
 
 
-def _subject_column(table: pd.DataFrame, request: Request) -> str | None:
-    name = request.subject or "subject"
-    if name in table and (table[name] != "").any():
-        return name
-    if request.subject:
-        raise AadcacheError(f"'{name}' is empty in the rows to audit, so it names no subjects.")
-    return None
+def _subject_columns(table: pd.DataFrame, request: Request) -> list[str]:
+    """Those that the user named, or else `subject` if it has any names."""
+    for name in request.subjects:
+        if (table[name] == "").all():
+            raise AadcacheError(f"'{name}' is empty in the rows to audit, so it names no subjects.")
+    if request.subjects:
+        return list(request.subjects)
+    if "subject" in table and (table["subject"] != "").any():
+        return ["subject"]
+    return []

@@ -40,12 +40,24 @@ def positive_class(classes: Sequence[str], positive: str | None) -> int:
     return 1
 
 
+def could_be_probabilities(scores: np.ndarray) -> bool:
+    return bool(0 <= scores.min() <= scores.max() <= 1)
+
+
+def as_probabilities(scores: np.ndarray, positive: int, classes: int) -> np.ndarray:
+    """With the shape (seed, row, class). Values that only predictions have come last, and get 0."""
+    probabilities = np.zeros((1, len(scores), classes))
+    probabilities[0, :, positive] = scores
+    probabilities[0, :, 1 - positive] = 1 - scores
+    return probabilities
+
+
 def reach_threshold(
     name: str, scores: np.ndarray, threshold: float | None, notes: Notes
 ) -> np.ndarray:
     """Which rows count as the positive class."""
     span = f"'{name}' runs from {scores.min():g} to {scores.max():g}"
-    if threshold is None and not 0 <= scores.min() <= scores.max() <= 1:
+    if threshold is None and not could_be_probabilities(scores):
         raise AadcacheError(f"{span}, so it is no probability. Give --threshold.")
     threshold = DEFAULT_THRESHOLD if threshold is None else threshold
     positive = scores >= threshold

@@ -1,0 +1,54 @@
+"""`audit` as a gate, and the probabilities that it hands to the report."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import aadcache
+
+ROW = np.arange(800)
+
+
+@pytest.fixture
+def table():
+    truth = ROW // 50 % 2
+    return pd.DataFrame(
+        {
+            "group": np.where(ROW < 400, "a", "b"),
+            "truth": truth,
+            "old": np.where(ROW % 3 == 0, 1 - truth, truth),
+            "new": np.where(ROW % 25 == 0, 1 - truth, truth),
+            "score": np.where(truth == 1, 0.8, 0.1),
+        }
+    )
+
+
+def test_the_later_model_is_judged_and_sets_the_exit_status(table, run):
+    table.to_csv("t.csv", index=False)
+    command = "audit t.csv --attr group --require worst_cell>=80"
+    run(f"{command} --prediction old --prediction new")
+    run(f"{command} --prediction new --prediction old", status=3)
+
+
+@pytest.mark.parametrize(
+    ("column", "rows", "status"),
+    [("new", 20, "met"), ("new", 21, "too little data"), ("truth", 100, "met")],
+)
+def test_a_model_cannot_pass_by_not_answering(table, column, rows, status):
+    table[column] = table[column].mask(rows > ROW)
+    report = aadcache.audit(table, attr="group", prediction="new", require="accuracy>=80")
+    assert report.requirements["status"].tolist() == [status]
+
+
+def test_only_a_score_from_0_to_1_is_a_probability(table):
+    def probabilities(table, **options):
+        (comparison,) = aadcache.audit(table, attr="group", **options)._comparisons
+        return [entry.probabilities for entry in comparison.entries]
+
+    expected = np.column_stack([1 - table["score"], table["score"]])[np.newaxis]
+    table = table.assign(reversed=1 - table["score"], logit=10 * table["score"] - 5)
+    assert probabilities(table, score="reversed", positive=0)[0] == pytest.approx(expected)
+    assert probabilities(table, score="logit", threshold=0) == [None]
+    old, new, scored = probabilities(table, prediction=["old", "new"], score="score")
+    assert old is None and new is None
+    assert scored == pytest.approx(expected)
