@@ -1,6 +1,7 @@
 """What a run's `config.json` holds, as typed objects."""
 
 from dataclasses import MISSING, Field, asdict, fields
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -83,6 +84,25 @@ class OwnMethodRecord(msgspec.Struct, frozen=True, kw_only=True):
     """As `--method` takes it, without folders. None for a class or instance from Python."""
 
 
+class DecisionRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How one target's logits become probabilities and a class. The defaults change nothing."""
+
+    slope: float = 1.0
+    intercepts: list[float] = []
+    """The probabilities are the softmax of `slope * logits + intercepts`."""
+    offsets: list[float] = []
+    """The class is the highest of that sum plus these. Without them, it is the method's own."""
+    guess_offsets: list[list[float]] = []
+    """(group, class) further offsets, which count by the model's guess of the group."""
+    calibration: str = ""
+    rule: str = ""
+    """These two say in sentences how the numbers were found."""
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.calibration} {self.rule}".strip()
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Enough to report on a run, and to predict with it, after its cache has gone."""
 
@@ -110,11 +130,15 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the method chose by itself, in sentences."""
     converged: bool = True
     """False if the loss was still falling when training ended."""
+    decisions: list[DecisionRecord] = []
+    """One for each target. A run of format 1 has none, and is not calibrated."""
+    guesses_group: bool = False
+    """Whether the model guesses the group from the features, and decides by that guess."""
     device: str
     aadcache: str
     created: str
     files: dict[str, str] = {}
-    """The SHA-256 of the model's file and of the predictions' file."""
+    """The SHA-256 of each of the run's other files, by name."""
 
     def to_json(self) -> dict[str, Any]:
         stored = msgspec.json.decode(msgspec.json.encode(self))
@@ -124,10 +148,21 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return stored
 
 
+def now() -> str:
+    """The time, as `created` holds it."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
 def run_id(cache: str, cache_digest: str, task: Task, settings: Settings, revision: int) -> str:
     """A hash of all that decides a run's result. `revision` is the method's."""
     parts = [cache, cache_digest, _fields_in_id(task), _fields_in_id(settings), revision]
     return files.digest(parts)[:12]
+
+
+def training_id(record: RunRecord) -> str:
+    """The run's id at its method's own rule, which all its operating points have in common."""
+    cache, settings = record.cache, record.settings.for_training()
+    return run_id(cache.name, cache.digest, record.task, settings, record.revision)
 
 
 def _fields_in_id(record: Task | Settings) -> dict[str, Any]:

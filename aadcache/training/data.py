@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -128,6 +128,22 @@ class TrainingData:
         if self._loaded.features is not None:
             return self._loaded.features[rows]
         return self.moments.standardize_in_place(self.read(rows))
+
+    def raw_features(self, rows: np.ndarray) -> np.ndarray:
+        """As `read`, up to rounding, but from memory where the features are there."""
+        return self.features(rows) * self.moments.scale + self.moments.mean
+
+    def subset(self, rows: np.ndarray) -> "TrainingData":
+        """Only these rows. Classes and groups keep their numbers."""
+        return replace(
+            self,
+            read=lambda picks: self.raw_features(rows[picks]),
+            target_columns=[column.iloc[rows] for column in self.target_columns],
+            attr_columns=[column.iloc[rows] for column in self.attr_columns],
+            units=self.units[rows],
+            blocks=self.blocks[rows],
+            group_numbers=self.groups[rows],
+        )
 
     def windows(self, epoch: int) -> Iterator[Window]:
         """An epoch's rows: in one window, or in several if they are streamed.

@@ -71,6 +71,15 @@ def equalize(
     return Equalized(shift.numpy(), max(slope, _MIN_LOGIT_SCALE), float(accuracies.min()))
 
 
+def score_deviation(scores: np.ndarray, weights: np.ndarray) -> float:
+    """The standard deviation of the difference between two classes' scores, or 1 if it is 0."""
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    centred = centred - np.average(centred, axis=0, weights=weights)
+    mean_square = np.average((centred**2).sum(axis=1), weights=weights)
+    variance = mean_square * 2 / (scores.shape[1] - 1)
+    return float(np.sqrt(variance)) or 1.0
+
+
 def _calibrate(scores: Tensor, cells: _Cells) -> tuple[Tensor, float]:
     """Platt scaling by group. Returns (row, class) probabilities, and the groups' shared slope.
 

@@ -2,15 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from aadcache.training.folds import grouped_folds
+from aadcache.training.predictor import Scores, StandIn
 
 MAX_ROWS = 50_000
 STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1.0)
 """scikit-learn's C, for features of unit variance."""
 _ABSENT_CLASS_LOGIT = -30  # for a class that a fold lacks, which is then never predicted
+_MOST_SEEN = 600
+
+
+class Strength(NamedTuple):
+    """What cross-validation chose."""
+
+    value: float
+    stand_ins: Sequence[StandIn] = ()
+    """The folds' models at that strength. Their rows are numbered as the features were."""
 
 
 def path(
@@ -47,7 +58,7 @@ def choose_strength(
     labels: np.ndarray,
     groups: np.ndarray,
     units: np.ndarray,
-) -> float:
+) -> Strength:
     """The strength with the highest sum of worst-cell and mean-cell accuracy, out of fold.
 
     `fit(rows, strengths)` returns heads as `path` does. The mean is added because a rare cell's
@@ -56,17 +67,29 @@ def choose_strength(
     if not every_class_has_groups(labels, groups):
         groups = np.zeros_like(groups)
     correct = np.zeros((len(STRENGTHS), len(labels)))
-    for training, held_out in grouped_folds(labels, groups, units):
-        heads = fit(training, STRENGTHS)
-        weights, biases = heads[:, :-1], heads[:, -1:]
-        logits = features[held_out] @ weights + biases
-        correct[:, held_out] = logits.argmax(-1) == labels[held_out]
+    folds = grouped_folds(labels, groups, units)
+    heads_by_fold = [fit(training, STRENGTHS) for training, _ in folds]
+    for (_, held_out), heads in zip(folds, heads_by_fold, strict=True):
+        correct[:, held_out] = _logits(features[held_out], heads).argmax(-1) == labels[held_out]
 
     merits = []
     for of_strength in correct:
         accuracies = _cell_accuracies(of_strength, labels, groups)
         merits.append(accuracies.min() + accuracies.mean())
-    return STRENGTHS[int(np.argmax(merits))]
+    best = int(np.argmax(merits))
+
+    stand_ins = []
+    for (training, held_out), heads in zip(folds, heads_by_fold, strict=True):
+        if np.isin(labels, labels[training]).all():  # without a class, it is unlike the real model
+            seen = np.random.default_rng(0).permutation(training)[:_MOST_SEEN]
+            unseen = Scores.of_logits(_logits(features[held_out], heads[best]))
+            stand_ins.append(StandIn(held_out, unseen, seen, _logits(features[seen], heads[best])))
+    return Strength(STRENGTHS[best], stand_ins)
+
+
+def _logits(features: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    """From one head or a stack of them."""
+    return features @ heads[..., :-1, :] + heads[..., -1:, :]
 
 
 def every_class_has_groups(labels: np.ndarray, groups: np.ndarray) -> bool:

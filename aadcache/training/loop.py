@@ -77,7 +77,11 @@ class Loop:
         for run, outcome in enumerate(outcomes):
             model = _one_run(self.model, run) if training.stacked else self.model
             trained = TrainedModel(model, *training.data.moments).to(training.device)
-            fitted.append(Fitted(trained, outcome.curves, outcome.choice, outcome.converged))
+            fitted.append(
+                Fitted(
+                    trained, outcome.curves, outcome.choice, outcome.converged, outcome.stand_ins
+                )
+            )
         return fitted
 
 

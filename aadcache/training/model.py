@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from aadcache.protocol.settings import Settings
+from aadcache.store.run_record import DecisionRecord
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.predictor import Fitted, Predicted
+from aadcache.training.decisions import Decision
+from aadcache.training.predictor import Fitted, Predicted, Scores
 
 _ROWS_AT_ONCE = 1024
 
@@ -38,6 +40,10 @@ class Model(nn.Module):
         """The logits of each target."""
         raise NotImplementedError
 
+    def guesses(self, v: Tensor) -> Tensor:
+        """(row, group) probabilities that sum to 1, if the model guesses the group."""
+        return v[:, :0]
+
     def forward(self, v: Tensor) -> list[Tensor]:
         return self.heads(self.encode(v))
 
@@ -51,7 +57,7 @@ class Model(nn.Module):
 
 
 class TrainedModel(nn.Module):
-    """A model with the mean and scale of its training rows in front of it."""
+    """A model with the mean and scale of its training rows before it, and its decisions after."""
 
     mean: Tensor
     scale: Tensor
@@ -61,7 +67,12 @@ class TrainedModel(nn.Module):
         self.model = model
         self.register_buffer("mean", torch.tensor(mean))
         self.register_buffer("scale", torch.tensor(scale))
-        self.eval().requires_grad_(False)
+        self.decide_by([DecisionRecord()] * len(model.shape.classes))
+
+    def decide_by(self, records: Sequence[DecisionRecord]) -> Self:
+        """Take on each target's calibration and operating point."""
+        self.decisions = nn.ModuleList(map(Decision, records)).to(self.mean.device)
+        return self.eval().requires_grad_(False)
 
     @classmethod
     def from_tensors(cls, model: Model, tensors: Mapping[str, np.ndarray]) -> Self:
@@ -74,17 +85,33 @@ class TrainedModel(nn.Module):
         state = {**self.model.state_dict(), "mean": self.mean, "scale": self.scale}
         return {name: values.cpu().contiguous().numpy() for name, values in state.items()}
 
-    def forward(self, features: Tensor) -> list[Tensor]:
-        """(row, class) probabilities for each target, from raw (row, feature) features."""
-        return [logits.softmax(-1) for logits in self.model(self._standardized(features))]
+    def forward(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each target's probabilities and classes, from raw (row, feature) features."""
+        v = self._standardized(features)
+        guesses = self.model.guesses(v)
+        by_target = zip(self.decisions, self.model(v), strict=True)
+        return [decision(logits, guesses) for decision, logits in by_target]
+
+    def predict(self, features: np.ndarray) -> list[Predicted]:
+        """As `forward`, for an array of any length."""
+        by_target: list[list[Predicted]] = [[] for _ in self.decisions]
+        for batch in self._batches(features):
+            for parts, (probabilities, classes) in zip(by_target, self(batch), strict=True):
+                parts.append(Predicted(classes.cpu().numpy(), probabilities.cpu().numpy()))
+        return [Predicted.concatenate(parts) for parts in by_target]
 
     def probabilities(self, features: np.ndarray) -> list[np.ndarray]:
-        """As `forward`, for an array of any length."""
-        by_batch = [self(batch) for batch in self._batches(features)]
-        return [torch.cat(target).cpu().numpy() for target in zip(*by_batch, strict=True)]
+        """Each target's (row, class) probabilities."""
+        return [np.asarray(target.probabilities) for target in self.predict(features)]
 
-    def predict(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Predicted]:
-        return [Predicted.most_probable(target) for target in self.probabilities(features)]
+    def scores(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Scores]:
+        by_target: list[list[Scores]] = [[] for _ in self.decisions]
+        for batch in self._batches(features):
+            v = self._standardized(batch)
+            guesses = self.model.guesses(v).cpu().numpy()
+            for parts, logits in zip(by_target, self.model(v), strict=True):
+                parts.append(Scores.of_logits(logits.float().cpu().numpy(), guesses))
+        return [Scores.concatenate(parts) for parts in by_target]
 
     def representation(self, features: np.ndarray) -> np.ndarray:
         """What the main heads read."""

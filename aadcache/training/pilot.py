@@ -4,16 +4,18 @@ The real run then trains on all the rows, so a rare cell gives none of them up.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aadcache.training.data import TrainingData
 from aadcache.training.folds import grouped_folds
+from aadcache.training.predictor import StandIn
 
 _FOLDS = 5
 _MOST_HELD_OUT = 4000
+_MOST_SEEN = 600
 _FIRST_CHECK = 16
 _GROWTH = 1.2
 """Each check comes this many times as late as the last."""
@@ -31,6 +33,8 @@ class Length(NamedTuple):
     loss: float
     converged: bool
     """False if it was still falling at the limit."""
+    stand_ins: Sequence[Sequence[StandIn]] = ()
+    """For each target, the pilot's scores at that length."""
 
 
 def held_out_rows(data: TrainingData) -> np.ndarray:
@@ -40,6 +44,17 @@ def held_out_rows(data: TrainingData) -> np.ndarray:
         return np.zeros(0, int)
     _, held_out = folds[0]
     return np.intersect1d(held_out, data.sample(_FOLDS * _MOST_HELD_OUT))[: _MOST_HELD_OUT * 2]
+
+
+def trains_without(data: TrainingData, held_out: np.ndarray) -> np.ndarray:
+    """Which rows are left to train on, once the subjects of these rows are held out."""
+    return ~np.isin(data.units, data.units[held_out])
+
+
+def seen_rows(data: TrainingData, held_out: np.ndarray) -> np.ndarray:
+    """A sample of the rows that are left to train on."""
+    rows = data.sample(_MOST_SEEN)
+    return rows[trains_without(data, held_out)[rows]]
 
 
 def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[Length]:

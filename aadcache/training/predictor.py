@@ -1,9 +1,40 @@
 """What training gives back, whatever the method. This needs no PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+
+
+class Scores(NamedTuple):
+    """A model's own output for one target, before calibration and the operating point."""
+
+    classes: np.ndarray
+    """Each row's class number by the method's own rule."""
+    logits: np.ndarray | None
+    """(row, class), or None from an estimator that gives no probabilities."""
+    guesses: np.ndarray
+    """(row, group) probabilities. They have no columns unless the model guesses the group."""
+
+    @classmethod
+    def of_logits(cls, logits: np.ndarray, guesses: np.ndarray | None = None) -> Self:
+        if guesses is None:
+            guesses = np.zeros((len(logits), 0), np.float32)
+        return cls(logits.argmax(axis=1), logits, guesses)
+
+    @classmethod
+    def concatenate(cls, parts: "Sequence[Scores]") -> Self:
+        logits = [part.logits for part in parts if part.logits is not None]
+        return cls(
+            classes=np.concatenate([part.classes for part in parts]),
+            logits=np.concatenate(logits) if logits else None,
+            guesses=np.concatenate([part.guesses for part in parts]),
+        )
+
+    def take(self, rows: np.ndarray) -> "Scores":
+        logits = None if self.logits is None else self.logits[rows]
+        return Scores(self.classes[rows], logits, self.guesses[rows])
 
 
 class Predicted(NamedTuple):
@@ -15,19 +46,14 @@ class Predicted(NamedTuple):
     """(row, class), or None from an estimator that gives none."""
 
     @classmethod
-    def most_probable(cls, probabilities: np.ndarray) -> Self:
-        undefined = np.isnan(probabilities).any(axis=1)
-        return cls(np.where(undefined, -1, probabilities.argmax(axis=1)), probabilities)
-
-    @classmethod
-    def concatenate(cls, parts: "list[Predicted]") -> Self:
+    def concatenate(cls, parts: "Sequence[Predicted]") -> Self:
         classes = np.concatenate([part.classes for part in parts])
         probabilities = [part.probabilities for part in parts if part.probabilities is not None]
         return cls(classes, np.concatenate(probabilities) if probabilities else None)
 
 
 class Predictor(Protocol):
-    def predict(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Predicted]:
+    def scores(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Scores]:
         """For each target, from raw (row, feature) features.
 
         `groups` are the rows' true group numbers. Only a user's estimator may ask for them.
@@ -35,6 +61,23 @@ class Predictor(Protocol):
 
     def tensors(self) -> dict[str, np.ndarray]:
         """What is stored of it."""
+
+
+class StandIn(NamedTuple):
+    """One target's scores from a model like the real one, that did not train on all the rows.
+
+    A pilot run is such a model, and so is that of a fold of cross-validation.
+    """
+
+    unseen_rows: np.ndarray
+    unseen: Scores
+    seen_rows: np.ndarray
+    """Some rows that it did train on. None are needed if it has the real model's scale."""
+    seen_logits: np.ndarray
+
+    def renumbered(self, rows: np.ndarray) -> "StandIn":
+        """From places among these training rows to the rows' own numbers."""
+        return self._replace(unseen_rows=rows[self.unseen_rows], seen_rows=rows[self.seen_rows])
 
 
 @dataclass(frozen=True)
@@ -45,6 +88,9 @@ class Fitted:
     choice: str = ""
     """What the method chose by itself, in sentences."""
     converged: bool = True
+    stand_ins: Sequence[Sequence[StandIn]] = ()
+    """For each target, those that the method made anyway. They spare calibration a second fit."""
+    guesses_group: bool = False
 
     def is_finite(self) -> bool:
         numbers: list[Any] = [*self.predictor.tensors().values(), *self.curves.values()]

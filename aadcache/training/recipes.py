@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import nn
 
 from aadcache.protocol.settings import Settings
 from aadcache.training import pilot
 from aadcache.training.balancing import logit_offsets
-from aadcache.training.batches import LEFT_OUT, Rows, Sampler
+from aadcache.training.batches import LEFT_OUT, Sampler
 from aadcache.training.data import TrainingData
 from aadcache.training.descent import Curves, Descent, Objective
-from aadcache.training.layers import copy_of, row_losses
+from aadcache.training.layers import copy_of
 from aadcache.training.optimizers import StackedAdamW, StackedSGD
+from aadcache.training.pilot_rows import PilotRows
+from aadcache.training.predictor import StandIn
 
 _CURVE_POINTS = 10
 _PILOT_RATE = 0.5
@@ -49,6 +50,7 @@ class Outcome(NamedTuple):
     choice: str
     converged: bool
     schedule: Schedule
+    stand_ins: Sequence[Sequence[StandIn]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +141,9 @@ def train_adaptively(
     for run, (curves, length) in enumerate(zip(all_curves, lengths, strict=True)):
         converged = piloted[run].converged if piloted else _has_levelled_off(curves)
         choice = plan.describe(run, length, piloted=piloted is not None)
-        outcomes.append(Outcome(curves, choice, converged, Schedule(length, plan.decays[run])))
+        schedule = Schedule(length, plan.decays[run])
+        stand_ins = piloted[run].stand_ins if piloted else ()
+        outcomes.append(Outcome(curves, choice, converged, schedule, stand_ins))
     return outcomes
 
 
@@ -202,59 +206,51 @@ class _AdaptivePlan:
         held_out = pilot.held_out_rows(self._training.data)
         if not len(held_out):
             return [pilot.Length(_FEWEST_STEPS, math.nan, converged=False)] * len(self.rates)
+        rows = PilotRows(self._training.data, held_out, self._training.device)
         rngs = self._new_rngs()
         self.decays = self._decays_at(_DECAYS[0])
-        best = self._run_pilot(held_out, self.decays, copy.deepcopy(rngs))
+        best = self._run_pilot(rows, self.decays, copy.deepcopy(rngs))
 
         is_open = [one.weight_decay is None for one in self._training.settings]
         for decay in _DECAYS[1:]:
             if not any(is_open):
                 break
             decays = self._decays_at(decay)
-            for run, tried in enumerate(self._run_pilot(held_out, decays, copy.deepcopy(rngs))):
+            for run, tried in enumerate(self._run_pilot(rows, decays, copy.deepcopy(rngs))):
                 is_open[run] = is_open[run] and tried.loss < best[run].loss - _CLEAR_GAIN
                 if is_open[run]:
                     best[run], self.decays[run] = tried, decays[run]
         return best
 
     def _run_pilot(
-        self, held_out: np.ndarray, decays: np.ndarray, rngs: Sequence[np.random.Generator]
+        self, rows: PilotRows, decays: np.ndarray, rngs: Sequence[np.random.Generator]
     ) -> list[pilot.Length]:
-        training, data = self._training, self._training.data
-        in_pilot = ~np.isin(data.units, data.units[held_out])
+        training, held_out = self._training, rows.held_out
         model = copy_of(training.model)
-        weights = [of_run * in_pilot + LEFT_OUT for of_run in self.weights]
+        weights = [of_run * rows.may_train + LEFT_OUT for of_run in self.weights]
         descent = self._descent(model, weights, decays, rngs)
-        rows = Rows(data, held_out, data.features(held_out), self._offsets, training.device)
 
         # Rare cells count for more than their rows, but not so much that a few rows decide.
+        # The offsets make up for the part of the balancing that the weights lack.
         evenness = _HELD_OUT_EVENNESS if self._offsets else 1.0
         row_weights = np.stack([weights[held_out] for weights in training.sampling_weights()])
-        row_weights = row_weights**evenness * data.stands_for(held_out)
+        row_weights = row_weights**evenness * training.data.stands_for(held_out)
+        offsets = [(1 - evenness) * table for table in self._offsets]
+        logits_after = {}
 
         def losses_after(steps: int) -> np.ndarray:
             descent.run_until(steps * self.batch_size, lambda _: _PILOT_RATE * self.rates)
-            losses = self._row_losses(model, rows, len(held_out), evenness)
+            runs = len(self.rates) if training.stacked else None
+            logits_after[steps] = rows.logits(model, self._objective, runs)
+            losses = rows.held_out_losses(logits_after[steps], offsets)
             return np.average(losses, axis=1, weights=row_weights)
 
         lengths = pilot.best_lengths(losses_after, len(self.rates))
         descent.close()
-        return lengths
-
-    @torch.no_grad()
-    def _row_losses(self, model: nn.Module, rows: Rows, count: int, evenness: float) -> np.ndarray:
-        """(run, row). The offsets make up for the part of the balancing that the weights lack."""
-        training = self._training
-        model.eval()
-        losses = []
-        for picks in torch.arange(count, device=training.device).split(512):
-            batch = rows.batch(picks.expand(len(self.rates), -1) if training.stacked else picks)
-            logits = list(self._objective.logits(model, batch.features))
-            for target, offset in enumerate(batch.offsets):
-                logits[target] = logits[target] + (1 - evenness) * offset
-            losses.append(row_losses(logits, batch.targets).reshape(len(self.rates), -1))
-        model.train()
-        return torch.cat(losses, dim=1).cpu().numpy()
+        return [
+            length._replace(stand_ins=rows.stand_ins(logits_after[length.steps], run))
+            for run, length in enumerate(lengths)
+        ]
 
     def describe(self, run: int, length: int, *, piloted: bool) -> str:
         steps = math.ceil(length / self.batch_size)

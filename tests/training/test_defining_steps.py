@@ -84,7 +84,7 @@ def test_groupdro_weights_cells_by_the_exponential_of_their_losses_so_far():
 
 
 def test_linear_gives_every_cell_the_same_total_weight(monkeypatch):
-    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: 0.01)
+    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: logistic.Strength(0.01))
     male = trained("linear").probabilities(FEATURES)[0][:, 1]
     # At the optimum, the intercept makes the weighted errors sum to zero.
     errors = male - DATA.classes
@@ -107,7 +107,7 @@ def test_dfr_fits_different_subsets_with_equal_cells(monkeypatch):
 
 
 def test_leace_gives_the_groups_one_mean_when_cells_count_equally(monkeypatch):
-    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: 0.01)
+    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: logistic.Strength(0.01))
     erased = trained("leace").representation(FEATURES)
     cell_means = np.array([erased[np.equal(CELLS, cell)].mean(0) for cell in range(4)])
     assert np.allclose(cell_means[:2].mean(0), cell_means[2:].mean(0), atol=1e-4)

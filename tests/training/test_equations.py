@@ -76,4 +76,4 @@ def test_outputs_gradients_and_steps(rows, epochs, lr, device):
     (fitted,) = loop.results(loop.train())
     for before, ours, theirs in zip(start, parameters(loop), plain.parameters(), strict=True):
         assert (ours - theirs).abs().max() < 1e-3 * (theirs - before).abs().max()
-    assert torch.allclose(fitted.predictor.cpu()(v)[0], plain(v)[0].softmax(1), atol=1e-5)
+    assert torch.allclose(fitted.predictor.cpu()(v)[0][0], plain(v)[0].softmax(1), atol=1e-5)

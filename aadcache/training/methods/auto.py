@@ -24,12 +24,12 @@ from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
 from aadcache.training.components import principal_basis
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.equalize import equalize
+from aadcache.training.equalize import equalize, score_deviation
 from aadcache.training.inferred_groups import rarity_weights, with_guesses
 from aadcache.training.layers import Dense
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.offset_regression import OffsetRegression, Scorer, fit_weighted
-from aadcache.training.predictor import Fitted
+from aadcache.training.predictor import Fitted, Scores, StandIn
 
 _MAX_ROWS = 20_000
 _GUESS_SHARPNESS = 2.0  # multiplies the group's logits, so that a clear guess is near 0 or 1
@@ -62,8 +62,13 @@ class Auto(Model):
     def heads(self, z: Tensor) -> list[Tensor]:
         if not self.guess:  # the task has no attribute
             return [main(z) for main in self.main]
-        guesses = torch.cat([guess(z).softmax(-1) for guess in self.guess], dim=-1)
+        guesses = len(self.guess) * self.guesses(z)  # each attribute's guesses sum to 1 again
         return [main(z) + shift(guesses) for main, shift in zip(self.main, self.shift, strict=True)]
+
+    def guesses(self, v: Tensor) -> Tensor:
+        if not self.guess:
+            return super().guesses(v)
+        return torch.cat([guess(v).softmax(-1) for guess in self.guess], dim=-1) / len(self.guess)
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         sample = _Sample(data)
@@ -77,6 +82,7 @@ class Auto(Model):
             tensors |= _dense(f"guess.{index}", head)
             guesses.append(probabilities)
 
+        stand_ins = []
         for index, count in enumerate(self.shape.classes):
             present, labels = np.unique(sample.targets[:, index], return_inverse=True)
             if sample.has_groups:
@@ -86,9 +92,13 @@ class Auto(Model):
                 target = _fit_target_without_groups(sample, labels)
             tensors |= _dense(f"main.{index}", _widened(target.main, present, count, _NEVER))
             explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
+            logits = np.full((len(labels), count), _NEVER, np.float32)
+            logits[:, present] = target.held_out
+            stand_ins.append([_leave_out_stand_in(sample, logits, guesses)])
 
         model = TrainedModel(self.load_tensors(tensors), *data.moments)
-        return [Fitted(model, choice=" ".join(explanations))]
+        choice = " ".join(explanations)
+        return [Fitted(model, choice=choice, stand_ins=stand_ins, guesses_group=sample.has_groups)]
 
 
 class _Sample:
@@ -97,6 +107,7 @@ class _Sample:
     def __init__(self, data: TrainingData) -> None:
         rows = data.sample(_MAX_ROWS)
         features = data.features(rows)
+        self.rows = rows
         self.basis = principal_basis(features)
         self.design = features @ self.basis[:-1] + self.basis[-1]
         self.targets = data.targets[rows]
@@ -126,7 +137,15 @@ class _FittedTarget(NamedTuple):
 
     main: np.ndarray
     shift: np.ndarray
+    held_out: np.ndarray
+    """(row, class) logits, each from the model that leaves out the row's subject."""
     explanation: str
+
+
+def _leave_out_stand_in(sample: _Sample, logits: np.ndarray, guesses: list[np.ndarray]) -> StandIn:
+    """Leave-out scores have the real model's scale, so they need no rows to be matched on."""
+    joined = np.hstack(guesses).astype(np.float32) / len(guesses) if sample.has_groups else None
+    return StandIn(sample.rows, Scores.of_logits(logits, joined), sample.rows[:0], logits[:0])
 
 
 def _fit_group_guesser(
@@ -139,7 +158,9 @@ def _fit_group_guesser(
     present, labels = np.unique(attr, return_inverse=True)
     probabilities = np.zeros((len(attr), group_count))
     if len(present) < 2:
-        return np.zeros((len(sample.basis), group_count), np.float32), probabilities
+        return np.zeros(
+            (len(sample.basis), group_count), np.float32
+        ), probabilities + 1 / group_count
     guesser = OffsetRegression(sample.design, labels, sample.classes, sample.units).fit()
     probabilities[:, present] = softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1)
     head = _GUESS_SHARPNESS * sample.basis @ guesser.head
@@ -153,7 +174,7 @@ def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTa
         f"it used {len(labels):,} rows and no attribute labels. It weighted each row by how rare "
         "its class is in its clusters and for the simplest model, and fitted a logistic regression."
     )
-    return _FittedTarget(sample.basis @ scorer.head, np.zeros((0, 0)), explanation)
+    return _FittedTarget(sample.basis @ scorer.head, np.zeros((0, 0)), scorer.held_out, explanation)
 
 
 def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _FittedTarget:
@@ -179,6 +200,7 @@ def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _Fi
     return _FittedTarget(
         main=equalized.logit_scale * sample.basis @ ensemble.head,
         shift=equalized.logit_scale * np.vstack([equalized.shift, no_bias]),
+        held_out=equalized.logit_scale * (ensemble.held_out + guesses @ equalized.shift),
         explanation=explanation,
     )
 
@@ -202,19 +224,10 @@ def _average(members: Sequence[Scorer], row_weights: np.ndarray) -> Scorer:
     heads = []
     scores = []
     for member in members:
-        deviation = _score_deviation(member.held_out, row_weights)
+        deviation = score_deviation(member.held_out, row_weights)
         heads.append(member.head / deviation)
         scores.append(member.held_out / deviation)
     return Scorer(np.mean(heads, axis=0), np.mean(scores, axis=0))
-
-
-def _score_deviation(scores: np.ndarray, weights: np.ndarray) -> float:
-    """The standard deviation of the difference between two classes' scores, or 1 if it is 0."""
-    centred = scores - scores.mean(axis=1, keepdims=True)
-    centred = centred - np.average(centred, axis=0, weights=weights)
-    mean_square = np.average((centred**2).sum(axis=1), weights=weights)
-    variance = mean_square * 2 / (scores.shape[1] - 1)
-    return float(np.sqrt(variance)) or 1.0
 
 
 def _widened(weights: np.ndarray, present: np.ndarray, count: int, bias: float) -> np.ndarray:

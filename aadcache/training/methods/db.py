@@ -64,7 +64,8 @@ class DiversityBlocks(Traditional):
         second = loop.train(_objective_of("block"), small_sets, schedules)
         for outcome, of_block in zip(first, second, strict=True):
             outcome.curves["block"] = of_block.curves["main"]
-        return loop.results(first)
+        # A pilot of the first head alone cannot stand in for the two heads together.
+        return loop.results([outcome._replace(stand_ins=()) for outcome in first])
 
     @torch.no_grad()
     def _main_losses(self, data: TrainingData, runs: int, device: str) -> np.ndarray:

@@ -53,7 +53,7 @@ class Dfr(Linear):
                 features, labels, class_count, balanced_groups, has_empty_cells, rng
             )
             strength = logistic.choose_strength(subsets.fit, features, labels, groups, units)
-            (weights,) = subsets.fit(np.arange(len(rows)), [strength], count=self.subsets)
+            (weights,) = subsets.fit(np.arange(len(rows)), [strength.value], count=self.subsets)
             heads.append(LinearHead(weights, strength))
         return [self.with_heads(data, rows, heads, list(dict.fromkeys(remarks)))]
 

@@ -20,7 +20,7 @@ class LinearHead(NamedTuple):
 
     weights: np.ndarray
     """(feature + 1, class). The last row is the bias."""
-    strength: float
+    strength: logistic.Strength
     """The C that cross-validation chose."""
 
 
@@ -50,12 +50,13 @@ class Linear(Model):
         `remarks` are further sentences for the run's `choice`.
         """
         model = self.with_weights(data, [head.weights for head in heads], **other_tensors)
-        strengths = ", ".join(f"{head.strength:g}" for head in heads)
+        strengths = ", ".join(f"{head.strength.value:g}" for head in heads)
         choice = (
             f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
         )
         choice = " ".join([choice, *_remarks_on_labels(data), *remarks])
-        return Fitted(model, choice=choice)
+        stand_ins = [[one.renumbered(rows) for one in head.strength.stand_ins] for head in heads]
+        return Fitted(model, choice=choice, stand_ins=stand_ins)
 
     def with_weights(
         self, data: TrainingData, heads: Sequence[np.ndarray], **other_tensors: np.ndarray
@@ -110,5 +111,5 @@ def _fit_head(
         return logistic.path(features[rows], labels[rows], class_count, strengths, weights[rows])
 
     strength = logistic.choose_strength(fit_on, features, labels, groups, units)
-    (head,) = fit_on(np.arange(len(labels)), [strength])
+    (head,) = fit_on(np.arange(len(labels)), [strength.value])
     return LinearHead(head, strength)

@@ -19,9 +19,10 @@ from aadcache.training.logistic import every_class_has_groups
 from aadcache.training.methods.own.base import OwnMethod
 from aadcache.training.methods.own.loading import Reference
 from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
-from aadcache.training.predictor import Fitted, Predicted
+from aadcache.training.predictor import Fitted, Scores
 
 _SENSITIVE = "sensitive_features"
+_LEAST_PROBABILITY = 1e-6  # a tree gives exactly 0, which has no logarithm
 
 
 class EstimatorMethod(OwnMethod):
@@ -105,7 +106,7 @@ class _Estimators:
     def tensors(self) -> dict[str, np.ndarray]:
         return {}
 
-    def predict(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Predicted]:
+    def scores(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Scores]:
         mean, scale = self.moments
         standardized = ((features - mean) / scale).astype(float)
         with showing_users_line(self.name), _seeded(self.seed):
@@ -116,7 +117,7 @@ class _Estimators:
 
     def _predict_one(
         self, estimator: Any, classes: int, features: np.ndarray, groups: np.ndarray | None
-    ) -> Predicted:
+    ) -> Scores:
         def call(function: Callable[..., Any]) -> np.ndarray:
             offered = {_SENSITIVE: groups, "random_state": self.seed}
             taken = {name: value for name, value in offered.items() if _takes(function, name)}
@@ -136,7 +137,10 @@ class _Estimators:
         ):
             problem = f"must return {classes} probabilities for each row, which sum to 1."
             raise wrong_result(estimator.predict_proba, problem)
-        return Predicted(predicted.astype(int), probabilities)
+        logits = None
+        if probabilities is not None:
+            logits = np.log(probabilities.clip(min=_LEAST_PROBABILITY)).astype(np.float32)
+        return Scores(predicted.astype(int), logits, np.zeros((len(features), 0), np.float32))
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:
