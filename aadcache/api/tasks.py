@@ -12,9 +12,8 @@ from aadcache.api import as_list
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
-from aadcache.protocol import groups
+from aadcache.protocol import groups, revisions
 from aadcache.protocol.experiment import given_sides
-from aadcache.protocol.revisions import revision_for
 from aadcache.protocol.settings import PROTOCOLS, Protocol, ProtocolName, Task
 from aadcache.store.cache import Cache
 
@@ -61,7 +60,6 @@ def resolve_tasks(
     usual_cuts = {name: edges for name, edges in defaults.cuts.items() if name in labels}
     cuts = usual_cuts | groups.parse_cuts(cut, labels)
     rules = _keep_rules(keep, labels, chosen, defaults)
-    revision = revision_for(labels, targets, draws_rows=draws_rows)
     return [
         Task(
             layer=one_of("layer", layer or usual_layer, cache.widths),
@@ -73,7 +71,7 @@ def resolve_tasks(
             split_seed=seed,
             validation=validation,
             standardize=bool(standardize),
-            revision=revision,
+            revision=revisions.LATEST,
             skew=skew,
             labelled=labelled,
         )

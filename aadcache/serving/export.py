@@ -23,7 +23,9 @@ class _Deployed(nn.Module):
     def forward(self, inputs: Tensor) -> list[Tensor]:
         if self.backbone:
             inputs = self.backbone(inputs.float())[self.layer]
-        return self.model(inputs)
+        by_target = self.model(inputs)
+        probabilities = [probabilities for probabilities, _ in by_target]
+        return probabilities + [classes for _, classes in by_target]
 
 
 def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
@@ -47,7 +49,11 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
             _Deployed(run, model, backbone).eval(),
             (example,),
             input_names=[name],
-            output_names=[f"{column_prefix(targets, target)}probabilities" for target in targets],
+            output_names=[
+                column_prefix(targets, target) + output
+                for output in ("probabilities", "prediction")
+                for target in targets
+            ],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,

@@ -83,16 +83,15 @@ def _table(
         )
     by_batch, far = [], []
     for batch in batches:
-        by_batch.append(model.probabilities(batch))
+        by_batch.append(model.predict(batch))
         far.append(training_range.is_far(batch) if training_range else np.zeros(len(batch), bool))
     targets = run.task.targets
-    scores = []
-    for index in range(len(targets)):
-        scores.append(np.concatenate([by_target[index] for by_target in by_batch]))
+    predicted = [Predicted.concatenate(parts) for parts in zip(*by_batch, strict=True)]
 
     reasons = np.full(len(files), "", object)
-    reasons[np.isnan(np.hstack(scores)).any(axis=1)] = UNDEFINED
+    for target in predicted:
+        reasons[target.classes < 0] = UNDEFINED
     reasons[np.concatenate(far)] = FAR
     classes = [run.record.categories[target] for target in targets]
-    predictions = prediction_columns(targets, classes, list(map(Predicted.most_probable, scores)))
+    predictions = prediction_columns(targets, classes, predicted)
     return pd.DataFrame({"file": files, **predictions, "reason": reasons})

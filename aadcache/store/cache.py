@@ -15,7 +15,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.store.cache_record import CacheRecord, ColumnChecksums, content_digest
-from aadcache.store.files import check_name, check_version, checksum
+from aadcache.store.files import CACHE_FORMAT, check_name, check_version, checksum
 
 
 class DamagedCache(AadcacheError):
@@ -74,7 +74,7 @@ class Cache:
         self._file = None
         with self._reading():
             self._file = _open_hdf5(path)
-            check_version(int(self._file.attrs["format_version"]), path)
+            check_version(int(self._file.attrs["format_version"]), CACHE_FORMAT, path)
             record = self._file["record"]
             (text,) = self._checked(record, record.attrs["checksum"])
             stored = json.loads(text)

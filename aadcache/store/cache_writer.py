@@ -17,7 +17,7 @@ from xxhash import xxh3_64
 from aadcache.errors import AadcacheError
 from aadcache.store.cache import Cache, DamagedCache, dataset_name
 from aadcache.store.cache_record import CacheRecord, ColumnChecksums, LayerRecord, content_digest
-from aadcache.store.files import FORMAT_VERSION, checksum, private_folder, replacing, sync
+from aadcache.store.files import CACHE_FORMAT, checksum, private_folder, replacing, sync
 from aadcache.store.recipe_record import Origin, RecipeRecord
 from aadcache.tables import IDENTIFIERS
 
@@ -111,7 +111,7 @@ class CacheWriter:
         stored = record.to_json()
         record_checksum = _store(self._file, "record", _text([json.dumps(stored)]))
         self._file["record"].attrs["checksum"] = np.uint64(record_checksum)
-        self._file.attrs["format_version"] = FORMAT_VERSION
+        self._file.attrs["format_version"] = CACHE_FORMAT
         self._file.attrs["digest"] = np.bytes_(content_digest(stored))
 
     def _sync_in_background(self) -> None:

@@ -16,7 +16,8 @@ from xxhash import xxh3_64_intdigest
 from aadcache.errors import AadcacheError
 from aadcache.store.outputs import check_output, kind_of
 
-FORMAT_VERSION = 1
+CACHE_FORMAT = 1
+RUN_FORMAT = 2
 
 
 class NewerFormat(AadcacheError):
@@ -36,10 +37,10 @@ def check_name(name: str) -> str:
     return name
 
 
-def check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
+def check_version(version: int, newest: int, path: Path) -> None:
+    if version > newest:
         raise NewerFormat(
-            f"{path} has format {version}, and this aadcache reads up to {FORMAT_VERSION}. "
+            f"{path} has format {version}, and this aadcache reads up to {newest}. "
             "Upgrade aadcache."
         )
 

@@ -13,9 +13,10 @@ from aadcache.store import files
 CONFIG = "config.json"
 MODEL = "model.safetensors"
 PREDICTIONS = "predictions.csv"
+SCORES = "scores.safetensors"
 PROBE = "probe.json"
 
-_OWN_FILES = (CONFIG, MODEL, PREDICTIONS, PROBE)
+_OWN_FILES = (CONFIG, MODEL, PREDICTIONS, SCORES, PROBE)
 _ID = re.compile(r"[0-9a-f]{12}")
 _BACKUP_PREFIX = ".old-"  # a run has this prefix while `--force` replaces it
 _SCRATCH = ".tmp"

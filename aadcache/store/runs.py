@@ -40,7 +40,7 @@ class Run:
     def load(cls, path: Path, data: Path | None = None) -> "Run":
         try:
             stored = json.loads((path / CONFIG).read_bytes())
-            files.check_version(stored["format_version"], path)
+            files.check_version(stored["format_version"], files.RUN_FORMAT, path)
             expected = stored.pop("checksum")
             intact = files.digest(stored) == expected
         except (*_ABSENT, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
@@ -91,6 +91,8 @@ class Run:
             "method": self.settings.method,
             **{name.strip("_"): in_use.get(name) for name in SHARED},
             "seed": self.settings.seed if "seed" in self.record.uses else None,
+            "operating_point": self.settings.operating_point or None,
+            "positive": self.settings.positive or None,
             "layer": self.task.layer,
             "standardize": self.task.standardize,
             "validation": self.task.validation,
@@ -113,7 +115,7 @@ class Run:
             for name in self.record.categories[target]
         ]
         table = pd.read_csv(
-            io.BytesIO(self._read(PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
+            io.BytesIO(self.read(PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
         )
         for name in set(scores) & set(table):
             table[name] = table[name].astype(float)
@@ -122,7 +124,7 @@ class Run:
     def tensors(self) -> dict[str, np.ndarray]:
         from safetensors.numpy import load
 
-        return load(self._read(MODEL))
+        return load(self.read(MODEL))
 
     def probe(self) -> ProbeRecord | None:
         """The probes' results, if there are any. They are read once, so they outlast the folder."""
@@ -138,10 +140,9 @@ class Run:
 
     def verify(self, *, model: bool = True) -> None:
         """Refuse a run with a missing or damaged file. A report can do without the model."""
-        self._read(PREDICTIONS)
+        for name in self.record.files if model else [PREDICTIONS]:
+            self.read(name)
         self.probe()
-        if model:
-            self._read(MODEL)
 
     @cached_property
     def _probe(self) -> ProbeRecord | None:
@@ -154,7 +155,8 @@ class Run:
             raise AadcacheError(f"{path} is damaged. Delete that file, and probe the run again.")
         return results
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
+        """One of the files in `record.files`, checked against its checksum."""
         path = self.path / name
         try:
             content = path.read_bytes()
@@ -176,16 +178,12 @@ def is_whole(path: Path) -> bool:
     return True
 
 
-def save_run(
-    data: Path, record: RunRecord, tensors: Mapping[str, np.ndarray], predictions: bytes
-) -> None:
-    from safetensors.numpy import save
-
-    contents = {MODEL: save(dict(tensors)), PREDICTIONS: predictions}
+def save_run(data: Path, record: RunRecord, contents: Mapping[str, bytes]) -> None:
+    """`contents` has each of the run's files by name, except for its config."""
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    config = {"format_version": files.FORMAT_VERSION, **record.to_json(), "files": hashes}
-    contents[CONFIG] = json.dumps({**config, "checksum": files.digest(config)}, indent=1).encode()
-    write_folder(data / "runs" / record.id, contents)
+    config = {"format_version": files.RUN_FORMAT, **record.to_json(), "files": hashes}
+    text = json.dumps({**config, "checksum": files.digest(config)}, indent=1)
+    write_folder(data / "runs" / record.id, {**contents, CONFIG: text.encode()})
 
 
 def _damaged(path: Path) -> AadcacheError:

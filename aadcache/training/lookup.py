@@ -83,4 +83,5 @@ def load_model(run: Run, offered: Sequence[Method] = ()) -> "TrainedModel":
         return tuple(len(run.record.categories[name]) for name in columns)
 
     shape = Shape(run.cache.width, sizes(run.task.targets), sizes(run.task.attrs))
-    return method_of(run, offered).load(shape, run.settings.options, run.tensors())
+    model = method_of(run, offered).load(shape, run.settings.options, run.tensors())
+    return model.decide_by(run.record.decisions) if run.record.decisions else model

@@ -1,6 +1,6 @@
 """Recognising the runs that an earlier revision of aadcache made."""
 
-from aadcache.protocol.revisions import is_superseded
+from aadcache.protocol import revisions
 from aadcache.store.runs import Run
 from aadcache.training.methods import METHODS
 
@@ -10,14 +10,9 @@ def of_earlier_revision(run: Run) -> bool:
     method = METHODS.get(run.settings.method)
     if method and run.record.revision < method.revision:
         return True
-    # Gradient methods were once trained as in the paper under every protocol.
-    uses = run.record.uses
-    if "epochs" in uses and "recipe" not in uses and run.task.protocol != "paper":
-        return True
-    split = run.split
-    return is_superseded(
-        run.task,
-        by_subject=split.unit == "subject",
-        split_given=split.given,
-        classes=[run.record.categories[target] for target in run.task.targets],
-    )
+    return run.task.revision < revisions.LATEST
+
+
+def guesses_group(run: Run) -> bool:
+    """Whether the model guesses the group. A run of format 1 says so only in words."""
+    return run.record.guesses_group or "by the guessed group" in run.record.choice

@@ -3,24 +3,31 @@
 import math
 import shlex
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from safetensors.numpy import save
+from scipy.special import softmax
 
 from aadcache import __version__
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.run_record import RunRecord
+from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES
+from aadcache.store.run_record import DecisionRecord, RunRecord, now
 from aadcache.store.runs import save_run
 from aadcache.training import records
+from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import WINDOW_BYTES, TrainingData
+from aadcache.training.decisions import Decision
+from aadcache.training.held_out import HeldOut, Validation, held_out_scores
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.plan import PlannedRun, Stack
 from aadcache.training.prediction_table import PredictionTable
-from aadcache.training.predictor import Fitted, Predicted, Predictor
+from aadcache.training.predictor import Fitted, Predictor, Scores
+from aadcache.training.stored_scores import TargetScores, encode_scores
 
 Outcomes = dict[str, str]
 """By run id: why the run failed, or "" if it is stored."""
@@ -52,35 +59,73 @@ class Trainer:
         self._held_out_groups = experiment.group_numbers(task.attrs).loc[held_out.index].to_numpy()
         self._table = PredictionTable(held_out, task, experiment.reported)
 
-    def train(self, stack: Stack, device: str) -> Outcomes:
-        all_fitted = stack.method.fit(self._data, [run.settings for run in stack.runs], device)
-        all_predicted = self._predict([fitted.predictor for fitted in all_fitted])
-        outcomes = {}
-        for run, fitted, predicted in zip(stack.runs, all_fitted, all_predicted, strict=True):
-            if fitted.is_finite() and all((target.classes >= 0).all() for target in predicted):
-                record = self._record(run, fitted, device)
-                save_run(stack.data, record, fitted.predictor.tensors(), self._table.csv(predicted))
-                outcomes[run.id] = ""
-            else:
-                flags = ["--method", run.method.name, *run.settings.flags(run.method.uses)]
-                outcomes[run.id] = f"{shlex.join(flags)}: {_DIVERGED}"
-        return outcomes
+        self._is_val = (held_out["split"] == "val").to_numpy()
+        classes = np.column_stack([held_out[name].cat.codes for name in task.targets]).astype(int)
+        self._validation = Validation(classes[self._is_val], self._held_out_groups[self._is_val])
 
-    def _predict(self, predictors: Sequence[Predictor]) -> list[list[Predicted]]:
+    def train(self, stack: Stack, device: str) -> Outcomes:
+        settings = [run.settings for run in stack.runs]
+        all_fitted = stack.method.fit(self._data, settings, device)
+        all_scores = self._scores([fitted.predictor for fitted in all_fitted])
+        all_held_out = held_out_scores(
+            stack.method,
+            self._data,
+            settings,
+            all_fitted,
+            device,
+            validation=self._validation,
+            validation_scores=[[one.take(self._is_val) for one in run] for run in all_scores],
+        )
+        results = zip(stack.runs, all_fitted, all_scores, all_held_out, strict=True)
+        return {
+            run.id: self._store(stack.data, run, fitted, scores, held_out, device)
+            for run, fitted, scores, held_out in results
+        }
+
+    def _store(
+        self,
+        data: Path,
+        run: PlannedRun,
+        fitted: Fitted,
+        scores: list[Scores],
+        held_out: list[HeldOut] | None,
+        device: str,
+    ) -> str:
+        """Calibrate one run and save it. Returns why it failed, or an empty text."""
+        logits = [target.logits for target in scores if target.logits is not None]
+        if not fitted.is_finite() or any(np.isnan(softmax(one, axis=1)).any() for one in logits):
+            flags = ["--method", run.method.name, *run.settings.flags(run.method.uses)]
+            return f"{shlex.join(flags)}: {_DIVERGED}"
+
+        decisions = list(map(calibrate, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
+        by_target = zip(decisions, scores, strict=True)
+        predicted = [Decision(decision).predict(target) for decision, target in by_target]
+        contents = {
+            MODEL: save(fitted.predictor.tensors()),
+            PREDICTIONS: self._table.csv(predicted),
+        }
+        if held_out:
+            contents[SCORES] = encode_scores(list(map(TargetScores, held_out, scores)))
+        save_run(data, self._record(run, fitted, decisions, device), contents)
+        return ""
+
+    def _scores(self, predictors: Sequence[Predictor]) -> list[list[Scores]]:
         """For each predictor and target. The held-out rows are read once, a batch at a time."""
         count = len(self._held_out_places)
         batches = math.ceil(16 * self._data.width * count / WINDOW_BYTES)
-        by_predictor: list[list[list[Predicted]]] = [[] for _ in predictors]
+        by_predictor: list[list[list[Scores]]] = [[] for _ in predictors]
         for rows in np.array_split(np.arange(count), batches):
             features = self._cache.features(self._task.layer, self._held_out_places[rows])
             for predictor, by_batch in zip(predictors, by_predictor, strict=True):
-                by_batch.append(predictor.predict(features, self._held_out_groups[rows]))
+                by_batch.append(predictor.scores(features, self._held_out_groups[rows]))
         return [
-            [Predicted.concatenate(list(target)) for target in zip(*by_batch, strict=True)]
+            [Scores.concatenate(target) for target in zip(*by_batch, strict=True)]
             for by_batch in by_predictor
         ]
 
-    def _record(self, run: PlannedRun, fitted: Fitted, device: str) -> RunRecord:
+    def _record(
+        self, run: PlannedRun, fitted: Fitted, decisions: list[DecisionRecord], device: str
+    ) -> RunRecord:
         options = run.method.options()
         return RunRecord(
             id=run.id,
@@ -99,9 +144,11 @@ class Trainer:
             curves=fitted.curves,
             choice=fitted.choice,
             converged=bool(fitted.converged),
+            decisions=decisions,
+            guesses_group=fitted.guesses_group,
             device=device,
             aadcache=__version__,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            created=now(),
         )
 
 

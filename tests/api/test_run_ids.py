@@ -57,9 +57,7 @@ def test_runs_of_an_earlier_revision_of_a_method_are_marked_and_kept_apart(cache
     assert "earlier_revision" in run("runs").stdout
 
 
-def test_a_run_that_no_correction_touches_keeps_its_released_id_and_rows(cache):
-    """Without subjects, the corrected split draws the rows that the first release drew."""
+def test_without_subjects_the_split_has_the_rows_of_the_first_release(cache):
     report = aadcache.fit(epochs=1, validation=0.2)
-    run = stored(report.runs["id"][0])
-    assert (run.id, run.split.digest[:12]) == ("9fea1839c0f2", "c7183e63c4f8")
+    assert stored(report.runs["id"][0]).split.digest[:12] == "c7183e63c4f8"
     assert not report.runs["earlier_revision"].any()

@@ -12,9 +12,11 @@ from helpers import SHARED, needs_shared, people, stored, training_data
 import aadcache
 from aadcache import AadcacheError
 from aadcache.serving.results import FAR
+from aadcache.store.run_record import DecisionRecord
+from aadcache.training.decisions import Decision
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.prediction_table import prediction_columns
-from aadcache.training.predictor import Predicted
+from aadcache.training.predictor import Scores
 
 FEATURES, LABELS = people(600, 64)
 EMBEDDINGS = FEATURES + np.random.default_rng(1).normal(0, 2, 64).astype(np.float32)
@@ -85,10 +87,10 @@ def test_another_backbones_real_features_are_marked():
 
 
 def test_probabilities_that_are_nan_name_no_class():
-    scores = np.array([[0.2, 0.8], [np.nan, np.nan]])
-    assert prediction_columns(["y"], [["a", "b"]], [Predicted.most_probable(scores)])[
-        "prediction"
-    ].tolist() == ["b", None]
+    scores = Scores.of_logits(np.array([[0.2, 0.8], [np.nan, np.nan]], np.float32))
+    predicted = Decision(DecisionRecord()).predict(scores)
+    columns = prediction_columns(["y"], [["a", "b"]], [predicted])
+    assert columns["prediction"].tolist() == ["b", None]
 
 
 def test_labels_stay_text_in_the_csv(run):

@@ -30,7 +30,7 @@ def test_stored_formats_still_open_whole(version, run):
             id_, features[pd.Index(info.labels["file"]).get_indexer(kept["file"])]
         )
         assert np.allclose(again.filter(like="p_"), kept.filter(like="p_"), atol=1e-5)
-    # These runs were split by subject, which has been corrected since.
+    # These runs were split and calibrated otherwise than today's.
     again = aadcache.fit(**expected["fit"]).runs["id"][0]
     earlier = aadcache.report().runs.set_index("id")["earlier_revision"]
     assert earlier.to_dict() == {again: False, **dict.fromkeys(found, True)}
@@ -49,7 +49,7 @@ def test_a_damaged_run_is_refused_and_can_be_removed(cache, name):
 
 def test_a_run_of_a_newer_format_says_to_upgrade(cache, run):
     config = Path("data/runs", aadcache.fit(epochs=1).runs["id"][0], "config.json")
-    config.write_text(json.dumps({"format_version": 2}))
+    config.write_text(json.dumps({"format_version": 3}))
     assert "Upgrade aadcache" in run("report", status=1).stderr
 
 
