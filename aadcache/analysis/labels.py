@@ -8,7 +8,7 @@ from aadcache.analysis.pooling import group_by
 from aadcache.protocol.settings import SHARED, plain
 from aadcache.store.runs import Run
 
-_ALWAYS_NAMED = {"sampling", "layer", "standardize", "skew", "labelled"}
+_ALWAYS_NAMED = {"sampling", "layer", "standardize", "skew", "labelled", "operating_point"}
 """These traits are in a label even if all models share them. Their defaults have no text."""
 
 
@@ -76,4 +76,7 @@ def _traits(run: Run) -> dict[str, str]:
     traits[f"revision of {settings.method}"] = f"rev={run.record.revision}"
     traits["skew"] = "" if task.skew is None else f"skew={plain(task.skew)}"
     traits["labelled"] = "" if task.labelled is None else f"labelled={task.labelled}"
+    traits["operating_point"] = f"at {settings.operating_point}" if settings.operating_point else ""
+    if settings.positive:
+        traits["positive"] = f"for {settings.positive}"
     return traits

@@ -97,6 +97,8 @@ def table_order(run: Run) -> tuple:
         *shared,
         settings.source,
         *options,
+        settings.operating_point,
+        settings.positive,
         settings.seed,
     )
 

@@ -64,12 +64,14 @@ def _choose_references_among(entries: Sequence[Entry]) -> None:
 def lead_model(entries: Sequence[Entry]) -> Entry:
     """The model that a report opens with."""
 
-    def priority(entry: Entry) -> tuple[bool, ...]:
+    def priority(entry: Entry) -> tuple[bool | str, ...]:
+        has_point = bool(entry.runs and entry.run.settings.operating_point)
         return (
             entry.is_own_method,
             entry.method == RECOMMENDED_METHOD,
             entry.method == DEFAULT_METHOD,
             not entry.is_baseline,
+            entry.run.record.created if has_point else "",  # the last point that the user chose
             bool(entry.references),
         )
 
@@ -87,10 +89,14 @@ def featured_models(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _shared_by_candidates(entry: Entry) -> Hashable:
-    """Settings compete only within one task, one version of one method, and one sampling."""
+    """Settings compete only within one task, version of a method, sampling and operating point."""
     run = entry.run
     method = (run.settings.method, run.settings.source, run.record.revision)
-    return str(run.task), method, run.settings.sampling
+    return str(run.task), method, run.settings.sampling, _operating_point(entry)
+
+
+def _operating_point(entry: Entry) -> tuple[str, str]:
+    return entry.run.settings.operating_point, entry.run.settings.positive
 
 
 def _features(entry: Entry) -> Hashable:
@@ -98,10 +104,11 @@ def _features(entry: Entry) -> Hashable:
 
 
 def _nearest_of_each_sampling(entry: Entry, candidates: Sequence[Entry]) -> list[Entry]:
-    """Nearest in λ, because λ also scales the learning rate."""
+    """At the same operating point if possible. Then nearest in λ, which scales the rate too."""
 
-    def distance(other: Entry) -> float:
-        return abs(other.run.settings.lambda_ - entry.run.settings.lambda_)
+    def distance(other: Entry) -> tuple[bool, float]:
+        is_at_other_point = _operating_point(other) != _operating_point(entry)
+        return is_at_other_point, abs(other.run.settings.lambda_ - entry.run.settings.lambda_)
 
     by_sampling = group_by(candidates, lambda other: other.run.settings.sampling)
     return [min(same_sampling, key=distance) for same_sampling in by_sampling]

@@ -15,15 +15,19 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.progress import log
 from aadcache.protocol import groups
 from aadcache.protocol.checks import check_cells, check_columns
+from aadcache.protocol.operating_points import parse_operating_points, positive_class
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
 from aadcache.training import grid
+from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import TrainingData
+from aadcache.training.held_out import held_out_scores
 from aadcache.training.lookup import find_method
 from aadcache.training.method import Trial
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
+from aadcache.training.redeciding import decision_at
 
 _DEFAULTS = {"recipe": "adaptive"}
 
@@ -42,6 +46,9 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         batch_size: The number of rows in each step. By default it is chosen.
         sampling: What the batches even out: `"groups"`, `"cells"` or `"natural"`.
         set: One value for each further option of the method, as `{"step": 0.1}`.
+        operating_point: How probabilities become decisions, as for `aadcache.fit`. By default the
+            method's own rule, which need not pick the most probable class.
+        positive: The class that `fpr` and `recall` are about.
         standardize: Whether to scale the features by the training rows' mean and deviation.
         random_state: The seed, or None for a new one in each fit.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
@@ -65,6 +72,8 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         batch_size: int | None = None,
         sampling: str = Settings.sampling,
         set: SetRules = None,
+        operating_point: str | None = None,
+        positive: Any = None,
         standardize: bool = True,
         random_state: int | None = 0,
         device: str = "auto",
@@ -76,6 +85,8 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.batch_size = batch_size
         self.sampling = sampling
         self.set = set
+        self.operating_point = operating_point
+        self.positive = positive
         self.standardize = standardize
         self.random_state = random_state
         self.device = device
@@ -97,20 +108,32 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         target = pd.Categorical.from_codes(codes, [str(name) for name in classes])
         data = _training_data(X, target, sensitive_features, self.standardize)
 
-        method, settings = self._trial()
+        class_names = target.categories.tolist()
+        method, settings = self._trial(class_names)
         device = resolve_devices(self.device, mps=False)[0]
         (fitted,) = method.fit(data, [settings], device)
         if not fitted.is_finite():
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
         assert isinstance(fitted.predictor, TrainedModel)
-        self.model_ = fitted.predictor.cpu()
+        (held_out,) = held_out_scores(method, data, [settings], [fitted], device)
+        if held_out:
+            decision = decision_at(settings, calibrate(held_out[0]), held_out[0], class_names)
+        elif settings.operating_point:
+            raise AadcacheError("There are too few rows to choose an operating point on.")
+        else:
+            decision = NOT_CALIBRATED
+        self.model_ = fitted.predictor.cpu().decide_by([decision])
         self.classes_ = classes
-        self.details_ = {"curves": fitted.curves, "choice": fitted.choice}
+        self.details_ = {
+            "curves": fitted.curves,
+            "choice": fitted.choice,
+            "decision": decision.explanation,
+        }
         self.training_range_ = TrainingRange.measured(data)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`.
+        """The calibrated probability of each of `classes_`.
 
         Args:
             X: The (row, feature) features.
@@ -119,18 +142,19 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self.model_.probabilities(X)[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row.
+        """Each row's class, at the operating point.
 
         Args:
             X: The (row, feature) features.
         """
-        scores = self.predict_proba(X)
-        if undefined := np.flatnonzero(np.isnan(scores).any(axis=1)).tolist():
+        X = self._checked(X)
+        classes = self.model_.predict(X)[0].classes
+        if undefined := np.flatnonzero(classes < 0).tolist():
             raise AadcacheError(
                 f"The probabilities of rows {listing(undefined)} are NaN, so they have no class. "
                 "Their features are too large for the model."
             )
-        return self.classes_[scores.argmax(axis=1)]
+        return self.classes_[classes]
 
     def transform(self, X: Any) -> np.ndarray:
         """What the main head reads: for AAD, the features after both gates.
@@ -144,7 +168,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")  # `lambda_` would pass for a fitted attribute
 
-    def _trial(self) -> Trial:
+    def _trial(self, classes: list[str]) -> Trial:
         method = find_method(self.method)
         if method.own_record and method.own_record.kind == "estimator":
             raise AadcacheError(f"{method.name} is an estimator already. Use it directly.")
@@ -155,6 +179,10 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             if name in method.uses and value != unset[name]
         }
         trials = grid.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
+        points = parse_operating_points(self.operating_point)
+        needs_positive = any(point and point.needs_positive for point in points)
+        positive = positive_class(self.positive, classes) if needs_positive else ""
+        trials = grid.at_operating_points(trials, points, positive)
         if len(trials) > 1:
             raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")
         seed = self.random_state

@@ -10,9 +10,14 @@ from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol import groups
-from aadcache.protocol.settings import SHARED, flag, usual_settings, whole_number
+from aadcache.protocol.operating_points import (
+    OperatingPoint,
+    parse_operating_points,
+    positive_class,
+)
+from aadcache.protocol.settings import SHARED, Task, flag, usual_settings, whole_number
 from aadcache.reporting.report import Report
-from aadcache.store.cache import open_cache
+from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
 from aadcache.training import grid
 from aadcache.training.lookup import find_methods
@@ -40,6 +45,8 @@ def fit(
     tune: int | None = None,
     skew: float | str | Sequence[float | str | None] | None = None,
     labelled: int | str | Sequence[int | str | None] | None = None,
+    operating_point: str | Sequence[str] | None = None,
+    positive: str | int | None = None,
     seeds: int = 1,
     cache: str | None = None,
     layer: str | None = None,
@@ -80,6 +87,10 @@ def fit(
             or `"none"` stands for no thinning. The test rows stay the same.
         labelled: Keep the attribute on only this many training and validation rows together. In a
             list, None or `"all"` stands for every label.
+        operating_point: How probabilities become decisions: `"accuracy"`, `"worst-cell"`,
+            `"fpr=0.01"`, `"recall=0.95"`, `"gap=2"`, or a list of these. By default, or as `"own"`,
+            the method's own rule. A model that is stored already is not trained again for it.
+        positive: The class that `fpr` and `recall` are about. It may be left out for yes or 1.
         seeds: How many times to train each setting.
         cache: The cache's name. By default the one in AADCACHE_CACHE, else the only one.
         layer: The cached layer to train on. By default `embedding`.
@@ -112,6 +123,7 @@ def fit(
     )
     first_split, splits = whole_number("split_seed", split_seed), whole_number("splits", splits)
     skews, label_counts = parse_skews(skew), parse_label_counts(labelled)
+    points = parse_operating_points(operating_point)
     with open_cache(folder, cache) as opened:
         usual = dataset(opened.dataset).protocol
         recipe = usual_settings(protocol_name(protocol, usual)).recipe
@@ -121,7 +133,7 @@ def fit(
             defaults={"lambda_": usual.lambda_, "recipe": recipe},
             seeds=whole_number("seeds", seeds),
             tune=None if tune is None else whole_number("tune", tune),
-            splits=splits * len(skews) * len(label_counts),
+            splits=splits * len(skews) * len(label_counts) * len(points),
         )
         tasks = resolve_tasks(
             opened,
@@ -141,13 +153,31 @@ def fit(
         for task in tasks[1:]:
             if task.skew is not None or task.labelled is not None:
                 experiment_of(opened, task)  # refuses an impossible value before any training
+        positive_name = _positive_name(opened, tasks[0], points, positive)
+        trials = grid.at_operating_points(trials, points, positive_name)
         if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
         machines = Machines(device=device, jobs=jobs, scheduler=scheduler)
         runs, failures = sweep(folder, opened, tasks, trials, machines, force=force)
 
     _tell_of_failures(failures, all_failed=not runs)
-    return Report(comparisons(runs, folder), failures=failures)
+    found = comparisons(runs, folder)
+    for comparison in found:
+        if positive_name and len(comparison.main.classes) == 2:
+            comparison.named_positive = list(comparison.main.classes).index(positive_name)
+    return Report(found, failures=failures)
+
+
+def _positive_name(
+    cache: Cache, task: Task, points: Sequence[OperatingPoint | None], named: str | int | None
+) -> str:
+    """The positive class, which every target must have. Empty if none is named or needed."""
+    if named is None and not any(point and point.needs_positive for point in points):
+        return ""
+    rows = experiment_of(cache, task).rows
+    for target in task.targets:
+        named = positive_class(named, rows[target].cat.categories.tolist())
+    return str(named)
 
 
 def given_settings(rules: SetRules, **by_flag: Any) -> dict[str, list[Any]]:

@@ -18,6 +18,7 @@ from aadcache.api.importing import import_features
 from aadcache.api.results import check_bands, probe, report
 from aadcache.api.tasks import parse_label_counts, parse_skews
 from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.protocol.operating_points import parse_operating_points
 from aadcache.protocol.settings import SHARED
 from aadcache.reporting.formats import format_for
 from aadcache.training import grid
@@ -126,6 +127,7 @@ def _check_sweep(keywords: Keywords) -> None:
     """Refuse an unknown method or option now, and not after an hour of extraction."""
     parse_skews(keywords.get("skew"))
     parse_label_counts(keywords.get("labelled"))
+    parse_operating_points(keywords.get("operating_point"))
     methods = find_methods(keywords.get("method", DEFAULT_METHOD))
     by_flag = {name: keywords[name] for name in SHARED if name in keywords}
     counts = {name: keywords[name] for name in ("seeds", "tune", "splits") if name in keywords}

@@ -81,6 +81,12 @@ def demo(data: str | None) -> None:
     metavar="LIST",
     help="Keep the attribute on this many training and validation rows; or all.",
 )
+@option(
+    "--operating-point",
+    metavar="LIST",
+    help="accuracy, worst-cell, fpr=0.01, recall=0.95 or gap=2.  [default: the method's own]",
+)
+@option("--positive", metavar="CLASS", help="The class that fpr and recall are about.")
 @option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
 @option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
 @option("--layer", metavar="NAME", help="[default: embedding]")

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, get_args
 
 from aadcache.errors import AadcacheError
@@ -50,7 +50,7 @@ class Task:
     validation: float
     standardize: bool
     revision: int = 1
-    """Of the way in which the rows are chosen and split: see `protocol.revisions`."""
+    """Of what all methods share, such as the split: see `protocol.revisions`."""
     skew: float | None = None
     """The training rows are thinned until this share of each group is one class."""
     labelled: int | None = None
@@ -105,6 +105,10 @@ class Settings:
     """The method's own options, where they differ from its defaults."""
     source: str = ""
     """For a user's own method, a digest of its code."""
+    operating_point: str = ""
+    """How probabilities become decisions, as `fpr=0.01`. Empty for the method's own rule."""
+    positive: str = ""
+    """The class that the operating point is about, if it is about one."""
 
     def __post_init__(self) -> None:
         for name in ("lambda_", "lr", "epochs", "batch_size"):
@@ -125,7 +129,15 @@ class Settings:
             words += [flag(name), text] if has_flag else ["--set", f"{name}={text}"]
         for name, value in self.options.items():
             words += ["--set", f"{name}={plain(value)}"]
+        if self.operating_point:
+            words += ["--operating-point", self.operating_point]
+        if self.positive:
+            words += ["--positive", self.positive]
         return words
+
+    def for_training(self) -> "Settings":
+        """Without the operating point, which has no effect on training."""
+        return replace(self, operating_point="", positive="")
 
 
 SHARED = {name: option for name, option in options_of(Settings).items() if option.about.help}

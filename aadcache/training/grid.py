@@ -9,6 +9,7 @@ from typing import Any
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.limits import MAX_RUNS
+from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.options import Option, Value
 from aadcache.protocol.settings import CHOSEN_FROM_THE_ROWS, SHARED, Settings, flag
 from aadcache.training.method import Method, Trial
@@ -61,6 +62,20 @@ def trials(
             for seed in range(seeds if "seed" in method.uses else 1):
                 result.append(Trial(method, replace(settings, seed=seed)))
     return list({repr(trial.settings): trial for trial in result}.values())
+
+
+def at_operating_points(
+    sweep: Sequence[Trial], points: Sequence[OperatingPoint | None], positive: str
+) -> list[Trial]:
+    """Every trial at every point. None stands for the method's own rule."""
+    result = []
+    for trial, point in product(sweep, points):
+        settings = trial.settings
+        if point is not None:
+            about = positive if point.needs_positive else ""
+            settings = replace(settings, operating_point=str(point), positive=about)
+        result.append(Trial(trial.method, settings))
+    return result
 
 
 def settings_compete(sweep: Sequence[Trial]) -> bool:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,20 @@ def prediction_columns(
     return columns
 
 
+def with_columns_replaced(content: bytes, columns: Mapping[str, np.ndarray]) -> bytes:
+    """A stored table, in which all the other columns keep their text."""
+    table = pd.read_csv(io.BytesIO(content), dtype=object, na_filter=False)
+    return _to_csv({name: columns.get(name, table[name]) for name in table})
+
+
+def _to_csv(columns: Mapping[str, Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    return text.getvalue().encode()
+
+
 class PredictionTable:
     """Writes predictions.csv. The columns that all runs share are turned into text once."""
 
@@ -52,12 +66,7 @@ class PredictionTable:
             is_text = values.dtype == object
             columns[name] = values.tolist() if is_text else [f"{p:.7g}" for p in values.tolist()]
         columns |= self._last_columns
-
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(zip(*columns.values(), strict=True))
-        return text.getvalue().encode()
+        return _to_csv(columns)
 
     def _check_names_are_free(self) -> None:
         no_rows = [Predicted(np.zeros(0, int), None) for _ in self._targets]
