@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from aadcache.api.extracting import extract as extract
     from aadcache.api.fitting import fit as fit
     from aadcache.api.importing import import_features as import_features
+    from aadcache.api.listing import list_runs as list_runs
+    from aadcache.api.listing import remove_runs as remove_runs
     from aadcache.api.pipelines import run as run
-    from aadcache.api.results import list_runs as list_runs
     from aadcache.api.results import probe as probe
-    from aadcache.api.results import remove_runs as remove_runs
     from aadcache.api.results import report as report
     from aadcache.api.serve import export as export
     from aadcache.api.serve import predict as predict
@@ -40,8 +40,9 @@ _MODULES = {
     "api.extracting": ["download", "extract"],
     "api.fitting": ["fit"],
     "api.importing": ["import_features"],
+    "api.listing": ["list_runs", "remove_runs"],
     "api.pipelines": ["run"],
-    "api.results": ["list_runs", "probe", "remove_runs", "report"],
+    "api.results": ["probe", "report"],
     "api.serve": ["export", "predict"],
     "errors": ["AadcacheError"],
     "images.preprocessing": ["Preprocessing"],

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from aadcache import __version__
-from aadcache.cli import caches, models, results
+from aadcache.cli import caches, listing, models, results
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 
@@ -103,8 +103,8 @@ cli.add_command(models.run)
 cli.add_command(results.audit)
 cli.add_command(models.predict)
 cli.add_command(models.export)
-cli.add_command(results.runs)
-cli.add_command(results.remove)
+cli.add_command(listing.runs)
+cli.add_command(listing.remove)
 
 
 def main() -> None:

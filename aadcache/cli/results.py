@@ -1,4 +1,4 @@
-"""The commands that report on, list and remove results."""
+"""The commands that report on results."""
 
 from typing import Any
 
@@ -86,31 +86,3 @@ def audit(
 ) -> None:
     """Report on any model's predictions in a table."""
     show(aadcache.audit(attr=attr, **given(flags)), format, output, assets)
-
-
-@click.command()
-@options.cache
-@option("--method", metavar="NAME", help="Only this method's runs.")
-@option("--attr", metavar="COL", help="Only those trained against this attribute.")
-@option("--stale", is_flag=True, help="Only those whose cache has changed or gone.")
-@option("--ids", is_flag=True, help="Print the ids alone, as for `remove`.")
-@click.pass_obj
-def runs(data: str | None, ids: bool, **flags: Any) -> None:
-    """List the stored runs, oldest first."""
-    from aadcache.reporting.listing import render
-
-    table = aadcache.list_runs(**given(flags), data=data)
-    if ids:
-        for id_ in table["id"]:
-            click.echo(id_)
-    else:
-        click.echo(render(table), nl=False)
-
-
-@click.command()
-@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@click.pass_obj
-def remove(data: str | None, runs: tuple[str, ...]) -> None:
-    """Delete runs."""
-    for id_ in aadcache.remove_runs(runs, data=data):
-        click.echo(f"Removed {id_}")

@@ -24,7 +24,9 @@ def _columns_to_show(runs: pd.DataFrame) -> list[str]:
     for name in runs.columns.difference([*_ALWAYS, *_NEVER]):
         if runs[name].nunique() > 1:
             columns.append(name)
-    columns += [name for name in ("skew", "labelled") if runs[name].notna().any()]
+    columns += [
+        name for name in ("skew", "labelled", "operating_point") if runs[name].notna().any()
+    ]
     if (runs["cache_state"] != "current").any():
         columns.append("cache_state")
     if runs["earlier_revision"].any():

@@ -1,0 +1,157 @@
+"""`runs` and `remove`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from aadcache.analysis.from_runs import comparisons
+from aadcache.analysis.pooling import by_test_rows, family_of
+from aadcache.api import PathLike, as_list
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.progress import log
+from aadcache.protocol.operating_points import parse_operating_points
+from aadcache.reporting.records import describe_run
+from aadcache.store.cache import cache_names
+from aadcache.store.cache_state import STALE, cache_state, current_digest
+from aadcache.store.files import data_folder
+from aadcache.store.run_folders import find_folder, foreign_files, remove_run, run_folders
+from aadcache.store.runs import Run
+from aadcache.store.selection import cache_of, readable_runs
+from aadcache.training.methods import METHODS
+from aadcache.training.revisions import of_earlier_revision
+
+
+def list_runs(
+    *,
+    cache: str | None = None,
+    method: str | None = None,
+    attr: str | None = None,
+    target: str | None = None,
+    operating_point: str | None = None,
+    selected: bool = False,
+    stale: bool = False,
+    data: PathLike | None = None,
+) -> pd.DataFrame:
+    """List the stored runs.
+
+    Args:
+        cache: Keep only this cache's runs.
+        method: Keep only this method's runs.
+        attr: Keep only the runs that were trained against this attribute.
+        target: Keep only the runs that predict this column.
+        operating_point: Keep only the runs at this point, such as `"fpr=0.01"` or `"own"`.
+        selected: Of the runs that are left, keep only the one that a report would open with: its
+            lead model's first seed. Of several tasks, the one that was fitted last counts.
+        stale: Keep only the runs whose cache has changed or gone. A cache that is merely damaged
+            or unreadable does not count.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        A row for each run, oldest first, with its `id`, its settings and its `cache_state`.
+
+    Example:
+        >>> aadcache.list_runs(method="linear")["id"].tolist() == [run_id]
+        True
+    """
+    folder = data_folder(data)
+    runs = _filtered(readable_runs(folder), folder, cache, method, attr)
+    runs = _of_target(runs, target)
+    if operating_point is not None:
+        wanted = [str(point or "") for point in parse_operating_points(operating_point)]
+        runs = [run for run in runs if run.settings.operating_point in wanted]
+    if selected:
+        runs = [_selected(runs, folder)]
+    digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
+    records = []
+    for run in sorted(runs, key=lambda run: (run.record.created, str(run.settings))):
+        record = describe_run(run)
+        record["cache_state"] = cache_state(run.cache.digest, digests[cache_of(run)])
+        record["earlier_revision"] = of_earlier_revision(run)
+        record["created"] = run.record.created
+        records.append(record)
+    if stale:
+        records = _only_stale(records)
+    if not records:
+        return pd.DataFrame(columns=["id"])
+    return pd.DataFrame(records)
+
+
+def _of_target(runs: list[Run], target: str | None) -> list[Run]:
+    if target is None or not runs:
+        return runs
+    targets = sorted({name for run in runs for name in run.task.targets})
+    target = one_of("target among the runs", target, targets)
+    return [run for run in runs if target in run.task.targets]
+
+
+def _selected(runs: list[Run], folder: Path) -> Run:
+    """Like a report, this chooses by method and by validation rows, and never by test rows."""
+    if not runs:
+        raise AadcacheError("No run matches, so none is selected. See `aadcache runs`.")
+    last = max(runs, key=lambda run: run.record.created)
+    rivals = [run for run in runs if family_of(run) == family_of(last)]
+    return comparisons(by_test_rows(rivals)[0], folder)[0].lead.run
+
+
+def _only_stale(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    unreadable = {record["cache"] for record in records if record["cache_state"] == "unreadable"}
+    for name in sorted(unreadable):
+        log.warning(
+            f"The cache '{name}' cannot be read, so its runs do not count as stale. "
+            f"See `aadcache info {name}`."
+        )
+    return [record for record in records if record["cache_state"] in STALE]
+
+
+def _filtered(
+    runs: list[Run], folder: Path, cache: str | None, method: str | None, attr: str | None
+) -> list[Run]:
+    """Names are matched whatever their case. An unknown name is refused as a mistake."""
+    caches = {*cache_names(folder), *map(cache_of, runs)}
+    methods = {*METHODS, *(run.settings.method for run in runs)}
+    attrs = {name for run in runs for name in (*run.task.attrs, *run.record.reported)}
+    if cache is not None:
+        cache = one_of("cache", cache, sorted(caches))
+        runs = [run for run in runs if cache_of(run) == cache]
+    if method is not None:
+        method = one_of("method", method, sorted(methods))
+        runs = [run for run in runs if run.settings.method == method]
+    if attr is not None and attrs:
+        attr = one_of("attribute among the runs", attr, sorted(attrs))
+        runs = [run for run in runs if attr in run.task.attrs]
+    return runs
+
+
+def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> list[str]:
+    """Delete runs from the data folder. If one name is wrong, nothing is deleted.
+
+    Args:
+        runs: Ids of runs, unique prefixes of ids, or runs' folders.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The ids of the deleted runs.
+
+    Example:
+        >>> aadcache.remove_runs(run_id) == [run_id]
+        True
+    """
+    folder = data_folder(data)
+    ids = {path.resolve(): id_ for id_, path in run_folders(folder).items()}
+    paths = as_list(find_folder(folder, name).resolve() for name in as_list(runs))
+    for path in paths:
+        if path not in ids:
+            raise AadcacheError(
+                f"{path} is not one of the runs in {folder / 'runs'}, so it is left alone."
+            )
+        foreign = foreign_files(path)
+        if foreign:
+            raise AadcacheError(
+                f"{path} holds {listing(file.name for file in foreign)}, which is no part of a "
+                "run. Move or delete that first."
+            )
+    for path in paths:
+        remove_run(folder, ids[path])
+    return [ids[path] for path in paths]
