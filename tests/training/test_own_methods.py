@@ -140,7 +140,7 @@ def test_predict_and_export_need_the_same_file_named_again(skewed, run):
     again = aadcache.predict(id_, features, method="moved/mine.py:Plain")
     assert np.allclose(again["p_male"], kept["p_male"], atol=1e-6)
     run(f"export {id_} --head-only --method moved/mine.py:Plain --output m.onnx")
-    (exported,) = onnxruntime.InferenceSession("m.onnx").run(None, {"features": features})
+    exported, _ = onnxruntime.InferenceSession("m.onnx").run(None, {"features": features})
     assert np.allclose(exported[:, 1], kept["p_male"], atol=1e-4)
     Path("mine.py").write_text(PLAIN.replace("relu", "tanh"))
     with pytest.raises(AadcacheError, match="has changed since"):
@@ -192,7 +192,10 @@ def test_an_estimators_own_decisions_count_and_not_its_most_probable_class():
             return (self.predict_proba(X)[:, 1] > 0.99).astype(int)
 
     rows = stored(fit(Cautious).runs["id"][0]).predictions()
-    assert ((rows["prediction"] == "male") == (rows["p_male"] > 0.99)).all()
+    # The stored probabilities are calibrated, which keeps their order.
+    highest_for_female = rows.loc[rows["prediction"] == "female", "p_male"].max()
+    assert highest_for_female > 0.95
+    assert ((rows["prediction"] == "male") == (rows["p_male"] > highest_for_female)).all()
 
 
 def test_other_shapes_of_estimator_run(run):
