@@ -47,7 +47,7 @@ def test_a_copied_run_predicts_and_exports_without_its_cache(run):
         Loader(PREPROCESSING, "none")(list(map(Item, files))).pixels,
     )
     for count in (1, len(files)):
-        (scores,) = model.run(None, {"pixels": pixels[:count].transpose(0, 3, 1, 2)})
+        scores, _ = model.run(None, {"pixels": pixels[:count].transpose(0, 3, 1, 2)})
         assert np.allclose(scores, kept[["p_female", "p_male"]][:count], atol=1e-4)
     metadata = model.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["classes"]) == ["female", "male"]
