@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from aadcache.api.results import report as report
     from aadcache.api.serve import export as export
     from aadcache.api.serve import predict as predict
+    from aadcache.api.slicing import slices as slices
     from aadcache.errors import AadcacheError as AadcacheError
     from aadcache.images.preprocessing import Preprocessing as Preprocessing
     from aadcache.protocol.options import Search as Search
@@ -44,6 +45,7 @@ _MODULES = {
     "api.pipelines": ["run"],
     "api.results": ["probe", "report"],
     "api.serve": ["export", "predict"],
+    "api.slicing": ["slices"],
     "errors": ["AadcacheError"],
     "images.preprocessing": ["Preprocessing"],
     "protocol.options": ["Search"],
