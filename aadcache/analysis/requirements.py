@@ -113,6 +113,11 @@ def judged_models(comparison: Comparison) -> list[Entry]:
     """
     if isinstance(comparison, RunComparison):
         return [comparison.lead]
+    return _candidates(comparison)
+
+
+def _candidates(comparison: Comparison) -> list[Entry]:
+    """The selected models that no other is tested against."""
     references = [reference for entry in comparison.selected for reference in entry.references]
     return [entry for entry in comparison.selected if entry not in references]
 
@@ -148,6 +153,8 @@ def _outcome(comparison: Comparison, entry: Entry, requirement: Requirement) -> 
             reason = "The figure is so near the limit that hardly any number of subjects can tell."
 
     notes = [reason, _on_seeds(estimate, requirement, status), _on_wording(requirement, status)]
+    if status == "met":
+        notes.append(_on_other_models(comparison))
     return Outcome(
         comparison=comparison,
         entry=entry,
@@ -270,6 +277,15 @@ def _on_seeds(estimate: Estimate, requirement: Requirement, status: Status) -> s
         f"This is the mean of {len(values)} seeds, and {misses} of them would not meet it alone. "
         "Name the run that you will ship."
     )
+
+
+def _on_other_models(comparison: Comparison) -> str:
+    """Name the models that a reader might think had passed too. A reference is not one."""
+    judged = judged_models(comparison)
+    others = [entry.label for entry in _candidates(comparison) if entry not in judged]
+    if not others:
+        return ""
+    return f"Not judged: {listing(others, _MOST_NAMED)}. To judge another model, name its run."
 
 
 def _on_wording(requirement: Requirement, status: Status) -> str:

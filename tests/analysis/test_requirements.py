@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import aadcache
 from aadcache.analysis.comparison import TableComparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
@@ -162,6 +163,16 @@ def test_every_model_is_judged_but_the_reference():
     comparison = compared(rows, *(one_error_in(period, rows) for period in (2, 20, 3)))
     outcomes = check([comparison], parse_requirements(["worst_cell>=80"]))
     assert [(one.entry.label, one.status) for one in outcomes] == [("m1", "met"), ("m2", "failed")]
+
+
+def test_of_stored_runs_the_lead_model_of_each_split_is_judged(cache):
+    for split_seed in (0, 1):
+        methods = ["traditional", "linear", "auto"]
+        aadcache.fit(method=methods, seeds=1, epochs=1, split_seed=split_seed)
+    outcomes = aadcache.report(require="accuracy>=50").requirements
+    assert outcomes["split_seed"].tolist() in ([0, 1], [1, 0])
+    assert outcomes["model"].tolist() == ["auto", "auto"]
+    assert outcomes["note"].str.contains(r"Not judged: linear\.").all()
 
 
 def test_no_model_is_no_pass():
