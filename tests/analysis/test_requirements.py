@@ -167,12 +167,12 @@ def test_every_model_is_judged_but_the_reference():
 
 def test_of_stored_runs_the_lead_model_of_each_split_is_judged(cache):
     for split_seed in (0, 1):
-        methods = ["traditional", "linear", "auto"]
-        aadcache.fit(method=methods, seeds=1, epochs=1, split_seed=split_seed)
+        methods = ["traditional", "mam", "aad"]
+        aadcache.fit(method=methods, seeds=1, epochs=20, split_seed=split_seed)
     outcomes = aadcache.report(require="accuracy>=50").requirements
     assert outcomes["split_seed"].tolist() in ([0, 1], [1, 0])
-    assert outcomes["model"].tolist() == ["auto", "auto"]
-    assert outcomes["note"].str.contains(r"Not judged: linear\.").all()
+    assert outcomes["model"].tolist() == ["aad", "aad"]
+    assert outcomes["note"].str.contains(r"Not judged: mam\.").all()
 
 
 def test_no_model_is_no_pass():
