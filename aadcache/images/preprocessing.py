@@ -1,7 +1,7 @@
 """How a backbone wants its pixels."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -76,6 +76,19 @@ class Preprocessing:
         """The side of the square before the crop."""
         return int(self.size / self.crop)
 
+    @property
+    def fill(self) -> tuple[int, ...]:
+        """The colour that "border" pads with, which is the mean."""
+        mean = np.resize(self.mean, self.channels)  # one number stands for every channel
+        return tuple(round(255 * value) for value in mean.tolist())
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """From the arguments as a cache stores them."""
+        if stored["resize"] not in RESIZES:  # the first release treated any other word as `center`
+            stored = {**stored, "resize": "center"}
+        return cls(**stored)
+
     def to_json(self) -> dict[str, Any]:
         """The arguments as a cache stores them, with lists in place of tuples."""
         return asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
@@ -86,9 +99,7 @@ class Preprocessing:
         image = image.convert(self.mode)
         side = self.side
         if self.resize == "border":
-            mean = np.resize(self.mean, self.channels)  # one number stands for every channel
-            fill = tuple(round(255 * value) for value in mean.tolist())
-            image = ImageOps.pad(image, (side, side), resample, color=fill)
+            image = ImageOps.pad(image, (side, side), resample, color=self.fill)
         elif self.resize == "squash":
             image = image.resize((side, side), resample)
         else:

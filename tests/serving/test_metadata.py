@@ -1,0 +1,116 @@
+"""The metadata, with the manual's reference code, gives the very pixels that our loader does."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import msgspec
+import numpy as np
+import pytest
+from helpers import FIXTURES, ROOT, noise_image
+from PIL import ExifTags, Image
+
+from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING as LIGHTCNN
+from aadcache.images import detect
+from aadcache.images.loader import Item, Loader
+from aadcache.images.preprocessing import Preprocessing
+from aadcache.serving.crops import training_crops
+from aadcache.serving.framing import CropOrPhotoLoader
+from aadcache.serving.metadata import onnx_metadata
+from aadcache.store.runs import Run
+
+RECIPES = {
+    "lightcnn": LIGHTCNN,
+    "timm": Preprocessing(size=224, crop=0.95, interpolation="bicubic"),
+    "padded": Preprocessing(size=33, resize="border", crop=0.9, mean=(0.5, 0.2, 0.9)),
+}
+LANDMARKS = (101.3, 120.27, 215.0, 131.0, 150.0, 262.5)
+
+
+@pytest.fixture(scope="module")
+def prepare():
+    manual = (ROOT / "docs" / "export.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    return names["prepare"]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """One picture as a plain JPEG, on its side with an EXIF tag, transparent, and in 16 bits."""
+    folder = tmp_path_factory.mktemp("photos")
+    with Image.open(noise_image(folder / "plain.jpg", seed=0, size=(317, 402))) as picture:
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6
+        picture.save(folder / "turned.jpg", exif=exif)
+        grey = picture.convert("L")
+        Image.merge("RGBA", [*picture.split(), grey]).save(folder / "alpha.png")
+        Image.fromarray(np.asarray(grey, np.uint16) * 250).save(folder / "deep.png")
+    return sorted(folder.iterdir())
+
+
+class MadeUpYuNet:
+    """Its points depend on the pixels that it is given, so that any difference in them shows."""
+
+    def setInputSize(self, size):
+        self.size = size
+
+    def detect(self, pixels):
+        points = np.array([[0.4, 0.4], [0.6, 0.42], [0.5, 0.5], [0.42, 0.63], [0.58, 0.65]])
+        points = (points + pixels[::7, ::5, 0].mean() / 20_000) * self.size
+        return 1, np.array([[0, 0, *self.size, *points.ravel(), 0.9]], np.float32)
+
+
+@pytest.fixture
+def detector(monkeypatch):
+    monkeypatch.setattr(cv2.FaceDetectorYN, "create", lambda *_: MadeUpYuNet())
+    monkeypatch.setattr(detect, "_local", detect._Loaded())
+    return Path("yunet.onnx")
+
+
+def run_with(preprocessing, align="none", dataset="table"):
+    """A stored run, as if its cache had been extracted with this recipe."""
+    run = Run.load(FIXTURES / "format-1" / "runs" / "1c90458f0d4c")
+    recipe = msgspec.structs.replace(
+        run.cache.recipe, backbone="lightcnn29", preprocessing=preprocessing.to_json(), align=align
+    )
+    cache = msgspec.structs.replace(run.cache, recipe=recipe, dataset=dataset)
+    return replace(run, record=msgspec.structs.replace(run.record, cache=cache))
+
+
+def described(run):
+    return json.loads(onnx_metadata(run, from_pixels=True)["preprocessing"])
+
+
+def assert_same_pixels(prepare, steps, loader, photos, detector=None):
+    batch = loader([Item(str(photo), LANDMARKS) for photo in photos])
+    assert not any(batch.reasons)
+    rebuilt = np.concatenate([prepare(photo, steps, LANDMARKS, detector) for photo in photos])
+    assert rebuilt.dtype == np.uint8
+    np.testing.assert_array_equal(rebuilt, batch.pixels.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("align", ["none", "landmarks", "detect"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_steps_give_the_pixels_of_training(prepare, photos, detector, recipe, align):
+    steps = described(run_with(RECIPES[recipe], align))["steps"]
+    loader = Loader(RECIPES[recipe], align, detector if align == "detect" else None)
+    assert_same_pixels(prepare, steps, loader, photos, detector)
+
+
+@pytest.mark.parametrize("dataset", ["utkface", "celeba"])
+def test_a_model_of_crops_has_the_steps_that_predict_takes_for_photos(
+    prepare, photos, detector, dataset
+):
+    run = run_with(LIGHTCNN, dataset=dataset)
+    loader = CropOrPhotoLoader(
+        LIGHTCNN, "none", detector, crops=training_crops(run), uncertain=frozenset(map(str, photos))
+    )
+    assert_same_pixels(prepare, described(run)["steps_for_photos"], loader, photos, detector)
+
+
+def test_the_released_keys_stay():
+    released = {"input", "align", "eyes", "eyes_to_mouth", "aspect", *LIGHTCNN.to_json()}
+    assert released <= described(run_with(LIGHTCNN)).keys()
