@@ -26,6 +26,8 @@ def onnx_metadata(run: Run, *, from_pixels: bool) -> dict[str, str]:
         "run": run.id,
         "targets": json.dumps(targets),
         "recipe": json.dumps(run.cache.recipe.to_json()),
+        "operating_point": run.settings.operating_point,
+        "positive": run.settings.positive,
     }
     for target in targets:
         key = f"{column_prefix(targets, target)}classes"

@@ -114,3 +114,11 @@ def test_a_model_of_crops_has_the_steps_that_predict_takes_for_photos(
 def test_the_released_keys_stay():
     released = {"input", "align", "eyes", "eyes_to_mouth", "aspect", *LIGHTCNN.to_json()}
     assert released <= described(run_with(LIGHTCNN)).keys()
+
+
+def test_the_operating_point_is_stated():
+    run = run_with(LIGHTCNN)
+    settings = replace(run.settings, operating_point="fpr=0.01", positive="male")
+    run = replace(run, record=msgspec.structs.replace(run.record, settings=settings))
+    metadata = onnx_metadata(run, from_pixels=False)
+    assert (metadata["operating_point"], metadata["positive"]) == ("fpr=0.01", "male")
