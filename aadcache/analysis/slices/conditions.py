@@ -20,7 +20,7 @@ _MOST_NUMERIC_CODES = 10
 _TAIL_SHARES = np.geomspace(0.01, 0.5, 24)
 _BAND_EDGES = np.array([0.2, 0.4, 0.6, 0.8])
 FEWEST_ROWS = 10
-"""A condition or a slice needs this many of the searched rows."""
+"""A condition or a slice needs this many rows."""
 
 
 @dataclass(frozen=True)

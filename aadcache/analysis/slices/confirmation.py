@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aadcache.analysis.slices.conditions import FEWEST_ROWS
 from aadcache.analysis.slices.rows import Rows
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.proportions import ERROR_RATE, Proportions, difference_lower
+
+_FEWEST_SUBJECTS = 5
+"""Effective subjects. A slice that is mostly one person says nothing of other people."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +29,19 @@ class Evidence:
 def weigh_evidence(places: np.ndarray, rows: Rows, slices_tested: int) -> Evidence | None:
     """The bounds hold for all tested slices at once (Bonferroni), so also for those picked out.
 
-    The result is None if the slice is empty, or one of its classes has no other rows.
+    The result is None if the slice is too small to judge, or one of its classes has no other rows.
     """
     members = np.isin(np.arange(len(rows)), places)
     inside = np.bincount(rows.truth[members], minlength=rows.class_count)
     outside = np.bincount(rows.truth[~members], minlength=rows.class_count)
-    if not members.any() or not outside[inside > 0].all():
+    if len(places) < FEWEST_ROWS or not outside[inside > 0].all():
         return None
     # With the same mix of classes on both sides, a slice is not blamed for a hard class.
     weights = np.where(members, 1, (inside / outside.clip(min=1))[rows.truth])
     clusters = Clusters.of(rows.subjects, np.where(members, 0, 1), groups=2)
     measured = Proportions.measure(clusters, weights, rows.correct[None])
+    if measured.subjects.min() < _FEWEST_SUBJECTS:
+        return None
     own, others = measured[0], measured[1]
     error_rate = ERROR_RATE / slices_tested
     return Evidence(
