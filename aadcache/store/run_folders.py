@@ -14,9 +14,10 @@ CONFIG = "config.json"
 MODEL = "model.safetensors"
 PREDICTIONS = "predictions.csv"
 SCORES = "scores.safetensors"
+TRAINED_ON = "trained_on.safetensors"
 PROBE = "probe.json"
 
-_OWN_FILES = (CONFIG, MODEL, PREDICTIONS, SCORES, PROBE)
+_OWN_FILES = (CONFIG, MODEL, PREDICTIONS, SCORES, TRAINED_ON, PROBE)
 _ID = re.compile(r"[0-9a-f]{12}")
 _BACKUP_PREFIX = ".old-"  # a run has this prefix while `--force` replaces it
 _SCRATCH = ".tmp"

@@ -15,13 +15,14 @@ from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES
+from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES, TRAINED_ON
 from aadcache.store.run_record import DecisionRecord, RunRecord, now
 from aadcache.store.runs import save_run
 from aadcache.training import records
 from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import WINDOW_BYTES, TrainingData
 from aadcache.training.decisions import Decision
+from aadcache.training.fingerprinting import training_fingerprints
 from aadcache.training.held_out import HeldOut, Validation, held_out_scores
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.plan import PlannedRun, Stack
@@ -53,6 +54,8 @@ class Trainer:
         self._split = records.split_record(task, experiment)
         self._categories = records.categories(task, experiment)
         self._skipped = records.skip_counts(cache, task, experiment)
+        learned_from = experiment.side("train", "val").index.to_numpy()
+        self._trained_on = training_fingerprints(cache, task.layer, learned_from).to_bytes()
 
         held_out = experiment.side("val", "test").sort_index()
         self._held_out_places = held_out.index.to_numpy()
@@ -103,6 +106,7 @@ class Trainer:
         contents = {
             MODEL: save(fitted.predictor.tensors()),
             PREDICTIONS: self._table.csv(predicted),
+            TRAINED_ON: self._trained_on,
         }
         if held_out:
             contents[SCORES] = encode_scores(list(map(TargetScores, held_out, scores)))
