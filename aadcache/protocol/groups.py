@@ -72,7 +72,7 @@ def grouped(
         return found.reorder_categories(sorted(found.categories, key=_natural_order))
     low, high = _spans(values)
     codes = np.searchsorted(edges, low, side="right")
-    across = codes != np.searchsorted(edges, high, side="right")
+    across = _in_two_bands(low, high, edges)
     if across.any():
         raise AadcacheError(
             f"The cut of '{values.name}' falls inside its bin {values[across].iloc[0]}. "
@@ -80,6 +80,11 @@ def grouped(
         )
     bands = pd.Index(names or _band_names(edges), dtype=object)
     return pd.Categorical.from_codes(np.where(np.isnan(low), -1, codes), bands)
+
+
+def across_edges(values: pd.Series, edges: Sequence[float]) -> np.ndarray:
+    """Which cells are bins that a cut at these edges would fall inside."""
+    return _in_two_bands(*_spans(values), edges)
 
 
 def can_cut(values: pd.Series) -> bool:
@@ -172,6 +177,10 @@ def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     low = {text: float(match["low"] or match["above"]) for text, match in bins.items()}
     high = {text: float(match["high"] or "inf") for text, match in bins.items()}
     return values.map(low).to_numpy(float), values.map(high).to_numpy(float)
+
+
+def _in_two_bands(low: np.ndarray, high: np.ndarray, edges: Sequence[float]) -> np.ndarray:
+    return np.searchsorted(edges, low, side="right") != np.searchsorted(edges, high, side="right")
 
 
 def _bins(values: pd.Series) -> dict[str, re.Match[str]]:
