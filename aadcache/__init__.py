@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from aadcache.api.caches import list_caches as list_caches
     from aadcache.api.demonstration import demo as demo
     from aadcache.api.estimator import AADClassifier as AADClassifier
+    from aadcache.api.evaluating import evaluate as evaluate
     from aadcache.api.extracting import download as download
     from aadcache.api.extracting import extract as extract
     from aadcache.api.fitting import fit as fit
@@ -38,6 +39,7 @@ _MODULES = {
     "api.caches": ["info", "list_caches"],
     "api.demonstration": ["demo"],
     "api.estimator": ["AADClassifier"],
+    "api.evaluating": ["evaluate"],
     "api.extracting": ["download", "extract"],
     "api.fitting": ["fit"],
     "api.importing": ["import_features"],

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from aadcache import __version__
-from aadcache.cli import caches, listing, models, results, slicing
+from aadcache.cli import caches, evaluating, listing, models, results, slicing
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 
@@ -101,6 +101,7 @@ cli.add_command(results.probe)
 cli.add_command(results.report)
 cli.add_command(slicing.slices)
 cli.add_command(models.run)
+cli.add_command(evaluating.evaluate)
 cli.add_command(results.audit)
 cli.add_command(models.predict)
 cli.add_command(models.export)

@@ -1,0 +1,98 @@
+"""`evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aadcache.analysis.evaluation import from_cache
+from aadcache.analysis.evaluation.columns import label_columns
+from aadcache.analysis.evaluation.request import Request
+from aadcache.analysis.requirements import parse_requirements
+from aadcache.api import PathLike, as_list
+from aadcache.api.auditing import _as_rules
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.protocol import groups
+from aadcache.reporting.report import Report
+from aadcache.store.cache import open_cache
+from aadcache.store.files import data_folder
+from aadcache.store.runs import Run
+from aadcache.store.selection import select_runs
+from aadcache.training.lookup import find_methods
+from aadcache.training.method import Method
+
+
+def evaluate(
+    runs: PathLike | Sequence[PathLike],
+    *,
+    cache: str | None = None,
+    attr: str | Sequence[str] | None = None,
+    keep: groups.Rules = None,
+    cut: groups.Rules = None,
+    map: str | Sequence[str] | Mapping[Any, Any] | None = None,
+    by: str | None = None,
+    require: str | Sequence[str] | None = None,
+    unrelated: bool = False,
+    method: Any = None,
+    data: PathLike | None = None,
+) -> Report:
+    """Test stored models on another cache, or on a later state of their own.
+
+    Images and subjects that any of the runs trained or was tuned on are left out, and counted.
+    Seeds of one setting are pooled, and later models are compared with the first.
+
+    Args:
+        runs: Ids of runs, unique prefixes of ids, or runs' folders.
+        cache: The cache to test on. By default the one in AADCACHE_CACHE, else the only one.
+        attr: The column of groups, or several. By default the runs' own, else the data set's.
+        keep: The rows to keep, as `"split=test"`, `"age=5.."` or a mapping.
+        cut: The edges that cut numbers into bands, as `"age=30"` or `{"age": [5, 13]}`.
+        map: Renames the runs' classes to the cache's, all at once: `"male=Man"`, a list of such
+            texts, or a mapping.
+        by: A further column. The report shows the gap within each of its bands.
+        require: What the models must meet, such as `"worst_cell>=80"`, or a list of such texts.
+            Of several models the first is the reference, and is not judged. The report's
+            `requirements` and `passed` have the result.
+        unrelated: Say that the cache's names of files and subjects mean other images and people
+            than the same names did in training. Images are still recognised by their content.
+        method: Your own methods, as for `fit`, if some runs were trained with them.
+        data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
+
+    Returns:
+        The report on these models, with a section for each target.
+
+    Example:
+        >>> _ = aadcache.import_features(features[:300], labels=labels[:300], name="early")
+        >>> early = aadcache.fit(cache="early", attr="ethnicity", method="linear").runs["id"][0]
+        >>> report = aadcache.evaluate(early, cache="table")
+        >>> report.runs[["n_train", "n_test"]].sum(axis=1).tolist()
+        [600]
+    """
+    folder, names = data_folder(data), as_list(runs)
+    if not names:
+        raise AadcacheError("Name the runs to evaluate. See `aadcache runs`.")
+    requirements = parse_requirements(require)
+    selected = select_runs(folder, names, with_model=True)
+    own_methods = _own_methods(method, selected)
+    with open_cache(folder, cache) as opened:
+        known = label_columns(opened)
+        request = Request(
+            attrs=as_list(one_of("column", str(name), known) for name in as_list(attr)),
+            by=None if by is None else one_of("column", str(by), known),
+            keep=groups.parse_keep(keep, opened.labels),
+            cuts=groups.parse_cuts(cut, opened.labels),
+            renames=_as_rules(map),
+            unrelated=unrelated,
+        )
+        comparisons = from_cache.comparisons(selected, opened, request, own_methods, folder)
+    return Report(comparisons, requirements=requirements)
+
+
+def _own_methods(given: Any, runs: Sequence[Run]) -> list[Method]:
+    methods = [] if given is None else find_methods(given)
+    sources = {run.settings.source for run in runs} - {""}
+    unused = [method.name for method in methods if method.source not in sources]
+    if unused:
+        raise AadcacheError(
+            f"No run here is of your own method {listing(unused)} as it is now. "
+            "--method only supplies the code for such runs."
+        )
+    return methods

@@ -1,0 +1,50 @@
+"""The command that tests stored models on another cache."""
+
+from typing import Any
+
+import click
+from click import option
+
+import aadcache
+from aadcache.cli import options
+from aadcache.cli.options import given, show
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@option("--cache", metavar="CACHE", help="The cache to test on.  [default: the only one]")
+@option(
+    "--attr",
+    multiple=True,
+    metavar="COL",
+    help="The attribute; repeat for intersections.  [default: the runs']",
+)
+@options.keep
+@options.cut
+@option(
+    "--map",
+    multiple=True,
+    metavar="A=B",
+    help="Read the runs' class A as the cache's class B; repeat for each class.",
+)
+@options.by
+@option(
+    "--unrelated",
+    is_flag=True,
+    help="Files and subjects that have a training row's name are other images and people.",
+)
+@option(
+    "--method",
+    callback=options.comma_list(click.STRING),
+    metavar="LIST",
+    help="Your own methods, as FILE.py:CLASS, for the runs that were trained with them.",
+)
+@options.require
+@options.output
+@options.assets
+@click.pass_obj
+def evaluate(
+    data: str | None, format: str | None, output: str | None, assets: str | None, **flags: Any
+) -> None:
+    """Test runs on another cache, without the rows that they trained on."""
+    show(aadcache.evaluate(**given(flags), data=data), format, output, assets)
