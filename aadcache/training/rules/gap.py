@@ -9,6 +9,7 @@ from aadcache.errors import AadcacheError
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import average, headline
 from aadcache.protocol.operating_points import OperatingPoint
+from aadcache.protocol.sampling import cell_sizes
 from aadcache.training.held_out import HeldOut
 from aadcache.training.rules.rule import Rule, rounded_up
 from aadcache.training.rules.worst_cell import (
@@ -64,11 +65,12 @@ def within_gap(held_out: HeldOut, point: OperatingPoint) -> Rule:
             f"{point} cannot be reached, short of predicting one class nearly always. "
             f"The nearest point is {OperatingPoint('gap', rounded_up(gap))}.{advice}"
         )
+    sizes = cell_sizes(held_out.labels, held_out.groups + 1)[1:]
     return Rule(
         search.offsets(best[None])[0],
         f"At {point}, it had {figures.accuracy[0]:.1f}% accuracy and an equalised-odds gap of "
         f"{gap:.1f} points on the held-out rows that it was chosen on. Expect a wider gap on "
-        "new rows.",
+        f"new rows: the smallest cell had {sizes[sizes > 0].min():,} held-out rows.",
     )
 
 
