@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from aadcache.analysis import selection
@@ -46,6 +47,8 @@ class Comparison:
     """Each row's band, if `--by` was given."""
     named_positive: int | None = None
     """The class that the user called positive."""
+    is_verification: bool = False
+    """Whether the rows are pairs of people, and the positive class is "the same person"."""
     _estimates: dict[tuple[Entry, str], Estimate] = field(default_factory=dict, init=False)
 
     @property
@@ -87,6 +90,19 @@ class Comparison:
             return self.named_positive
         names = [name.casefold() for name in self.main.classes]
         return 1 if names in _NEGATIVE_AND_POSITIVE else None
+
+    @property
+    def match_class(self) -> int | None:
+        """In face verification, the class of the pairs that show one person twice."""
+        return self.positive if self.is_verification else None
+
+    @cached_property
+    def class_of_interest(self) -> int:
+        """The positive class if that is known, or else the rarest that has test rows."""
+        if self.positive is not None:
+            return self.positive
+        sizes = self.main.rows.sum(axis=0)
+        return int(np.where(sizes > 0, sizes, np.inf).argmin())
 
     def estimate(self, entry: Entry, grouping: Grouping | None = None) -> Estimate:
         """A model's figures under a grouping, which by default is the main one."""

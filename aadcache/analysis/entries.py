@@ -62,6 +62,11 @@ class Entry:
         return self.run.task.skew, self.run.task.labelled
 
     @property
+    def operating_point(self) -> str:
+        """Empty if the model decides by its own rule."""
+        return self.run.settings.operating_point if self.runs else ""
+
+    @property
     def lone_seed(self) -> bool:
         """Whether its training is random, and was done only once."""
         return len(self.runs) == 1 and "seed" in self.run.record.uses

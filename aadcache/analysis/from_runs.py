@@ -63,10 +63,18 @@ def _comparison(runs: Sequence[Run], target: str, state: str) -> RunComparison:
         groupings=groupings(rows, truth, first.task.attrs, first.record.reported),
         entries=entries,
         family=(pooling.family_of(first), target),
+        named_positive=_named_positive(entries, target),
         record=first.record,
         cache_state=state,
         earlier_revision=of_earlier_revision(first),
     )
+
+
+def _named_positive(entries: Sequence[Entry], target: str) -> int | None:
+    """Of two classes, the one that the lead model's operating point calls positive."""
+    run = selection.lead_model([entry for entry in entries if entry.selected]).run
+    classes, positive = run.record.categories[target], run.settings.positive
+    return classes.index(positive) if len(classes) == 2 and positive in classes else None
 
 
 def _entries(runs: Sequence[Run], target: str) -> list[Entry]:

@@ -7,7 +7,5 @@ from aadcache.analysis.comparison import TableComparison
 
 @dataclass(kw_only=True, eq=False)
 class AuditComparison(TableComparison):
-    is_verification: bool
-    """Whether the rows are pairs of people, and the positive class is "the same person"."""
     often_unanswered: list[str]
     """The groups in which many rows are left out for want of a prediction or a score."""
