@@ -1,0 +1,100 @@
+"""Whether a model's probabilities come true, in each group. All figures are in percent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.entries import Entry
+from aadcache.metrics.grouping import FEWEST_SHOWN
+
+_MOST_BINS = 10
+_FEWEST_ROWS_IN_A_BIN = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bins:
+    """Rows sorted by their probability into bins of about equal size: a reliability curve."""
+
+    rows: np.ndarray
+    predicted: np.ndarray
+    """Each bin's mean probability."""
+    observed: np.ndarray
+    """The share of each bin's rows that are of the class."""
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, is_of_class: np.ndarray) -> "Bins":
+        count = np.clip(len(probabilities) // _FEWEST_ROWS_IN_A_BIN, 1, _MOST_BINS)
+        edges = np.quantile(probabilities, np.arange(1, count) / count, method="lower")
+        # Equal probabilities share a bin, so some bins may be empty. Those are dropped.
+        _, bin_of_row = np.unique(np.searchsorted(edges, probabilities), return_inverse=True)
+        rows = np.bincount(bin_of_row)
+        return cls(
+            rows=rows,
+            predicted=100 * np.bincount(bin_of_row, probabilities) / rows,
+            observed=100 * np.bincount(bin_of_row, is_of_class) / rows,
+        )
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error (ECE)."""
+        return float(np.average(np.abs(self.predicted - self.observed), weights=self.rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """One class's probabilities in one group. The figures are NaN if the group is too small."""
+
+    group: int
+    class_: int
+    rows: int
+    mean_predicted: float = np.nan
+    observed: float = np.nan
+    error: float = np.nan
+    """The mean of each seed's own expected calibration error."""
+    curve: Bins | None = None
+    """The first seed's."""
+
+
+def has_probabilities(entry: Entry) -> bool:
+    return entry.probabilities is not None and bool(np.isfinite(entry.probabilities).all())
+
+
+def classes_to_show(comparison: Comparison) -> list[int]:
+    """Of two classes one is enough, since the other's probabilities are the rest."""
+    if len(comparison.main.classes) == 2:
+        return [comparison.class_of_interest]
+    return list(range(len(comparison.main.classes)))
+
+
+def by_group(comparison: Comparison, entry: Entry) -> list[Calibration]:
+    """A result for each group and each class to show. There are none without probabilities."""
+    if not has_probabilities(entry):
+        return []
+    return [
+        _calibration(comparison, entry, group, class_)
+        for group in range(len(comparison.main.groups))
+        for class_ in classes_to_show(comparison)
+    ]
+
+
+def _calibration(comparison: Comparison, entry: Entry, group: int, class_: int) -> Calibration:
+    main = comparison.main
+    in_group = main.group == group
+    rows = int(in_group.sum())
+    if main.group_subjects[group] < FEWEST_SHOWN:
+        return Calibration(group=group, class_=class_, rows=rows)
+
+    assert entry.probabilities is not None
+    by_seed = entry.probabilities[:, in_group, class_]
+    is_of_class = main.truth[in_group] == class_
+    curves = [Bins.of(probabilities, is_of_class) for probabilities in by_seed]
+    return Calibration(
+        group=group,
+        class_=class_,
+        rows=rows,
+        mean_predicted=100 * float(by_seed.mean()),
+        observed=100 * float(is_of_class.mean()),
+        error=float(np.mean([curve.error for curve in curves])),
+        curve=curves[0],
+    )
