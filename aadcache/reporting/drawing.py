@@ -13,6 +13,9 @@ from matplotlib.figure import Figure
 from aadcache.reporting.blocks import printable
 
 ImageFormat = Literal["svg", "pdf", "png"]
+PAGE_WIDTH = 9.6
+"""In inches."""
+MUTED = "#525c6b"
 
 styled = matplotlib.rc_context(
     {
@@ -39,7 +42,7 @@ def row_of_panels(
     panels: int, *, height: float, sharey: bool = False
 ) -> tuple[Figure, Sequence[Axes]]:
     """A figure as wide as the page."""
-    figure = Figure((9.6, height), layout="constrained")
+    figure = Figure((PAGE_WIDTH, height), layout="constrained")
     grid = figure.subplots(1, panels, sharey=sharey, squeeze=False)
     return figure, list(grid[0])
 

@@ -33,6 +33,22 @@ def ranged(value: float, low: float, high: float, sign: Sign = "") -> str:
     return f"{number(value, 1, sign)} [{_fixed(low, 1)}, {_fixed(high, 1)}]"
 
 
+def percent(value: float) -> str:
+    return UNDEFINED if math.isnan(value) else f"{number(value)}%"
+
+
+def between(low: float, high: float) -> str:
+    """An interval in a sentence."""
+    return f"{number(low)} to {number(high)}"
+
+
+def plus_or_minus(mean: float, spread: float) -> str:
+    """Both get the decimals that the mean needs. Without a spread, the mean stands alone."""
+    if math.isnan(mean) or math.isnan(spread):
+        return number(mean)
+    return f"{number(mean)} ± {_fixed(spread, max(1, _digits_needed(mean)))}"
+
+
 def _fixed(value: float, digits: int, sign: Sign = "") -> str:
     return f"{value:{sign}z.{digits}f}"  # `z` prints -0.0 as 0.0
 
