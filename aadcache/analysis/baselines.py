@@ -11,7 +11,7 @@ from aadcache.datasets import dataset
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.settings import Sampling, Settings, usual_settings
 from aadcache.store.run_record import RunRecord
-from aadcache.training.methods import BASELINE_METHOD
+from aadcache.training.methods import BASELINE_METHOD, RECOMMENDED_METHOD
 
 _MOST_IMBALANCE = 1.25
 """Within a class, the largest group's rows over the smallest's, up to which it is balanced."""
@@ -27,17 +27,20 @@ class MissingBaseline:
 
 
 def missing_baselines(comparison: RunComparison) -> list[MissingBaseline]:
-    """Unbalanced data need plain training, and a baseline with each featured model's sampling."""
-    lead = comparison.lead
-    if is_balanced(lead.run.record):
-        return []
+    """Unbalanced data need plain training, and a baseline with each featured model's sampling.
 
-    wanted: list[Sampling] = ["natural"]
-    for entry in comparison.featured:
-        if entry.sampling is not None and entry.sampling not in wanted:
-            wanted.append(entry.sampling)
-    rivals = [entry for entry in comparison.entries if entry.condition == lead.condition]
-    present = {entry.sampling for entry in rivals if entry.is_baseline}
+    On balanced data the samplings hardly differ, so any one baseline will do.
+    """
+    lead = comparison.lead
+    present = {entry.sampling for entry in _rivals(comparison) if entry.is_baseline}
+    wanted: list[Sampling]
+    if is_balanced(lead.run.record):
+        wanted = [] if present else [lead.sampling or "natural"]
+    else:
+        wanted = ["natural"]
+        for entry in comparison.featured:
+            if entry.sampling is not None and entry.sampling not in wanted:
+                wanted.append(entry.sampling)
 
     settings = replace(_settings_to_copy(comparison), method=BASELINE_METHOD, options={}, source="")
     seeds = max(len(lead.runs), _FEWEST_SEEDS)
@@ -46,6 +49,10 @@ def missing_baselines(comparison: RunComparison) -> list[MissingBaseline]:
         for sampling in wanted
         if sampling not in present
     ]
+
+
+def lacks_recommended_method(comparison: RunComparison) -> bool:
+    return all(entry.method != RECOMMENDED_METHOD for entry in _rivals(comparison))
 
 
 def lacks_baseline_with_same_sampling(entry: Entry) -> bool:
@@ -63,6 +70,11 @@ def is_balanced(record: RunRecord) -> bool:
     if not len(rows):  # no training row has the attribute
         return True
     return all(of_class.max() <= _MOST_IMBALANCE * of_class.min() for of_class in rows.T)
+
+
+def _rivals(comparison: RunComparison) -> list[Entry]:
+    """The models with the lead model's skew and labels, including itself."""
+    return [entry for entry in comparison.entries if entry.condition == comparison.lead.condition]
 
 
 def _training_rows(record: RunRecord) -> np.ndarray:

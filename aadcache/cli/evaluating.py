@@ -42,9 +42,15 @@ from aadcache.cli.options import given, show
 @options.require
 @options.output
 @options.assets
+@options.details
 @click.pass_obj
 def evaluate(
-    data: str | None, format: str | None, output: str | None, assets: str | None, **flags: Any
+    data: str | None,
+    format: str | None,
+    output: str | None,
+    assets: str | None,
+    details: bool,
+    **flags: Any,
 ) -> None:
     """Test runs on another cache, without the rows that they trained on."""
-    show(aadcache.evaluate(**given(flags), data=data), format, output, assets)
+    show(aadcache.evaluate(**given(flags), data=data), format, output, assets, details)

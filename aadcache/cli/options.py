@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 REQUIREMENTS_NOT_MET = 3
 """An exit status. An error is 1, and a mistake in the flags is 2."""
+_FLAGS_ON_THE_OUTPUT = ("format", "output", "assets", "details", "faces", "require")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -81,14 +82,22 @@ def _checking_assets_first(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def show(
-    report: "Report", format: str | None, output: str | None, assets: str | None = None
+    report: "Report",
+    format: str | None,
+    output: str | None,
+    assets: str | None = None,
+    details: bool = False,
 ) -> None:
     """Write or print the report, and its --assets. Then exit with 3 if --require is not met."""
+    from aadcache.reporting.formats import format_for
+
+    report.command_line = _command_line(click.get_current_context())
     if output:
         report.save(output, format)
         click.echo(f"Wrote {output}", err=True)
     else:
-        click.echo(report.render(format or "text"), nl=False)
+        format = format_for(None, format)
+        click.echo(report.render(format, brief=format == "text" and not details), nl=False)
     if assets:
         files = report.save_assets(assets)
         click.echo(f"Wrote {len(files)} files to {assets}", err=True)
@@ -96,6 +105,29 @@ def show(
         for unmet in report.requirements.query("status != 'met'").itertuples():
             log.warning(f"{unmet.requirement} for {unmet.model} on {unmet.target}: {unmet.status}")
         raise SystemExit(REQUIREMENTS_NOT_MET)
+
+
+def _command_line(context: click.Context) -> list[str]:
+    """The words of the running command, without the flags on what to do with its report."""
+    words = ["aadcache"]
+    if context.obj:
+        words += ["--data", context.obj]
+    words.append(str(context.info_name))
+    flags = given(context.params)
+    for parameter in context.command.params:
+        if parameter.name in flags and parameter.name not in _FLAGS_ON_THE_OUTPUT:
+            words += _words(parameter, flags[parameter.name])
+    return words
+
+
+def _words(parameter: click.Parameter, value: Any) -> list[str]:
+    """A parameter's value as it would be typed."""
+    if isinstance(value, tuple):  # it was given several times
+        return [word for item in value for word in _words(parameter, item)]
+    if isinstance(value, bool):
+        return parameter.opts[:1] if value else []
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return [text] if isinstance(parameter, click.Argument) else [parameter.opts[0], text]
 
 
 cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
@@ -161,4 +193,7 @@ require = option(
     multiple=True,
     metavar='"FIGURE>=N"',
     help='Exit with 3 unless the whole interval meets this, as in "worst_cell>=80". Repeatable.',
+)
+details = option(
+    "--details", is_flag=True, help="Print every table. Files and other formats always have them."
 )

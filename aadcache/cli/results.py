@@ -34,15 +34,21 @@ def probe(data: str | None, **flags: Any) -> None:
 @options.require
 @options.output
 @options.assets
+@options.details
 @options.by
 @options.cut
 @option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
 @click.pass_obj
 def report(
-    data: str | None, format: str | None, output: str | None, assets: str | None, **flags: Any
+    data: str | None,
+    format: str | None,
+    output: str | None,
+    assets: str | None,
+    details: bool,
+    **flags: Any,
 ) -> None:
     """Report on runs: all of them, or those whose ids start with RUN."""
-    show(aadcache.report(**given(flags), data=data), format, output, assets)
+    show(aadcache.report(**given(flags), data=data), format, output, assets, details)
 
 
 @click.command()
@@ -81,8 +87,14 @@ def report(
 @options.require
 @options.output
 @options.assets
+@options.details
 def audit(
-    attr: tuple[str, ...], format: str | None, output: str | None, assets: str | None, **flags: Any
+    attr: tuple[str, ...],
+    format: str | None,
+    output: str | None,
+    assets: str | None,
+    details: bool,
+    **flags: Any,
 ) -> None:
     """Report on any model's predictions in a table."""
-    show(aadcache.audit(attr=attr, **given(flags)), format, output, assets)
+    show(aadcache.audit(attr=attr, **given(flags)), format, output, assets, details)

@@ -15,7 +15,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.reporting import latex
-from aadcache.reporting.blocks import Block, Chart, Details, Heading, Table
+from aadcache.reporting.blocks import Block, Chart, Details, Heading, Opening, Table
 from aadcache.store.files import file_sha256, replacing
 from aadcache.store.outputs import check_output
 from aadcache.tables.writing import to_csv
@@ -86,7 +86,9 @@ def _with_sections(blocks: Iterable[Block], section: str = "") -> Iterator[tuple
         if isinstance(block, Heading) and block.level == 2:
             section = block.text
         elif isinstance(block, Details):
-            yield from _with_sections(block.blocks, section)
+            yield from _with_sections(block.blocks, block.title if block.is_section else section)
+        elif isinstance(block, Opening) and block.chart:
+            yield section, block.chart
         else:
             yield section, block
 

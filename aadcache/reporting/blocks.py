@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +41,8 @@ class Table:
     labels: int = 1
     """How many columns on the left hold words. They are repeated when a wide table is split."""
     note: str = ""
+    legend: str = ""
+    """What the headings mean. It stands above them."""
     name: str = ""
     """What its files are called among the assets. By default its title."""
     bold: frozenset[tuple[int, int]] = frozenset()
@@ -92,6 +95,8 @@ class Details:
 
     title: str
     blocks: Sequence["Block"]
+    is_section: bool = False
+    """Whether its blocks are about other test rows than the blocks around it."""
 
     def unfolded(self) -> Sequence["Block"]:
         """For a format that cannot fold. A table has a title of its own, and needs no heading."""
@@ -100,7 +105,85 @@ class Details:
         return [Heading(self.title, 3), *self.blocks]
 
 
-Block = Heading | Paragraph | Items | Commands | Table | Picture | Chart | Details
+class Fact(NamedTuple):
+    label: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Facts:
+    facts: Sequence[Fact]
+
+
+Tone = Literal["plain", "good", "bad", "open"]
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    verdict: str
+    """The answer in a few words."""
+    sentences: Sequence[str]
+    tone: Tone = "plain"
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.sentences)
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    commands: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """A section's first screen. On the HTML page, the chart stands beside the answers."""
+
+    summary: str
+    answers: Sequence[Answer]
+    warnings: Sequence[str]
+    steps: Sequence[Step]
+    chart: Chart | None
+
+    def unfolded(self) -> Sequence["Block"]:
+        """For a format with one column and no charts."""
+        blocks: list[Block] = [Paragraph(self.summary, "finding"), *self.answers]
+        blocks += [Paragraph(warning, "warning") for warning in self.warnings]
+        for step in self.steps:
+            blocks.append(Paragraph(f"Next: {step.text}"))
+            if step.commands:
+                blocks.append(Commands(step.commands))
+        return blocks
+
+
+Block = (
+    Heading
+    | Paragraph
+    | Items
+    | Facts
+    | Commands
+    | Table
+    | Picture
+    | Chart
+    | Details
+    | Answer
+    | Opening
+)
+
+
+def later(module_name: str, function: str, *arguments: object) -> Callable[[], Any]:
+    """A call of a function in this package, whose module is imported only when it is made.
+
+    matplotlib takes longer to load than a text report takes to run.
+    """
+
+    def call() -> Any:
+        module = import_module(f"aadcache.reporting.{module_name}")
+        return getattr(module, function)(*arguments)
+
+    return call
 
 
 def printable(text: str) -> str:

@@ -10,14 +10,14 @@ from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
-from aadcache.reporting.numbers import number, ranged
+from aadcache.reporting.numbers import number, percent, ranged
 
 _MOST_EMPTY_CELLS = 60
 
 
 def warnings(comparison: Comparison) -> list[str]:
-    """First those on the data and the runs, then what the headline figures could hide."""
-    sentences = []
+    """What a reader of the opening must know: first of the models, then of the data and runs."""
+    sentences = _on_use_of_the_group(comparison)
     if isinstance(comparison, TableComparison):
         sentences += comparison.warnings
     if isinstance(comparison, RunComparison):
@@ -28,12 +28,39 @@ def warnings(comparison: Comparison) -> list[str]:
         sentences.append(
             f"One class is predicted for every test row by {names}, so its gaps mean nothing."
         )
-    for entry in findings.models_with_cancelling_errors(comparison):
-        sentences.append(_cancelling_errors(entry.label, comparison.estimate(entry)))
     bands = findings.bands_that_explain_the_gap(comparison)
     if bands:
         sentences.append(_explained_gap(comparison, bands))
     return sentences
+
+
+def on_the_table(comparison: Comparison) -> list[str]:
+    """What the figures in the table of accuracies could hide."""
+    return [
+        _cancelling_errors(entry.label, comparison.estimate(entry))
+        for entry in findings.models_with_cancelling_errors(comparison)
+    ]
+
+
+def on_selection(comparison: Comparison) -> list[str]:
+    """A sentence if the lead model surely predicts some class more often for one group."""
+    disparity = findings.disparities(comparison).in_selection
+    if not disparity:
+        return []
+    main, class_ = comparison.main, disparity.rate.class_
+    if len(main.classes) == 2 and class_ != comparison.class_of_interest:
+        class_, disparity = comparison.class_of_interest, disparity.complement()
+
+    higher, lower = disparity.higher_group, disparity.lower_group
+    true_higher, true_lower = (
+        percent(100 * main.rows[group, class_] / main.rows[group].sum())
+        for group in (higher, lower)
+    )
+    return [
+        f"The model {comparison.lead.label} predicts the class {main.classes[class_]} for "
+        f"{percent(disparity.higher)} of {main.groups[higher]} and {percent(disparity.lower)} of "
+        f"{main.groups[lower]}, where the true shares are {true_higher} and {true_lower}."
+    ]
 
 
 def small_cells(grouping: Grouping) -> str:
@@ -51,6 +78,34 @@ def small_cells(grouping: Grouping) -> str:
             f"{_cell_names(cells.uncertain)}."
         )
     return " ".join(sentences)
+
+
+def _on_use_of_the_group(comparison: Comparison) -> list[str]:
+    """Treating groups differently may be unlawful, even if it makes their errors more even."""
+    sentences = []
+    attribute = comparison.main.name
+    guessing = findings.models_that_guess_the_group(comparison)
+    if guessing:
+        sentences.append(
+            f"{_models(guessing, 'guesses', 'guess')} the group ({attribute}) from each input, "
+            "and that guess shifts the decision. So groups are treated differently: check that "
+            "this is acceptable and lawful where you deploy."
+        )
+    told = findings.models_told_the_group(comparison)
+    if told:
+        sentences.append(
+            f"{_models(told, 'is', 'are')} told each row's true group ({attribute}) when "
+            "predicting. So that label will be needed in use, and groups may be treated "
+            "differently."
+        )
+    return sentences
+
+
+def _models(entries: Sequence[Entry], singular_verb: str, plural_verb: str) -> str:
+    names = listing(entry.label for entry in entries)
+    if len(entries) == 1:
+        return f"The model {names} {singular_verb}"
+    return f"The models {names} {plural_verb}"
 
 
 def _on_the_runs(comparison: RunComparison) -> list[str]:
@@ -101,14 +156,16 @@ def _empty_cells(comparison: RunComparison) -> list[str]:
             rows = "labelled training rows"
         if len(entries) < len(comparison.selected):
             rows += f" for {listing(entry.label for entry in entries)}"
-        sentences.append(f"These cells had no {rows}: {listing(names, _MOST_EMPTY_CELLS)}.")
+        sentences.append(
+            f"These groups and classes had no {rows}: {listing(names, _MOST_EMPTY_CELLS)}."
+        )
     return sentences
 
 
 def _cancelling_errors(label: str, estimate: Estimate) -> str:
     figures = estimate.figures
     return (
-        f"{label} has a DoB of only {number(figures['dob'])}, yet its worst cell "
+        f"{label} has a Degree of Bias of only {number(figures['dob'])}, yet its worst cell "
         f"({estimate.worst_cell_name}) scores {number(figures['worst_cell'])}%: "
         "errors of different classes cancel within each group."
     )

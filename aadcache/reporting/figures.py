@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -12,10 +13,12 @@ from aadcache.analysis.trends import Trend
 from aadcache.metrics.rates import FigureName
 from aadcache.reporting import paper
 from aadcache.reporting.drawing import row_of_panels, short, styled
+from aadcache.reporting.palette import Palette
 from aadcache.reporting.study_tables import AXIS_NAMES
 from aadcache.training.methods import DEFAULT_METHOD
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_LABEL_COLOURS = matplotlib.colormaps["tab20b"](np.arange(20).reshape(5, 4).T.ravel())
+"""For groups and classes, so that they do not look like models."""
 _GREY, _LIGHT_GREY = "#aab1bb", "#dde1e7"
 _MARKERS = "os^Dv"
 _MOST_ROWS = 40
@@ -31,23 +34,23 @@ class _Bar(NamedTuple):
 
 
 @styled
-def error_bars(comparison: Comparison) -> Figure:
+def error_bars(comparison: Comparison, palette: Palette) -> Figure:
     entries = comparison.selected[:_MOST_ROWS]
     estimates = [comparison.estimate(entry) for entry in entries]
     titles: dict[FigureName, str] = {
         "accuracy": "Accuracy (%)",
         "worst_cell": "Worst cell (%)",
-        "dob": "DoB (grey: noise floor)",
+        "dob": "Degree of Bias (bar: chance alone)",
     }
     if not comparison.attrs:
         titles = {"accuracy": "Accuracy (%)", "worst_cell": "Worst class (%)"}
     figure, panels = row_of_panels(len(titles), height=1.0 + 0.27 * len(entries), sharey=True)
     places = np.arange(len(entries))
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
-        values = np.array([estimate.figures[name] for estimate in estimates])
-        low, high = np.array([estimate.intervals[name] for estimate in estimates]).T
-        margins = [values - low, high - values]
-        axes.errorbar(values, places, xerr=margins, fmt="o", color=_COLOURS[0], ms=4)
+        for place, entry, estimate in zip(places, entries, estimates, strict=True):
+            colour = palette.colour(entry)
+            axes.plot(estimate.intervals[name], [place, place], color=colour)
+            axes.plot(estimate.figures[name], place, "o", color=colour, ms=5)
         axes.set_title(title)
         axes.grid(axis="x", alpha=0.3)
     if comparison.attrs:
@@ -59,7 +62,7 @@ def error_bars(comparison: Comparison) -> Figure:
 
 
 @styled
-def trend(comparison: Comparison, found: Trend) -> Figure:
+def trend(comparison: Comparison, found: Trend, palette: Palette) -> Figure:
     """A line for each method. The lines are shifted a little, so that intervals do not overlap."""
     series = list(found.series.items())
     figure, (axes,) = row_of_panels(1, height=3.4)
@@ -71,7 +74,8 @@ def trend(comparison: Comparison, found: Trend) -> Figure:
         low, high = np.array([estimate.intervals["worst_cell"] for estimate in estimates]).T
         margins = [values - low, high - values]
         label = short(name, 48)
-        axes.errorbar(places, values, margins, ms=4, elinewidth=0.8, label=label, **_style(index))
+        style = _style(palette.colour(next(iter(entry_at.values()))), index)
+        axes.errorbar(places, values, margins, ms=4, elinewidth=0.8, label=label, **style)
     axes.set_xticks(range(len(found.points)), found.points)
     axes.set(xlabel=AXIS_NAMES[found.axis].capitalize(), ylabel="Worst cell (%)")
     axes.grid(axis="y", alpha=0.3)
@@ -80,25 +84,23 @@ def trend(comparison: Comparison, found: Trend) -> Figure:
 
 
 @styled
-def trade_off(comparison: Comparison) -> Figure:
-    def series_name(entry: Entry) -> str:
-        return entry.method or entry.label
-
+def trade_off(comparison: Comparison, palette: Palette) -> Figure:
+    """A model's other settings are drawn small, in its colour."""
     figure, panels = row_of_panels(2, height=3.2, sharey=True)
     gaps: dict[FigureName, str] = {
         "accuracy_gap": "Best minus worst group (points)",
         "equalized_odds_gap": "Equalised-odds gap (points)",
     }
     for axes, (gap, label) in zip(panels, gaps.items(), strict=True):
-        for index, entries in enumerate(group_by(comparison.entries, series_name)):
+        for index, entries in enumerate(group_by(comparison.entries, palette.name)):
             estimates = [comparison.estimate(entry) for entry in entries]
             axes.scatter(
                 [estimate.figures[gap] for estimate in estimates],
                 [estimate.figures["accuracy"] for estimate in estimates],
                 s=[45 if entry.selected else 10 for entry in entries],
-                label=short(series_name(entries[0])) if axes is panels[0] else None,
+                label=short(palette.name(entries[0])) if axes is panels[0] else None,
                 alpha=0.8,
-                **_style(index),
+                **_style(palette.colour(entries[0]), index),
             )
         _, right = axes.get_xlim()
         axes.set(xlabel=label, xlim=(0, 1.05 * right))
@@ -132,7 +134,8 @@ def tsne(comparison: Comparison) -> Figure | None:
         first_style = 2 if column == target else 0  # so that classes do not look like groups
         for index, name in enumerate(np.unique(labels)[:_MOST_LABELS], start=first_style):
             x, y = points[labels == name].T
-            axes.scatter(x, y, s=7, linewidths=0, label=short(name), **_style(index))
+            style = _style(_LABEL_COLOURS[index % len(_LABEL_COLOURS)], index)
+            axes.scatter(x, y, s=7, linewidths=0, label=short(name), **style)
         axes.set(title=short(f"{title}, by {column}", 44), xticks=[], yticks=[])
         axes.legend(
             ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0), markerscale=2, columnspacing=0.5
@@ -141,13 +144,13 @@ def tsne(comparison: Comparison) -> Figure | None:
 
 
 @styled
-def ablation(comparison: Comparison) -> Figure:
+def ablation(comparison: Comparison, palette: Palette) -> Figure:
     """The paper's Figure 8."""
-    bars = _ablation_bars(comparison)
+    bars = _ablation_bars(comparison, palette)
     places = range(len(bars))
     values_by_title = {
         "Accuracy (%)": [bar.accuracy for bar in bars],
-        "DoB": [bar.dob for bar in bars],
+        "Degree of Bias": [bar.dob for bar in bars],
     }
     figure, panels = row_of_panels(2, height=0.9 + 0.27 * len(bars), sharey=True)
     for axes, (title, values) in zip(panels, values_by_title.items(), strict=True):
@@ -162,14 +165,13 @@ def ablation(comparison: Comparison) -> Figure:
     return figure
 
 
-def _ablation_bars(comparison: Comparison) -> list[_Bar]:
+def _ablation_bars(comparison: Comparison, palette: Palette) -> list[_Bar]:
     """Our models, then the published figures if there are any."""
-    _, whole_method = paper.ABLATION
     entries = [entry for entry in comparison.selected if entry.method in paper.ABLATION]
     bars = []
     for entry in entries[:_MOST_ROWS]:
         figures = comparison.estimate(entry).figures
-        colour = _COLOURS[0] if entry.method == whole_method else _COLOURS[1]
+        colour = palette.colour(entry)
         bars.append(_Bar(entry.label, figures["accuracy"], figures["dob"], colour))
     experiment = paper.experiment(comparison)
     if experiment:
@@ -180,7 +182,7 @@ def _ablation_bars(comparison: Comparison) -> list[_Bar]:
 
 
 @styled
-def curves(comparison: Comparison) -> Figure:
+def curves(comparison: Comparison, palette: Palette) -> Figure:
     """A panel for each loss, with a curve for each model that has that loss."""
     entries = [entry for entry in comparison.selected if entry.run.record.curves][:_MOST_CURVES]
     loss_names = dict.fromkeys(name for entry in entries for name in entry.run.record.curves)
@@ -192,7 +194,7 @@ def curves(comparison: Comparison) -> Figure:
             losses = np.mean([run.record.curves[name] for run in entry.runs], axis=0)
             epochs = np.arange(len(losses)) + 1
             label = short(entry.label) if name == "main" else None
-            axes.plot(epochs, losses, ms=3, label=label, **_style(index))
+            axes.plot(epochs, losses, ms=3, label=label, **_style(palette.colour(entry), index))
         axes.set(
             title=f"{name.capitalize()} cross-entropy", xlabel="Epoch, or tenth", ylim=(0, None)
         )
@@ -201,6 +203,6 @@ def curves(comparison: Comparison) -> Figure:
     return figure
 
 
-def _style(index: int) -> dict[str, Any]:
+def _style(colour: Any, index: int) -> dict[str, Any]:
     """The colour and marker of a series."""
-    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+    return {"color": colour, "marker": _MARKERS[index % len(_MARKERS)]}

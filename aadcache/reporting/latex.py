@@ -4,11 +4,14 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from aadcache.reporting.blocks import (
+    Answer,
     Block,
     Commands,
     Details,
+    Facts,
     Heading,
     Items,
+    Opening,
     Paragraph,
     Table,
     printable,
@@ -69,7 +72,10 @@ def fragment(table: Table, section: str, label: str) -> str:
     for index, tabular in enumerate(_tabulars(table, _ROOM_IN_A_PAPER)):
         lines += [r"\begin{table}[htbp]", r"\centering"]
         if index == 0:
-            caption = f"{section}. {table.title}. {table.note}".strip()
+            sentences = [f"{section}.", f"{table.title}.", table.legend, table.note]
+            if table.bold:
+                sentences.append("The best figure of each column is in bold.")
+            caption = " ".join(sentence for sentence in sentences if sentence)
             lines += [_command("caption", caption), r"\label{tab:" + label + "}"]
         else:
             lines.append(_command("caption", f"{table.title} (continued)."))
@@ -96,7 +102,12 @@ def _block(block: Block) -> str:
             return "{\\ttfamily\\small\n" + "\\par\n".join(map(_escape, commands)) + "\\par}"
         case Table():
             return "\n".join(_table(block))
-        case Details():
+        case Answer(question, verdict):
+            return _command("textbf", f"{question} {verdict}") + " " + _escape(block.text)
+        case Facts(facts):
+            lines = [rf"\item[{label}] {_escape(' '.join(texts))}" for label, texts in facts]
+            return "\n".join([r"\begin{description}", *lines, r"\end{description}"])
+        case Details() | Opening():
             return _blocks(block.unfolded())
     return ""  # a picture
 
@@ -105,6 +116,8 @@ def _table(table: Table) -> Iterator[str]:
     for tabular in _tabulars(table, _ROOM):
         yield r"\medskip\begin{minipage}{\linewidth}"
         yield _command("textbf", table.title) + r"\par\smallskip"
+        if table.legend:
+            yield r"{\footnotesize " + _escape(table.legend) + r"\par}\smallskip"
         yield r"\small" + tabular + r"\end{minipage}"
         yield ""
     if table.note:

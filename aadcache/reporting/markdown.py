@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 
 from aadcache.reporting.blocks import (
+    Answer,
     Block,
     Commands,
     Details,
+    Facts,
     Heading,
     Items,
+    Opening,
     Paragraph,
     Table,
     printable,
@@ -44,6 +47,12 @@ def _block(block: Block) -> str:
             return "\n".join(f"    {printable(command)}" for command in commands)
         case Table():
             return _table(block)
+        case Answer(question, verdict):
+            return f"**{_escape(question)} {_escape(verdict)}** {_escape(block.text)}".strip()
+        case Facts(facts):
+            return "\n".join(f"- **{label}:** {_escape(' '.join(lines))}" for label, lines in facts)
+        case Opening():
+            return render(block.unfolded())
         case Details(title, inner):
             summary = printable(title).replace("&", "&amp;").replace("<", "&lt;")
             return f"<details><summary>{summary}</summary>\n\n{render(inner)}\n\n</details>"
@@ -53,15 +62,22 @@ def _block(block: Block) -> str:
 def _table(table: Table) -> str:
     figure_columns = len(table.header) - table.labels
     alignments = "|" + "---|" * table.labels + "--:|" * figure_columns
-    lines = [f"**{_escape(table.title)}**", "", _row(table.header), alignments]
-    lines += [_row(row) for row in table.rows]
+    lines = [f"**{_escape(table.title)}**", ""]
+    if table.legend:
+        lines += [_escape(table.legend), ""]
+    lines += [_row(table.header), alignments]
+    for index, row in enumerate(table.rows):
+        lines.append(_row(row, bold={column for place, column in table.bold if place == index}))
     if table.note:
         lines += ["", _escape(table.note.strip())]
     return "\n".join(lines)
 
 
-def _row(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(_escape(cell.strip()) for cell in cells) + " |"
+def _row(cells: Sequence[str], bold: Iterable[int] = ()) -> str:
+    texts = [_escape(cell.strip()) for cell in cells]
+    for column in bold:
+        texts[column] = f"**{texts[column]}**"
+    return "| " + " | ".join(texts) + " |"
 
 
 def _escape(text: str) -> str:

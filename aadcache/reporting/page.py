@@ -1,5 +1,6 @@
 """Blocks as one self-contained HTML page, without scripts."""
 
+import re
 from collections.abc import Iterable
 
 from jinja2 import Environment, PackageLoader
@@ -7,7 +8,7 @@ from jinja2 import Environment, PackageLoader
 from aadcache import __version__
 from aadcache.reporting.blocks import Block, Chart, Heading, Table
 
-_ROOM = 132  # characters across the page
+_ROOM = 128  # characters across the page, on paper too
 _PADDING = 3
 
 
@@ -21,6 +22,7 @@ def render(blocks: Iterable[Block]) -> str:
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["parts"] = _parts
+    environment.filters["pieces"] = _pieces
     environment.filters["drawn"] = _drawn
     sections = [block for block in blocks if isinstance(block, Heading) and block.level == 2]
     template = environment.get_template("page.html.jinja")
@@ -34,10 +36,17 @@ def _drawn(chart: Chart) -> str | None:
     return None if figure is None else as_data_uri(figure)
 
 
+def _pieces(figure: str) -> list[str]:
+    """A figure may wrap before its interval, and after it."""
+    return re.split(r" (?=\[)|(?<=\],) ", figure)
+
+
 def _parts(table: Table) -> list[list[int]]:
-    """A wide table is split, since columns that need scrolling go unread. Headings can wrap."""
+    """A table is split only if it is too wide even with all that can wrap wrapped."""
     widths = []
     for index, heading in enumerate(table.header):
-        texts = [*heading.split(), *table.column(index)]
-        widths.append(max(map(len, texts), default=0) + _PADDING)
+        pieces = heading.split()
+        for cell in table.column(index):
+            pieces += cell.split() if index < table.labels else _pieces(cell)
+        widths.append(max(map(len, pieces), default=0) + _PADDING)
     return table.split(widths, _ROOM)

@@ -17,7 +17,10 @@ CITATION = (
 METHODS = ("traditional", "mtl", "db", "mam", "aad")
 ABLATION = ("mam", "aad")
 """The methods of Figure 8."""
-ABLATION_CAPTION = "The ablation: AAD, and the same without SAM (mam)."
+ABLATION_CAPTION = (
+    "The ablation: Attention Aware Debiasing (aad), and the same without the branch that "
+    "attends to the attribute (mam)."
+)
 
 
 class Accuracy(NamedTuple):

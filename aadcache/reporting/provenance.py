@@ -10,6 +10,11 @@ from aadcache.protocol.settings import Task, plain
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.run_record import SkipCount, SplitRecord
 
+_PROTOCOLS = {
+    "paper": "the paper's groups, balanced",
+    "all": "every usable row",
+}
+
 
 def title(comparison: Comparison) -> str:
     topic = _topic(comparison)
@@ -62,7 +67,7 @@ def backbone(recipe: RecipeRecord) -> str:
 
 
 def _protocol(task: Task) -> str:
-    clauses = [f"Protocol: {task.protocol}"]
+    clauses = [f"Protocol: {task.protocol} ({_PROTOCOLS[task.protocol]})"]
     for name, values in task.keep.items():
         clauses.append(f"{name} = {values}")
     for name, edges in task.cuts.items():

@@ -8,13 +8,14 @@ from dataclasses import asdict, fields
 from itertools import product
 from typing import Any
 
-from aadcache.analysis import breakdowns
+from aadcache.analysis import breakdowns, calibration
 from aadcache.analysis.backbones import BackboneComparison
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.requirements import Outcome
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.verdicts import Verdict
+from aadcache.reporting.blocks import Answer
 from aadcache.store.runs import Run
 
 Record = dict[str, Any]
@@ -128,6 +129,29 @@ def tables(comparison: Comparison) -> dict[str, list[Record]]:
         "bands": _bands(comparison),
         "probes": _probes(comparison),
     }
+
+
+def calibration_by_group(comparison: Comparison) -> list[Record]:
+    """Apart from `tables`, since it reads every run's probabilities."""
+    main = comparison.main
+    return [
+        {
+            "model": entry.label,
+            "attribute": main.name,
+            "group": main.groups[result.group],
+            "class": main.classes[result.class_],
+            "rows": result.rows,
+            "mean_predicted": result.mean_predicted,
+            "observed": result.observed,
+            "calibration_error": result.error,
+        }
+        for entry in comparison.selected
+        for result in calibration.by_group(comparison, entry)
+    ]
+
+
+def answer(answered: Answer) -> Record:
+    return {"question": answered.question, "answer": answered.verdict, "detail": answered.text}
 
 
 def _describe_audited(entry: Entry) -> Record:

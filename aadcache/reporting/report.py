@@ -15,9 +15,10 @@ from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.requirements import Outcome, Requirement, check
 from aadcache.errors import AadcacheError
-from aadcache.reporting import assets, cautions, headline, layout, provenance, records, text
+from aadcache.reporting import assets, cautions, layout, provenance, records, text
 from aadcache.reporting.blocks import Block
 from aadcache.reporting.formats import format_for
+from aadcache.reporting.opening import assembly
 from aadcache.reporting.records import Record
 from aadcache.store.files import write_output
 from aadcache.store.outputs import check_output
@@ -32,6 +33,8 @@ class Report:
 
     Attributes:
         failures: For each run that diverged, the reason, by the run's id.
+        command_line: The words of the command that made the report, if one did. The next steps
+            that the report suggests build on it.
 
     Example:
         >>> report = aadcache.report()
@@ -52,6 +55,7 @@ class Report:
         self._faces = faces
         self._outcomes: list[Outcome] = check(comparisons, requirements)
         self.failures = dict(failures or {})
+        self.command_line: Sequence[str] = ()
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -94,6 +98,16 @@ class Report:
         return pd.DataFrame(self._backbone_records())
 
     @property
+    def calibration(self) -> pd.DataFrame:
+        """A class's mean probability in each group, its real share, and the calibration error."""
+        rows = [
+            records.identity(comparison) | record
+            for comparison in self._comparisons
+            for record in records.calibration_by_group(comparison)
+        ]
+        return pd.DataFrame(rows)
+
+    @property
     def requirements(self) -> pd.DataFrame:
         """Each requirement on each judged model: met, failed or too little data."""
         return pd.DataFrame(self._requirement_records())
@@ -110,7 +124,8 @@ class Report:
 
         Args:
             format: `"text"`, `"json"`, `"csv"`, `"markdown"`, `"latex"` or `"html"`.
-            brief: Keep only the overview. JSON and CSV are always whole.
+            brief: Keep only the opening and the main table, as the terminal does without
+                `--details`. JSON and CSV are always whole.
 
         Returns:
             The whole document.
@@ -129,7 +144,8 @@ class Report:
         # Each other format has a module. It is imported now, so that text does not load Jinja.
         module_name = "page" if format == "html" else format
         renderer = import_module(f"aadcache.reporting.{module_name}")
-        return renderer.render(self._blocks(brief)) + "\n"
+        blocks = self._blocks(brief=brief, will_be_shared=format != "text")
+        return renderer.render(blocks) + "\n"
 
     def render_probes(self) -> str:
         """Give only the probes' tables, as `aadcache probe` prints them.
@@ -173,7 +189,7 @@ class Report:
             >>> sorted({file.suffix for file in files})
             ['.csv', '.pdf', '.png', '.tex']
         """
-        return assets.save(self._blocks(brief=False), Path(folder))
+        return assets.save(self._blocks(brief=False, will_be_shared=True), Path(folder))
 
     def without_faces(self) -> "Report":
         """Drop the photos of a report that was made with `faces=True`.
@@ -191,9 +207,18 @@ class Report:
     def __repr__(self) -> str:
         return self.render(brief=True)
 
-    def _blocks(self, brief: bool) -> list[Block]:
-        blocks = layout.blocks(self._comparisons, self._outcomes, brief=brief, faces=self._faces)
-        return [*blocks, *layout.backbone_blocks(self._backbones)]
+    def _blocks(self, *, brief: bool, will_be_shared: bool) -> list[Block]:
+        view = layout.View(
+            brief=brief,
+            faces=self._faces,
+            outcomes=self._outcomes,
+            command_line=self.command_line,
+            will_be_shared=will_be_shared,
+        )
+        blocks = [*layout.blocks(self._comparisons, view), *layout.backbone_blocks(self._backbones)]
+        if brief and blocks:
+            blocks.append(layout.HOW_TO_SEE_MORE)
+        return blocks
 
     @cached_property
     def _tables(self) -> dict[Comparison, dict[str, list[Record]]]:
@@ -225,9 +250,12 @@ class Report:
         comparisons = []
         for comparison, tables in self._tables.items():
             record = records.identity(comparison)
-            record["finding"] = " ".join(headline.paragraphs(comparison))
+            record["finding"] = assembly.finding(comparison)
+            answers = assembly.answers(comparison, self._outcomes)
+            record["answers"] = [records.answer(answer) for answer in answers]
             record["about"] = provenance.about(comparison)
-            record["warnings"] = cautions.warnings(comparison)
+            record["warnings"] = cautions.warnings(comparison) + cautions.on_the_table(comparison)
+            record["calibration"] = records.calibration_by_group(comparison)
             comparisons.append(record | tables)
         document: Record = {"runs": self._runs, "comparisons": comparisons}
         document["backbones"] = self._backbone_records()

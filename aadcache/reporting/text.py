@@ -7,11 +7,15 @@ from itertools import zip_longest
 from rich.cells import cell_len, chop_cells
 
 from aadcache.reporting.blocks import (
+    Answer,
     Block,
     Commands,
     Details,
+    Fact,
+    Facts,
     Heading,
     Items,
+    Opening,
     Paragraph,
     Table,
     printable,
@@ -19,6 +23,7 @@ from aadcache.reporting.blocks import (
 
 WIDTH = 100
 _GAP = 2
+_MARGIN_OF_FACTS = 17
 _NARROWEST_LABELS = 12
 _WIDEST_HEADING = 20
 """Above narrower figures, a longer heading wraps."""
@@ -47,7 +52,11 @@ def _block(block: Block) -> str:
             return "\n".join(map(_command, commands))
         case Table():
             return "\n".join(_table(block))
-        case Details():
+        case Answer(question, verdict):
+            return "\n".join([*_wrap(f"{question} {verdict}"), *_indented(block.text)])
+        case Facts(facts):
+            return "\n".join(line for fact in facts for line in _fact(fact))
+        case Details() | Opening():
             return render(block.unfolded())
     return ""  # a picture
 
@@ -59,6 +68,16 @@ def _wrap(text: str, width: int = WIDTH) -> list[str]:
         return [text]
     lines = textwrap.wrap(text, width, break_on_hyphens=False)
     return [piece for line in lines for piece in chop_cells(line, width)]
+
+
+def _indented(text: str, indent: int = 2) -> list[str]:
+    return [" " * indent + line for line in _wrap(text, WIDTH - indent) if line]
+
+
+def _fact(fact: Fact) -> list[str]:
+    """The label stands in the margin, beside the first line."""
+    first, *rest = (line for text in fact.lines for line in _indented(text, _MARGIN_OF_FACTS))
+    return [fact.label.ljust(_MARGIN_OF_FACTS) + first.lstrip(), *rest]
 
 
 def _command(command: str) -> str:
@@ -79,7 +98,11 @@ def _command(command: str) -> str:
 def _table(table: Table) -> Iterator[str]:
     """A table that is too wide is printed in parts, one below the other."""
     yield from _wrap(table.title)
-    widths = _column_widths(table)
+    yield from _indented(table.legend)
+    widths = _column_widths(table, _WIDEST_HEADING)
+    with_wrapped_headings = _column_widths(table, 0)
+    if not _fits(widths) and _fits(with_wrapped_headings):
+        widths = with_wrapped_headings
     parts = table.split([width + _GAP for width in widths], WIDTH + _GAP)
     for index, columns in enumerate(parts):
         if index > 0:
@@ -91,7 +114,12 @@ def _table(table: Table) -> Iterator[str]:
         yield from _wrap(table.note)
 
 
-def _column_widths(table: Table) -> list[int]:
+def _fits(widths: Sequence[int]) -> bool:
+    return sum(widths) + _GAP * (len(widths) - 1) <= WIDTH
+
+
+def _column_widths(table: Table, widest_heading: int) -> list[int]:
+    """A heading that is wider than this, and than its figures, wraps between its words."""
     label_widths, figure_widths = [], []
     for index, heading in enumerate(table.header):
         heading_width = cell_len(printable(heading))
@@ -99,7 +127,9 @@ def _column_widths(table: Table) -> list[int]:
         if index < table.labels:
             label_widths.append(max(heading_width, cell_width))
         else:
-            width = max(min(heading_width, _WIDEST_HEADING), cell_width)
+            longest_word = max(map(cell_len, printable(heading).split()), default=0)
+            least = min(longest_word, _WIDEST_HEADING)
+            width = max(min(heading_width, widest_heading), least, cell_width)
             figure_widths.append(min(width, _WIDEST_FIGURES))
 
     # Narrow the widest labels, until any one column of figures fits beside them.

@@ -1,0 +1,104 @@
+"""The facts that let a report serve as a model card: date, data, decision rule, use and limits."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from aadcache import __version__
+from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.requirements import Outcome
+from aadcache.errors import listing
+from aadcache.protocol.operating_points import OperatingPoint
+from aadcache.reporting import provenance
+from aadcache.reporting.blocks import Fact, Facts
+from aadcache.reporting.opening import names
+
+_MOST_IDS = 5
+_INTENDED_USE = (
+    "To judge how this classifier's errors differ between groups, on data like its test rows.",
+    "It certifies no model as fair, and it is not for classifying people by gender or ethnicity "
+    "in decisions about them.",
+)
+_LIMITS = (
+    "The test rows speak only for their own population. Other people, places or devices may "
+    "fare differently.",
+    "Groups and true classes are the data's own labels, which may be coarse or wrong.",
+    "A gap shows that errors differ, and not why. Finding no gap does not show that there is none.",
+)
+
+
+def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
+    required = dict.fromkeys(outcome.requirement.text for outcome in outcomes)
+    facts = [
+        Fact("Date", [_dates(comparison.lead)]),
+        Fact("Model", _model(comparison)),
+        Fact("Data", provenance.about(comparison)),
+        Fact("Operating point", _operating_point(comparison)),
+        Fact("Requirements", list(required) or ["None were given."]),
+        Fact("Intended use", _INTENDED_USE),
+        Fact("Limits", _LIMITS),
+    ]
+    return Facts(facts)
+
+
+def brief(comparison: Comparison) -> Facts:
+    facts = [Fact("Data", provenance.about(comparison))]
+    if comparison.lead.runs:
+        facts.append(Fact("Model", [_runs(comparison.lead)]))
+        facts.append(Fact("Operating point", [_rule(comparison.lead)]))
+    return Facts(facts)
+
+
+def _dates(lead: Entry) -> str:
+    sentence = f"Reported on {date.today().isoformat()}, by aadcache {__version__}."
+    if lead.runs:
+        sentence += f" Trained on {lead.run.record.created[:10]}."
+    return sentence
+
+
+def _model(comparison: Comparison) -> list[str]:
+    lead = comparison.lead
+    classes = listing(comparison.main.classes)
+    lines = [f"{names.model(lead)} predicts {comparison.target}, as one of: {classes}."]
+    if lead.runs:
+        lines.append(_runs(lead))
+    if isinstance(comparison, RunComparison) and len(comparison.selected) > 1:
+        lines.append("This page leads with it because of its method, and not of its test figures.")
+    return lines
+
+
+def _runs(entry: Entry) -> str:
+    if len(entry.runs) == 1:
+        return f"Run {entry.run.id}."
+    ids = listing((run.id for run in entry.runs), _MOST_IDS)
+    return f"The mean of {len(entry.runs)} seeds, which are repeats of the training: runs {ids}."
+
+
+def _operating_point(comparison: Comparison) -> list[str]:
+    """How the lead model's scores become probabilities, and those become decisions."""
+    lead = comparison.lead
+    if not lead.runs:
+        return ["The model's own predictions, or the threshold under Data. aadcache chose nothing."]
+    lines = [_rule(lead)]
+    decisions, targets = lead.run.record.decisions, lead.run.task.targets
+    if not decisions:
+        lines.append("An earlier release made this run, so its probabilities are not calibrated.")
+    for target, decision in zip(targets, decisions, strict=False):
+        if decision.explanation and (target == comparison.target or len(targets) == 1):
+            lines.append(decision.explanation)
+    return lines
+
+
+def _rule(entry: Entry) -> str:
+    if not entry.operating_point:
+        return "The method's own rule. `fit --operating-point` chooses another."
+    point = OperatingPoint.parse(entry.operating_point)
+    limit, positive = point.limit or 0.0, entry.run.settings.positive or "the positive class"
+    aims = {
+        "accuracy": "the best overall accuracy",
+        "worst-cell": "the best accuracy in the worst cell",
+        "fpr": f"a false-positive rate of at most {100 * limit:g}% for {positive}",
+        "recall": f"finding at least {100 * limit:g}% of the rows that are {positive}",
+        "gap": f"the best accuracy with the groups' error rates within {limit:g} points",
+    }
+    return f"{entry.operating_point}, which aims at {aims[point.goal]}. No test row chose it."
