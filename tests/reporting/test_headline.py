@@ -1,4 +1,4 @@
-"""The opening paragraphs say what the data support, and no more."""
+"""The opening says what the data support, and no more."""
 
 import json
 
@@ -47,15 +47,18 @@ def skewed():
 
 
 def test_it_names_a_disparity_that_equal_accuracies_hide():
-    text = finding(audit(LIKE_COMPAS))
-    assert "data support: false positives are 45% in A and 23% in B" in text
-    assert "(EO) gap" in text and "(DP) gap" in text and "within" not in text
+    report = audit(LIKE_COMPAS)
+    text = finding(report)
+    assert "really 0, the model is wrong 44.8% of the time for A, against 23.4% for B" in text
+    assert "Is that real? Yes" in text and "A in false positives" in text
+    assert "Equalised-odds (EO) gap" in flat(report) and "parity (DP) gap" in flat(report)
 
 
 def test_the_two_largest_groups_are_named_even_if_another_pair_differs_more():
     text = finding(audit({**LIKE_COMPAS, "D": (208, 36, 90, 43)}))
-    assert "data support: false negatives are 68% in D and 28% in A" in text
-    assert "two largest groups, false positives are 45% in A and 23% in B" in text
+    assert "It depends on the mistake: D in false negatives and A in false positives." in text
+    assert "wrong 67.7% of the time for D, against 28.0% for A (false negatives)" in text
+    assert "44.8% of the time for A, against 14.8% for D and 23.4% for B (false positives)" in text
 
 
 def test_where_the_data_cannot_tell_it_says_so():
@@ -67,14 +70,14 @@ def test_a_larger_disparity_across_another_attribute_is_named():
     labels = people(4000)[1].assign(truth=lambda rows: rows["gender"], old=lambda r: r["age"] > 25)
     wrong = labels["old"] & (np.arange(4000) % 3 == 0)
     labels["prediction"] = labels["truth"].where(~wrong, "male")
-    assert "Across old, errors on the class female are" in finding(
+    assert "The old = true group, when truth is really female." in finding(
         aadcache.audit(labels, attr=["ethnicity", "old"])
     )
 
 
 def test_low_rates_are_printed_with_their_digits():
     text = flat(audit({"A": (39_996, 4, 0, 50), "B": (39_920, 80, 0, 50)}))
-    assert "false positives are 0.20% in B and 0.010% in A" in text
+    assert "wrong 0.20% of the time for B, against 0.010% for A (false positives)" in text
     assert [number(v) for v in (0, 1e-13, 0.01, 99.99, 100, 45.06)] == [
         *("0.0", "0.0", "0.010", "99.990", "100.0", "45.1")
     ]
@@ -91,14 +94,14 @@ def test_the_samplers_gain_is_stated_apart_from_the_methods(skewed):
 
     aadcache.fit(method="traditional", **options)
     text = finding(aadcache.report())
-    assert "Against plain training (traditional natural), aad is" in text
-    assert "Against traditional with the same sampling, aad is" in text
+    assert "compared with plain training (traditional natural)" in text
+    assert "Against traditional with the same sampling, aad" in text
     assert "not known" not in text and "about these trained models" in text
 
 
 def test_it_never_says_no_other_model_above_two(skewed):
     two_methods = aadcache.fit(attr="ethnicity", method=["aad", "linear"], epochs=1)
-    assert "Against aad, linear is" in finding(two_methods)
+    assert "compared with linear" in finding(two_methods)
     two_settings = aadcache.fit(attr="ethnicity", lambda_=[1, 6], epochs=1)
     assert "chosen from 2 settings" in finding(two_settings)
 
@@ -128,5 +131,5 @@ def test_bands_of_the_attribute_itself_are_refused(cache):
 def test_it_never_says_cannot_tell_beside_a_gap_that_excludes_zero():
     report = audit({"A": (90, 10, 10, 90), "B": (79, 21, 21, 79)})
     assert report.summary["accuracy_gap_low"][0] > 0
-    assert "cannot tell" not in finding(report)
+    assert "cannot tell" not in finding(report).lower()
     assert ranged(0.025, -1.39, 1.44, "+") == "+0.0 [-1.4, 1.4]"

@@ -79,7 +79,7 @@ def test_the_page_in_a_browser(hostile, tmp_path):
     ]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert json.loads(re.search("<title>(.*)</title>", dom)[1]) == [
-        [True] * 4,
+        [True] * 7,
         1,
         True,
         "finding",

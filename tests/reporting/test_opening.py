@@ -1,0 +1,186 @@
+"""The five answers that a report opens with, and the commands that it suggests."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import people
+
+import aadcache
+from aadcache.analysis.from_runs import comparisons
+from aadcache.reporting.palette import Palette
+from aadcache.store.files import data_folder
+from aadcache.store.selection import readable_runs
+from aadcache.training.methods import METHODS
+from aadcache.training.methods.descriptions import DESCRIPTIONS
+
+CELLS = [("men", "no"), ("men", "yes"), ("women", "no"), ("women", "yes")]
+
+
+def table(rows=400, **error_rates):
+    """A column for each model, which is wrong on the given share of each cell."""
+    cells = []
+    for place, (group, truth) in enumerate(CELLS):
+        cell = pd.DataFrame({"group": [group] * rows, "truth": truth})
+        wrong = "no" if truth == "yes" else "yes"
+        for model, rates in error_rates.items():
+            cell[model] = np.where(np.arange(rows) < rows * rates[place], wrong, truth)
+        cells.append(cell)
+    return pd.concat(cells, ignore_index=True)
+
+
+def audit(require=None, **error_rates):
+    models = list(error_rates)
+    return aadcache.audit(table(**error_rates), attr="group", prediction=models, require=require)
+
+
+def answers(report):
+    """Who, is it real, did it help, its cost, and shipping: each with its detail."""
+    found = json.loads(report.render("json"))["comparisons"][0]["answers"]
+    return [f"{answer['answer']} {answer['detail']}" for answer in found]
+
+
+def next_commands(text):
+    opening = text.partition("\nAccuracy across")[0].replace("\\\n", "")
+    return [shlex.split(line)[1:] for line in opening.splitlines() if line.startswith("  aadcache")]
+
+
+def test_the_five_answers_for_a_fix_that_helps_at_a_price():
+    report = audit(old=[0.01, 0.6, 0.01, 0.02], new=[0.2, 0.35, 0.2, 0.2])
+    who, real, helped, cost, ship = answers(report)
+    assert who.startswith("The men group, when truth is really yes.")
+    assert "wrong 35.0% of the time for men, against 20.0% for women" in who
+    assert real.startswith("Yes")
+    assert helped.startswith("Yes, compared with old.") and "from 60.0% to 35.0%" in helped
+    assert cost.startswith("7.8 points of overall accuracy.")
+    assert "men with truth = no: from 1.0% to 20.0%" in cost
+    assert ship.startswith("Not decided.")
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        ([0.1, 0.4, 0.1, 0.1], "Not clearly"),
+        ([0.1, 0.7, 0.1, 0.1], "No, it did worse"),
+        ([0.1, 0.4, 0.1, 0.4], "In part"),  # the gap closes only because women now fare badly too
+        ([0.6, 0.6, 0.6, 0.6], "In some ways, and it hurt in others"),
+    ],
+)
+def test_only_a_better_worst_cell_counts_as_help(new, verdict):
+    rows = table(old=[0.1, 0.4, 0.1, 0.1], new=new)
+    report = aadcache.audit(rows, attr="group", prediction=["old", "new"], map=["no=no", "yes=yes"])
+    assert answers(report)[2].startswith(verdict)
+
+
+def test_a_loss_in_one_cell_is_a_cost_even_if_accuracy_rises():
+    cost = answers(audit(old=[0.02, 0.7, 0.1, 0.1], new=[0.2, 0.2, 0.1, 0.1]))[3]
+    assert cost.startswith("More errors in at least one cell.") and "accuracy rose" in cost
+
+
+@pytest.mark.parametrize(
+    ("limit", "verdict"),
+    [(60, "Yes, as far as"), (80, "Not yet: there is too little data"), (95, "No:")],
+)
+def test_only_requirements_decide_on_shipping(limit, verdict):
+    report = audit(require=f"worst_cell>={limit}", model=[0.1, 0.19, 0.1, 0.1])
+    assert answers(report)[4].startswith(verdict)
+    assert report.passed == (limit == 60)
+    assert audit(model=[0, 0, 0, 0]).passed is None
+
+
+def test_an_unmet_requirement_exits_with_3_after_the_output_is_written(run, tmp_path):
+    table(prediction=[0.1, 0.5, 0.1, 0.1]).to_csv("p.csv", index=False)
+    run("audit p.csv --attr group --require worst_cell>=40")
+    flags = "--require worst_cell>=40 --require accuracy>=90 --output r.json"
+    assert "accuracy>=90" in run(f"audit p.csv --attr group {flags}", status=3).stderr
+    written = json.loads((tmp_path / "r.json").read_text())
+    assert [one["status"] for one in written["requirements"]] == ["met", "failed"]
+    assert written["passed"] is False
+
+
+def test_a_gap_in_accuracy_that_may_be_the_mix_of_classes_is_called_so():
+    rows = table(rows=1000, prediction=[0.05, 0.4, 0.05, 0.4])
+    is_common = (rows["group"] == "men") == (rows["truth"] == "yes")
+    rows = rows[is_common | (rows.index % 10 == 0)]
+    assert "different mixes of classes" in answers(aadcache.audit(rows, attr="group"))[1]
+
+
+def test_pairs_are_told_in_false_matches_and_not_in_accuracy():
+    """Both groups have the same two error rates, but one has more of the hard, genuine pairs."""
+    rows = table(rows=600, prediction=[0.02, 0.4, 0.02, 0.4])
+    rows = rows[(rows["group"] == "men") | (rows["truth"] == "no") | (rows.index % 10 == 0)]
+    rows["a"] = "a" + rows.index.astype(str)
+    rows["b"] = rows["a"].where(rows["truth"] == "yes", "other " + rows["a"])
+    report = aadcache.audit(rows, attr="group", subject=["a", "b"])
+    who, real, *_ = answers(report)
+    assert "False matches are 2.0% in each" in who and real.startswith("Cannot tell")
+    assert "False-match and false-non-match rates" in report.render()
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex"])
+def test_each_term_is_spelled_out_where_it_first_appears(format):
+    rows = table(old=[0.1, 0.4, 0.1, 0.1], new=[0.1, 0.2, 0.1, 0.1])
+    rows["old"], rows["new"] = (rows["old"] == "yes") * 0.9, (rows["new"] == "yes") * 0.8
+    report = aadcache.audit(rows, attr="group", score=["old", "new"], positive="yes")
+    text = " ".join(report.render(format).split())
+    for term in ("DoB", "EO", "DP", "AUC"):
+        assert text.index(term) == text.index(f"({term})") + 1
+    assert text.index("cell") == text.index("cell (one group with one true class)")
+
+
+def test_the_terminal_keeps_the_detail_for_those_who_ask(run, tmp_path):
+    rows = table(prediction=[0.1, 0.5, 0.1, 0.1])
+    rows.assign(site=rows.index % 2).to_csv("p.csv", index=False)
+    brief = run("audit p.csv --attr group --by site").stdout
+    assert "Who is served worst?" in brief and "within bands of site" in brief
+    assert "noise floor" not in brief
+    assert "noise floor" in run("audit p.csv --attr group --details").stdout
+    run("audit p.csv --attr group --output r.txt")
+    assert "noise floor" in (tmp_path / "r.txt").read_text()
+
+    (decide,) = next_commands(brief)
+    assert "May we ship? No:" in run(shlex.join(decide), status=3).stdout
+
+
+def test_the_suggested_commands_lead_from_a_fit_to_a_deployed_model(run, tmp_path):
+    features, labels = people(900, rare=0.25)
+    aadcache.import_features(features, labels=labels, data="my data")
+    fitted = run("--data 'my data' fit --attr ethnicity --method auto").stdout
+    assert "Did the fix help? Not known." in fitted and "auto guesses the group" in fitted
+    decide, baseline = next_commands(fitted)
+    run(shlex.join([*baseline, "--epochs", "1"]))
+
+    decide[-1] = "worst_cell>=50"
+    (export,) = next_commands(run(shlex.join(decide)).stdout)
+    run(shlex.join(export))
+    assert (tmp_path / "model.onnx").exists()
+
+    page = aadcache.report(data=tmp_path / "my data").render("markdown")
+    assert "--data 'my data'" in page and str(tmp_path) not in page
+
+
+def test_plain_training_alone_is_no_fix_and_leads_to_the_recommended_one(run):
+    features, labels = people(600, rare=0.2)
+    aadcache.import_features(features, labels=labels)
+    plain = run("fit --attr ethnicity --method traditional --sampling natural --epochs 1").stdout
+    assert "No fix was tried." in plain and "guesses the group" not in plain
+    run(shlex.join(next_commands(plain)[-1]))
+    assert re.search(r"The model auto\b", run("report").stdout)
+
+
+def test_a_model_keeps_its_colour_across_sections_and_skews():
+    features, labels = people(300)
+    aadcache.import_features(features, labels=labels)
+    aadcache.fit(attr="ethnicity", method=["traditional", "mam"], skew=[None, 0.8], epochs=1)
+    aadcache.fit(attr="none", method="traditional", epochs=1)
+    found = comparisons(readable_runs(data_folder(None)), data_folder(None))
+    palette = Palette(found)
+    colours = {(entry.method, palette.colour(entry)) for one in found for entry in one.entries}
+    assert len(colours) == len({colour for _, colour in colours}) == 2
+
+
+def test_every_built_in_method_has_words_for_a_newcomer():
+    assert set(DESCRIPTIONS) == set(METHODS)
