@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aadcache.analysis.slices.candidates import among_labels, among_regions
+from aadcache.analysis.slices.candidates import Candidate, among_labels, among_regions
 from aadcache.analysis.slices.conditions import label_conditions
 from aadcache.analysis.slices.confirmation import weigh_evidence
+from aadcache.analysis.slices.finding import _confirmed
 from aadcache.analysis.slices.regions import Projection
 from aadcache.analysis.slices.rows import Rows
 
@@ -30,13 +31,12 @@ def halves(rows):
     return rows[rows.subjects % 2 == 0], rows[rows.subjects % 2 == 1]
 
 
-def is_confirmed(members, rows, tested):
-    evidence = weigh_evidence(members, rows, tested)
-    return evidence is not None and evidence.least_shortfall > 0
+def is_confirmed(members, rows, kind="labels"):
+    return any_confirmed([Candidate(kind=kind, truth=None, members=members)], rows)
 
 
 def any_confirmed(candidates, rows):
-    return any(is_confirmed(one.members, rows, len(candidates)) for one in candidates)
+    return bool(_confirmed(candidates, rows))
 
 
 def draw_subjects(rng, *, prolific):
@@ -90,8 +90,19 @@ def test_one_hard_subject_confirms_nothing_but_as_many_rows_of_many_subjects_do(
     truth = np.ones(ROWS)
     one_subject = np.where(np.arange(ROWS) < 195, 0, np.arange(ROWS))
     score[::10] = -1
-    assert not is_confirmed(members, rows_of(truth, score, one_subject), tested=1)
-    assert is_confirmed(members, rows_of(truth, score, np.arange(ROWS)), tested=1)
+    assert not is_confirmed(members, rows_of(truth, score, one_subject))
+    assert is_confirmed(members, rows_of(truth, score, np.arange(ROWS)))
+
+
+def test_a_region_where_a_guessing_model_favours_one_class_is_not_confirmed():
+    rng = np.random.default_rng(0)
+    place = np.arange(ROWS)
+    truth, in_region = place % 2, place < 400
+    members = np.flatnonzero(in_region & (truth == 1))
+    guess = np.where(rng.random(ROWS) < np.where(in_region, 0.25, 0.6), 1.0, -1.0)
+    assert not is_confirmed(members, rows_of(truth, guess, place), "region")
+    skilled = np.where(truth == 0, -1.0, guess)
+    assert is_confirmed(members, rows_of(truth, skilled, place), "region")
 
 
 def test_a_slice_is_not_blamed_for_holding_more_of_a_hard_class():

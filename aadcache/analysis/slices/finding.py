@@ -15,8 +15,8 @@ from aadcache.store.runs import Run
 
 _MOST_SHARED = 0.7
 """A region is not listed if more than this share of it lies in one listed slice of labels."""
-_LEAST_SHORTFALL_OF_A_GUESS = 25
-"""Even a model that has learnt nothing favours a class in some regions, by up to so many points."""
+_LEAST_SHORTFALL_OF_A_GUESS = 50
+"""In points. Even a model that has learnt nothing favours one class or another in some regions."""
 
 
 @dataclass(frozen=True, kw_only=True)
