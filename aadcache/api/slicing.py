@@ -27,8 +27,9 @@ def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) 
 
     Example:
         >>> found = aadcache.slices(run_id)
-        >>> found.slices[["description", "rows", "accuracy"]].shape[1]
-        3
+        >>> print(found)
+        Where run ... fails
+        ...
         >>> found.save("slices.html")
     """
     (loaded,) = select_runs(data_folder(data), [run])

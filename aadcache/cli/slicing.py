@@ -2,6 +2,7 @@
 
 import click
 
+import aadcache
 from aadcache.cli import options
 
 
@@ -12,9 +13,7 @@ from aadcache.cli import options
 @click.pass_obj
 def slices(data: str | None, run: str, format: str | None, output: str | None, faces: bool) -> None:
     """Find where a run fails, in groups that nobody named."""
-    from aadcache.api import slicing
-
-    found = slicing.slices(run, faces=faces, data=data)
+    found = aadcache.slices(run, faces=faces, data=data)
     if output:
         found.save(output, format)
         click.echo(f"Wrote {output}", err=True)

@@ -1,20 +1,16 @@
 """`slices`, from a fitted run to its outputs."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
-from helpers import SHARED, extract_tiny, needs_shared, noise_image, stored
+from helpers import SHARED, extract_tiny, imports_torch, needs_shared, noise_image, stored
 from sklearn.svm import LinearSVC
 
 import aadcache
-from aadcache.api.slicing import slices
-from aadcache.cli.slicing import slices as command
+from aadcache import slices
 from aadcache.reporting.formats import FORMATS
 
 
@@ -109,17 +105,10 @@ def test_a_changed_or_missing_cache_and_missing_photos_are_refused():
 
 
 def test_slices_are_found_without_pytorch():
-    run_id = fitted(*with_weak_group())
-    code = (
-        "import sys; from aadcache.api.slicing import slices;"
-        f"print(slices('{run_id}'), 'torch' in sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "age <= 4" in done.stdout
-    assert done.stdout.endswith("False\n")
+    assert not imports_torch("slices", fitted(*with_weak_group()))
 
 
-def test_the_page_shows_only_unchanged_photos_and_only_when_asked():
+def test_the_page_shows_only_unchanged_photos_and_only_when_asked(run):
     # Each gender has a pattern of its own, but one camera's photos have the other gender's.
     rows = np.arange(400)
     male, swapped = rows % 2 == 0, rows % 10 < 2
@@ -132,10 +121,8 @@ def test_the_page_shows_only_unchanged_photos_and_only_when_asked():
     extract_tiny(root="photos")
     run_id = aadcache.fit(attr="none", method="linear", jobs=1).runs["id"][0]
 
-    def photos_on_page(*flags):
-        result = CliRunner().invoke(command, [run_id, "--format", "html", *flags])
-        assert result.exit_code == 0, result.output
-        return result.stdout.count("data:image/jpeg")
+    def photos_on_page(flags=""):
+        return run(f"slices {run_id} --format html {flags}").stdout.count("data:image/jpeg")
 
     shown = photos_on_page("--faces")
     assert shown > 5
