@@ -25,8 +25,11 @@ _PREAMBLE = r"""\documentclass{article}
 """
 _ROWS_A_PAGE = 48
 _ROOM = 126  # characters across the page
-_ROOM_IN_A_PAPER = 92
+_ROOM_IN_A_PAPER = 140  # such a table is scaled down to the line
 _LONGEST_LABEL = 34
+_FITTED_TO_THE_LINE = r"""\smallskip\footnotesize\setlength{\tabcolsep}{4pt}
+\providecommand{\resizebox}[3]{#3}% Without graphicx, a wide table is not scaled down.
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"""
 _SYMBOLS = {
     "&": r"\&",
     "%": r"\%",
@@ -79,7 +82,7 @@ def fragment(table: Table, section: str, label: str) -> str:
             lines += [_command("caption", caption), r"\label{tab:" + label + "}"]
         else:
             lines.append(_command("caption", f"{table.title} (continued)."))
-        lines += [r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}", tabular, r"\end{table}"]
+        lines += [_FITTED_TO_THE_LINE, tabular + "}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 

@@ -91,7 +91,7 @@ def _operating_point(comparison: Comparison) -> list[str]:
 
 def _rule(entry: Entry) -> str:
     if not entry.operating_point:
-        return "The method's own rule. `fit --operating-point` chooses another."
+        return "The method's own rule. To choose another, fit with --operating-point."
     point = OperatingPoint.parse(entry.operating_point)
     limit, positive = point.limit or 0.0, entry.run.settings.positive or "the positive class"
     aims = {

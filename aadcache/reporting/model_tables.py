@@ -209,8 +209,8 @@ def verdicts(comparison: Comparison) -> Table:
 def _note_on_verdicts(results: Sequence[Verdict]) -> str:
     notes = [
         "The 95% intervals count test subjects and seeds. The verdicts are also corrected for the "
-        f"{len(results)} comparisons (Holm's method), so an interval can exclude 0 beside "
-        "'not distinguishable'. Accuracy gap: the best group minus the worst."
+        f"{len(results)} comparisons (Holm's method), so an interval can exclude 0 where "
+        "the models are not distinguishable. Accuracy gap: the best group minus the worst."
     ]
     if any(result.note == ONE_SEED for result in results):
         notes.append("One seed: about these trained models only. Use --seeds 5 to judge methods.")

@@ -78,20 +78,11 @@ def _tell_the_same(one: Disparity, other: Disparity) -> bool:
 
 def _who_by_gaps(comparison: Comparison, gaps: list[Gap], worst: ErrorRate | None) -> Answer:
     by_rate = group_by(gaps, lambda gap: (gap.grouping.name, gap.errors.rate))
-    widest = [same_rate[0] for same_rate in by_rate]
-    sentences = []
-    for same_rate in by_rate:
-        sentences.append(_one_rate(comparison, same_rate))
-        if worst and _is_about(comparison, same_rate[0], worst):
-            sentences.append("The first is its worst cell (one group with one true class).")
-    if worst and not any(_is_about(comparison, gap, worst) for gap in widest):
+    sentences = [_one_rate(comparison, same_rate) for same_rate in by_rate]
+    if worst:
         sentences.append(_worst_cell(comparison, worst))
+    widest = [same_rate[0] for same_rate in by_rate]
     return Answer(_WHO, _worst_served(comparison, widest, worst), sentences)
-
-
-def _is_about(comparison: Comparison, gap: Gap, cell: ErrorRate) -> bool:
-    is_same_cell = (gap.errors.rate, gap.errors.higher_group) == (cell.rate, cell.group)
-    return gap.grouping is comparison.main and is_same_cell
 
 
 def _worst_served(comparison: Comparison, gaps: list[Gap], worst: ErrorRate | None) -> str:
