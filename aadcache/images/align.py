@@ -8,7 +8,7 @@ from PIL import Image
 from aadcache.images.decode import Unusable
 from aadcache.protocol.framing import Framing
 
-_MAX_OVERSAMPLING = 16
+MAX_OVERSAMPLING = 16
 
 
 def standard_framing(side: int) -> Framing:
@@ -40,7 +40,7 @@ def align(image: Image.Image, landmarks: np.ndarray, framing: Framing) -> Image.
     span = eyes_to_mouth / (framing.eyes_to_mouth / width)
     corner = eyes - span * (framing.eyes[0] / width * across + framing.eyes[1] / width * down)
     # An affine warp only samples, so a large face is warped large and then averaged down.
-    factor = min(math.ceil(span / width), _MAX_OVERSAMPLING)
+    factor = min(math.ceil(span / width), MAX_OVERSAMPLING)
     matrix = np.column_stack([across, down]) * span / (width * factor)
     warped = image.transform(
         (width * factor, height * factor),

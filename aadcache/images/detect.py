@@ -10,11 +10,11 @@ from PIL import Image, ImageOps
 from aadcache.errors import AadcacheError
 from aadcache.images.decode import Unusable
 
-_MIN_SCORE = 0.7
+MIN_SCORE = 0.7
 # Portraits are found at the first size. The second finds small faces, and the third crops so
 # tight that the face fills the picture.
-_LONGER_SIDES = (320, 640, 160)
-_CLOSE_UP = 96
+LONGER_SIDES = (320, 640, 160)
+CLOSE_UP = 96
 
 
 class _Loaded(threading.local):
@@ -32,7 +32,7 @@ def detector(path: Path) -> cv2.FaceDetectorYN:
         cv2.setNumThreads(0)  # the callers already use every core
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         try:
-            _local.detector = cv2.FaceDetectorYN.create(str(path), "", (320, 320), _MIN_SCORE)
+            _local.detector = cv2.FaceDetectorYN.create(str(path), "", (320, 320), MIN_SCORE)
         except cv2.error as error:
             raise AadcacheError(f"{path} is not a YuNet face detector in ONNX format.") from error
         _local.path = path
@@ -41,7 +41,7 @@ def detector(path: Path) -> cv2.FaceDetectorYN:
 
 def find_landmarks(image: Image.Image, path: Path) -> np.ndarray:
     """x and y of the left eye, right eye and mouth of the largest face in an RGB picture."""
-    for longer in _LONGER_SIDES:
+    for longer in LONGER_SIDES:
         if faces := _faces(image, longer, path):
             return _refine(image, faces[0], path).ravel()
     raise Unusable("no face found")
@@ -59,8 +59,8 @@ def _refine(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
     side = round(2 * radius)
     close_up = image.crop((left, top, left + side, top + side))
 
-    faces = _faces(close_up, _CLOSE_UP, path)
-    for face in _faces(ImageOps.mirror(close_up), _CLOSE_UP, path):
+    faces = _faces(close_up, CLOSE_UP, path)
+    for face in _faces(ImageOps.mirror(close_up), CLOSE_UP, path):
         faces.append(_mirrored(face, close_up.width))
     in_photo = [face + corner for face in faces]
     same_face = [face for face in in_photo if np.abs(face - points).max() < radius / 4]

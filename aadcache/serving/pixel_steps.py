@@ -6,8 +6,8 @@ and the tests hold the two to the same pixels.
 
 from typing import Any
 
-from aadcache.images.align import _MAX_OVERSAMPLING
-from aadcache.images.detect import _CLOSE_UP, _LONGER_SIDES, _MIN_SCORE
+from aadcache.images.align import MAX_OVERSAMPLING
+from aadcache.images.detect import CLOSE_UP, LONGER_SIDES, MIN_SCORE
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.protocol.framing import Framing
 
@@ -104,9 +104,9 @@ def _detect(sha256: str | None) -> Step:
         "step": "detect",
         "model": "YuNet",
         "sha256": sha256,
-        "score_threshold": _MIN_SCORE,
-        "longer_sides": _LONGER_SIDES,
-        "close_up_side": _CLOSE_UP,
+        "score_threshold": MIN_SCORE,
+        "longer_sides": LONGER_SIDES,
+        "close_up_side": CLOSE_UP,
         "rule": _DETECT,
     }
 
@@ -120,7 +120,7 @@ def _align(framing: Framing, landmark_type: str = "float32") -> Step:
         "height": height,
         "eyes": framing.eyes,
         "eyes_to_mouth": framing.eyes_to_mouth,
-        "max_oversampling": _MAX_OVERSAMPLING,
+        "max_oversampling": MAX_OVERSAMPLING,
         "filter": "bilinear",
         "rule": _ALIGN,
     }
