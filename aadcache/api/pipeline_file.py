@@ -11,6 +11,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
+from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import as_list
 from aadcache.api.extracting import extract
 from aadcache.api.fitting import fit, given_settings
@@ -55,6 +56,8 @@ class ReportTable:
     by: str | None = None
     cut: Any = None
     faces: bool = False
+    require: str | list[str] | None = None
+    assets: str | None = None
     output: list[str]
     format: str | None = None
 
@@ -142,11 +145,12 @@ def _probe(values: Any) -> ProbeTable:
 
 
 def _report(values: Any) -> ReportTable:
-    further = {"output": str | list[str], "format": str}
+    further = {"output": str | list[str], "format": str, "assets": str}
     keywords = _keywords("report", values, report, further=further)
     table = ReportTable(output=as_list(keywords.pop("output", None)), **keywords)
     format_for(None, table.format)
     check_bands(table.by, table.cut)
+    parse_requirements(table.require)
     return table
 
 

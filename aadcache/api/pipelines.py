@@ -11,6 +11,7 @@ from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pip
 from aadcache.api.results import probe_first_seeds, report
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
+from aadcache.reporting.assets import check_folder
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
@@ -65,6 +66,8 @@ def run(
     outputs, format = _destinations(shown, output, folder / "reports" / path.stem)
     inputs = [stages.source.keywords.get(key) for key in _INPUT_FILES] if stages.source else []
     check_destinations(outputs, format, inputs=[path, *inputs], by=shown.by, faces=shown.faces)
+    if shown.assets:
+        check_folder(Path(shown.assets))
 
     runs, failures = _make_runs(path, stages, folder)
     if stages.probe is not None:
@@ -74,12 +77,16 @@ def run(
         probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
 
     ids = [one.id for one in runs_of_cache(runs, shown.cache)]
-    result = report(ids, by=shown.by, cut=shown.cut, faces=shown.faces, data=folder)
+    result = report(
+        ids, by=shown.by, cut=shown.cut, faces=shown.faces, require=shown.require, data=folder
+    )
     result.failures = failures
     for target in outputs:
         is_page = format_for(target, format) == "html"
         (result if is_page else result.without_faces()).save(target, format)
         log.info(f"Wrote {target}")
+    if shown.assets:
+        log.info(f"Wrote {len(result.save_assets(shown.assets))} files to {shown.assets}")
     return result
 
 

@@ -30,7 +30,9 @@ def _setting_flag(setting: Option) -> options.Decorator:
 
 def _finish(report: "Report") -> None:
     click.echo(report.render(brief=True), nl=False)
-    raise SystemExit(1 if report.failures else 0)
+    if report.failures:
+        raise SystemExit(1)
+    raise SystemExit(options.REQUIREMENTS_NOT_MET if report.passed is False else 0)
 
 
 @click.command()

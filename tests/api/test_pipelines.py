@@ -122,3 +122,11 @@ def test_a_pipeline_with_faces_also_writes_formats_without(run):
     )
     run("run p.toml")
     assert "image/jpeg" in Path("r.html").read_text() and Path("r.md").exists()
+
+
+def test_a_pipeline_holds_its_model_to_requirements(cache, run):
+    fit = '[[fit]]\nmethod = "traditional"\nepochs = 1\n'
+    report = '[report]\noutput = "r.txt"\nassets = "paper"\nrequire = "accuracy>=99.9"\n'
+    Path("gate.toml").write_text(fit + report)
+    run("run gate.toml", status=3)
+    assert Path("r.txt").exists() and list(Path("paper").glob("*--requirements.tex"))
