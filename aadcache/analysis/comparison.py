@@ -14,12 +14,11 @@ from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
+from aadcache.protocol.operating_points import usual_positive
 from aadcache.protocol.settings import Task
 from aadcache.store.probe_record import ProbeRecord
 from aadcache.store.run_record import CacheReference, RunRecord
 from aadcache.store.runs import Run
-
-_NEGATIVE_AND_POSITIVE = (["0", "1"], ["-1", "1"], ["false", "true"], ["no", "yes"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +87,7 @@ class Comparison:
         """Of two classes, the one that counts as positive, if that is known."""
         if self.named_positive is not None:
             return self.named_positive
-        names = [name.casefold() for name in self.main.classes]
-        return 1 if names in _NEGATIVE_AND_POSITIVE else None
+        return usual_positive(self.main.classes)
 
     @property
     def match_class(self) -> int | None:

@@ -95,7 +95,7 @@ def audit(
         by=one_column(by, "--by"),
         keep=groups.rules_by_column(keep, rows, "--keep"),
         cuts=groups.parse_cuts(cut, rows),
-        renames=_as_rules(map),
+        renames=as_rules(map),
     )
     # Read 1.0 as 1, so that classes and groups match however they were saved.
     for name in {request.truth, *request.predictions, *request.grouping_columns}:
@@ -104,7 +104,7 @@ def audit(
     return Report([from_table.comparison(rows, request)], requirements=requirements)
 
 
-def _as_rules(renames: str | Sequence[str] | Mapping[Any, Any] | None) -> list[str]:
+def as_rules(renames: str | Sequence[str] | Mapping[Any, Any] | None) -> list[str]:
     """The renames as --map takes them. A value that is renamed to None counts as missing."""
     if isinstance(renames, Mapping):
         return [f"{old}={'' if new is None else new}" for old, new in renames.items()]

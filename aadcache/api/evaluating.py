@@ -8,16 +8,14 @@ from aadcache.analysis.evaluation.columns import label_columns
 from aadcache.analysis.evaluation.request import Request
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import PathLike, as_list
-from aadcache.api.auditing import _as_rules
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.api.auditing import as_rules
+from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol import groups
 from aadcache.reporting.report import Report
 from aadcache.store.cache import open_cache
 from aadcache.store.files import data_folder
-from aadcache.store.runs import Run
 from aadcache.store.selection import select_runs
-from aadcache.training.lookup import find_methods
-from aadcache.training.method import Method
+from aadcache.training.lookup import own_methods_for
 
 
 def evaluate(
@@ -71,7 +69,7 @@ def evaluate(
         raise AadcacheError("Name the runs to evaluate. See `aadcache runs`.")
     requirements = parse_requirements(require)
     selected = select_runs(folder, names, with_model=True)
-    own_methods = _own_methods(method, selected)
+    own_methods = own_methods_for(selected, method)
     with open_cache(folder, cache) as opened:
         known = label_columns(opened)
         request = Request(
@@ -79,20 +77,8 @@ def evaluate(
             by=None if by is None else one_of("column", str(by), known),
             keep=groups.parse_keep(keep, opened.labels),
             cuts=groups.parse_cuts(cut, opened.labels),
-            renames=_as_rules(map),
+            renames=as_rules(map),
             unrelated=unrelated,
         )
         comparisons = from_cache.comparisons(selected, opened, request, own_methods, folder)
     return Report(comparisons, requirements=requirements)
-
-
-def _own_methods(given: Any, runs: Sequence[Run]) -> list[Method]:
-    methods = [] if given is None else find_methods(given)
-    sources = {run.settings.source for run in runs} - {""}
-    unused = [method.name for method in methods if method.source not in sources]
-    if unused:
-        raise AadcacheError(
-            f"No run here is of your own method {listing(unused)} as it is now. "
-            "--method only supplies the code for such runs."
-        )
-    return methods

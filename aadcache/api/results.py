@@ -8,7 +8,7 @@ from typing import Any
 from aadcache.analysis.from_runs import comparisons
 from aadcache.analysis.requirements import Requirement, parse_requirements
 from aadcache.api import PathLike, as_list
-from aadcache.errors import AadcacheError, listing
+from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
 from aadcache.reporting import provenance
@@ -17,7 +17,7 @@ from aadcache.store.cache_state import open_unchanged
 from aadcache.store.files import data_folder
 from aadcache.store.runs import Run
 from aadcache.store.selection import cache_of, select_runs
-from aadcache.training.lookup import find_methods, method_of
+from aadcache.training.lookup import method_of, own_methods_for
 from aadcache.training.method import Method
 from aadcache.workers import usable_cores
 
@@ -118,14 +118,7 @@ def probe(
     """
     folder, names = data_folder(data), as_list(runs)
     selected = select_runs(folder, names, cache, with_model=True)
-    own_methods = [] if method is None else find_methods(method)
-    sources = {run.settings.source for run in selected} - {""}
-    unused = [one.name for one in own_methods if one.source not in sources]
-    if unused:
-        raise AadcacheError(
-            f"No run here is of your own method {listing(unused)} as it is now. "
-            "--method only supplies the code for such runs."
-        )
+    own_methods = own_methods_for(selected, method)
     if not any(run.task.attrs for run in selected):
         _check_can_be_probed(selected[0], own_methods)
     if not names:

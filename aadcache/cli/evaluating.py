@@ -33,12 +33,7 @@ from aadcache.cli.options import given, show
     is_flag=True,
     help="Files and subjects that have a training row's name are other images and people.",
 )
-@option(
-    "--method",
-    callback=options.comma_list(click.STRING),
-    metavar="LIST",
-    help="Your own methods, as FILE.py:CLASS, for the runs that were trained with them.",
-)
+@options.own_methods
 @options.require
 @options.output
 @options.assets

@@ -146,6 +146,12 @@ detector = option(
 own_method = option(
     "--method", metavar="FILE.py:CLASS", help="Your own method, if the run was trained with one."
 )
+own_methods = option(
+    "--method",
+    callback=comma_list(click.STRING),
+    metavar="LIST",
+    help="Your own methods, as FILE.py:CLASS, for the runs that were trained with them.",
+)
 key = option("--key", metavar="NAME", help="Which array, if the file holds several.")
 keep = option(
     "--keep", multiple=True, metavar="COL=A,B", help="Keep these values, or a range such as age=5.."

@@ -15,12 +15,7 @@ _runs = click.argument("runs", nargs=-1, metavar="[RUN]...")
 @click.command()
 @_runs
 @options.cache
-@option(
-    "--method",
-    callback=options.comma_list(click.STRING),
-    metavar="LIST",
-    help="Your own methods, as FILE.py:CLASS, for the runs that were trained with them.",
-)
+@options.own_methods
 @options.jobs
 @click.pass_obj
 def probe(data: str | None, **flags: Any) -> None:

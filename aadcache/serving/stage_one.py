@@ -7,7 +7,7 @@ from torch import nn
 from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import MODULE, RANDOM, Backbone, load_backbone
-from aadcache.images.preprocessing import RESIZES, Preprocessing
+from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
 from aadcache.store.runs import Run
 
@@ -21,7 +21,9 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
             "Give it features, or export it with --head-only."
         )
     if isinstance(weights, nn.Module):
-        backbone = load_backbone(weights, None, folder, _preprocessing_of(run))
+        backbone = load_backbone(
+            weights, None, folder, Preprocessing.from_json(stored.preprocessing)
+        )
     elif stored.backbone.startswith(MODULE):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
     elif weights:
@@ -40,13 +42,6 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
     if stored.computation is not None:  # the first release did not record it
         _check_same_computation(run, backbone)
     return backbone
-
-
-def _preprocessing_of(run: Run) -> Preprocessing:
-    stored = run.cache.recipe.preprocessing
-    if stored["resize"] not in RESIZES:  # the first release treated any other word as `center`
-        stored = {**stored, "resize": "center"}
-    return Preprocessing(**stored)
 
 
 def _check_same_computation(run: Run, backbone: Backbone) -> None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from aadcache.errors import AadcacheError, one_of
+from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.store.runs import Run
 from aadcache.training.method import Method
 from aadcache.training.methods import METHODS
@@ -50,6 +50,19 @@ def _own_method(given: Any, reference: "Reference | None") -> Method:
         f"{reference or kind.__name__} is no method. Give a torch.nn.Module with a loss, "
         "or an estimator with fit and predict. Its options go in --set."
     )
+
+
+def own_methods_for(runs: Sequence[Run], given: Any) -> list[Method]:
+    """The code that the user supplies for stored runs of their own methods."""
+    methods = [] if given is None else find_methods(given)
+    sources = {run.settings.source for run in runs} - {""}
+    unused = [method.name for method in methods if method.source not in sources]
+    if unused:
+        raise AadcacheError(
+            f"No run here is of your own method {listing(unused)} as it is now. "
+            "--method only supplies the code for such runs."
+        )
+    return methods
 
 
 def method_of(run: Run, offered: Sequence[Method] = ()) -> Method:

@@ -15,7 +15,6 @@ from aadcache.reporting.palette import Palette
 from aadcache.store.files import data_folder
 from aadcache.store.selection import readable_runs
 from aadcache.training.methods import METHODS
-from aadcache.training.methods.descriptions import DESCRIPTIONS
 
 CELLS = [("men", "no"), ("men", "yes"), ("women", "no"), ("women", "yes")]
 
@@ -183,4 +182,4 @@ def test_a_model_keeps_its_colour_across_sections_and_skews():
 
 
 def test_every_built_in_method_has_words_for_a_newcomer():
-    assert set(DESCRIPTIONS) == set(METHODS)
+    assert all(method.description for method in METHODS.values())

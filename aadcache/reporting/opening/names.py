@@ -6,7 +6,7 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.error_rates import ErrorRate
 from aadcache.metrics.grouping import Grouping, Rate
-from aadcache.training.methods.descriptions import DESCRIPTIONS
+from aadcache.training.methods import METHODS
 
 _UNTELLING = {"yes", "no", "true", "false", "unknown", "none"}
 
@@ -79,8 +79,8 @@ def model(entry: Entry) -> str:
         return f"{entry.label} (plain training, with nothing done about bias)"
     if entry.is_own_method:
         return f"{entry.label} (your own method)"
-    if entry.method in DESCRIPTIONS:
-        return f"{entry.label} ({DESCRIPTIONS[entry.method]})"
+    if entry.method in METHODS:
+        return f"{entry.label} ({METHODS[entry.method].description})"
     return entry.label
 
 

@@ -8,18 +8,22 @@ from aadcache.training.methods.built_in import BuiltIn
 METHODS = {
     method.name: method
     for method in (
-        BuiltIn("aad", "Aad"),
-        BuiltIn("traditional", "Traditional"),
-        BuiltIn("mtl", "Mtl"),
-        BuiltIn("db", "DiversityBlocks"),
-        BuiltIn("mam", "Mam"),
-        BuiltIn("groupdro", "GroupDro"),
-        BuiltIn("adversarial", "Adversarial"),
-        BuiltIn("linear", "Linear", uses=("sampling",), stacks=False),
-        BuiltIn("dfr", "Dfr", uses=("seed",), stacks=False),
-        BuiltIn("leace", "Leace", uses=("sampling",), stacks=False),
-        BuiltIn("jtt", "Jtt", uses=(), stacks=False),
-        BuiltIn("auto", "Auto", revision=2, uses=(), stacks=False),
+        BuiltIn("aad", "Aad", "Attention Aware Debiasing"),
+        BuiltIn("traditional", "Traditional", "a small network with no debiasing of its own"),
+        BuiltIn("mtl", "Mtl", "multi-task learning"),
+        BuiltIn("db", "DiversityBlocks", "Diversity Blocks"),
+        BuiltIn("mam", "Mam", "Attention Aware Debiasing without its attribute branch"),
+        BuiltIn("groupdro", "GroupDro", "group distributionally robust optimisation"),
+        BuiltIn("adversarial", "Adversarial", "adversarial debiasing"),
+        BuiltIn("linear", "Linear", "logistic regression", uses=("sampling",), stacks=False),
+        BuiltIn("dfr", "Dfr", "deep feature reweighting", uses=("seed",), stacks=False),
+        BuiltIn(
+            "leace", "Leace", "least-squares concept erasure", uses=("sampling",), stacks=False
+        ),
+        BuiltIn("jtt", "Jtt", "Just Train Twice", uses=(), stacks=False),
+        BuiltIn(
+            "auto", "Auto", "aadcache's own debiasing method", revision=2, uses=(), stacks=False
+        ),
     )
 }
 

@@ -22,6 +22,8 @@ class BuiltIn(Method):
     name: str
     """Also the name of its module."""
     class_name: str
+    description: str
+    """What a report calls it, for a reader who has never heard of it."""
     revision: int = 1
     uses: tuple[str, ...] = GRADIENT_SETTINGS
     stacks: bool = True
