@@ -61,6 +61,11 @@ class Comparison:
         return [name for name in METRICS if self.attrs or not name.endswith("_gap")]
 
     @property
+    def tested_on(self) -> str:
+        """The cache that `evaluate` applied the models to. Empty in any other comparison."""
+        return ""
+
+    @property
     def by_name(self) -> str:
         """The column that the bands come from."""
         return "" if self.by is None else str(self.by.name)

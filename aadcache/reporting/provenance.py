@@ -18,6 +18,8 @@ _PROTOCOLS = {
 
 def title(comparison: Comparison) -> str:
     topic = _topic(comparison)
+    if comparison.tested_on:
+        return f"Tested on {comparison.tested_on}: {topic}"
     if not isinstance(comparison, RunComparison):
         return topic
     cache = comparison.cache.name

@@ -24,7 +24,10 @@ Record = dict[str, Any]
 def identity(comparison: Comparison) -> Record:
     """What sets a comparison apart from the others in its report."""
     if not isinstance(comparison, RunComparison):
-        return {"target": comparison.target, "attrs": list(comparison.attrs)}
+        record: Record = {"target": comparison.target, "attrs": list(comparison.attrs)}
+        if comparison.tested_on:
+            record["tested_on"] = comparison.tested_on
+        return record
     return {
         "cache": comparison.cache.name,
         "cache_digest": comparison.cache.digest,

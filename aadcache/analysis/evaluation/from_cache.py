@@ -42,6 +42,10 @@ class Evaluation(AuditComparison):
     cache_name: str
     cache_digest: str
 
+    @property
+    def tested_on(self) -> str:
+        return self.cache_name
+
     @cached_property
     def lead(self) -> Entry:
         """The last model named: in `evaluate OLD NEW`, the report is about NEW."""
