@@ -44,6 +44,16 @@ def comparisons(
     return sorted(found, key=lambda one: (one.cache_state != "current", one.earlier_revision))
 
 
+def selected_run(runs: Sequence[Run], data: Path) -> Run:
+    """The lead model's first seed, in the task that was fitted last. No test figure chooses it."""
+    if not runs:
+        raise AadcacheError("No run matches, so none is selected. See `aadcache runs`.")
+    last = max(runs, key=lambda run: run.record.created)
+    rivals = [run for run in runs if pooling.family_of(run) == pooling.family_of(last)]
+    first_split = pooling.by_test_rows(rivals)[0]
+    return comparisons(first_split, data)[0].lead.run
+
+
 def _comparison(runs: Sequence[Run], target: str, state: str) -> RunComparison:
     """From runs that share their test rows."""
     entries = []

@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from aadcache.analysis.from_runs import comparisons
-from aadcache.analysis.pooling import by_test_rows, family_of
+from aadcache.analysis.from_runs import selected_run
 from aadcache.api import PathLike, as_list
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
@@ -62,7 +61,7 @@ def list_runs(
         wanted = [str(point or "") for point in parse_operating_points(operating_point)]
         runs = [run for run in runs if run.settings.operating_point in wanted]
     if selected:
-        runs = [_selected(runs, folder)]
+        runs = [selected_run(runs, folder)]
     digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
     records = []
     for run in sorted(runs, key=lambda run: (run.record.created, str(run.settings))):
@@ -84,15 +83,6 @@ def _of_target(runs: list[Run], target: str | None) -> list[Run]:
     targets = sorted({name for run in runs for name in run.task.targets})
     target = one_of("target among the runs", target, targets)
     return [run for run in runs if target in run.task.targets]
-
-
-def _selected(runs: list[Run], folder: Path) -> Run:
-    """Like a report, this chooses by method and by validation rows, and never by test rows."""
-    if not runs:
-        raise AadcacheError("No run matches, so none is selected. See `aadcache runs`.")
-    last = max(runs, key=lambda run: run.record.created)
-    rivals = [run for run in runs if family_of(run) == family_of(last)]
-    return comparisons(by_test_rows(rivals)[0], folder)[0].lead.run
 
 
 def _only_stale(records: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -13,10 +13,12 @@ import msgspec
 
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import as_list
+from aadcache.api.evaluating import evaluate
 from aadcache.api.extracting import extract
 from aadcache.api.fitting import fit, given_settings
 from aadcache.api.importing import import_features
 from aadcache.api.results import check_bands, probe, report
+from aadcache.api.slicing import slices
 from aadcache.api.tasks import parse_label_counts, parse_skews
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.protocol.operating_points import parse_operating_points
@@ -30,8 +32,8 @@ from aadcache.workers import usable_cores
 Keywords = dict[str, Any]
 """The checked arguments for one of the API's functions."""
 
-_TABLES = ("extract", "import", "each", "fit", "probe", "report")
-_NOT_IN_FILES = ("data", "runs", "preprocessing")
+_TABLES = ("extract", "import", "each", "fit", "probe", "report", "evaluate", "slices")
+_NOT_IN_FILES = ("data", "run", "runs", "preprocessing")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,11 +71,23 @@ class ProbeTable:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FurtherPage:
+    """The [evaluate] or [slices] table. Each writes a page of its own."""
+
+    keywords: Keywords
+    output: str | None
+    format: str | None
+    assets: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Pipeline:
     source: Source | None
     fits: list[Keywords]
     probe: ProbeTable | None
     report: ReportTable
+    evaluate: FurtherPage | None
+    slices: FurtherPage | None
 
 
 def read_pipeline(path: Path) -> Pipeline:
@@ -88,6 +102,8 @@ def read_pipeline(path: Path) -> Pipeline:
         fits=_fits(tables.get("each", {}), tables.get("fit", [])),
         probe=_probe(tables["probe"]) if "probe" in tables else None,
         report=_report(tables.get("report", {})),
+        evaluate=_evaluate(tables["evaluate"]) if "evaluate" in tables else None,
+        slices=_further_page("slices", tables["slices"], slices) if "slices" in tables else None,
     )
 
 
@@ -152,6 +168,23 @@ def _report(values: Any) -> ReportTable:
     check_bands(table.by, table.cut)
     parse_requirements(table.require)
     return table
+
+
+def _evaluate(values: Any) -> FurtherPage:
+    page = _further_page("evaluate", values, evaluate, assets=str)
+    if "cache" not in page.keywords:
+        raise AadcacheError("[evaluate] needs cache, the one to test on.")
+    parse_requirements(page.keywords.get("require"))
+    return page
+
+
+def _further_page(
+    table: str, values: Any, function: Callable[..., Any], **further: Any
+) -> FurtherPage:
+    further |= {"output": str, "format": str}
+    keywords = _keywords(table, values, function, further=further, without=["method"])
+    output, format, assets = (keywords.pop(name, None) for name in ("output", "format", "assets"))
+    return FurtherPage(keywords=keywords, output=output, format=format, assets=assets)
 
 
 def _keywords(

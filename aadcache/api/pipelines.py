@@ -2,12 +2,14 @@
 
 import inspect
 import tomllib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from aadcache.api import PathLike
 from aadcache.api.fitting import fit
 from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pipeline
+from aadcache.api.pipeline_pages import checked_output, write_evaluation, write_slices
 from aadcache.api.results import probe_first_seeds, report
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
@@ -68,11 +70,17 @@ def run(
     check_destinations(outputs, format, inputs=[path, *inputs], by=shown.by, faces=shown.faces)
     if shown.assets:
         check_folder(Path(shown.assets))
+    further_outputs = {}
+    for table, page in (("evaluate", stages.evaluate), ("slices", stages.slices)):
+        if page:
+            usual = folder / "reports" / f"{path.stem}-{table}"
+            further_outputs[table] = checked_output(page, usual, [path, *inputs])
+    _check_all_differ([*outputs, *further_outputs.values()])
 
     runs, failures = _make_runs(path, stages, folder)
+    named = [keywords["method"] for keywords in stages.fits if "method" in keywords]
+    methods = [method for given in named for method in find_methods(given) if method.source]
     if stages.probe is not None:
-        named = [keywords["method"] for keywords in stages.fits if "method" in keywords]
-        methods = [method for given in named for method in find_methods(given) if method.source]
         to_probe = runs_of_cache(runs, stages.probe.cache)
         probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
 
@@ -87,7 +95,18 @@ def run(
         log.info(f"Wrote {target}")
     if shown.assets:
         log.info(f"Wrote {len(result.save_assets(shown.assets))} files to {shown.assets}")
+
+    if stages.slices:
+        write_slices(stages.slices, further_outputs["slices"], runs, folder)
+    if stages.evaluate:
+        destination = further_outputs["evaluate"]
+        result.evaluation = write_evaluation(stages.evaluate, destination, runs, methods, folder)
     return result
+
+
+def _check_all_differ(outputs: Sequence[PathLike]) -> None:
+    if len({Path(output).resolve() for output in outputs}) < len(outputs):
+        raise AadcacheError(f"Two pages would be written to one file: {listing(outputs)}.")
 
 
 def _make_runs(path: Path, stages: Pipeline, folder: Path) -> tuple[list[Run], dict[str, str]]:

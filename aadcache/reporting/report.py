@@ -33,6 +33,7 @@ class Report:
 
     Attributes:
         failures: For each run that diverged, the reason, by the run's id.
+        evaluation: The report of a pipeline's [evaluate] table. Its requirements count here too.
         command_line: The words of the command that made the report, if one did. The next steps
             that the report suggests build on it.
 
@@ -55,6 +56,7 @@ class Report:
         self._faces = faces
         self._outcomes: list[Outcome] = check(comparisons, requirements)
         self.failures = dict(failures or {})
+        self.evaluation: Report | None = None
         self.command_line: Sequence[str] = ()
 
     @property
@@ -115,9 +117,10 @@ class Report:
     @property
     def passed(self) -> bool | None:
         """Whether every requirement is met. None if none was given, since nothing is decided."""
-        if not self._outcomes:
+        outcomes = self._outcomes + (self.evaluation._outcomes if self.evaluation else [])
+        if not outcomes:
             return None
-        return all(outcome.status == "met" for outcome in self._outcomes)
+        return all(outcome.status == "met" for outcome in outcomes)
 
     def render(self, format: str = "text", *, brief: bool = False) -> str:
         """Give the report as a string.

@@ -23,6 +23,8 @@ def find_methods(given: Any) -> list[Method]:
 
 def find_method(given: Any) -> Method:
     """From a built-in name, `FILE.py:CLASS`, `module:CLASS`, a class or an instance."""
+    if isinstance(given, Method):
+        return given
     if not isinstance(given, str):
         return _own_method(given, None)
     if ":" in given:

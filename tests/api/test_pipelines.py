@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +123,21 @@ def test_a_pipeline_with_faces_also_writes_formats_without(run):
     )
     run("run p.toml")
     assert "image/jpeg" in Path("r.html").read_text() and Path("r.md").exists()
+
+
+def test_a_pipeline_evaluates_and_slices_its_selected_model(cache, run):
+    features, labels = people(300, seed=3)
+    aadcache.import_features(features, labels=labels.assign(file="b" + labels["file"]), name="new")
+    Path("p.toml").write_text(
+        '[[fit]]\ncache = "utkface"\nmethod = ["jtt", "auto"]\n[slices]\nformat = "json"\n'
+        '[evaluate]\ncache = "new"\noutput = "new.json"\nrequire = "accuracy>=99.9"\n'
+        '[report]\noutput = "r.txt"\n'
+    )
+    run("run p.toml", status=3)
+    tested = json.loads(Path("new.json").read_text())["runs"]
+    assert {(one["tested_on"], one["n_test"]) for one in tested} == {("new", 300)}
+    assert tested[-1]["method"] == "auto"
+    assert "slices" in json.loads(Path("data/reports/p-slices.json").read_text())
 
 
 def test_a_pipeline_holds_its_model_to_requirements(cache, run):

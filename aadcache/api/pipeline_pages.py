@@ -1,0 +1,50 @@
+"""A pipeline's [evaluate] and [slices], which come after its report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from aadcache.analysis.from_runs import comparisons, selected_run
+from aadcache.api.evaluating import evaluate
+from aadcache.api.pipeline_file import FurtherPage
+from aadcache.api.slicing import slices
+from aadcache.progress import log
+from aadcache.reporting.assets import check_folder
+from aadcache.reporting.formats import FORMATS, check_destinations, format_for
+from aadcache.reporting.report import Report
+from aadcache.store.runs import Run
+from aadcache.training.method import Method
+
+
+def checked_output(page: FurtherPage, usual: Path, inputs: Sequence[object]) -> Path:
+    """Where the page goes. `usual` lacks only its suffix."""
+    suffix = FORMATS[format_for(None, page.format or "html")]
+    output = Path(page.output) if page.output else usual.with_name(usual.name + suffix)
+    by, faces = page.keywords.get("by"), page.keywords.get("faces", False)
+    check_destinations([output], page.format, inputs=inputs, by=by, faces=faces)
+    if page.assets:
+        check_folder(Path(page.assets))
+    return output
+
+
+def write_evaluation(
+    page: FurtherPage, output: Path, runs: Sequence[Run], methods: Sequence[Method], data: Path
+) -> Report:
+    """Test the selected run's model, after the models that the report tests it against."""
+    chosen = selected_run(runs, data)
+    entries = [entry for comparison in comparisons(runs, data) for entry in comparison.entries]
+    lead = next(entry for entry in entries if chosen in entry.runs)
+    tested = [run for entry in (*lead.references, lead) for run in entry.runs]
+    sources = {run.settings.source for run in tested}
+    own_methods = [method for method in methods if method.source in sources]
+
+    report = evaluate([run.id for run in tested], method=own_methods, data=data, **page.keywords)
+    report.save(output, page.format)
+    log.info(f"Wrote {output}")
+    if page.assets:
+        report.save_assets(page.assets)
+    return report
+
+
+def write_slices(page: FurtherPage, output: Path, runs: Sequence[Run], data: Path) -> None:
+    slices(selected_run(runs, data).id, data=data, **page.keywords).save(output, page.format)
+    log.info(f"Wrote {output}")
