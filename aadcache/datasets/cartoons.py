@@ -11,7 +11,7 @@ _DRAWN = 256
 _SAVED = 128
 
 
-def draw_set(root: str | Path, *, train: int, test: int, rare: float) -> None:
+def draw_set(root: str | Path, *, train: int, test: int, rare: float, seed: int = 0) -> None:
     """Write images and labels.csv: `smile` across `shade`.
 
     In training, light faces smile and dark ones frown, except for the `rare` share of each.
@@ -19,7 +19,7 @@ def draw_set(root: str | Path, *, train: int, test: int, rare: float) -> None:
     """
     root = Path(root)
     root.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     rows: list[tuple[str, ...]] = []
     for side, total, rare_share in (("train", train, rare), ("test", test, 0.5)):
         for light, smiles in product((True, False), repeat=2):
