@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from aadcache.datasets.image_suffixes import IMAGE_SUFFIXES
 from aadcache.errors import AadcacheError, listing
-
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")
 
 
 def walk(root: Path) -> Iterator[str]:
