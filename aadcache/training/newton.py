@@ -103,11 +103,16 @@ def _leave_out_changes(
     whitened = linalg.solve_triangular(cholesky.astype(np.float32), design.T, lower=True).T
     changes = np.zeros(len(design))
     for rows in _units_by_size(units):  # all units of one size are solved as a batch
-        leverage = whitened[rows] @ whitened[rows].mT
-        identity = np.eye(rows.shape[1])
-        system = _DAMPING * identity - curvatures[rows][..., None] * leverage
-        solution = np.linalg.solve(system, slopes[rows][..., None])
-        changes[rows] = (leverage @ solution).squeeze(-1)
+        of_units = whitened[rows]
+        weighted = curvatures[rows][..., None] * of_units
+        unit_slopes = slopes[rows][..., None]
+        if rows.shape[1] <= design.shape[1]:
+            system = _DAMPING * np.eye(rows.shape[1]) - weighted @ of_units.mT
+            step = of_units.mT @ np.linalg.solve(system, unit_slopes).astype(np.float32)
+        else:  # the same step from a system as wide as the design, so the cost is linear in rows
+            system = _DAMPING * np.eye(design.shape[1]) - of_units.mT @ weighted
+            step = np.linalg.solve(system, of_units.mT @ unit_slopes).astype(np.float32)
+        changes[rows] = (of_units @ step).squeeze(-1)
     return changes
 
 

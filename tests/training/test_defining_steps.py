@@ -22,6 +22,7 @@ from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.groupdro import GroupDro
 from aadcache.training.methods.mtl import Mtl
 from aadcache.training.methods.traditional import Traditional
+from aadcache.training.newton import fit_binary
 from aadcache.training.offset_regression import OffsetRegression
 
 FEATURES, LABELS = people(300, rare=0.15)
@@ -164,3 +165,17 @@ def test_folds_keep_subjects_whole_and_spread_each_cell_evenly():
         assert not set(units[training]) & set(units[held_out])
         assert np.bincount((2 * groups + labels)[held_out]).tolist() == [6] * 4
     assert grouped_folds(labels, groups, np.zeros(96, int)) == []
+
+
+def test_leave_out_scores_of_a_prolific_subject_need_no_matrix_of_its_rows():
+    rng = np.random.default_rng(0)
+    design = np.column_stack([rng.standard_normal((60_000, 3)), np.ones(60_000)]).astype("f4")
+    positive = design[:, 0] + rng.standard_normal(60_000) > 0
+    units = np.maximum(np.arange(60_000) - 50_000, 0)  # a matrix of the first would take 20 GB
+
+    def fit(rows):
+        given = {"weights": np.ones(len(rows)), "offsets": np.zeros(len(rows)), "penalty": 1}
+        return fit_binary(design[rows], positive[rows], units=units[rows], **given)
+
+    refitted = design[:50_001] @ fit(np.arange(50_001, 60_000)).head
+    assert np.allclose(fit(np.arange(60_000)).held_out[:50_001], refitted, atol=0.03)
