@@ -1,11 +1,16 @@
 """The methods as a scikit-learn estimator, on the same training code as `fit`."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -23,16 +28,30 @@ from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import TrainingData
 from aadcache.training.held_out import held_out_scores
 from aadcache.training.lookup import find_method
-from aadcache.training.method import Trial
+from aadcache.training.method import Method, Trial
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.redeciding import decision_at
 
 _DEFAULTS = {"recipe": "adaptive"}
+_NEARLY_EVEN = 1.1
 
 
-class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+@contextmanager
+def _errors_without_flags() -> Iterator[None]:
+    """Reword the messages that we share with the command line, for a user who has parameters."""
+    try:
+        yield
+    except AadcacheError as error:
+        sentences = re.split(r"(?<=[.?]) ", str(error))
+        kept = [one for one in sentences if not re.search(r"--(keep|cut|attr|labelled)\b", one)]
+        message = " ".join(kept or sentences).replace("--set ", "").replace("--lambda", "lambda_")
+        error.args = (re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), message),)
+        raise
+
+
+class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """A classifier that is trained against `sensitive_features`, and predicts without them.
 
     As is usual in scikit-learn, a parameter that the chosen method does not use has no effect.
@@ -91,6 +110,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.device = device
 
+    @_errors_without_flags()
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None) -> Self:
         """Train the model.
 
@@ -98,12 +118,15 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             X: The (row, feature) features.
             y: Each row's class.
             sensitive_features: A column for each attribute, with None or NaN where unknown.
+                Without them it trains as `fit --attr none` does.
         """
         X, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         check_no_sentinels(X.__getitem__, len(X), X.shape[1], "The features in X")
-        if sensitive_features is None or len(sensitive_features) != len(y):
-            raise AadcacheError("fit needs sensitive_features=, with one row for each row of X.")
+        if sensitive_features is None:
+            log.warning("No sensitive_features were given, so no groups are evened out.")
+        elif len(sensitive_features) != len(y):
+            raise AadcacheError("sensitive_features needs one row for each row of X.")
         classes, codes = np.unique(y, return_inverse=True)
         target = pd.Categorical.from_codes(codes, [str(name) for name in classes])
         data = _training_data(X, target, sensitive_features, self.standardize)
@@ -116,6 +139,9 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
         assert isinstance(fitted.predictor, TrainedModel)
         (held_out,) = held_out_scores(method, data, [settings], [fitted], device)
+        if held_out and not settings.operating_point and _evens_nothing_out(method, settings, data):
+            # It then predicts as scikit-learn's own classifiers do.
+            settings = replace(settings, operating_point="accuracy")
         if held_out:
             decision = decision_at(settings, calibrate(held_out[0]), held_out[0], class_names)
         elif settings.operating_point:
@@ -123,6 +149,8 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         else:
             decision = NOT_CALIBRATED
         self.model_ = fitted.predictor.cpu().decide_by([decision])
+        if not method.source:
+            self.model_.double()  # or a row's rounding would depend on its place among the rows
         self.classes_ = classes
         self.details_ = {
             "curves": fitted.curves,
@@ -139,7 +167,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             X: The (row, feature) features.
         """
         X = self._checked(X)
-        return self.model_.probabilities(X)[0]
+        return self.model_.probabilities(X)[0].astype(np.float32)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class, at the operating point.
@@ -163,7 +191,12 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             X: The (row, feature) features.
         """
         X = self._checked(X)
-        return self.model_.representation(X)
+        return self.model_.representation(X).astype(np.float32)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")  # `lambda_` would pass for a fitted attribute
@@ -186,9 +219,9 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         if len(trials) > 1:
             raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")
         seed = self.random_state
-        if seed is None:
-            seed = int(np.random.default_rng().integers(2**32))
-        return Trial(method, replace(trials[0].settings, seed=seed))
+        if not isinstance(seed, Integral):  # None or a generator
+            seed = check_random_state(seed).randint(2**31)
+        return Trial(method, replace(trials[0].settings, seed=int(seed)))
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -200,6 +233,13 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
                 "Check that they come from the same backbone, scaled in the same way."
             )
         return X
+
+
+def _evens_nothing_out(method: Method, settings: Settings, data: TrainingData) -> bool:
+    """Whether there are no groups, and the classes keep their shares or are even already."""
+    keeps_shares = "sampling" in method.uses and settings.sampling != "cells"
+    sizes = np.bincount(data.classes)
+    return not data.attr_columns and (keeps_shares or sizes.max() <= _NEARLY_EVEN * sizes.min())
 
 
 def _warn_of_empty_cells(rows: pd.DataFrame, attrs: list[str]) -> None:
@@ -221,7 +261,8 @@ def _training_data(
     attrs = list(rows.columns[1:])
     check_columns(rows, ["y"], attrs)
     check_cells(rows.assign(split="train"), ["y"], attrs)
-    _warn_of_empty_cells(rows, attrs)
+    if attrs:
+        _warn_of_empty_cells(rows, attrs)
     return TrainingData(
         read=X.__getitem__,
         width=X.shape[1],

@@ -124,4 +124,4 @@ class TrainedModel(nn.Module):
     def _batches(self, features: np.ndarray) -> Iterator[Tensor]:
         for start in range(0, max(len(features), 1), _ROWS_AT_ONCE):
             batch = np.array(features[start : start + _ROWS_AT_ONCE], np.float32)
-            yield torch.from_numpy(batch).to(self.mean.device)
+            yield torch.from_numpy(batch).to(self.mean)  # its device and its precision

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from helpers import people
@@ -8,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 from aadcache import AadcacheError, AADClassifier
 
@@ -47,9 +49,55 @@ def test_numeric_classes_and_several_attributes_with_gaps():
     assert np.mean((model.predict(X) == 10) == (Y == "male")) > 0.9
 
 
-def test_the_attribute_is_required():
+def test_a_forgotten_attribute_is_warned_of_and_a_short_one_refused(caplog):
+    AADClassifier(epochs=1).fit(X, Y)
+    assert "No sensitive_features" in caplog.text
     with pytest.raises(AadcacheError, match="sensitive_features"):
-        AADClassifier().fit(X, Y)
+        AADClassifier().fit(X, Y, sensitive_features=S[:10])
+
+
+def test_it_passes_scikit_learns_own_checks():
+    check_estimator(AADClassifier(epochs=8, lr=0.01, device="cpu"))
+
+
+def test_it_gives_dataframes_when_asked():
+    frame = pd.DataFrame(X).add_prefix("f")
+    model = AADClassifier(epochs=1).set_output(transform="pandas")
+    transformed = model.fit_transform(frame, Y, sensitive_features=S)
+    assert transformed.columns.equals(frame.columns)
+
+
+def test_a_grid_of_numpy_values_is_searched():
+    grid = {
+        "epochs": np.arange(1, 3),
+        "lr": np.array([0.01], np.float32),
+        "sampling": np.array(["cells"]),
+        "method": np.array(["traditional"]),
+        "random_state": np.arange(1),
+        "standardize": np.array([True]),
+    }
+    search = GridSearchCV(AADClassifier(), grid, cv=2, error_score="raise")
+    assert search.fit(X, Y, sensitive_features=S).best_score_ > 0.7
+
+
+@pytest.mark.parametrize(
+    ("parameters", "labels"),
+    [
+        ({"batch_size": 0}, {}),
+        ({"epochs": 1.5}, {}),
+        ({"lambda_": -1}, {}),
+        ({"set": {"step": 1}}, {}),
+        ({"method": "mine.py"}, {}),
+        ({"operating_point": "fpr=0.1"}, {}),
+        ({"device": "tpu"}, {}),
+        ({}, {"y": ["male"] * 400}),
+        ({}, {"sensitive_features": np.arange(400)}),
+    ],
+)
+def test_its_errors_name_no_flags(parameters, labels):
+    with pytest.raises(AadcacheError) as refusal:
+        AADClassifier(**parameters).fit(X, **{"y": Y, "sensitive_features": S, **labels})
+    assert len(str(refusal.value)) > 15 and "--" not in str(refusal.value)
 
 
 def test_features_far_from_the_training_rows_are_warned_of(caplog):
