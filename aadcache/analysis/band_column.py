@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache import tables
+from aadcache.analysis.cache_rows import places_in_cache
 from aadcache.analysis.comparison import RunComparison
 from aadcache.errors import AadcacheError
 from aadcache.protocol import groups
@@ -46,5 +47,5 @@ def _labels_from_predictions(comparison: RunComparison) -> pd.DataFrame:
 
 def _labels_from_cache(comparison: RunComparison, data: Path) -> pd.DataFrame:
     with Cache(cache_path(data, comparison.cache.name)) as cache:
-        labels_by_file = cache.labels.drop_duplicates("file").set_index("file")
-    return labels_by_file.loc[comparison.rows["file"]]
+        places = places_in_cache(comparison.runs[0], cache, comparison.rows)
+        return cache.labels.iloc[places]

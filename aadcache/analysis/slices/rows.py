@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from aadcache.errors import AadcacheError
+from aadcache.analysis.cache_rows import places_in_cache
 from aadcache.protocol import split
 from aadcache.protocol.identities import Identities
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
-from aadcache.training.plan import experiment_of
 
 _CONFIRMING_SHARE = 0.5
 _MOST_SEARCHED = 30_000
@@ -58,7 +57,7 @@ def held_out_halves(run: Run, cache: Cache) -> tuple[Rows, Rows]:
     """
     predictions = run.predictions()
     classes = pd.Index(run.record.categories[run.task.targets[0]])
-    places = _places_in_cache(run, cache, predictions)
+    places = places_in_cache(run, cache, predictions)
     identities = Identities.of(cache.labels.iloc[places])
     predicted = classes.get_indexer(predictions["prediction"])
     probabilities = predictions[[f"p_{name}" for name in classes]].to_numpy(float)
@@ -95,18 +94,3 @@ def _scores(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     else:
         scores = (predicted[:, None] == np.arange(probabilities.shape[1])).astype(float)
     return scores - scores.mean(axis=1, keepdims=True)
-
-
-def _places_in_cache(run: Run, cache: Cache, predictions: pd.DataFrame) -> np.ndarray:
-    files = pd.Index(cache.labels["file"])
-    if files.is_unique:
-        return files.get_indexer(predictions["file"])
-
-    # A photo of two faces has two rows. Drawing the run's split again tells which is which.
-    held_out = experiment_of(cache, run.task).side(*predictions["split"].unique()).sort_index()
-    if held_out["file"].tolist() != predictions["file"].tolist():
-        raise AadcacheError(
-            f"Some files have several rows in the cache '{cache.name}', and run {run.id} does not "
-            "say which of them it was tested on. Fit it again."
-        )
-    return held_out.index.to_numpy()
