@@ -5,6 +5,7 @@ from typing import Any
 
 from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
+from aadcache.api.arguments import refusing_lists
 from aadcache.api.tasks import parse_label_counts, parse_skews, protocol_name, resolve_tasks
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError
@@ -31,6 +32,7 @@ SetRules = str | Sequence[str] | Mapping[str, Any] | None
 _MOST_FAILURES_SHOWN = 5
 
 
+@refusing_lists
 def fit(
     *,
     attr: str | Sequence[str] | None = None,

@@ -80,6 +80,8 @@ _BATCH_SIZE = About(
 )
 _SAMPLING = About("What to even out: groups (the default), cells, or natural.", has_flag=True)
 
+_LARGEST_COUNT = 10_000_000
+
 CHOSEN_FROM_THE_ROWS = ("epochs", "batch_size", "weight_decay")
 """The adaptive recipe chooses these where the user gives none. They are then None."""
 
@@ -115,6 +117,9 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise AadcacheError(f"{flag(name)} must be a positive number.")
+        for name in ("epochs", "batch_size"):
+            if (getattr(self, name) or 0) > _LARGEST_COUNT:
+                raise AadcacheError(f"{flag(name)} may be at most {_LARGEST_COUNT:,}.")
         if self.weight_decay is not None and self.weight_decay < 0:
             raise AadcacheError("--set weight_decay must not be negative.")
 
