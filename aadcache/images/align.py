@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from aadcache.images.decode import Unusable
+from aadcache.images.unusable import Unusable
 from aadcache.protocol.framing import Framing
 
 MAX_OVERSAMPLING = 16

@@ -8,13 +8,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError
-from aadcache.images.decode import Unusable
+from aadcache.images.unusable import NO_FACE, Unusable
 
 MIN_SCORE = 0.7
 # Portraits are found at the first size. The second finds small faces, and the third crops so
 # tight that the face fills the picture.
 LONGER_SIDES = (320, 640, 160)
 CLOSE_UP = 96
+MIN_SIDE = 33
+"""In a picture with a side of 32 pixels or fewer, OpenCV 4.10 finds faces that are not there."""
 
 
 class _Loaded(threading.local):
@@ -30,13 +32,22 @@ _local = _Loaded()
 def detector(path: Path) -> cv2.FaceDetectorYN:
     if _local.path != path:
         cv2.setNumThreads(0)  # the callers already use every core
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        if hasattr(cv2.utils, "logging"):  # from OpenCV 4.13; earlier ones load it in silence
+            cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         try:
-            _local.detector = cv2.FaceDetectorYN.create(str(path), "", (320, 320), MIN_SCORE)
+            _local.detector = _load_and_try(path)
         except cv2.error as error:
             raise AadcacheError(f"{path} is not a YuNet face detector in ONNX format.") from error
         _local.path = path
     return _local.detector
+
+
+def _load_and_try(path: Path) -> cv2.FaceDetectorYN:
+    """Another ONNX model may load too. Its failure must not be blamed on the first image."""
+    loaded = cv2.FaceDetectorYN.create(str(path), "", (320, 320), MIN_SCORE)
+    loaded.setInputSize((CLOSE_UP, CLOSE_UP))
+    loaded.detect(np.zeros((CLOSE_UP, CLOSE_UP, 3), np.uint8))
+    return loaded
 
 
 def find_landmarks(image: Image.Image, path: Path) -> np.ndarray:
@@ -44,7 +55,7 @@ def find_landmarks(image: Image.Image, path: Path) -> np.ndarray:
     for longer in LONGER_SIDES:
         if faces := _faces(image, longer, path):
             return _refine(image, faces[0], path).ravel()
-    raise Unusable("no face found")
+    raise Unusable(NO_FACE)
 
 
 def _refine(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
@@ -75,7 +86,7 @@ def _mirrored(points: np.ndarray, width: int) -> np.ndarray:
 
 def _faces(image: Image.Image, longer: int, path: Path) -> list[np.ndarray]:
     """Each face's eyes and mouth, the largest face first. `longer` is the side to detect at."""
-    width, height = (max(round(side * longer / max(image.size)), 32) for side in image.size)
+    width, height = (max(round(side * longer / max(image.size)), MIN_SIDE) for side in image.size)
     small = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
     detector(path).setInputSize(small.size)
     _, boxes = detector(path).detect(cv2.cvtColor(np.asarray(small), cv2.COLOR_RGB2BGR))

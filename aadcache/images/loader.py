@@ -15,12 +15,15 @@ from PIL import Image
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
 from aadcache.images.align import align, standard_framing
-from aadcache.images.decode import Unusable, decode
+from aadcache.images.decode import NOT_AN_IMAGE, decode, starts_like_an_image
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.images.unusable import Unusable, failure_skips_image
 from aadcache.protocol.framing import Alignment, Framing
 
 NO_LANDMARKS = np.full(6, np.nan, np.float32)
 _MAX_FILE_BYTES = 2 << 30
+_LARGE_FILE_BYTES = 64 << 20
+_SIGNATURE_BYTES = 16
 
 
 class Item(NamedTuple):
@@ -30,16 +33,11 @@ class Item(NamedTuple):
     landmarks: tuple[float, ...] = ()
 
     def read(self) -> bytes:
-        try:
-            if not stat.S_ISREG(os.stat(self.path).st_mode):  # noqa: PTH116
-                raise Unusable("not a regular file")  # opening a named pipe would wait for ever
-            with open(self.path, "rb") as file:  # noqa: PTH123 - a Path costs as much as the read
-                if file.seek(0, os.SEEK_END) > _MAX_FILE_BYTES:
-                    raise Unusable("larger than 2 GiB")
-                file.seek(0)
-                return file.read()
-        except OSError as error:
-            raise Unusable(f"unreadable: {error.strerror}") from None
+        with failure_skips_image():
+            try:
+                return _read_file(self.path)
+            except OSError as error:
+                raise Unusable(f"unreadable: {error.strerror or error}") from None
 
     def key(self, sha256: str) -> str:
         """Under one recipe, images with equal keys have equal features."""
@@ -52,6 +50,20 @@ class Batch(NamedTuple):
     keys: list[str]
     reasons: list[str]
     landmarks: np.ndarray
+
+
+def _read_file(path: str) -> bytes:
+    status = os.stat(path)  # noqa: PTH116 - a Path costs as much as the read
+    if not stat.S_ISREG(status.st_mode):
+        raise Unusable("not a regular file")  # opening a named pipe would wait for ever
+    if status.st_size > _MAX_FILE_BYTES:
+        raise Unusable("larger than 2 GiB")
+    with open(path, "rb") as file:  # noqa: PTH123
+        if status.st_size > _LARGE_FILE_BYTES:  # a video among the photos must not fill the memory
+            if not starts_like_an_image(file.read(_SIGNATURE_BYTES)):
+                raise Unusable(NOT_AN_IMAGE)
+            file.seek(0)
+        return file.read()
 
 
 def items_of(rows: pd.DataFrame, root: Path, alignment: Alignment) -> list[Item]:
@@ -67,7 +79,7 @@ def items_of(rows: pd.DataFrame, root: Path, alignment: Alignment) -> list[Item]
 
 def _is_absolute(file: str) -> bool:
     """As in `/photos/1.jpg` or `C:/photos/1.jpg`."""
-    return file[:1] == "/" or file[1:2] == ":"
+    return file[:1] == "/" or file[1:3] in (":/", ":\\")
 
 
 def current_keys(items: Sequence[Item]) -> list[str]:
@@ -99,11 +111,15 @@ class Loader:
             try:
                 content = item.read()
                 keys[row] = item.key(hashlib.sha256(content).hexdigest())
-                image, landmarks[row] = self.framed(item, content)
-                pixels[row] = np.asarray(self.preprocessing.apply(image)).reshape(size, size, -1)
+                pixels[row], landmarks[row] = self._pixels_and_landmarks(item, content)
             except Unusable as reason:
                 reasons[row] = str(reason)
         return Batch(pixels, keys, reasons, landmarks)
+
+    def _pixels_and_landmarks(self, item: Item, content: bytes) -> tuple[np.ndarray, np.ndarray]:
+        with failure_skips_image():
+            image, landmarks = self.framed(item, content)
+            return np.atleast_3d(np.asarray(self.preprocessing.apply(image))), landmarks
 
     def framed(self, item: Item, content: bytes) -> tuple[Image.Image, np.ndarray]:
         """The picture before it is resized, and the landmarks that it was aligned by."""

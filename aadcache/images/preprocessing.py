@@ -7,9 +7,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError, one_of
+from aadcache.images.unusable import Unusable
 
 Resize = Literal["center", "border", "squash"]
 RESIZES: tuple[Resize, ...] = get_args(Resize)
+
+_MAX_ASPECT = 1000
+"""Fitting the shorter side of a thinner strip can take gigabytes, however small its file is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +108,8 @@ class Preprocessing:
             image = image.resize((side, side), resample)
         else:
             short = min(image.size)
+            if max(image.size) > _MAX_ASPECT * short:
+                raise Unusable(f"more than {_MAX_ASPECT:,} times as long as it is wide")
             width, height = (int(side * length / short) for length in image.size)
             image = image.resize((width, height), resample)
         if image.size == (self.size, self.size):

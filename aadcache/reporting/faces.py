@@ -12,8 +12,9 @@ import pandas as pd
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
-from aadcache.images.decode import Unusable, decode
+from aadcache.images.decode import decode
 from aadcache.images.loader import Item
+from aadcache.images.unusable import Unusable, failure_skips_image
 from aadcache.progress import log
 from aadcache.reporting import provenance
 from aadcache.reporting.blocks import Image
@@ -51,7 +52,8 @@ class Photos:
         for file, text in zip(files, texts, strict=True):
             path = self.root / file
             try:
-                images.append(Image(_thumbnail(path, self.hashes[file]), text))
+                with failure_skips_image():
+                    images.append(Image(_thumbnail(path, self.hashes[file]), text))
             except Unusable as reason:
                 log.warning(f"{path} is not shown: {reason}.")
         return images

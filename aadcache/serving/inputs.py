@@ -24,7 +24,7 @@ def list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str]
     files: list[str] = []
     items: list[Item] = []
     for path in inputs:
-        if not path.exists():
+        if not os.path.lexists(path):  # a dangling link is an unreadable image, and keeps its row
             raise AadcacheError(f"There is no file or folder {path}.")
         if _is_table(path) and not path.is_dir():
             # Who is shown, and on which side of a split, makes no difference to a prediction.

@@ -7,7 +7,7 @@ and the tests hold the two to the same pixels.
 from typing import Any
 
 from aadcache.images.align import MAX_OVERSAMPLING
-from aadcache.images.detect import CLOSE_UP, LONGER_SIDES, MIN_SCORE
+from aadcache.images.detect import CLOSE_UP, LONGER_SIDES, MIN_SCORE, MIN_SIDE
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.protocol.framing import Framing
 
@@ -15,9 +15,13 @@ Step = dict[str, Any]
 
 _DECODE = (
     "Open the file with Pillow, and call image.draft(mode, None), so that a JPEG's grey is its "
-    "own luma. Turn it upright with ImageOps.exif_transpose. Divide 16-bit values by 257, and "
-    "round. Lay anything transparent over white with Image.alpha_composite. Then call "
-    "image.convert(mode). Colour profiles are ignored."
+    "own luma. Scale grey of more than 8 bits so that white is 255, clip it, and round. White is "
+    "2 ** bits - 1 for 12 or 16 bits. For 32-bit integers it is 255 if no value is larger, and "
+    "else the larger of 65535 and the largest value. For floats it is the first of 1, 255 and "
+    "65535 that no value exceeds by more than a tenth. Invert such grey if its TIFF says "
+    "WhiteIsZero. Convert LAB to RGB. Lay anything transparent over white with "
+    "Image.alpha_composite. Then call image.convert(mode), and turn the picture upright by its "
+    "EXIF orientation, whatever the other tags hold. Colour profiles are ignored."
 )
 _CONVERT = "Call image.convert(mode). Grey is (299 R + 587 G + 114 B) / 1000."
 _GIVEN_LANDMARKS = (
@@ -26,11 +30,12 @@ _GIVEN_LANDMARKS = (
 )
 _DETECT = (
     "To detect at a length, resize the picture so that its longer side has that length (each side "
-    "rounded, and at least 32) with Pillow's bilinear filter and reducing_gap=2. Give it, as BGR, "
-    "to OpenCV's FaceDetectorYN with score_threshold, and scale the points back. A face's "
-    "landmarks are its first point (the left eye, as seen), its second (the right eye), and the "
-    "mean of its last two (the mouth). Detect at each of longer_sides until a face is found, and "
-    "take the one with the largest box. To refine it, let eyes be the mean of the two eyes, and "
+    "rounded, and at least min_side) with Pillow's bilinear filter and reducing_gap=2. Give it, "
+    "as BGR, to OpenCV's FaceDetectorYN with score_threshold, and scale the points back. "
+    "A face's landmarks are its first point (the left eye, as seen), its second (the right "
+    "eye), and the mean of its last two (the mouth). Detect at each of longer_sides until a face "
+    "is found, and take the one with the largest box. "
+    "To refine it, let eyes be the mean of the two eyes, and "
     "radius = max(2 * |eyes - mouth|, 8). Crop the square of side round(2 * radius) whose top left "
     "corner is round((eyes + mouth) / 2 - radius). Detect at close_up_side in it and in its mirror "
     "image. Map those faces back, with x = side - x and the eyes swapped for the mirror image. "
@@ -106,6 +111,7 @@ def _detect(sha256: str | None) -> Step:
         "sha256": sha256,
         "score_threshold": MIN_SCORE,
         "longer_sides": LONGER_SIDES,
+        "min_side": MIN_SIDE,
         "close_up_side": CLOSE_UP,
         "rule": _DETECT,
     }

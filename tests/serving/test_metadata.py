@@ -39,7 +39,7 @@ def prepare():
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    """One picture as a plain JPEG, on its side with an EXIF tag, transparent, and in 16 bits."""
+    """One picture as a plain JPEG, on its side with an EXIF tag, transparent, and deeper."""
     folder = tmp_path_factory.mktemp("photos")
     with Image.open(noise_image(folder / "plain.jpg", seed=0, size=(317, 402))) as picture:
         exif = Image.Exif()
@@ -48,6 +48,8 @@ def photos(tmp_path_factory):
         grey = picture.convert("L")
         Image.merge("RGBA", [*picture.split(), grey]).save(folder / "alpha.png")
         Image.fromarray(np.asarray(grey, np.uint16) * 250).save(folder / "deep.png")
+        Image.fromarray(np.asarray(grey, np.int32)).save(folder / "wide.tif", exif=exif)
+        Image.fromarray(np.asarray(grey, np.float32) / 250).save(folder / "float.tif")
     return sorted(folder.iterdir())
 
 
