@@ -46,6 +46,9 @@ class ComputedFeatures:
         """Why a known image was skipped, or "" if it has features."""
         return "" if key in self._locations else self._skip_reasons[key]
 
+    def forget_skip(self, key: str) -> None:
+        self._skip_reasons.pop(key, None)
+
     def index_shards(self) -> None:
         for path, shard in intact_shards(self.shard_folder):
             for row, key in enumerate(shard.keys):

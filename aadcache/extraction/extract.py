@@ -20,6 +20,7 @@ from aadcache.extraction.label_tables import file_hashes, label_tables
 from aadcache.extraction.recipe import Recipe, WorkerRecipe
 from aadcache.extraction.replacement import check_nothing_dropped, check_same_features
 from aadcache.images.loader import Item, current_keys, items_of
+from aadcache.images.unusable import NO_FACE
 from aadcache.progress import log, progress
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
@@ -88,6 +89,7 @@ class Extraction:
         if protected:
             rows = self._rows.assign(sha256=file_hashes(keys))
             check_nothing_dropped(protected, rows[rows["sha256"] != ""])
+        self._retry_skipped(keys, computed)
         if old and self._is_up_to_date(old, computed, keys):
             log.info("Nothing has changed.")
             return
@@ -105,6 +107,20 @@ class Extraction:
         for found in prefetch(current_keys, tasks, min(self.cores, _MAX_HASHING_THREADS)):
             keys += found
         return keys
+
+    def _retry_skipped(self, keys: list[str], computed: ComputedFeatures) -> None:
+        """Forget the skip of any image that loads now, with more memory or a newer decoder.
+
+        The same detector would miss the same faces again, so those images are not tried.
+        """
+        skipped = []
+        for item, key in zip(self._items, keys, strict=True):
+            if key in computed and computed.reason(key) not in ("", NO_FACE):
+                skipped.append(item)
+        for batch in prefetch(self.recipe.loader(), chunks(skipped, self._shard_size), self.cores):
+            for key, reason in zip(batch.keys, batch.reasons, strict=True):
+                if not reason:
+                    computed.forget_skip(key)
 
     def _batches(self, keys: list[str], computed: ComputedFeatures) -> list[list[Item]]:
         """The images still to compute in each stretch of the manifest. A batch may be empty.

@@ -14,7 +14,11 @@ from aadcache.store.files import digest, file_sha256
 from aadcache.store.recipe_record import Precision, RecipeRecord
 
 REVISION = 1
-"""Raise this when a change to decoding, alignment or a backbone alters the features."""
+"""Raise this when a change to decoding, alignment or a backbone alters the features.
+
+Runs of another revision can no longer predict. So leave it for a change that touches only files
+that were skipped, or were not read as a viewer shows them.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
