@@ -1,6 +1,7 @@
 """Running independent tasks on threads, on several GPUs or on a Dask cluster."""
 
 import functools
+import operator
 import tempfile
 import threading
 from collections import deque
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aadcache.errors import AadcacheError, needs_extra
+from aadcache.progress import log
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -82,25 +84,46 @@ def spread(
     Locally there is one worker for each entry of `devices`. On Dask every worker gets the
     first entry, and resolves it on its own machine.
     """
-    from joblib import Parallel, delayed, parallel_config
-
-    if scheduler is None:
-        with tempfile.TemporaryDirectory() as slots:
-            pool = Parallel(len(devices), return_as="generator_unordered", batch_size=1)
-            yield from pool(
-                delayed(_on_own_device)(work, task, slots, tuple(devices)) for task in tasks
-            )
+    if scheduler is not None:
+        calls = [functools.partial(work, task, devices[0]) for task in tasks]
+        yield from _on_cluster(calls, scheduler)
         return
 
+    from joblib import Parallel, delayed
+
+    with tempfile.TemporaryDirectory() as slots:
+        pool = Parallel(len(devices), return_as="generator_unordered", batch_size=1)
+        yield from pool(
+            delayed(_on_own_device)(work, task, slots, tuple(devices)) for task in tasks
+        )
+
+
+def _on_cluster(calls: Sequence[Callable[[], Result]], scheduler: str) -> Iterator[Result]:
+    """Every task is submitted at once, since an adaptive cluster grows by the tasks that wait."""
     with needs_extra("dask"):
-        from distributed import Client
+        from distributed import Client, KilledWorker, as_completed
     try:
-        client = Client(scheduler, timeout=10)
+        client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise AadcacheError(f"No Dask scheduler answers at {scheduler}: {error}") from error
-    with client, parallel_config(backend="dask", wait_for_workers_timeout=600):
-        pool = Parallel(-1, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
-        yield from pool(delayed(work)(task, devices[0]) for task in tasks)
+    with client:
+        if not client.nthreads():
+            log.info("The cluster has no workers yet. The tasks will start when one joins.")
+        # No list of the futures is kept, or Dask would repeat a dead worker's finished tasks.
+        finished = as_completed(client.map(operator.call, calls, pure=False), loop=client.loop)
+        try:
+            for future in finished:
+                yield future.result()
+        except KilledWorker as error:
+            raise AadcacheError(
+                "A task ended each Dask worker that tried it. Their logs say why, which is "
+                "often too little memory. The same command resumes."
+            ) from error
+        except CancelledError as error:
+            raise AadcacheError(
+                f"The Dask scheduler at {scheduler} has gone, or cancelled the tasks. "
+                "The same command resumes."
+            ) from error
 
 
 def _on_own_device(

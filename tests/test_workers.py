@@ -1,0 +1,57 @@
+"""Dask clusters inside this process, whose workers are threads."""
+
+import functools
+import threading
+
+import dask
+import pytest
+from distributed import LocalCluster, get_worker
+
+from aadcache import AadcacheError
+from aadcache.workers import spread
+
+TASKS = list(range(5))
+local_cluster = functools.partial(
+    LocalCluster,
+    host="127.0.0.1",
+    protocol="tcp://",
+    processes=False,
+    threads_per_worker=1,
+    dashboard_address="127.0.0.1:0",
+)
+
+
+def on_a_worker(task, device):
+    get_worker()  # raises anywhere else
+    return task, device
+
+
+def refuse(task, device):
+    raise AadcacheError("A worker's own words.")
+
+
+def results(cluster, work=on_a_worker):
+    return sorted(spread(work, TASKS, ["auto"], cluster.scheduler_address))
+
+
+def test_a_cluster_of_one_worker_runs_every_task():
+    with local_cluster(n_workers=1) as cluster:
+        assert results(cluster) == [(task, "auto") for task in TASKS]
+        with pytest.raises(AadcacheError, match="own words"):
+            results(cluster, refuse)
+
+
+def test_a_cluster_that_grows_from_none_runs_every_task():
+    with local_cluster(n_workers=0) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        assert results(cluster) == [(task, "auto") for task in TASKS]
+
+
+def test_losing_the_scheduler_ends_the_wait():
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "500ms"})
+    with impatient, local_cluster(n_workers=0) as cluster:
+        closer = threading.Timer(1, cluster.sync, [cluster.scheduler.close])
+        closer.start()
+        with pytest.raises(AadcacheError, match="Dask scheduler"):
+            results(cluster)
+        closer.join()
