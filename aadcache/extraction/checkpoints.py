@@ -1,7 +1,9 @@
 """Reading tensors from a user's file, without ever running code from it."""
 
+import argparse
 import hashlib
 import pickle
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +13,9 @@ import torch
 
 from aadcache.errors import AadcacheError
 from aadcache.images.decode import describe_placeholder
+
+# The keys under which training scripts save the weights. The first one found is used.
+_WRAPPERS = ("state_dict", "model", "model_state_dict")
 
 
 def read_tensors(path: Path) -> Any:
@@ -26,7 +31,10 @@ def read_tensors(path: Path) -> Any:
             from safetensors.torch import load_file
 
             return load_file(path)
-        with warnings.catch_warnings(action="ignore"):  # about the pickle protocol's age
+        with (
+            warnings.catch_warnings(action="ignore"),  # about the pickle protocol's age
+            torch.serialization.safe_globals([argparse.Namespace]),  # a training script's flags
+        ):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the two libraries raise a dozen kinds for a cut-off file
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
@@ -38,14 +46,17 @@ def read_tensors(path: Path) -> Any:
 
 
 def read_state(path: Path) -> dict[str, torch.Tensor]:
-    """A network's weights, unwrapped from a training checkpoint and without `module.` prefixes."""
+    """A network's weights, unwrapped from a training checkpoint."""
     state = read_tensors(path)
-    if isinstance(state, Mapping):
-        state = state.get("state_dict", state)
     if not isinstance(state, Mapping):
         raise AadcacheError(f"{path} holds no named weights.")
+    for key in _WRAPPERS:
+        if isinstance(state.get(key), Mapping):
+            state = state[key]
+            break
+    # `DataParallel` and `torch.compile` each put a prefix on every name.
     return {
-        str(name).removeprefix("module."): value
+        re.sub(r"^(module\.|_orig_mod\.)+", "", str(name)): value
         for name, value in state.items()
         if torch.is_tensor(value)
     }

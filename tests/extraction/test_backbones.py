@@ -1,3 +1,4 @@
+import argparse
 import functools
 import json
 import pickle
@@ -13,6 +14,7 @@ from safetensors.torch import save_file
 from aadcache import AadcacheError
 from aadcache.devices import cuda_arithmetic
 from aadcache.extraction.backbones import FAMILIES, load_backbone
+from aadcache.extraction.checkpoints import read_state
 from aadcache.extraction.encoder import Encoder
 from aadcache.images.loader import Item, Loader
 
@@ -102,6 +104,14 @@ def test_a_legacy_cuda_checkpoint_in_the_weights_folder_is_found(monkeypatch):
         )
     found = load_backbone("lightcnn29", None, Path())
     assert not found.untrained and found.digest == load("v1").digest
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.", "_orig_mod.module."])
+@pytest.mark.parametrize("key", ["state_dict", "model", "model_state_dict"])
+def test_a_training_scripts_checkpoint_is_unwrapped(key, prefix):
+    state = {f"{prefix}fc.module.bias": torch.ones(2)}
+    torch.save({key: state, "epoch": 3, "args": argparse.Namespace(lr=0.1)}, "w.pth")
+    assert list(read_state(Path("w.pth"))) == ["fc.module.bias"]
 
 
 class Payload:
