@@ -1,14 +1,15 @@
 import os
 import shlex
+import socket
 
 import pytest
 from click.testing import CliRunner
 from helpers import people
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 import aadcache
 from aadcache.cli import cli
-from aadcache.extraction import downloads
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile(
@@ -24,18 +25,26 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
-    """Every test has an empty working directory, and may download from this machine only."""
+    """Every test has an empty working directory."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("AADCACHE_DATA", raising=False)
     monkeypatch.delenv("AADCACHE_CACHE", raising=False)
-    check_reachable = downloads.check_reachable
 
-    def local_only(url):
-        if not url.startswith("http://127.0.0.1:"):
-            raise ConnectionError("the tests have no network")
-        check_reachable(url)
 
-    monkeypatch.setattr(downloads, "check_reachable", local_only)
+@pytest.fixture(autouse=True)
+def no_network(tmp_path_factory, monkeypatch):
+    """A test can look up this machine only, and has an empty Hugging Face cache."""
+    look_up = socket.getaddrinfo
+
+    def local_only(host, *arguments, **options):
+        if host not in (None, "", "127.0.0.1", "::1", "localhost", socket.gethostname()):
+            raise socket.gaierror("the tests have no network")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", local_only)
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # for the processes that a test starts
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path_factory.mktemp("hub")))
 
 
 @pytest.fixture

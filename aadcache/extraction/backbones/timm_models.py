@@ -1,50 +1,161 @@
 """Any model of timm (Wightman, 2019), without its classifier and with its own preprocessing."""
 
 import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save
+from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
-from aadcache.extraction.downloads import from_hub
+from aadcache.extraction.downloads import download_error, hub_link, reason_of, using_hub
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.progress import log
+from aadcache.store.files import replacing
+
+with needs_extra("timm"):
+    import timm
 
 
 def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
-    with needs_extra("timm"):
-        import timm
+    path = None if weights is None or weights == RANDOM else Path(weights)
+    if ":" in variant:  # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER
+        name = _with_absolute_folder(variant)
+        with _from_source(name, folder) as cache:
+            network = _create(name, cache_dir=cache, num_classes=0)
+            if weights is None:
+                _load_pretrained(network, name, cache)
+    else:
+        name = _full_name(variant)
+        network = _create(name, num_classes=0)
+        if weights is None:
+            # This copy serves workers and machines that have the data folder and no network.
+            path = folder / "timm" / f"{name}.safetensors"
+            if not path.is_file():
+                _fetch(network, name, path)
+    if path:
+        _load_file(network, path)
+    return Backbone(
+        name=f"timm:{name}",
+        network=network,
+        preprocessing=_preprocessing(network, name),
+        weights=path,
+        untrained=weights == RANDOM,
+    )
+
+
+def _full_name(name: str) -> str:
+    """Today's name with its tag, so that every name of one model gives the same cache."""
+    current = timm.models.get_deprecated_models().get(name) or name
     try:
-        config = timm.get_pretrained_cfg(variant, allow_unregistered=False)
+        config = timm.get_pretrained_cfg(current, allow_unregistered=False)
     except RuntimeError:
         raise AadcacheError(
-            f"timm has no model '{variant}'. Name one in full, as in timm:resnet18.a1_in1k."
+            f"timm has no model '{name}'. Name one in full, as in timm:resnet18.a1_in1k "
+            "or timm:hf-hub:OWNER/REPOSITORY."
         ) from None
     assert config is not None
-    variant = f"{config.architecture}.{config.tag}" if config.tag else str(config.architecture)
+    return f"{config.architecture}.{config.tag}" if config.tag else str(config.architecture)
 
-    if weights == RANDOM:
-        path = None
-    elif weights is not None:
-        path = Path(weights)
-    elif config.hf_hub_id:
-        names = ["model.safetensors", "open_clip_model.safetensors"]
-        path = from_hub(config.hf_hub_id, names, folder / "timm" / f"{variant}.safetensors")
-    else:
-        raise AadcacheError(f"timm:{variant} has no weights on the hub. Give --weights.")
+
+def _with_absolute_folder(name: str) -> str:
+    """A `local-dir:` name must mean the same folder to `predict`, wherever that is run."""
+    source, _, place = name.partition(":")
+    return f"{source}:{Path(place).absolute()}" if source == "local-dir" else name
+
+
+@contextmanager
+def _from_source(name: str, folder: Path) -> Iterator[Path | None]:
+    """Yield the hub's cache for a `hf-hub:` name or None for `local-dir:`, and explain failures."""
+    try:
+        if name.startswith("local-dir:"):
+            yield None
+        else:
+            with using_hub(folder) as cache:
+                yield cache
+    except Exception as error:  # timm, the hub and torch each raise their own kinds
+        raise AadcacheError(
+            f"timm could not load {name}\n({reason_of(error)})\n"
+            "Without a network, put the repository's files in a folder, and use "
+            "--backbone timm:local-dir:FOLDER."
+        ) from error
+
+
+def _create(name: str, **options: Any) -> nn.Module:
+    """Seeded, and without touching the caller's random numbers."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        network = timm.create_model(variant, num_classes=0)
-    if path:
-        _load_weights(network, config, path)
+        return timm.create_model(name, **options)
 
+
+def _fetch(network: Any, name: str, copy: Path) -> None:
+    """Load the published weights into `network`, and save them at `copy`."""
+    config = network.pretrained_cfg
+    link = hub_link(config["hf_hub_id"]) if config.get("hf_hub_id") else config.get("url")
+    if not link:
+        raise AadcacheError(f"timm:{name} has no published weights. Give --weights.")
+    log.info("Fetching %s", link)
+    try:
+        with using_hub(copy.parents[1]) as cache:
+            _load_pretrained(network, name, cache)
+    except Exception as error:  # whatever failed, the remedy is to fetch the file by hand
+        raise download_error(link, copy, error) from error
+    # safetensors refuses tensors that share memory or have gaps, so each is copied.
+    state = {key: value.contiguous().clone() for key, value in network.state_dict().items()}
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(copy, mode=0o666) as temporary:
+        temporary.write_bytes(save(state))
+
+
+def _load_pretrained(network: nn.Module, name: str, cache: Path | None) -> None:
+    """Go through the whole model: without its classifier, timm would let missing weights pass."""
+    whole = _create(name, pretrained=True, cache_dir=cache).state_dict()
+    network.load_state_dict({key: whole[key] for key in network.state_dict()})
+
+
+def _load_file(network: Any, path: Path) -> None:
+    """timm's own loader only warns of missing weights, and would leave those layers untrained."""
+    config = network.pretrained_cfg
+    state = read_state(path)
+    problem = f"{path} holds another architecture than {config['architecture']}"
+    try:
+        missing, extra = network.load_state_dict(_in_timms_names(state, network), strict=False)
+    except (RuntimeError, KeyError, AttributeError) as error:
+        raise AadcacheError(f"{problem}.") from error
+    # The file may hold the classifier, which was left out of the network.
+    classifiers = config.get("classifier") or ()
+    if isinstance(classifiers, str):
+        classifiers = [classifiers]
+    dropped = tuple(name.split(".")[0] + "." for name in classifiers)
+    if wrong := [*missing, *(name for name in extra if not name.startswith(dropped))]:
+        raise AadcacheError(f"{problem}: it differs in {listing(wrong, 3)}.")
+
+
+def _in_timms_names(state: dict[str, Tensor], network: Any) -> Mapping[str, Tensor]:
+    """Some of timm's families have a function that converts other libraries' checkpoints."""
+    if _shapes(state) == _shapes(network.state_dict()):
+        return state
+    family = inspect.getmodule(timm.models.model_entrypoint(network.pretrained_cfg["architecture"]))
+    if family is None or not hasattr(family, "checkpoint_filter_fn"):
+        return state
+    return family.checkpoint_filter_fn(state, network)
+
+
+def _shapes(state: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in state.items()}
+
+
+def _preprocessing(network: nn.Module, name: str) -> Preprocessing:
     data = timm.data.resolve_model_data_config(network)
     channels, height, width = data["input_size"]
     if height != width:
-        raise AadcacheError(f"{variant} takes {height}×{width} pixels; only squares are supported.")
-    preprocessing = Preprocessing(
+        raise AadcacheError(f"{name} takes {height}×{width} pixels; only squares are supported.")
+    return Preprocessing(
         size=height,
         mode="L" if channels == 1 else "RGB",
         resize=data["crop_mode"],
@@ -53,30 +164,3 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
         mean=tuple(data["mean"]),
         std=tuple(data["std"]),
     )
-    return Backbone(
-        name=f"timm:{variant}",
-        network=network,
-        preprocessing=preprocessing,
-        weights=path,
-        untrained=path is None,
-    )
-
-
-def _load_weights(network: torch.nn.Module, config: Any, path: Path) -> None:
-    """timm's own loader only warns of missing weights, and would leave those layers untrained."""
-    from timm.models import model_entrypoint
-
-    # Some of timm's families have a function that converts other libraries' weight names.
-    family = inspect.getmodule(model_entrypoint(config.architecture))
-    rename = getattr(family, "checkpoint_filter_fn", lambda state, _: state)
-    state = read_state(path)
-    problem = f"{path} holds another architecture than {config.architecture}"
-    try:
-        missing, extra = network.load_state_dict(rename(state, network), strict=False)
-    except (RuntimeError, KeyError, AttributeError) as error:
-        raise AadcacheError(f"{problem}.") from error
-    # The file may hold the classifier, which was left out of the network.
-    classifiers = [config.classifier] if isinstance(config.classifier, str) else config.classifier
-    dropped = tuple(name.split(".")[0] + "." for name in classifiers or ())
-    if wrong := [*missing, *(name for name in extra if not name.startswith(dropped))]:
-        raise AadcacheError(f"{problem}: it differs in {listing(wrong, 3)}.")
