@@ -12,14 +12,20 @@ from torch.nn import functional
 from aadcache.errors import AadcacheError, listing
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
-from aadcache.extraction.downloads import from_link
+from aadcache.extraction.downloads import from_link, reason_of
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.progress import log
 
 URL = "https://drive.google.com/uc?id=1Jn6aXtQ84WY-7J3Tpr2_j6sX0ch9yucS"
 FILE = "LightCNN_29Layers_V2_checkpoint.pth.tar"
 # The authors publish no checksum; this is the one that a third party reports.
 SHA256 = "d0750746622270548137b092700811b00dc64d67ca8df042c6cf48cb3b1b9964"
+V1_COPY = (
+    "https://www.idiap.ch/software/bob/data/bob/bob.learn.pytorch/master/"
+    "LightCNN_29Layers_checkpoint.pth.tar"
+)
 PREPROCESSING = Preprocessing(size=128, mode="L", resize="squash")
+_OLDEST_GPU_FOR_TRITON = (8, 0)  # its compute capability
 
 Version = Literal["v1", "v2"]
 Pooling = Literal["max", "max+mean"]
@@ -155,7 +161,15 @@ def _find(folder: Path) -> Path:
         raise AadcacheError(
             f"{folder} has {listing(path.name for path in found)}. Choose with --weights."
         )
-    return found[0] if found else from_link(URL, folder / FILE, SHA256)
+    if found:
+        return found[0]
+    try:
+        return from_link(URL, folder / FILE, SHA256)
+    except AadcacheError as error:
+        raise AadcacheError(
+            f"{error}\nOr put v1, the earlier model, in {folder}. "
+            f"Idiap lists a copy, with no checksum, at {V1_COPY}"
+        ) from error
 
 
 def _accelerate(network: nn.Module, device: torch.device) -> None:
@@ -166,14 +180,25 @@ def _accelerate(network: nn.Module, device: torch.device) -> None:
         from aadcache.extraction.backbones.mfm_cpu import RowByRow
 
         network.fc = RowByRow(network.get_submodule("fc"))
-    elif device.type == "cuda":
-        try:
-            from aadcache.extraction.backbones.mfm_cuda import CudaMfmConv as fused
-        except ImportError:  # Triton comes with PyTorch on Linux only, and needs a C compiler
-            return
+    elif device.type == "cuda" and _triton_works(device):
+        from aadcache.extraction.backbones.mfm_cuda import CudaMfmConv as fused
     else:
         return
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, MfmConv):
                 setattr(parent, name, fused(layer.filter, layer.pool))
+
+
+def _triton_works(device: torch.device) -> bool:
+    """Find out by trying: Triton needs Linux, a C compiler, `Python.h` and a writable cache."""
+    if torch.cuda.get_device_capability(device) < _OLDEST_GPU_FOR_TRITON:
+        return False
+    try:
+        from aadcache.extraction.backbones.mfm_cuda import launch_once
+
+        launch_once(device)
+    except Exception as error:  # each missing piece raises another kind
+        log.info("Using PyTorch's slower layers, since Triton cannot run (%s).", reason_of(error))
+        return False
+    return True

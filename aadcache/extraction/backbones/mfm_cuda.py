@@ -3,17 +3,11 @@
 As separate operations, the bias, maximum, sum and pooling move more bytes than the convolution.
 """
 
-import os
-import shutil
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor, nn
 from torch.nn import functional
-
-if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-    raise ImportError("Triton needs a C compiler.")
 
 _BLOCK = 1024
 
@@ -86,3 +80,10 @@ class CudaMfmConv(nn.Module):
             _BLOCK,
         )
         return out.permute(0, 3, 1, 2)
+
+
+def launch_once(device: torch.device) -> None:
+    """Compile and run the kernel on a blank image. This raises whatever keeps Triton from it."""
+    conv = nn.utils.skip_init(nn.Conv2d, 16, 32, 1, device=device)
+    with torch.cuda.device(device), torch.inference_mode():
+        CudaMfmConv(conv, pool=None)(torch.zeros(1, 16, 4, 4, device=device))
