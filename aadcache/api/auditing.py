@@ -99,7 +99,7 @@ def audit(
     )
     # Read 1.0 as 1, so that classes and groups match however they were saved.
     for name in {request.truth, *request.predictions, *request.grouping_columns}:
-        plain = {text: spelling.plain_number(text) for text in rows[name].unique()}
+        plain = {text: tables.plain_number(text) for text in rows[name].unique()}
         rows[name] = spelling.respell(rows[name], plain)
     return Report([from_table.comparison(rows, request)], requirements=requirements)
 

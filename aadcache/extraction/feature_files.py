@@ -1,19 +1,20 @@
 """Opening a file of features. Pickled objects are never loaded."""
 
-import zipfile
-import zlib
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from aadcache.errors import AadcacheError, needs_extra, one_of
+from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
+from aadcache.tables import archives
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".parquet")
+# NumPy parses an array's header as Python, and a zip file with a password raises RuntimeError.
+_DAMAGE = (ValueError, OSError, RuntimeError, SyntaxError, tokenize.TokenError, *archives.DAMAGE)
 
 
 def read_feature_file(path: Path) -> Any:
@@ -21,19 +22,29 @@ def read_feature_file(path: Path) -> Any:
     if not path.is_file():
         raise AadcacheError(f"There is no file {path}.")
     suffix = one_of("kind of feature file", path.suffix, SUFFIXES)
-    if suffix in (".pt", ".pth", ".safetensors"):
-        from aadcache.extraction.checkpoints import read_tensors
-
-        return read_tensors(path)
+    path.open("rb").close()  # so that a lack of permission is not reported as damage
     with refusing_damage(str(path)):
         if suffix == ".parquet":
-            with needs_extra("parquet"):
-                return pd.read_parquet(path)
+            return archives.read_parquet(path)
+        if suffix in (".npz", ".pt", ".pth"):
+            archives.check_zip(path)
+        if suffix in (".pt", ".pth", ".safetensors"):
+            return _read_tensors(path)
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
         if not isinstance(stored, np.lib.npyio.NpzFile):
             return stored
         with stored:
             return {name: _npz_entry(stored, name) for name in stored}
+
+
+def _read_tensors(path: Path) -> Any:
+    from aadcache.extraction.checkpoints import read_tensors
+
+    stored = read_tensors(path)
+    # A tensor that was saved after `expand` has many more values than its file.
+    entries = stored.values() if isinstance(stored, Mapping) else [stored]
+    archives.check_expansion(path, sum(getattr(entry, "nbytes", 0) for entry in entries))
+    return stored
 
 
 def _npz_entry(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray | None:
@@ -53,8 +64,12 @@ def refusing_damage(where: str) -> Iterator[None]:
         yield
     except AadcacheError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError as error:
         raise AadcacheError(
-            f"{where} is truncated, or holds something other than an array of numbers. "
+            f"{where} is damaged, or too large for the memory. A .npy file may be of any size."
+        ) from error
+    except _DAMAGE as error:
+        raise AadcacheError(
+            f"{where} is truncated or damaged, or holds something other than an array of numbers. "
             "Pickled objects are never loaded."
         ) from error

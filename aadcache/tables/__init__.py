@@ -7,16 +7,26 @@ from typing import TypeAlias
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.tables.cells import NO_NUMBER, NO_VALUE, is_numeric, numbers, one_spelling
+from aadcache.tables.bins import restore_bins
+from aadcache.tables.cells import (
+    NO_NUMBER,
+    NO_VALUE,
+    is_numeric,
+    label_key,
+    numbers,
+    one_spelling,
+    plain_number,
+)
 from aadcache.tables.columns import (
     IDENTIFIERS,
     LANDMARKS,
     STRUCTURAL,
+    UNNAMED,
     column,
     has_column,
     name_columns,
 )
-from aadcache.tables.files import SUFFIXES, as_text, read_file
+from aadcache.tables.files import SUFFIXES, as_text, read_file, read_text
 
 __all__ = [
     "IDENTIFIERS",
@@ -29,9 +39,12 @@ __all__ = [
     "column",
     "has_column",
     "is_numeric",
+    "label_key",
     "numbers",
     "one_spelling",
+    "plain_number",
     "read_table",
+    "read_text",
 ]
 
 Table: TypeAlias = str | Path | pd.DataFrame
@@ -56,14 +69,16 @@ def read_table(
     if table.empty:
         raise AadcacheError(f"{where} has no rows below its header.")
     table = name_columns(table, where)
+    if table.empty:
+        raise AadcacheError(f"{where} has no column with a name.")
     for standard, own in (rename or {}).items():
         if own is None:
             continue
         found = column(table, own)
         if found != standard:
             table = table.rename(columns={standard: f"{standard}_original", found: standard})
-    untouched = {name.casefold() for name in (*IDENTIFIERS, *verbatim)}
+    untouched = {name.casefold() for name in (*IDENTIFIERS, UNNAMED, *verbatim)}
     for name in table:
         if name.casefold() not in untouched:
-            table[name] = one_spelling(table[name], lower=name == "gender")
+            table[name] = one_spelling(restore_bins(table[name]), lower=name == "gender")
     return table

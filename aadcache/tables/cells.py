@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,34 @@ NO_VALUE = frozenset(
 NO_NUMBER = NO_VALUE | {"none", "?", ".", "-", "--"}
 """Where a number belongs, these are missing too."""
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0+|-?\d\.\d+e[-+]\d\d")  # as `%f` and numpy.savetxt write them
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")
+_EXTENSION = re.compile(r".\.(jpe?g?|jfif|png|bmp|webp|avif|hei[cf]|tiff?|gif|p[bgpn]m)$", re.I)
+
+
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def is_file_name(text: str) -> bool:
+    """Whether a cell names a picture."""
+    return bool(_EXTENSION.search(text))
+
+
+def plain_number(text: str) -> str:
+    """`1` for `1.000000` and `1.000000000000000000e+00`. Any other text stays."""
+    if _WHOLE_FLOAT.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**63:
+        return str(int(Decimal(text)))
+    return text
+
+
+def label_key(text: str) -> str:
+    """What all spellings of one label share. Single letters keep their case: `a` is not `A`."""
+    if len(text) < 2:
+        return text
+    # The test rows of UCI's Adult table end with a full stop, as in `>50K.`
+    return plain_number(text).casefold().removesuffix(".")
 
 
 def numbers(values: pd.Series) -> np.ndarray:
@@ -42,7 +70,7 @@ def is_numeric(values: pd.Series) -> bool:
 
 
 def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:
-    """Give each label its commonest spelling. Single letters keep their case: `a` is not `A`.
+    """Give each label its commonest spelling. The names of files stay as they are.
 
     With `lower`, `Male` and `Female` are always written in lower case.
     """
@@ -51,8 +79,10 @@ def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:
     counts = values.value_counts().to_dict()
     # The commonest spelling comes first. Of equally common ones, lower case does.
     for text in sorted(counts, key=lambda text: (-counts[text], text.swapcase())):
+        if is_file_name(text):
+            continue
         tidy = _tidied(text)
-        key = tidy.casefold() if len(tidy) > 1 else tidy
+        key = tidy if _MAYBE_THOUSANDS.fullmatch(tidy) else label_key(tidy)
         if key in ("true", "false") or (lower and key in ("male", "female")):
             tidy = key
         spelling = chosen.setdefault(key, tidy)
@@ -66,4 +96,5 @@ def one_spelling(values: pd.Series, *, lower: bool = False) -> pd.Series:
 def _tidied(text: str) -> str:
     """With single spaces, one encoding for accents, and no `.0` after a whole number."""
     words = unicodedata.normalize("NFC", text).replace("\0", " ").split()
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
+    tidy = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
+    return tidy if _MAYBE_THOUSANDS.fullmatch(tidy) else plain_number(tidy)

@@ -5,6 +5,7 @@ from collections import defaultdict
 import pandas as pd
 
 from aadcache.errors import AadcacheError, one_of
+from aadcache.tables.cells import is_file_name
 
 LANDMARKS = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y", "mouth_x", "mouth_y")
 IDENTIFIERS = ("file", "sha256", "subject")
@@ -12,6 +13,8 @@ IDENTIFIERS = ("file", "sha256", "subject")
 STRUCTURAL = (*IDENTIFIERS, "split", *LANDMARKS)
 """Columns of a manifest that are not labels."""
 STANDARD = (*STRUCTURAL, "gender", "ethnicity", "age")
+UNNAMED = "unnamed"
+"""The name given to a first column that has none, unless it can be `file`."""
 
 
 def column(table: pd.DataFrame, name: str) -> str:
@@ -31,13 +34,15 @@ def has_column(table: pd.DataFrame, name: str) -> bool:
 
 
 def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
-    """Tidy the names, drop the columns without one, and keep one of each set of identical copies.
+    """Tidy the names, drop the columns that get none, and keep one of any identical copies.
 
     Columns that share a name but differ are numbered, so that only using one is an error.
     """
     copies: dict[str, list[pd.Series]] = defaultdict(list)
     for place, written in enumerate(table.columns):
         name = " ".join(written.split())
+        if place == 0 and name in ("", "Unnamed: 0"):
+            name = _name_of_index(table) or name
         key = name.casefold()
         values = table.iloc[:, place].rename(key if key in STANDARD else name)
         if name and not any(values.equals(earlier) for earlier in copies[key]):
@@ -56,6 +61,17 @@ def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
             for number, values in enumerate(versions, start=1):
                 columns[_copy_name(name, number)] = values
     return pd.DataFrame(columns, index=table.index)
+
+
+def _name_of_index(table: pd.DataFrame) -> str:
+    """pandas and R save their index under no name. Row numbers get none here either."""
+    values = table.iloc[:, 0]
+    is_row_number = values.str.fullmatch(r"|0|[1-9]\d*")
+    if is_row_number.mean() > 0.5:
+        return ""
+    if values.map(is_file_name).mean() > 0.5 and not has_column(table, "file"):
+        return "file"
+    return UNNAMED
 
 
 def _copy_name(name: str, number: int) -> str:

@@ -2,44 +2,77 @@
 
 import csv
 import io
-import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from aadcache.errors import AadcacheError, listing, needs_extra
-from aadcache.tables.columns import STANDARD
+from aadcache.errors import AadcacheError
+from aadcache.tables import archives
+from aadcache.tables.header import SEARCHED_LINES, split_header
+from aadcache.tables.sheets import read_sheet
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 MAX_BYTES = 4 << 30
 
-_HEAD = 200  # lines searched for the delimiter and the header
-
 
 def read_file(path: Path) -> pd.DataFrame:
-    if not path.is_file():
-        raise AadcacheError(f"There is no table at {path}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise AadcacheError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB for a table.")
     suffix = path.suffix.lower()
-    try:
+    with _refusing_unreadable(path):
         if suffix == ".parquet":
-            with needs_extra("parquet"):
-                return as_text(pd.read_parquet(path))
+            return as_text(archives.read_parquet(path))
         if suffix in (".xls", ".ods", ".numbers"):
             raise ValueError("save it as .xlsx or CSV")
-        return _below_header(_sheet_rows(path) if suffix == ".xlsx" else _text_rows(path))
+        header, body = read_sheet(path) if suffix == ".xlsx" else split_header(_text_rows(path))
+    table = as_text(pd.DataFrame(body, columns=header, dtype=object))
+    return table[(table != header).any(axis=1)]  # joined files repeat their header
+
+
+def read_text(path: Path) -> str:
+    """The text of a label file, which may be compressed."""
+    with _refusing_unreadable(path):
+        is_compressed = path.suffix.lower() in archives.COMPRESSED_SUFFIXES
+        content = archives.decompress(path) if is_compressed else path.read_bytes()
+        _check_size(path, len(content))
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+
+
+@contextmanager
+def _refusing_unreadable(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise AadcacheError(f"There is no table at {path}.")
+    _check_size(path, path.stat().st_size)
+    _check_downloaded(path)
+    try:
+        yield
+    except AadcacheError:
+        raise
     except UnicodeDecodeError as error:
         raise AadcacheError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except (ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
-        raise AadcacheError(f"Cannot read the table {path}: {error}") from error
+    # A zip file with a password raises RuntimeError.
+    except (ValueError, KeyError, OSError, RuntimeError, csv.Error, *archives.DAMAGE) as error:
+        raise AadcacheError(f"Cannot read the table {path}: {error}.") from error
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise AadcacheError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB for a table.")
+
+
+def _check_downloaded(path: Path) -> None:
+    with path.open("rb") as file:
+        start = file.read(200).lstrip().lower()
+    if start.startswith((b"<!doctype", b"<html")):
+        raise AadcacheError(f"{path} is a web page (HTML), not a table. Download it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise AadcacheError(f"{path} is a Git LFS pointer, not a table. Run `git lfs pull`.")
 
 
 def _text_rows(path: Path) -> list[Sequence[str]]:
-    text = path.read_text(encoding="utf-8-sig")
+    text = read_text(path)
     delimiter = _find_delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows: list[Sequence[str]] = [tuple(row) for row in reader]
@@ -51,7 +84,7 @@ def _text_rows(path: Path) -> list[Sequence[str]]:
 
 def _find_delimiter(text: str) -> str:
     """The delimiter that cuts the most of the first lines into equally many cells."""
-    head = list(islice(io.StringIO(text[:1_000_000]), _HEAD))
+    head = list(islice(io.StringIO(text[:1_000_000]), SEARCHED_LINES))
     regular_lines = {}
     for delimiter in ";\t|,":  # the comma loses a tie, since it also occurs in decimals
         widths = [len(row) for row in csv.reader(head, delimiter=delimiter) if len(row) > 1]
@@ -60,52 +93,10 @@ def _find_delimiter(text: str) -> str:
     return best if regular_lines[best] else ","
 
 
-def _sheet_rows(path: Path) -> list[Sequence[str]]:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
-    tables = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1}
-    if len(tables) > 1:
-        raise ValueError(f"it has several sheets ({listing(tables)}); keep only the one you mean")
-    sheet = next(iter((tables or sheets).values()))
-    return as_text(sheet).to_numpy().tolist()
-
-
-def _header_line(rows: list[Sequence[str]]) -> int:
-    """Skip titles: the header is the first line that is about as full as the data."""
-    filled_cells = [sum(bool(cell.strip()) for cell in row) for row in rows[:_HEAD]]
-    frequency = Counter(count for count in filled_cells if count)
-    if not frequency:
-        raise ValueError("it is empty")
-    usual = max(frequency, key=lambda count: (frequency[count], count))
-
-    for line, filled in enumerate(filled_cells):
-        row = rows[line]
-        standard_names = sum(cell.strip().casefold() in STANDARD for cell in row)
-        if standard_names > 1:
-            return line
-        if filled > 1 and not row[0].strip():  # pandas leaves the index's heading empty
-            filled += 1
-        if filled >= usual and not row[0].startswith("# "):
-            return line
-    return 0
-
-
-def _below_header(rows: list[Sequence[str]]) -> pd.DataFrame:
-    start = _header_line(rows)
-    header = [name.strip() for name in rows[start]]
-    width = len(header)
-    body = []
-    for line, row in enumerate(rows[start + 1 :], start + 2):
-        if len(row) > width and "".join(row[width:]).strip():
-            raise ValueError(f"line {line} has {len(row)} cells, but the header has {width}")
-        if len(row) < width:
-            row = list(row) + [""] * (width - len(row))
-        body.append(row[:width])
-    table = as_text(pd.DataFrame(body, columns=header, dtype=object))
-    return table[(table != header).any(axis=1)]  # joined files repeat their header
-
-
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Every cell as text. Each named level of the index becomes a column."""
+    """Every cell as text. Each named level of the index becomes a column, as does one of text."""
+    if frame.index.name is None and frame.index.inferred_type == "string":
+        frame = frame.rename_axis("")
     named_levels = [level for level, name in enumerate(frame.index.names) if name is not None]
     if named_levels:
         frame = frame.reset_index(level=named_levels, allow_duplicates=True)

@@ -7,16 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
+from aadcache.tables import label_key
 
-_WHOLE_FLOAT = re.compile(r"-?\d+\.0+|-?\d\.\d+e[-+]\d\d")  # as `%f` and numpy.savetxt write them
 _BOOLEANS = {"false": "0", "true": "1", "0": "false", "1": "true"}
-
-
-def plain_number(text: str) -> str:
-    """`1` for `1.000000` and `1.000000000000000000e+00`. Any other text stays."""
-    if _WHOLE_FLOAT.fullmatch(text) and float(text).is_integer():
-        return str(int(float(text)))
-    return text
 
 
 def respell(values: pd.Series, spellings: Mapping[str, str]) -> pd.Series:
@@ -29,10 +22,10 @@ def find(texts: Iterable[str], known: Collection[str]) -> dict[str, str]:
 
     Case does not matter, except in single letters, and true and false are 1 and 0.
     """
-    by_key = {_key(name): name for name in known}
+    by_key = {label_key(name): name for name in known}
     if by_key.keys() <= {"0", "1"} or by_key.keys() <= {"false", "true"}:
         by_key |= {_BOOLEANS[key]: name for key, name in by_key.items()}
-    return {text: by_key[_key(text)] for text in texts if _key(text) in by_key}
+    return {text: by_key[label_key(text)] for text in texts if label_key(text) in by_key}
 
 
 def parse_map(
@@ -84,7 +77,3 @@ def _new_name(old: str, typed: str, classes: Collection[str]) -> str:
         f"--map gives '{old}' the name '{typed}', which is no class of the truth. "
         f"Choose from: {listing(classes, 20)}."
     )
-
-
-def _key(text: str) -> str:
-    return plain_number(text).casefold() if len(text) > 1 else text

@@ -1,0 +1,100 @@
+"""Finding the header among a file's lines, and noticing when there is none."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from aadcache.errors import listing
+from aadcache.tables.cells import is_file_name, is_number
+from aadcache.tables.columns import STANDARD
+
+SEARCHED_LINES = 200
+"""How many of the first lines are searched for the delimiter and the header."""
+
+_MAX_EMPTY_CELLS = 20_000_000
+_MAX_CELLS_PER_FILLED = 100
+
+Rows = Sequence[Sequence[str]]
+
+
+def split_header(rows: Rows) -> tuple[list[str], list[Sequence[str]]]:
+    """The columns' names, and the rows below them, each with a cell for every column."""
+    start = _header_line(rows)
+    header = [name.strip() for name in rows[start]]
+    width = len(header)
+    check_not_mostly_empty(sum(map(bool, rows)), width, sum(map(len, rows)))
+    body = []
+    for line, row in enumerate(rows[start + 1 :], start + 2):
+        if len(row) > width and "".join(row[width:]).strip():
+            raise ValueError(f"line {line} has {len(row)} cells, but the header has {width}")
+        if 0 < len(row) < width:
+            row = list(row) + [""] * (width - len(row))
+        if row:
+            body.append(row[:width])
+
+    if _is_data(header, body[:SEARCHED_LINES]):
+        raise ValueError(
+            f"it has no header: its first full line ({listing(header, 5)}) holds values like the "
+            "other lines. Add a line above it with a name for every column"
+        )
+    return header, body
+
+
+def check_not_mostly_empty(rows: int, columns: int, filled_cells: int) -> None:
+    """Padding many short rows to one very long one would take memory out of all proportion."""
+    if rows * columns > max(_MAX_EMPTY_CELLS, _MAX_CELLS_PER_FILLED * filled_cells):
+        raise ValueError(
+            f"it has {rows:,} rows and {columns:,} columns, but nearly every cell is empty. "
+            "Delete the columns that are not part of the table"
+        )
+
+
+def _header_line(rows: Rows) -> int:
+    """Skip titles: the header is the first line that is about as full as the data."""
+    filled_cells = [sum(bool(cell.strip()) for cell in row) for row in rows[:SEARCHED_LINES]]
+    frequency = Counter(count for count in filled_cells if count)
+    if not frequency:
+        raise ValueError("it is empty")
+    usual = max(frequency, key=lambda count: (frequency[count], count))
+
+    for line, filled in enumerate(filled_cells):
+        row = rows[line]
+        standard_names = sum(cell.strip().casefold() in STANDARD for cell in row)
+        if standard_names > 1:
+            return line
+        if filled > 1 and not row[0].strip():  # pandas leaves the index's heading empty
+            filled += 1
+        if filled >= usual and not row[0].startswith("# "):
+            return line
+    return 0
+
+
+def _is_data(header: list[str], body: Rows) -> bool:
+    """Whether some headings are plainly values, and none is plainly a name."""
+    numbers = [heading for heading in header if is_number(heading)]
+    if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:
+        header = ["" if heading in numbers else heading for heading in header]  # pandas' names
+    others = [row for row in body if [cell.strip() for cell in row] != header]
+
+    plain_values = 0
+    for place, heading in enumerate(header):
+        cells = [row[place].strip() for row in others]
+        if not heading or not cells:
+            continue
+        if is_file_name(heading) and is_file_name(cells[0]):
+            return True
+        if heading in cells:
+            plain_values += 1
+        elif is_number(heading):
+            plain_values += all(map(is_number, cells)) and len(numbers) == len(header)
+        elif _is_plainly_a_name(heading, cells):
+            return False
+    return plain_values > 0
+
+
+def _is_plainly_a_name(heading: str, cells: list[str]) -> bool:
+    """For a word that its column never holds. Among many different words it may be one more."""
+    if heading.casefold() in STANDARD:
+        return True
+    if all(map(is_number, cells)) or all(map(is_file_name, cells)):
+        return True
+    return len(set(cells)) <= len(cells) / 2
