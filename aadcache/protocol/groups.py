@@ -11,6 +11,7 @@ import pandas as pd
 from aadcache import tables
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol.limits import MAX_GROUPS, MAX_UNCUT_NUMBERS
+from aadcache.tables.bins import find_bins
 
 Rules = str | Iterable[str] | Mapping[str, Any] | None
 """`"age=26"`, a list of such texts, or a mapping such as `{"age": [5, 13]}`."""
@@ -18,7 +19,6 @@ Rules = str | Iterable[str] | Mapping[str, Any] | None
 JOIN = " / "
 """Stands between the values of a combined group, as in `Asian / young`."""
 
-_BIN = re.compile(r"(?P<low>\d+)-(?P<high>\d+)|more than (?P<above>\d+)")
 _RANGE = re.compile(r"(?P<low>-?\d+(?:\.\d+)?)?\.\.(?P<high>-?\d+(?:\.\d+)?)?")
 
 
@@ -30,7 +30,7 @@ def parse_keep(rules: Rules, table: pd.DataFrame) -> dict[str, str]:
             parsed[name] = text
             continue
         present = sorted(set(table[name]) - {""})
-        wanted = [text] if text in present else text.split(",")  # a value may contain a comma
+        wanted = [text] if text in present else _split_values(text)  # a value may have a comma
         values = {one_of(name, value.strip(), present) for value in wanted}
         parsed[name] = ",".join(sorted(values))
     return parsed
@@ -58,7 +58,7 @@ def kept(table: pd.DataFrame, keep: Mapping[str, str]) -> np.ndarray:
             low, high = _spans(table[name])
             mask &= (low >= least) & (high <= greatest)
         else:
-            mask &= table[name].isin([text, *text.split(",")]).to_numpy()
+            mask &= table[name].isin([text, *_split_values(text)]).to_numpy()
     return mask
 
 
@@ -69,7 +69,7 @@ def grouped(
     if edges is None:
         codes, texts = pd.factorize(values.where(values != ""))
         found = pd.Categorical.from_codes(codes, pd.Index(texts.tolist(), dtype=object))
-        return found.reorder_categories(sorted(found.categories, key=_natural_order))
+        return found.reorder_categories(_in_order(found.categories.tolist()))
     low, high = _spans(values)
     codes = np.searchsorted(edges, low, side="right")
     across = _in_two_bands(low, high, edges)
@@ -89,7 +89,8 @@ def across_edges(values: pd.Series, edges: Sequence[float]) -> np.ndarray:
 
 def can_cut(values: pd.Series) -> bool:
     """Whether a column holds numbers, or bins of numbers."""
-    return tables.is_numeric(values) or bool(_bins(values))
+    bins = find_bins(values.unique().tolist())
+    return tables.is_numeric(values[~values.isin(bins.keys())])
 
 
 def check_attribute(name: str, groups: pd.Categorical) -> None:
@@ -160,6 +161,11 @@ def _as_texts(rules: Rules) -> list[str]:
     return texts
 
 
+def _split_values(text: str) -> list[str]:
+    """Split at the commas, except those inside a bin such as `(25, 32)`."""
+    return re.split(r",(?! ?(?:-?[\d.]+|inf)[)\]])", text)
+
+
 def _range(text: str) -> tuple[float, float] | None:
     """The two ends of `5..13`, `5..` or `..13`. None if the text is not a range."""
     match = _RANGE.fullmatch(text)
@@ -170,30 +176,16 @@ def _range(text: str) -> tuple[float, float] | None:
 
 def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest number that each cell stands for. They differ for bins like 3-9."""
-    bins = _bins(values)
-    if not bins:
-        exact = tables.numbers(values)
-        return exact, exact
-    low = {text: float(match["low"] or match["above"]) for text, match in bins.items()}
-    high = {text: float(match["high"] or "inf") for text, match in bins.items()}
-    return values.map(low).to_numpy(float), values.map(high).to_numpy(float)
+    bins = find_bins(values.unique().tolist())
+    is_bin = values.isin(bins.keys()).to_numpy()
+    exact = tables.numbers(values.mask(is_bin, ""))  # Adience has plain ages among its bins
+    low = values.map({text: span.low for text, span in bins.items()}).to_numpy(float)
+    high = values.map({text: span.high for text, span in bins.items()}).to_numpy(float)
+    return np.where(is_bin, low, exact), np.where(is_bin, high, exact)
 
 
 def _in_two_bands(low: np.ndarray, high: np.ndarray, edges: Sequence[float]) -> np.ndarray:
     return np.searchsorted(edges, low, side="right") != np.searchsorted(edges, high, side="right")
-
-
-def _bins(values: pd.Series) -> dict[str, re.Match[str]]:
-    """Each distinct value, parsed as a bin. It is empty if the column holds anything but bins."""
-    bins = {}
-    for text in values.unique().tolist():
-        if text.casefold() in tables.NO_NUMBER:
-            continue
-        match = _BIN.fullmatch(text)
-        if match is None:
-            return {}
-        bins[text] = match
-    return bins
 
 
 def _band_names(edges: Sequence[float]) -> list[str]:
@@ -201,9 +193,13 @@ def _band_names(edges: Sequence[float]) -> list[str]:
     return [f"<{edges[0]:.12g}", *inner, f">={edges[-1]:.12g}"]
 
 
-def _natural_order(text: str) -> tuple[float, str]:
-    """A sort key: texts that start with a number go by that number, and the rest follow."""
-    number = re.match(r"-?\d+(\.\d+)?", text)
-    if number is None:
-        return np.inf, text
-    return float(number[0]), text
+def _in_order(texts: list[str]) -> list[str]:
+    """Bins, and texts that start with a number, go by that number. The rest follow."""
+    bins = find_bins(texts)
+
+    def first_number(text: str) -> float:
+        if number := re.match(r"-?\d+(\.\d+)?", text):
+            return float(number[0])
+        return bins[text].low if text in bins else np.inf
+
+    return sorted(texts, key=lambda text: (first_number(text), text))

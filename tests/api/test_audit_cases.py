@@ -3,11 +3,13 @@
 import re
 import shlex
 
+import pandas as pd
 import pytest
 from helpers import FIXTURES
 
 import aadcache
 from aadcache import AadcacheError
+from aadcache.tables import read_table
 
 CASES = FIXTURES / "audit"
 
@@ -110,3 +112,34 @@ def test_identical_copies_of_a_column_are_one():
     options = {"truth": "two_year_recid", "score": "decile_score", "threshold": 5, "attr": "race"}
     report = aadcache.audit(CASES / "repeated-column/in.csv", **options)
     assert report.groups["rows"].sum() == 120
+
+
+@pytest.mark.parametrize(
+    ("file", "truth", "edge"), [("adience.tsv", "gender", 25), ("seventy-plus.csv", "truth", 30)]
+)
+def test_bins_are_cut_at_their_edges(file, truth, edge):
+    path = CASES / "bins" / file
+    ages = read_table(path)["age"]
+    young = ages.str.extract(r"(\d+)")[0].astype(int) < edge
+    report = aadcache.audit(path, truth=truth, attr="age", cut={"age": edge})
+    assert report.groups["rows"].tolist() == [young.sum(), (~young).sum()]
+
+
+def test_a_table_without_a_header_is_refused_as_such():
+    with pytest.raises(AadcacheError, match="it has no header"):
+        aadcache.audit(CASES / "no-header/in.data", attr="race")
+
+
+def test_the_headline_names_a_gap_that_the_dob_hides():
+    report = aadcache.audit(CASES / "headline-hides-gap/in.csv", attr="race")
+    headline = text(report).partition("About this model")[0]
+    assert "44.8% of the time for A, against 23.4% for B (false positives)" in headline
+    assert "Yes, it is more than chance" in headline
+
+
+def test_an_unknown_skin_type_is_in_no_band():
+    table = pd.DataFrame({"skin": [1, 2, 5, 6, -1] * 8, "truth": [0, 1] * 20, "prediction": 1})
+    report = aadcache.audit(table, attr="skin", cut="skin=4")
+    assert report.groups["rows"].tolist() == [16, 16]
+    assert "In skin, -1 is read as unknown (8 rows)" in text(report)
+    assert aadcache.audit(table, attr="skin", keep="skin=-1,1").groups["rows"].tolist() == [8, 8]
