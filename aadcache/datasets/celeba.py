@@ -1,5 +1,7 @@
 """CelebA (Liu, Luo, Wang and Tang, 2015), with the usual task: blond hair across gender."""
 
+import posixpath
+from collections import defaultdict
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -8,19 +10,21 @@ import pandas as pd
 from aadcache.datasets.crops import Crops
 from aadcache.datasets.decoding import decode, structural_columns
 from aadcache.datasets.definition import Dataset, PublishedLabels
-from aadcache.datasets.files import ImageFolder
+from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol.coding import spell_sides
 from aadcache.protocol.framing import Framing
 from aadcache.protocol.settings import Protocol
-from aadcache.tables import STRUCTURAL, column, has_column, read_table
+from aadcache.tables import STRUCTURAL, column, has_column, read_table, read_text
 
 EXPECTED = "CelebA's list_attr_celeba and list_eval_partition (.txt or .csv), and img_align_celeba/"
 PROTOCOL = Protocol(target="Blond_Hair", attrs=("gender",))
 
 _PARTITION = "list_eval_partition.*"
 _IDENTITIES = "identity_celeba.*"
+_EDITIONS = ("img_align_celeba", "img_align_celeba_png", "img_celeba")
+"""The published folders of images, best first. They all use the same names."""
 
 # The framing is the published alignment.
 _CROPS = Crops(
@@ -36,7 +40,7 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
         labels = open_labels(folder.require("list_attr_celeba.txt", "list_attr_celeba.csv"))
     decoded = decode_labels(labels)
-    rows = folder.locate_rows(decoded)
+    rows = folder.locate_rows(_in_one_edition(folder, decoded))
     partition = None if "split" in rows else folder.require(_PARTITION)
     found = _look_up(decoded["file"], partition, folder.find(_IDENTITIES))
     rows = _add_missing(rows, found)
@@ -52,7 +56,9 @@ def open_labels(path: Path) -> pd.DataFrame:
     lines = _words(path)
     if lines and lines[0][0].isdigit():
         lines = lines[1:]
-    if len(lines) < 2 or len(lines[1]) != len(lines[0]) + 1:
+    if len(lines) > 1 and lines[0][0] == "image_id":
+        lines[0] = lines[0][1:]
+    if len(lines) < 2 or not lines[0] or len(lines[1]) != len(lines[0]) + 1:
         return read_table(path)  # an ordinary table, whose header also names the first column
     return _from_lines(path, lines[1:], lines[0])
 
@@ -83,6 +89,22 @@ def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
         log.warning(f"There is no list_eval_partition beside {path}, so a split will be drawn.")
     if "split" not in labels and "subject" not in labels:
         log.warning("Without identity_CelebA there, one person may be on both sides of it.")
+    return labels
+
+
+def _in_one_edition(folder: ImageFolder, labels: pd.DataFrame) -> pd.DataFrame:
+    """Point bare names into the best edition that is there, so that editions are never mixed."""
+    if "file" not in labels or labels["file"].str.contains(r"[/\\]").any():
+        return labels
+    by_folder = defaultdict(list)
+    for file in filter(is_image, folder.files):
+        by_folder[posixpath.dirname(file)].append(file)
+    for edition in _EDITIONS:
+        for path, files in by_folder.items():
+            if posixpath.basename(path).lower() == edition:
+                by_stem = {_stem(file): file for file in files}
+                found = [by_stem.get(_stem(name), f"{path}/{name}") for name in labels["file"]]
+                return labels.assign(file=found)
     return labels
 
 
@@ -121,7 +143,9 @@ def _by_image(files: pd.Series, path: Path, name: str) -> pd.Series:
         table = _from_lines(path, _words(path), [name])
     else:
         table = read_table(path)
-    images = table[column(table, "image_id")].map(_stem)
+    if table.shape[1] < 2:
+        raise AadcacheError(f"{path} needs two columns: each image's name, and its {name}.")
+    images = table.iloc[:, 0].map(_stem)
     values = dict(zip(images, table.iloc[:, 1], strict=True))
     return files.map(lambda file: values.get(_stem(file), "")).rename(name)
 
@@ -143,8 +167,7 @@ def _beside(path: Path, pattern: str) -> Path | None:
 
 
 def _words(path: Path) -> list[list[str]]:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    return [line.split() for line in text.splitlines() if line.strip()]
+    return [line.split() for line in read_text(path).splitlines() if line.strip()]
 
 
 def _from_lines(path: Path, rows: list[list[str]], names: list[str]) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """FairFace (Kärkkäinen and Joo, 2021). Its `val` folder serves as the test set."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -12,16 +11,12 @@ from aadcache.datasets.files import ImageFolder
 from aadcache.protocol.framing import Framing
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import column, has_column, read_table
+from aadcache.tables.bins import bin_of_date, find_bins
 
 EXPECTED = "FairFace's fairface_label_train.csv, fairface_label_val.csv, train/ and val/"
 PROTOCOL = Protocol(attrs=("ethnicity", "age"))
 
 _AGES = ("0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70")
-# Excel takes two of the bins for dates, and writes them back in the locale's way.
-_DATES = {
-    "3-9": r"0?3-sep|0?9-mar|sep-0?3|mar-0?9|\d{4}-(03-09|09-03).*",
-    "10-19": r"oct-19|19-oct|(\d{4}-10-19|2019-10-01).*",
-}
 
 _CROP_NAMES = r"/(train|val)/\d+\.\w+$"
 # The framing is the median of what our detector finds. The many profiles stray far from it.
@@ -61,11 +56,14 @@ def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
     rows = structural_columns(labels)
     if "file" in rows and "split" not in rows:
         rows["split"] = _official_split(rows["file"])
-    ages = labels.assign(age=labels[column(labels, "age")].map(_undo_excel))
+    starts = [span.low for span in find_bins(_AGES).values()]
+    ages = labels.assign(
+        age=labels[column(labels, "age")].map(lambda age: bin_of_date(age, starts))
+    )
     return rows.assign(
         gender=decode(labels, "gender", {"Male": "male", "Female": "female"}),
         ethnicity=labels[column(labels, "race")],
-        age=decode(ages, "age", {age: age for age in _AGES}),
+        age=decode(ages, "age", {age: age for age in _AGES} | {"70+": "more than 70"}),
     )
 
 
@@ -82,13 +80,6 @@ def _official_split(files: pd.Series) -> pd.Series:
     folders = files.str.extract(r"(?i)(?:^|[/\\])(train|val)[/\\]", expand=False).str.lower()
     sides = {"train": "train", "val": "test"} if folders.nunique() == 2 else {}
     return folders.map(lambda folder: sides.get(folder, ""))
-
-
-def _undo_excel(age: str) -> str:
-    for age_bin, dates in _DATES.items():
-        if re.fullmatch(dates, age.lower()):
-            return age_bin
-    return age
 
 
 DATASET = Dataset(

@@ -1,5 +1,6 @@
 """Finding images and label files under a data set's root."""
 
+import filecmp
 import functools
 import os
 import posixpath
@@ -69,15 +70,16 @@ class ImageFolder:
     def locate(self, written: Iterable[str]) -> pd.DataFrame:
         """`file` and `_reason` for paths as a label file has them.
 
-        A path may differ from the disk in case, slashes and leading folders. It is never matched
-        to a file in a different folder, since `train/1.jpg` is not `val/1.jpg`.
+        A path may differ from the disk in case, slashes and leading folders, and may lack its
+        extension. It is never matched to a file in a different folder, since `train/1.jpg` is
+        not `val/1.jpg`.
         """
         names = [self._relative(name) for name in written]
         listed = functools.cache(self._listed)  # far quicker than asking for each file
         exists = {}
         for name in names:
             folder, slash, base = name.rpartition("/")
-            exists[name] = base in listed(folder + slash)
+            exists[name] = base in listed(folder + slash) and not self._is_folder(name)
 
         candidates = {name: self._search(name) for name in exists if not exists[name]}
         wanted_by = defaultdict(set)
@@ -115,12 +117,17 @@ class ImageFolder:
     def _by_name(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for name in self.files:
-            index[_fold(posixpath.basename(name))].append(name)
+            for spelling in _spellings(name):
+                index[posixpath.basename(spelling)].append(name)
         return index
+
+    def _is_folder(self, name: str) -> bool:
+        return not is_image(name) and os.path.isdir(self.root / name)  # noqa: PTH112
 
     def _listed(self, folder: str) -> set[str]:
         path = self.root / folder
-        return set(os.listdir(path)) if path.is_dir() else set()  # noqa: PTH208
+        # Unlike Path.is_dir, this says no to text that is too long to be a path.
+        return set(os.listdir(path)) if os.path.isdir(path) else set()  # noqa: PTH112, PTH208
 
     def _relative(self, name: str) -> str:
         if not name:
@@ -128,16 +135,31 @@ class ImageFolder:
         return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
 
     def _search(self, name: str) -> list[str]:
-        """The files that differ from `name` only in case, or else also in leading folders."""
+        """The files that `name` gives but for case and extension, or else also leading folders."""
         wanted = "/" + _fold(name)
         same, similar = [], []
         for file in self._by_name.get(posixpath.basename(wanted), ()):
-            path = "/" + _fold(file)
-            if path == wanted:
+            paths = _spellings(file)
+            if wanted in paths:
                 same.append(file)
-            elif path.endswith(wanted) or wanted.endswith(path):
+            elif any(path.endswith(wanted) or wanted.endswith(path) for path in paths):
                 similar.append(file)
-        return same or similar
+        found = same or similar
+        return found[:1] if self._are_copies(found) else found
+
+    def _are_copies(self, files: list[str]) -> bool:
+        """Kaggle's archives often hold each image under two folders."""
+        paths = [self.root / file for file in files]
+        try:
+            return all(filecmp.cmp(paths[0], path, shallow=False) for path in paths[1:])
+        except OSError:
+            return False
+
+
+def _spellings(file: str) -> list[str]:
+    """The folded path from the root, and for an image also that path without its extension."""
+    path = "/" + _fold(file)
+    return [path, posixpath.splitext(path)[0]] if is_image(file) else [path]
 
 
 def _fold(name: str) -> str:

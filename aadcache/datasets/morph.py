@@ -9,7 +9,7 @@ from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Protocol
-from aadcache.tables import LANDMARKS, column, has_column, read_table
+from aadcache.tables import LANDMARKS, column, has_column, is_numeric, numbers, read_table
 
 EXPECTED = "MORPH's morph_2008_nonCommercial.csv and its Album2 images"
 PROTOCOL = Protocol(
@@ -21,6 +21,8 @@ PROTOCOL = Protocol(
 )
 VERBATIM = ("id_num", "photo")
 
+_NAME = r"\d+_\d+(?P<gender>[MF])(?P<age>\d\d)(?:\.\w+)?$"
+_CORRECTED_YEARS = 2  # cleaned editions correct some birth dates, which moves an age a little
 _RACES = {
     "W": "White",
     "B": "Black",
@@ -52,17 +54,45 @@ def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
             "MORPH's labels need id_num, or one person's photos would be on both sides of the "
             "split. If the column has another name, give it with --subject-column."
         )
-    return rows.assign(
+    rows = rows.assign(
         gender=decode(labels, "gender", {"M": "male", "F": "female"}),
         ethnicity=decode(labels, "race", _RACES),
         age=labels[column(labels, "age")],
         **{name: labels[name] for name in LANDMARKS if name in labels},
     )
+    _check_against_names(rows)
+    return rows
 
 
 def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
     """`id_num` is the subject even in a table whose labels are already in words."""
+    _check_against_names(labels)
     return labels.assign(**structural_columns(labels, subject="id_num"))
+
+
+def _check_against_names(rows: pd.DataFrame) -> None:
+    """A name such as 022066_01M46.JPG holds the gender and the age. Some copies recode both."""
+    if "file" not in rows:
+        return
+    named = rows["file"].str.extract(_NAME).dropna()
+    if named.empty:
+        return
+    rows = rows.loc[named.index]
+    if "age" in rows and is_numeric(rows["age"]):
+        shift = (named["age"].astype(float) - numbers(rows["age"])).dropna().abs()
+        if (shift > _CORRECTED_YEARS).mean() > 0.5:
+            raise AadcacheError(
+                f"The ages in the labels disagree with those in the file names, by "
+                f"{shift.median():g} years. Some copies of MORPH's labels count from the youngest "
+                "age. Write the true ages there, or use the published table."
+            )
+    if "gender" in rows:
+        opposite = named["gender"].map({"M": "female", "F": "male"})
+        if (rows["gender"] == opposite).mean() > 0.5:
+            raise AadcacheError(
+                "The genders in the labels disagree with those in most of the file names. "
+                "Correct the column, or use the published table."
+            )
 
 
 DATASET = Dataset(

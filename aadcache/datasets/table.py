@@ -6,39 +6,58 @@ from aadcache import tables
 from aadcache.datasets.definition import Dataset
 from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.coding import check_subjects, spell_sides
+from aadcache.progress import log
+from aadcache.protocol.coding import check_subjects, spell_sides, without_unknown_codes
 from aadcache.protocol.settings import Protocol
 
 EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
 PROTOCOL = Protocol()
+
+_SAMPLED_ROWS = 200
 
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
         names = [f"labels{suffix}" for suffix in tables.SUFFIXES]
         labels = tables.read_table(folder.require(*names))
-    path_column = _path_column(labels)
+    path_column = _path_column(folder, labels)
     other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
     return folder.locate(labels[path_column]).join(other_columns)
 
 
 def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
-    """Bring `split` to train, val and test, and refuse a placeholder as a subject."""
+    """Bring `split` to train, val and test, empty codes for "unknown", and check the subjects."""
+    rows, sentences = without_unknown_codes(rows, rows.columns.difference(tables.STRUCTURAL))
+    for sentence in sentences:
+        log.info(sentence)
     if "subject" in rows:
         check_subjects(rows["subject"])
     return rows.assign(split=spell_sides(rows["split"])) if "split" in rows else rows
 
 
-def _path_column(labels: pd.DataFrame) -> str:
-    """`file`, or else the only column that mostly holds the names of images."""
+def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
+    """`file`, else the only column that names images in the folder, else the only one of images."""
     if "file" in labels:
         return "file"
-    likely = [name for name in labels if labels[name].head(100).map(is_image).mean() > 0.5]
+    sample = labels[:: len(labels) // _SAMPLED_ROWS + 1]
+    with_extensions = [name for name in sample if sample[name].map(is_image).mean() > 0.5]
+    on_disk = [name for name in sample if _names_images_in(folder, sample[name])]
+    likely = [name for name in on_disk if name in with_extensions] or on_disk or with_extensions
     if len(likely) != 1:
         raise AadcacheError(
             f"Name the column of image paths with --path-column. The table has: {listing(labels)}."
         )
+    log.info(f"The images are named by the column '{likely[0]}'.")
     return likely[0]
+
+
+def _names_images_in(folder: ImageFolder, values: pd.Series) -> bool:
+    """Row numbers could meet 1.jpg and 2.jpg by chance, and a class could meet its sample image."""
+    if tables.is_numeric(values) or values.nunique() <= len(values) / 2:
+        return False
+    located = folder.locate(values)
+    found = located["file"][located["_reason"] == ""]
+    return found.map(is_image).sum() > len(values) / 10
 
 
 DATASET = Dataset(expected=EXPECTED, protocol=PROTOCOL, read=read)

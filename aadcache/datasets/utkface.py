@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.datasets.crops import Crops
-from aadcache.datasets.definition import Dataset
+from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError
 from aadcache.protocol.framing import Alignment, Framing
@@ -25,6 +25,7 @@ PROTOCOL = Protocol(
 
 _CROP_SIDE = 200
 _NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")
+_LABELS = ("age", "gender", "ethnicity")
 _GENDERS = ("male", "female")
 _ETHNICITIES = ("White", "Black", "Asian", "Indian", "Other")
 
@@ -51,16 +52,32 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
             f"{folder.root} holds both UTKFace's crops and the photos they were cut from. "
             "Point --root at one of the two."
         )
+    rows = _labels_in_names([file for _, file in sorted(file_by_name.items())])
+    reasons = ["" if age else "name is not age_gender_race_stamp" for age in rows["age"]]
+    return rows.assign(_reason=pd.Series(reasons, dtype=object))
+
+
+def has_only_names(labels: pd.DataFrame) -> bool:
+    """Whether a table lists UTKFace's files, and has none of the labels that their names hold."""
+    if "file" not in labels or any(name in labels for name in _LABELS):
+        return False
+    return bool((decode_labels(labels)["age"] != "").any())
+
+
+def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
+    return _labels_in_names(labels["file"].tolist())
+
+
+def _labels_in_names(files: list[str]) -> pd.DataFrame:
+    """A name that lacks a field gets no labels at all, since the others may have shifted."""
     rows = []
-    for name, file in sorted(file_by_name.items()):
-        if match := _NAME.match(name):
+    for file in files:
+        if match := _NAME.match(posixpath.basename(file.replace("\\", "/"))):
             age, gender, ethnicity = map(int, match.groups())
-            rows.append((file, str(age), _GENDERS[gender], _ETHNICITIES[ethnicity], ""))
+            rows.append((file, str(age), _GENDERS[gender], _ETHNICITIES[ethnicity]))
         else:
-            rows.append((file, "", "", "", "name is not age_gender_race_stamp"))
-    return pd.DataFrame(
-        rows, columns=["file", "age", "gender", "ethnicity", "_reason"], dtype=object
-    )
+            rows.append((file, "", "", ""))
+    return pd.DataFrame(rows, columns=["file", *_LABELS], dtype=object)
 
 
 def choose_align(root: Path, manifest: pd.DataFrame) -> Alignment:
@@ -83,4 +100,5 @@ DATASET = Dataset(
     read=read,
     choose_align=choose_align,
     editions=(_CROPS,),
+    published_labels=PublishedLabels(matches=has_only_names, decode=decode_labels),
 )
