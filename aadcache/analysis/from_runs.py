@@ -18,6 +18,7 @@ from aadcache.errors import AadcacheError
 from aadcache.metrics.estimates import Estimate
 from aadcache.protocol.groups import Rules
 from aadcache.store.cache_state import cache_state, current_digest
+from aadcache.store.requests import last_requested
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.revisions import of_earlier_revision
 
@@ -48,7 +49,7 @@ def selected_run(runs: Sequence[Run], data: Path) -> Run:
     """The lead model's first seed, in the task that was fitted last. No test figure chooses it."""
     if not runs:
         raise AadcacheError("No run matches, so none is selected. See `aadcache runs`.")
-    last = max(runs, key=lambda run: run.record.created)
+    last = max(runs, key=last_requested)
     rivals = [run for run in runs if pooling.family_of(run) == pooling.family_of(last)]
     first_split = pooling.by_test_rows(rivals)[0]
     return comparisons(first_split, data)[0].lead.run

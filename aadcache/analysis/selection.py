@@ -11,6 +11,7 @@ import numpy as np
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.metrics.grouping import Grouping
+from aadcache.store.requests import last_requested
 from aadcache.training.methods import DEFAULT_METHOD, RECOMMENDED_METHOD
 
 _FEWEST_LABELLED_SUBJECTS = 5
@@ -64,14 +65,17 @@ def _choose_references_among(entries: Sequence[Entry]) -> None:
 def lead_model(entries: Sequence[Entry]) -> Entry:
     """The model that a report opens with."""
 
+    with_points = {entry.method for entry in entries if entry.operating_point}
+
     def priority(entry: Entry) -> tuple[bool | str, ...]:
-        has_point = bool(entry.runs and entry.run.settings.operating_point)
+        # Of a method's operating points, the one that the user asked for last counts.
+        requested = last_requested(entry.run) if entry.method in with_points else ""
         return (
             entry.is_own_method,
             entry.method == RECOMMENDED_METHOD,
             entry.method == DEFAULT_METHOD,
             not entry.is_baseline,
-            entry.run.record.created if has_point else "",  # the last point that the user chose
+            requested,
             bool(entry.references),
         )
 

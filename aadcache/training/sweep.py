@@ -1,5 +1,6 @@
 """Running a sweep: only the missing runs are trained, and PyTorch is imported only for them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
+from aadcache.store.requests import note_request
 from aadcache.store.run_folders import remove_run, run_folders
 from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run, is_whole
@@ -60,6 +62,7 @@ def sweep(
 
     stored = run_folders(data)
     runs = [Run.load(stored[run.id]) for run in planned if run.id not in failures]
+    note_request(runs)
     if not missing:
         first = runs[0]
         _announce(cache, first.task, first.split.unit, f"{first.record.device} (stored already)")
@@ -78,33 +81,36 @@ def _make(
     machines: Machines,
 ) -> dict[str, str]:
     """Train each model once, unless a run has it already. Then give it its operating points."""
-    training_of = {
-        run.id: plan_run(cache, run.task, run.method, run.settings.for_training())
-        for run in missing
-    }
-    trainings = {training.id: training for training in training_of.values()}
-    trained = _with_same_training(stored, set(trainings))
-    untrained = [training for id_, training in trainings.items() if id_ not in trained]
-    existed = run_folders(data)
-    failed = _train(data, cache, untrained, machines) if untrained else {}
-    if not untrained:
+    points_of: dict[str, list[PlannedRun]] = defaultdict(list)
+    models = {}  # a model is a run at its method's own rule
+    for run in missing:
+        model = plan_run(cache, run.task, run.method, run.settings.for_training())
+        models[model.id] = model
+        points_of[model.id].append(run)
+
+    folder_of = _with_same_training(stored, set(models))
+    to_train = [model for model in models.values() if model.id not in folder_of]
+    stored_before = run_folders(data)
+    if to_train:
+        diverged = _train(data, cache, to_train, machines)
+    else:
+        diverged = {}
         log.info("The model is stored already. Only its operating point is new.")
 
     failures = {}
-    for run in missing:
-        training = training_of[run.id]
-        if training.id in failed:
-            failures[run.id] = failed[training.id]
-        elif training.id in trained or run.id != training.id:
-            folder = trained.get(training.id, data / "runs" / training.id)
-            failures |= _redecide(data, Run.load(folder), run)
-
-    # A model that nobody asked for at its own rule is kept only if it would be lost otherwise.
-    succeeded = {training_of[run.id].id for run in missing if run.id not in failures}
-    for training in untrained:
-        is_wanted = training.id in existed or training.id in training_of
-        if training.id in succeeded and not is_wanted:
-            remove_run(data, training.id)
+    for model_id, wanted in points_of.items():
+        if model_id in diverged:
+            failures |= {run.id: diverged[model_id] for run in wanted}
+        elif model_id in folder_of:
+            failures |= _redecide(data, folder_of[model_id], wanted)
+        else:
+            others = [run for run in wanted if run.id != model_id]
+            refused = _redecide(data, data / "runs" / model_id, others)
+            failures |= refused
+            # Unless it was asked for, the model stays only if it would be lost otherwise.
+            is_unwanted = len(others) == len(wanted) and model_id not in stored_before
+            if is_unwanted and len(refused) < len(others):
+                remove_run(data, model_id)
     return failures
 
 
@@ -121,15 +127,17 @@ def _with_same_training(stored: Mapping[str, Path], training_ids: set[str]) -> d
     return found
 
 
-def _redecide(data: Path, trained: Run, wanted: PlannedRun) -> dict[str, str]:
-    """Returns the wanted run's failure, if it fails."""
+def _redecide(data: Path, trained: Path, wanted: Sequence[PlannedRun]) -> dict[str, str]:
+    """Store these runs from the one in this folder. Returns why any of them could not be made."""
     from aadcache.training.redeciding import save_redecided
 
-    try:
-        save_redecided(data, trained, wanted)
-    except AadcacheError as refusal:
-        return {wanted.id: f"For {wanted.method.name}, {str(refusal).removesuffix('.')}"}
-    return {}
+    refused = {}
+    for run in wanted:
+        try:
+            save_redecided(data, Run.load(trained), run)
+        except AadcacheError as refusal:
+            refused[run.id] = f"For {run.method.name}, {str(refusal).removesuffix('.')}"
+    return refused
 
 
 def _train(
