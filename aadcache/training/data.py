@@ -69,6 +69,8 @@ class TrainingData:
     standardize: bool
     group_numbers: np.ndarray | None = None
     """`groups`, where they were numbered together with the held-out rows."""
+    unthinned_targets: list[pd.Series] | None = None
+    """`target_columns` before `--skew` thinned the rows."""
 
     def __len__(self) -> int:
         return len(self.units)
@@ -83,6 +85,17 @@ class TrainingData:
     def targets(self) -> np.ndarray:
         """(row, target) class numbers."""
         return _codes(self.target_columns)
+
+    @cached_property
+    def real_class_sizes(self) -> list[np.ndarray]:
+        """For each target, the rows of each class as they occur in the data."""
+        by_target = zip(
+            self.target_columns, self.unthinned_targets or self.target_columns, strict=True
+        )
+        return [
+            real.value_counts().reindex(column.cat.categories).to_numpy()
+            for column, real in by_target
+        ]
 
     @cached_property
     def attrs(self) -> np.ndarray:

@@ -31,7 +31,7 @@ class HeldOut(NamedTuple):
     groups: np.ndarray
     """-1 where unknown."""
     weights: np.ndarray
-    """These give the classes their shares of the training rows. Their mean is 1."""
+    """These give the classes their real shares. Their mean is 1."""
 
 
 class Validation(NamedTuple):
@@ -48,6 +48,9 @@ class Validation(NamedTuple):
         return all(np.isin(trained, validated).all() for trained, validated in by_target)
 
 
+_NO_VALIDATION = Validation(np.zeros((0, 0), int), np.zeros(0, int))
+
+
 def held_out_scores(
     method: Method,
     data: TrainingData,
@@ -55,25 +58,28 @@ def held_out_scores(
     all_fitted: Sequence[Fitted],
     device: str,
     *,
-    validation: Validation | None = None,
+    validation: Validation = _NO_VALIDATION,
     validation_scores: Sequence[Sequence[Scores]] = (),
 ) -> list[list[HeldOut] | None]:
     """For each run of a stack and each target. None for a run that can have no such scores."""
-    if validation is not None and not validation.suffices_for(data):
-        validation = None
+    can_validate = validation.suffices_for(data)
     by_run = zip(settings, all_fitted, strict=True)
-    needs_twin = [one for one, fitted in by_run if not _has_stand_ins(fitted)]
-    twins = {} if validation else _fit_twins(method, data, needs_twin, device)
+    without_stand_ins = [one for one, fitted in by_run if not _has_stand_ins(fitted)]
+    twins = {} if can_validate else _fit_twins(method, data, without_stand_ins, device)
 
     found: list[list[HeldOut] | None] = []
     for run, fitted in enumerate(all_fitted):
+        stand_ins = fitted.stand_ins
+        if not _has_stand_ins(fitted):
+            stand_ins = twins.get(_twin_key(settings[run]), [])
+
         # Validation rows show the real model itself, so they are preferred to twice as many others.
-        if validation and 2 * len(validation.groups) >= _unseen_row_count(fitted):
+        if can_validate and 2 * len(validation.groups) >= _unseen_row_count(fitted):
             found.append(_from_validation(data, validation, validation_scores[run], fitted))
+        elif stand_ins:
+            found.append(_from_stand_ins(data, fitted.predictor, stand_ins))
         else:
-            of_twin = twins.get(_twin_key(settings[run]), [])
-            stand_ins = fitted.stand_ins if _has_stand_ins(fitted) else of_twin
-            found.append(_from_stand_ins(data, fitted.predictor, stand_ins) if stand_ins else None)
+            found.append(None)
     return found
 
 
@@ -134,7 +140,7 @@ def _from_validation(
         if of_target.logits is None:
             return None
         labels = validation.targets[:, target]
-        weights = _with_class_shares(np.ones(len(labels)), labels, data.targets[:, target])
+        weights = _with_class_shares(np.ones(len(labels)), labels, data.real_class_sizes[target])
         guesses = of_target.guesses if fitted.guesses_group else of_target.guesses[:, :0]
         found.append(HeldOut(of_target.logits, guesses, labels, validation.groups, weights))
     return found
@@ -151,7 +157,7 @@ def _from_stand_ins(
         guesses = np.concatenate([one.unseen.guesses for one in of_target])
         rows = np.concatenate([one.unseen_rows for one in of_target])
         labels = data.targets[rows, target]
-        weights = _with_class_shares(data.stands_for(rows), labels, data.targets[:, target])
+        weights = _with_class_shares(data.stands_for(rows), labels, data.real_class_sizes[target])
         found.append(
             HeldOut(logits.astype(np.float32), guesses, labels, data.groups[rows], weights)
         )
@@ -180,8 +186,7 @@ def _centred(logits: np.ndarray) -> np.ndarray:
     return logits - logits.mean(axis=1, keepdims=True)
 
 
-def _with_class_shares(weights: np.ndarray, labels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The weights, scaled so that each class has the share that it has among `wanted`."""
-    wanted_sizes = np.bincount(wanted, minlength=labels.max() + 1)
-    weights = weights * wanted_sizes[labels] / np.bincount(labels, weights)[labels]
+def _with_class_shares(weights: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The weights, scaled so that the classes' totals are in the ratio of `sizes`."""
+    weights = weights * sizes[labels] / np.bincount(labels, weights)[labels]
     return weights / weights.mean()

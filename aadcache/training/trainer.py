@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from aadcache.training.decisions import Decision
 from aadcache.training.fingerprinting import training_fingerprints
 from aadcache.training.held_out import HeldOut, Validation, held_out_scores
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.plan import PlannedRun, Stack
+from aadcache.training.plan import PlannedRun, Stack, experiment_of
 from aadcache.training.prediction_table import PredictionTable
 from aadcache.training.predictor import Fitted, Predictor, Scores
 from aadcache.training.stored_scores import TargetScores, encode_scores
@@ -159,11 +160,15 @@ class Trainer:
 def _training_data(cache: Cache, task: Task, experiment: Experiment) -> TrainingData:
     train = experiment.side("train")
     places = train.index.to_numpy()
+    unthinned = train
+    if task.skew is not None:
+        unthinned = experiment_of(cache, replace(task, skew=None)).side("train")
     return TrainingData(
         read=lambda rows: cache.features(task.layer, places[rows]),
         width=cache.widths[task.layer],
         target_columns=[train[name] for name in task.targets],
         attr_columns=[train[name] for name in task.attrs],
+        unthinned_targets=[unthinned[name] for name in task.targets],
         units=pd.factorize(experiment.units[places])[0],
         blocks=places // cache.block_rows(task.layer),
         standardize=task.standardize,

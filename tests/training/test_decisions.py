@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -219,7 +218,18 @@ def test_the_selected_run_is_one_run_after_any_number_of_fits(fit, run):
     latest = fit(operating_point="fpr=0.05").runs["id"][0]
     assert run("runs --selected --ids").stdout.split() == [latest]
     assert run("runs --selected --ids --operating-point own").stdout.split() == [own]
-    assert Path("data/runs", latest).is_dir()
+
+    # A script that is run again asks for stored runs, and must get the one that it asked for last.
+    earlier = fit(operating_point="worst-cell").runs["id"][0]
+    assert run("runs --selected --ids").stdout.split() == [earlier]
+    fit(method="linear", target="site", attr="ill")
+    fit()
+    assert run("runs --selected --ids").stdout.split() == [own]
+
+
+def test_a_skew_does_not_change_the_class_shares_that_probabilities_have(fit):
+    table = predictions(fit(method="linear", sampling="cells", skew=0.7))
+    assert table["p_yes"].mean() == pytest.approx((table["truth"] == "yes").mean(), abs=0.03)
 
 
 def test_the_estimator_takes_an_operating_point():
