@@ -15,7 +15,7 @@ from aadcache.reporting.records import describe_run
 from aadcache.store.cache import cache_names
 from aadcache.store.cache_state import STALE, cache_state, current_digest
 from aadcache.store.files import data_folder
-from aadcache.store.run_folders import find_folder, foreign_files, remove_run, run_folders
+from aadcache.store.run_folders import find_folders, foreign_files, remove_run, run_folders
 from aadcache.store.runs import Run
 from aadcache.store.selection import cache_of, readable_runs
 from aadcache.training.methods import METHODS
@@ -130,7 +130,7 @@ def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> l
     """
     folder = data_folder(data)
     ids = {path.resolve(): id_ for id_, path in run_folders(folder).items()}
-    paths = as_list(find_folder(folder, name).resolve() for name in as_list(runs))
+    paths = as_list(path.resolve() for path in find_folders(folder, as_list(runs)))
     for path in paths:
         if path not in ids:
             raise AadcacheError(

@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.store import files
+from aadcache.store.locks import holding_lock
 
 CONFIG = "config.json"
 MODEL = "model.safetensors"
@@ -25,20 +27,23 @@ _SCRATCH = ".tmp"
 
 def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
     """Write a run's files, by name, so that the folder appears whole or not at all."""
-    with locked(path.parent) as scratch:
+    with _changing(path) as scratch:
+        new = files.private_folder(scratch / path.name)
         for name, content in contents.items():
-            (scratch / name).touch(0o600)
-            (scratch / name).write_bytes(content)
-            files.sync(scratch / name)
+            (new / name).touch(0o600)
+            (new / name).write_bytes(content)
+            files.sync(new / name)
+        files.sync(new)
         if path.exists():
-            path.rename(path.with_name(_BACKUP_PREFIX + path.name))
-        scratch.rename(path)
+            path.rename(_backup_of(path))
+        new.rename(path)
         files.sync(path.parent)
 
 
 def remove_run(data: Path, id_: str) -> None:
-    with locked(data / "runs") as scratch, suppress(FileNotFoundError):  # removed meanwhile
-        (data / "runs" / id_).rename(scratch / id_)
+    path = data / "runs" / id_
+    with _changing(path) as scratch, suppress(FileNotFoundError):  # removed meanwhile
+        path.rename(scratch / id_)
 
 
 def foreign_files(path: Path) -> list[Path]:
@@ -46,14 +51,18 @@ def foreign_files(path: Path) -> list[Path]:
     return sorted(entry for entry in path.glob("[!.]*") if entry.name not in _OWN_FILES)
 
 
-def run_folders(data: Path, prefix: str = "") -> dict[str, Path]:
+def run_folders(data: Path) -> dict[str, Path]:
     """Every run's folder by id, whole or damaged. Anything else in `runs` is not ours."""
+    return {id_: path for id_, path in _named_like_runs(data).items() if _may_be_run(path)}
+
+
+def _named_like_runs(data: Path) -> dict[str, Path]:
     folder = data / "runs"
     names = sorted(entry.name for entry in os.scandir(folder)) if folder.is_dir() else []
     found = {}
     for name in names:  # a backup sorts first, so the run that replaced it wins
         id_ = name.removeprefix(_BACKUP_PREFIX)
-        if id_.startswith(prefix) and _ID.fullmatch(id_) and _may_be_run(folder / name):
+        if _ID.fullmatch(id_):
             found[id_] = folder / name
     return found
 
@@ -67,42 +76,78 @@ def _may_be_run(path: Path) -> bool:
 
 def find_folder(data: Path, name: str | Path) -> Path:
     """The run with this unique prefix of an id, or in this folder."""
-    if (Path(name) / CONFIG).is_file():
-        return Path(name)
-    found = list(run_folders(data, str(name)).values()) if name else []
-    if len(found) > 1:
-        raise AadcacheError(f"'{name}' starts several runs: {listing(p.name for p in found)}.")
-    if not found:
-        raise AadcacheError(f"There is no run '{name}' in {data / 'runs'}. See `aadcache runs`.")
-    return found[0]
+    return find_folders(data, [name])[0]
+
+
+def find_folders(data: Path, names: Iterable[str | Path]) -> list[Path]:
+    """As `find_folder` for each name. However many they are, `runs` is listed once."""
+    folders = _named_like_runs(data)
+    ids = sorted(folders)
+    found = []
+    for name in names:
+        if (Path(name) / CONFIG).is_file():
+            found.append(Path(name))
+            continue
+        candidates = [folders[id_] for id_ in _starting_with(str(name), ids)]
+        matches = [path for path in candidates if _may_be_run(path)]
+        if len(matches) > 1:
+            several = listing(path.name for path in matches)
+            raise AadcacheError(f"'{name}' starts several runs: {several}.")
+        if not matches:
+            raise AadcacheError(
+                f"There is no run '{name}' in {data / 'runs'}. See `aadcache runs`."
+            )
+        found.append(matches[0])
+    return found
+
+
+def _starting_with(prefix: str, sorted_ids: list[str]) -> list[str]:
+    if not prefix:
+        return []
+    first = bisect_left(sorted_ids, prefix)
+    end = bisect_left(sorted_ids, prefix + "g")  # "g" sorts after every hexadecimal digit
+    return sorted_ids[first:end]
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[Path]:
+def _changing(path: Path) -> Iterator[Path]:
     """Take the lock that guards every change to the runs, and yield an empty scratch folder.
 
-    Any temporary file that is found under the lock was left by a writer that died.
+    The scratch folder is deleted last. So if it is there already, a writer died, and only then
+    need all of `runs` be searched for that writer's backup.
     """
-    from filelock import FileLock
-
-    with FileLock(files.private_folder(folder) / ".lock", mode=0o600):
-        _clean_up(folder)
+    scratch = path.with_name(_SCRATCH)
+    with holding_lock(path.with_name(".lock")):
+        if scratch.exists():
+            _clean_up_after_dead_writer(scratch)
+        _settle_backup(path)
         try:
-            yield files.private_folder(folder / _SCRATCH)
+            yield files.private_folder(scratch)
         finally:
-            _clean_up(folder)
+            _settle_backup(path)
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _clean_up(folder: Path) -> None:
-    """Delete the scratch folder. Delete each backup, or restore it if nothing replaced it."""
-    shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
-    for old in folder.glob(f"{_BACKUP_PREFIX}*"):
-        path = folder / old.name.removeprefix(_BACKUP_PREFIX)
-        if not _ID.fullmatch(path.name):
-            continue
-        if path.exists():
-            for foreign in foreign_files(old):
-                foreign.rename(path / foreign.name)
-            shutil.rmtree(old)
-        else:
-            old.rename(path)
+def _clean_up_after_dead_writer(scratch: Path) -> None:
+    for backup in scratch.parent.glob(f"{_BACKUP_PREFIX}*"):
+        id_ = backup.name.removeprefix(_BACKUP_PREFIX)
+        if _ID.fullmatch(id_):
+            _settle_backup(backup.with_name(id_))
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _settle_backup(path: Path) -> None:
+    """Delete this run's backup, or restore it if nothing replaced it."""
+    backup = _backup_of(path)
+    if not backup.exists():
+        return
+    if not path.exists():
+        backup.rename(path)
+        return
+    for foreign in foreign_files(backup):
+        foreign.rename(path / foreign.name)
+    shutil.rmtree(backup)
+
+
+def _backup_of(path: Path) -> Path:
+    return path.with_name(_BACKUP_PREFIX + path.name)

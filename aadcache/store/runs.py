@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from aadcache.protocol.options import Value
 from aadcache.protocol.settings import SHARED, Settings, Task
 from aadcache.store import files
 from aadcache.store.probe_record import ProbeRecord, decode_probe, encode_probe
-from aadcache.store.run_folders import CONFIG, MODEL, PREDICTIONS, PROBE, locked, write_folder
+from aadcache.store.run_folders import CONFIG, MODEL, PREDICTIONS, PROBE, write_folder
 from aadcache.store.run_record import CacheReference, RunRecord, SplitRecord
 
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
@@ -27,6 +27,14 @@ _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 def column_prefix(targets: Sequence[str], target: str) -> str:
     """What stands before `truth`, `prediction` and `p_<class>` in this target's columns."""
     return "" if target == targets[0] else f"{target}."
+
+
+def parse_predictions(content: bytes, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """A stored predictions.csv, with every cell as the text that was written."""
+    read = partial(pd.read_csv, io.BytesIO(content), dtype=object, na_filter=False, usecols=columns)
+    if b"\0" in content:  # the fast parser would end a cell there
+        return read(engine="python")
+    return read(lineterminator="\n")  # the first release did not quote a carriage return
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +122,7 @@ class Run:
             for target in self.task.targets
             for name in self.record.categories[target]
         ]
-        table = pd.read_csv(
-            io.BytesIO(self.read(PREDICTIONS)), dtype=object, na_filter=False, usecols=columns
-        )
+        table = parse_predictions(self.read(PREDICTIONS), columns)
         for name in set(scores) & set(table):
             table[name] = table[name].astype(float)
         return table
@@ -131,11 +137,8 @@ class Run:
         return self._probe
 
     def save_probe(self, results: ProbeRecord) -> None:
-        with (
-            locked(self.path.parent) as scratch,
-            files.replacing(self.path / PROBE, scratch=scratch) as temporary,
-        ):
-            temporary.write_text(encode_probe(results))
+        with files.replacing(self.path / PROBE) as temporary:
+            temporary.write_bytes(encode_probe(results).encode())
         vars(self).pop("_probe", None)  # forget the cached property
 
     def verify(self, *, model: bool = True) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
-from aadcache.store.run_folders import find_folder, run_folders
+from aadcache.store.run_folders import find_folders, run_folders
 from aadcache.store.runs import Run
 
 
@@ -26,7 +26,7 @@ def select_runs(
         return run
 
     if names:
-        runs = _each_once(load(find_folder(data, name)) for name in names)
+        runs = _each_once(map(load, find_folders(data, names)))
         _check_all_of_cache(runs, cache)
         return runs
     runs = readable_runs(data, load)

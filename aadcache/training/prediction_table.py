@@ -1,7 +1,5 @@
 """The table of predictions that a run stores, and that `predict` returns."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -9,7 +7,8 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.settings import Task
-from aadcache.store.runs import column_prefix
+from aadcache.store.runs import column_prefix, parse_predictions
+from aadcache.tables.csv_text import csv_text
 from aadcache.training.predictor import Predicted
 
 
@@ -32,16 +31,13 @@ def prediction_columns(
 
 def with_columns_replaced(content: bytes, columns: Mapping[str, np.ndarray]) -> bytes:
     """A stored table, in which all the other columns keep their text."""
-    table = pd.read_csv(io.BytesIO(content), dtype=object, na_filter=False)
+    table = parse_predictions(content)
     return _to_csv({name: columns.get(name, table[name]) for name in table})
 
 
 def _to_csv(columns: Mapping[str, Iterable[str]]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
-    return text.getvalue().encode()
+    rows = zip(*columns.values(), strict=True)
+    return csv_text(columns, rows).encode()
 
 
 class PredictionTable:

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, runs_of, stored
+from helpers import FIXTURES, people, runs_of, stored
 
 import aadcache
 from aadcache import AadcacheError
 from aadcache.store.cache import Cache
+from aadcache.store.runs import Run, parse_predictions
 
 
 @pytest.mark.parametrize("version", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
@@ -67,3 +68,41 @@ def test_a_run_that_lacks_its_model_is_trained_again(cache):
     shutil.move(folder / "model.safetensors", "kept")
     aadcache.fit(epochs=1)
     assert (folder / "model.safetensors").read_bytes() == Path("kept").read_bytes()
+
+
+def test_odd_characters_in_names_come_back_from_a_run_at_any_operating_point():
+    odd = ["\r", "\n", "\r\n", "\0", '"', ",", "\t", "\x1a", "\x85", "\u2028", "\ufeff", "\\"]
+    features, labels = people(240)
+    for name, characters in {"with_nul": odd, "without": odd[:3] + odd[4:]}.items():
+        names = [f"a{characters[row % len(characters)]}{row}" for row in range(240)]
+        table = labels.assign(file=names, subject=names)
+        cached = aadcache.import_features(features, labels=table, name=name).labels
+        assert any("\r" in subject for subject in cached["subject"])
+        report = aadcache.fit(
+            cache=name, attr="ethnicity", method="linear", operating_point=["own", "accuracy"]
+        )
+        for id_ in report.runs["id"]:
+            rows = stored(id_).predictions()
+            expected = cached.set_index("file").loc[rows["file"]]
+            assert len(rows) == stored(id_).split.n_test + stored(id_).split.n_val
+            assert rows["subject"].tolist() == expected["subject"].tolist()
+
+
+def test_a_carriage_return_that_the_first_release_left_unquoted_is_read():
+    table = parse_predictions(b"file,subject\n1.jpg,a\rb\n2.jpg,c\n")
+    assert table["subject"].tolist() == ["a\rb", "c"]
+
+
+def test_a_backup_without_its_run_can_be_removed(cache):
+    id_ = aadcache.fit(method="linear").runs["id"][0]
+    Path("data/runs", id_).rename(f"data/runs/.old-{id_}")
+    assert aadcache.remove_runs(id_) == [id_] and aadcache.list_runs().empty
+
+
+def test_probing_a_copied_run_leaves_the_folder_around_it_alone(cache):
+    id_ = aadcache.fit(epochs=1).runs["id"][0]
+    shutil.copytree(Path("data/runs", id_), "mine/copy")
+    Path("mine/.tmp").mkdir()
+    shutil.copytree(FIXTURES / "format-1", "old")
+    Run.load(Path("mine/copy")).save_probe(stored("83ae83601d76", "old").probe())
+    assert {path.name for path in Path("mine").iterdir()} == {"copy", ".tmp"}
