@@ -14,6 +14,8 @@ from aadcache.reporting.blocks import Block, Items, Paragraph, Table
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 
+_LONGEST_GROUP_SHOWN = 80
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CacheInfo:
@@ -113,8 +115,16 @@ class CacheInfo:
         return Items("Skipped", lines.tolist())
 
 
+def _shortened(group: str) -> str:
+    """One long label would otherwise widen every line of the table."""
+    if len(group) <= _LONGEST_GROUP_SHOWN:
+        return group
+    return group[:_LONGEST_GROUP_SHOWN] + "..."
+
+
 def _table_of_groups(groups: pd.DataFrame) -> Table:
     rows = [
-        [one.column, one.group, f"{one.rows:,}", f"{one.skipped:,}"] for one in groups.itertuples()
+        [one.column, _shortened(one.group), f"{one.rows:,}", f"{one.skipped:,}"]
+        for one in groups.itertuples()
     ]
     return Table("Groups", list(groups.columns), rows, labels=2)

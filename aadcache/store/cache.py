@@ -1,6 +1,7 @@
 """Reading a cache. Everything that is read is checked against its stored checksum."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.store.cache_record import CacheRecord, ColumnChecksums, content_digest
+from aadcache.store.columns import dataset_name, read_column
 from aadcache.store.files import CACHE_FORMAT, check_name, check_version, checksum
 
 
@@ -43,13 +45,6 @@ def open_cache(data: Path, name: str | None = None) -> "Cache":
     return Cache(cache_path(data, one_of("cache", name or names[0], names)))
 
 
-def dataset_name(column: str) -> str:
-    """A column's name in HDF5, where `/` would start a group and `.` is the group itself."""
-    if column == ".":
-        return "%2E"
-    return column.replace("%", "%25").replace("/", "%2F")
-
-
 def _open_hdf5(path: Path) -> h5py.File:
     """A finished cache never changes in place, so HDF5's lock would only be in the way.
 
@@ -71,20 +66,27 @@ class Cache:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.stem
-        self._file = None
-        with self._reading():
-            self._file = _open_hdf5(path)
-            check_version(int(self._file.attrs["format_version"]), CACHE_FORMAT, path)
-            record = self._file["record"]
-            (text,) = self._checked(record, record.attrs["checksum"])
-            stored = json.loads(text)
-            self.digest = content_digest(stored)
-            self.record = msgspec.convert(stored, CacheRecord)
+        self._file: h5py.File | None = None
+        try:
+            self._open()
+        except BaseException:
+            self.close()  # on Windows, an open file could not be replaced
+            raise
         self.recipe = self.record.recipe
         self.origin = self.record.origin
         self.dataset = self.record.dataset
         self.rows = self.record.rows
         self.widths = {name: layer.width for name, layer in self.record.layers.items()}
+
+    def _open(self) -> None:
+        with self._reading():
+            self._file = _open_hdf5(self.path)
+            check_version(int(self._file.attrs["format_version"]), CACHE_FORMAT, self.path)
+            record = self._file["record"]
+            (text,) = self._checked(record, record.attrs["checksum"])
+            stored = json.loads(text)
+            self.digest = content_digest(stored)
+            self.record = msgspec.convert(stored, CacheRecord)
 
     def __enter__(self) -> Self:
         return self
@@ -133,7 +135,7 @@ class Cache:
         """Read everything once, and refuse the cache if anything fails its checksum."""
         _ = self.labels, self.skipped, self.landmarks  # reading them checks them
         for layer in self.widths:
-            for block in range(len(self._checksums[layer])):
+            for block in self._blocks(layer):
                 self._block(layer, block)
 
     def intact_rows(self) -> np.ndarray:
@@ -141,12 +143,15 @@ class Cache:
         intact = np.ones(self.rows, bool)
         for layer in self.widths:
             size = self.block_rows(layer)
-            for block in range(len(self._checksums[layer])):
+            for block in self._blocks(layer):
                 try:
                     self._block(layer, block)
                 except DamagedCache:
                     intact[block * size : (block + 1) * size] = False
         return intact
+
+    def _blocks(self, layer: str) -> range:
+        return range(math.ceil(self.rows / self.block_rows(layer)))
 
     @cached_property
     def _checksums(self) -> dict[str, np.ndarray]:
@@ -174,11 +179,7 @@ class Cache:
         columns = {}
         with self._reading():
             for name, expected in checksums:
-                values = self._checked(self._get(f"{group}/{dataset_name(name)}"), expected)
-                if values.dtype.kind == "S":
-                    columns[name] = [cell.decode() for cell in values.tolist()]
-                else:
-                    columns[name] = [str(number) for number in values.tolist()]
+                columns[name] = read_column(self._get(f"{group}/{dataset_name(name)}"), expected)
         return pd.DataFrame(columns, dtype=object)
 
     @staticmethod

@@ -1,58 +1,71 @@
 """Writing a cache: under a lock, to a temporary file, which is renamed when it is whole."""
 
+import errno
 import json
-import re
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from xxhash import xxh3_64
 
 from aadcache.errors import AadcacheError
-from aadcache.store.cache import Cache, DamagedCache, dataset_name
+from aadcache.store.cache import Cache, DamagedCache
 from aadcache.store.cache_record import CacheRecord, ColumnChecksums, LayerRecord, content_digest
-from aadcache.store.files import CACHE_FORMAT, checksum, private_folder, replacing, sync
+from aadcache.store.columns import write_array, write_column, write_text
+from aadcache.store.files import CACHE_FORMAT, move_into_place, private_folder, replacing, sync
+from aadcache.store.locks import holding_lock
 from aadcache.store.recipe_record import Origin, RecipeRecord
-from aadcache.tables import IDENTIFIERS
 
 _BLOCK_BYTES = 1 << 20
 _BYTES_BETWEEN_SYNCS = 64 << 20
 _MAX_BLOCK_ROWS = 256
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FINISHED = "finished.tmp"
+_SECONDS_TO_WAIT = 6  # a killed writer's forked decoders hold its lock for up to 5 seconds
 
 
 @contextmanager
 def claim(path: Path) -> Iterator[Path]:
     """Become the only writer of a cache, and yield its folder for unfinished work.
 
-    The folder outlives a failure, so that the next attempt can resume from it.
+    The folder outlives a failure, so that the next attempt can resume from it. What `writing`
+    made takes the cache's place only after the block, since Windows cannot replace the old file
+    while the block still reads it.
     """
-    lock = FileLock(private_folder(path.parent) / f".{path.stem}.lock", mode=0o600)
-    try:
-        lock.acquire(timeout=6)  # a killed writer's forked decoders hold it for up to 5 seconds
-    except Timeout:
-        raise AadcacheError(
-            f"Another process is writing the cache '{path.stem}'. Wait, or use another --name."
-        ) from None
-    try:
+    with _only_writer(path):
         work = private_folder(path.parent / f".{path.stem}.work")
         for leftover in work.rglob("*.tmp"):
             leftover.unlink()
+        finished = work / _FINISHED
         try:
             yield work
+            if finished.exists():
+                move_into_place(finished, path)
         except BaseException:
             with suppress(OSError):
+                finished.unlink(missing_ok=True)
                 work.rmdir()  # only if there is nothing to resume from
             raise
         shutil.rmtree(work, ignore_errors=True)
-    finally:
-        lock.release()
+
+
+@contextmanager
+def _only_writer(path: Path) -> Iterator[None]:
+    with ExitStack() as held:
+        try:
+            held.enter_context(holding_lock(path.with_name(f".{path.stem}.lock"), _SECONDS_TO_WAIT))
+        except Timeout:
+            raise AadcacheError(
+                f"Another process is writing the cache '{path.stem}'. Wait, or use another --name."
+            ) from None
+        yield
 
 
 def existing(path: Path, replace: bool) -> Cache | None:
@@ -60,8 +73,10 @@ def existing(path: Path, replace: bool) -> Cache | None:
     if not path.exists():
         return None
     try:
-        cache = Cache(path)
-        _ = cache.labels, cache.skipped, cache.landmarks
+        with ExitStack() as on_failure:
+            cache = on_failure.enter_context(Cache(path))
+            _ = cache.labels, cache.skipped, cache.landmarks  # reading them checks them
+            on_failure.pop_all()
     except DamagedCache as error:
         if replace:
             return None
@@ -106,10 +121,10 @@ class CacheWriter:
             layers={name: layer.finish(len(labels)) for name, layer in self._layers.items()},
             labels=self._store_table("labels", labels),
             skipped=self._store_table("skipped", skipped),
-            landmarks=_store(self._file, "landmarks", landmarks.astype(np.float32)),
+            landmarks=write_array(self._file, "landmarks", landmarks.astype(np.float32)),
         )
         stored = record.to_json()
-        record_checksum = _store(self._file, "record", _text([json.dumps(stored)]))
+        record_checksum = write_text(self._file, "record", [json.dumps(stored)])
         self._file["record"].attrs["checksum"] = np.uint64(record_checksum)
         self._file.attrs["format_version"] = CACHE_FORMAT
         self._file.attrs["digest"] = np.bytes_(content_digest(stored))
@@ -128,20 +143,19 @@ class CacheWriter:
             self._last_sync.result()
 
     def _store_table(self, group: str, table: pd.DataFrame) -> ColumnChecksums:
-        self._file.create_group(group)
-        checksums = []
-        for name in table:
-            values = _column_array(name, table[name].tolist())
-            checksums.append((name, _store(self._file, f"{group}/{dataset_name(name)}", values)))
-        return checksums
+        stored = self._file.create_group(group)
+        return [(name, write_column(stored, name, table[name].tolist())) for name in table]
 
 
 @contextmanager
 def writing(path: Path, work: Path, widths: Mapping[str, int]) -> Iterator[CacheWriter]:
-    """Yield a writer to a file in `work`, which replaces `path` once the block has succeeded."""
-    with replacing(path, scratch=work) as temporary, ThreadPoolExecutor(1) as disk:
-        # From format 1.10 on, HDF5 checksums its own structures, and ours cover the contents.
-        file = h5py.File(temporary, "w", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
+    """Yield a writer to a file in `work`, which replaces `path` at the end of `claim`."""
+    with (
+        _naming_failure(path),
+        replacing(work / _FINISHED) as temporary,
+        ThreadPoolExecutor(1) as disk,
+    ):
+        file = _create_hdf5(temporary)
         try:
             yield CacheWriter(file, widths, disk)
         except BaseException:
@@ -152,6 +166,34 @@ def writing(path: Path, work: Path, widths: Mapping[str, int]) -> Iterator[Cache
             file.close()
         except RuntimeError as error:
             raise OSError(f"Could not finish {path}: {error}") from error
+
+
+@contextmanager
+def _naming_failure(path: Path) -> Iterator[None]:
+    """Say in plain words that the disk is full. HDF5 would list its buffers and offsets."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise AadcacheError(
+            f"There is no room for {path} ({os.strerror(error.errno)}). "
+            "Free some space, and run the same command again."
+        ) from error
+
+
+def _create_hdf5(path: Path) -> h5py.File:
+    """A new file without HDF5's write buffers, which `h5py.File` has no way to turn off.
+
+    A buffer is written when its array is closed. If that fails, HDF5 crashes the process.
+    """
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 0, 0, 0)
+    access.set_file_locking(False, False)  # `claim` holds the only lock that is needed
+    # From format 1.10 on, HDF5 checksums its own structures, and ours cover the contents.
+    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access))
 
 
 class _Layer:
@@ -190,29 +232,9 @@ class _Layer:
         assert rows == len(self._stored)
         if rows % self._block_rows:
             self._close_block()
-        total = _store(self._file, f"checksums/{self._name}", np.array(self._checksums, "<u8"))
+        total = write_array(self._file, f"checksums/{self._name}", np.array(self._checksums, "<u8"))
         return LayerRecord(width=self._stored.shape[1], block_rows=self._block_rows, checksum=total)
 
     def _close_block(self) -> None:
         self._checksums.append(self._open_block.intdigest())
         self._open_block.reset()
-
-
-def _column_array(name: str, cells: list[str]) -> np.ndarray:
-    """Integers if every cell is a plain integer, and otherwise text. Identifiers stay text."""
-    if name not in IDENTIFIERS and cells and all(map(_INTEGER.fullmatch, set(cells))):
-        return np.array(cells, np.int64)
-    return _text(cells)
-
-
-def _text(cells: list[str]) -> np.ndarray:
-    """Strings as wide as the longest, so that none is cut and the bytes can be checksummed."""
-    encoded = [cell.encode(errors="backslashreplace") for cell in cells]
-    longest = max(map(len, encoded), default=0)
-    return np.array(encoded, h5py.string_dtype("utf-8", max(longest, 1)))
-
-
-def _store(file: h5py.File, name: str, values: np.ndarray) -> int:
-    """Write an array, and return its checksum."""
-    file.create_dataset(name, data=values)
-    return checksum(values.view(np.uint8))

@@ -1,11 +1,13 @@
 """The data folder, and writing files so that nothing half-written is ever read."""
 
+import errno
 import hashlib
 import io
 import json
 import os
 import re
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,10 @@ from aadcache.store.outputs import check_output, kind_of
 
 CACHE_FORMAT = 1
 RUN_FORMAT = 2
+
+# A sync that fails with one of these has lost data. Others say that it is not offered here.
+_FAILED_WRITES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
+_NAME_KEPT_IN_TEMPORARY = 40  # characters; the whole name may be as long as the system allows
 
 
 class NewerFormat(AadcacheError):
@@ -66,41 +72,61 @@ def private_folder(path: Path) -> Path:
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    if os.name == "posix" or path.is_file():
-        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Wait until a file, or a folder's list of names, is on the disk.
+
+    Windows, and some SMB and WSL mounts, cannot do that for a folder. The work goes on there.
+    """
+    try:
+        _fsync(path)
+    except OSError as error:
+        if error.errno in _FAILED_WRITES or not path.is_dir():
+            raise
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
-def replacing(
-    path: Path, *, mode: int = 0o600, scratch: Path | None = None, durable: bool = True
-) -> Iterator[Path]:
+def replacing(path: Path, *, mode: int = 0o600) -> Iterator[Path]:
     """Yield a temporary file that takes the place of `path` once the block has succeeded."""
-    temporary = (scratch or path.parent) / f".{path.name}.{secrets.token_hex(4)}.tmp"
+    name = path.name[:_NAME_KEPT_IN_TEMPORARY]
+    temporary = path.with_name(f".{name}.{secrets.token_hex(4)}.tmp")
     temporary.touch(mode, exist_ok=False)
     try:
         yield temporary
-        if durable:
-            sync(temporary)
-        temporary.replace(path)
-        if durable:
-            sync(path.parent)
+        sync(temporary)
+        move_into_place(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def move_into_place(finished: Path, path: Path) -> None:
+    """Put a whole, synced file in the place of `path`, in a single step."""
+    try:
+        finished.replace(path)
+    except PermissionError as error:
+        raise AadcacheError(
+            f"Cannot replace {path} ({error.strerror}). If a program has it open, close it there. "
+            "Then run the same command again."
+        ) from error
+    sync(path.parent)
 
 
 def write_output(path: str | Path, content: str | bytes) -> None:
     """Write a file that the user named, unless `check_output` refuses it."""
     path = Path(path)
-    content = content.encode() if isinstance(content, str) else content
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")  # a file's name need not be Unicode
     check_output(path, kind=kind_of(io.BytesIO(content)))
     if path.exists() and not path.is_file():  # a pipe or /dev/stdout
         path.write_bytes(content)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path.resolve(), mode=0o666) as temporary:
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o666  # private stays private
+    with replacing(path.resolve(), mode=mode) as temporary:
         temporary.write_bytes(content)

@@ -29,6 +29,7 @@ _FORMAT_SUFFIXES = {
     *(".tif", ".tiff", ".doc", ".docx", ".odt", ".rtf", ".ppt", ".pptx", ".ipynb"),
     *(".xls", ".xlsx", ".ods", ".tsv", ".parquet", ".feather", ".jsonl", ".xml", ".yaml", ".yml"),
     *(".toml", ".h5", ".hdf5", ".npy", ".npz", ".pkl", ".pt", ".pth", ".safetensors", ".tflite"),
+    *(".svgz", ".pgf", ".emf", ".heic", ".epub", ".xlsm", ".odp", ".7z"),
     *(".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"),
 }
 

@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import people
+from helpers import extract_tiny, people, photo_folder
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -117,3 +117,13 @@ def test_a_name_cannot_leave_the_cache_folder(name):
     with pytest.raises(AadcacheError, match="cannot name a cache"):
         aadcache.import_features(features, labels=labels, name=name)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("array", ["features/embedding", "checksums/embedding"])
+def test_extracting_again_repairs_damaged_features_or_checksums(array):
+    photo_folder(Path("data/table"), 8)
+    cache, _ = extract_tiny()
+    with h5py.File(cache.path, "r+") as file:
+        file[array][0] = 7
+    assert extract_tiny()[1] == 8
+    assert aadcache.info(verify=True).digest == cache.digest

@@ -114,3 +114,10 @@ def test_text_is_never_written_under_another_formats_name(suffix, run):
 def test_a_bad_destination_is_refused_before_the_work(flags, message, run, monkeypatch):
     monkeypatch.setattr(aadcache, "report", None, raising=False)
     assert message in run(f"report {flags}", status=1).stderr
+
+
+def test_a_private_output_stays_private_when_it_is_replaced():
+    path = Path("p" * 240 + ".csv")
+    path.touch(0o600)
+    predict(path)
+    assert path.stat().st_size and path.stat().st_mode & 0o077 == 0
