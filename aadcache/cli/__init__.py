@@ -1,7 +1,9 @@
 """The command line. It parses flags, calls the API and prints; nothing heavy is imported here."""
 
 import gc
+import io
 import logging
+import sys
 from collections import Counter
 from typing import Any
 
@@ -14,6 +16,10 @@ from aadcache.progress import log
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        _let_stdout_take_any_text()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # as they were added, rather than sorted
 
@@ -38,6 +44,16 @@ class _Commands(click.Group):
             raise click.ClickException(_printable(str(error))) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. Try fewer --jobs. {error}") from error
+
+
+def _let_stdout_take_any_text() -> None:
+    """A file or pipe gets UTF-8, as with --output, where Windows would choose cp1252.
+
+    A terminal keeps its encoding, and shows an escape for a character that it lacks.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def _refuse_lost_values(command: click.Command, context: click.Context, args: list[str]) -> None:
