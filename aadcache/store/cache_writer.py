@@ -176,7 +176,8 @@ def _naming_failure(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        raise AadcacheError(
+        raise OSError(
+            error.errno,
             f"There is no room for {path} ({os.strerror(error.errno)}). "
             "Free some space, and run the same command again."
         ) from error

@@ -106,7 +106,7 @@ def test_a_disk_that_fills_near_the_end_of_a_cache_gives_a_message():
     before = import_people(20).digest
     usual, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     for room in range(size - 1, size - 12_000, -900):
-        with pytest.raises((AadcacheError, OSError), match="File too large"):
+        with pytest.raises(OSError, match="no room for .*table.h5.*File too large"):
             resource.setrlimit(resource.RLIMIT_FSIZE, (room, hard))
             try:
                 import_people(replace=True)
