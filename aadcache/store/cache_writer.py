@@ -179,7 +179,7 @@ def _naming_failure(path: Path) -> Iterator[None]:
         raise OSError(
             error.errno,
             f"There is no room for {path} ({os.strerror(error.errno)}). "
-            "Free some space, and run the same command again."
+            "Free some space, and run the same command again.",
         ) from error
 
 

@@ -9,8 +9,13 @@ from helpers import FIXTURES, people, runs_of, stored
 
 import aadcache
 from aadcache import AadcacheError
+from aadcache.protocol import revisions
 from aadcache.store.cache import Cache
+from aadcache.store.run_folders import SCORES
 from aadcache.store.runs import Run, parse_predictions
+from aadcache.training.decisions import Decision
+from aadcache.training.methods import METHODS
+from aadcache.training.stored_scores import decode_scores
 
 
 @pytest.mark.parametrize("version", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
@@ -31,10 +36,34 @@ def test_stored_formats_still_open_whole(version, run):
             id_, features[pd.Index(info.labels["file"]).get_indexer(kept["file"])]
         )
         assert np.allclose(again.filter(like="p_"), kept.filter(like="p_"), atol=1e-5)
-    # These runs were split and calibrated otherwise than today's.
-    again = aadcache.fit(**expected["fit"]).runs["id"][0]
-    earlier = aadcache.report().runs.set_index("id")["earlier_revision"]
-    assert earlier.to_dict() == {again: False, **dict.fromkeys(found, True)}
+        assert again["prediction"].tolist() == kept["prediction"].tolist()
+
+    # Today's revisions may or may not be the ones that made these runs.
+    expected_marks = {id_: has_older_revision(stored(id_)) for id_ in found}
+    if version.name == "format-1":
+        assert all(expected_marks.values())
+    fitted = aadcache.fit(**expected["fit"]).runs["id"][0]
+    assert not expected_marks.get(fitted)  # an earlier run never stands in for a new one
+    marks = aadcache.report().runs.set_index("id")["earlier_revision"]
+    assert marks.to_dict() == {**expected_marks, fitted: False}
+
+
+def has_older_revision(run):
+    method = METHODS[run.settings.method]
+    return run.task.revision < revisions.LATEST or run.record.revision < method.revision
+
+
+def test_format_2_keeps_its_scores_and_what_it_was_trained_on():
+    shutil.copytree(FIXTURES / "format-2", "data")
+    for id_ in aadcache.list_runs()["id"]:
+        run = stored(id_)
+        (scores,) = decode_scores(run.read(SCORES), 1)
+        classes = Decision(run.record.decisions[0]).predict(scores.reported).classes
+        names = np.array(run.record.categories["gender"])
+        assert names[classes].tolist() == run.predictions()["prediction"].tolist()
+        # Of its own cache, `evaluate` leaves out every row that the run has learned from.
+        evaluated = aadcache.evaluate(id_, cache="table")
+        assert evaluated.runs["n_test"].tolist() == [run.split.n_test]
 
 
 @pytest.mark.parametrize("name", ["config.json", "predictions.csv", "model.safetensors"])
