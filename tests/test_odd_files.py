@@ -179,6 +179,13 @@ def test_damaged_bytes_never_give_a_traceback(name):
     assert refusals >= 30
 
 
+def test_parquet_with_damaged_text_is_refused():
+    pd.DataFrame(EXPECTED).to_parquet("t.parquet", compression=None)
+    Path("t.parquet").write_bytes(Path("t.parquet").read_bytes().replace(b"b.jpg", b"b\xffjpg"))
+    with pytest.raises(AadcacheError, match="it is damaged"):
+        read_table("t.parquet")
+
+
 ODD_CELLS = ["", " ", "NA", "None", "-1", "1e19", "1e999", "0,5", "=1+1", "a\rb", "\0", "é", '"']
 ODD_CELLS += ["3-9", "70+", "03-Sep", "²", "../x", "/", "test", "True", "9" * 5000, "x" * 10_000]
 ODD_NAMES = ["", "file", "subject", "split", "sha256", "truth", "Group", "a/b", ".", "_reason", "0"]

@@ -43,6 +43,8 @@ def read(text, **options):
         "Labels;;;;\n;;;;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("gender", " Gender ").replace("file", "FILE"),
         CLEAN.replace("007,male", "007,Male "),
+        CLEAN.replace("007,male", "007,\uff4d\uff41\uff4c\uff45"),
+        CLEAN.replace(",41", ",41.000000"),
         CLEAN.replace("7,female", "7,female\0"),
         CLEAN.replace(",41", ",41.0"),
         CLEAN.replace("c.jpg", CLEAN.splitlines()[0] + "\nc.jpg"),

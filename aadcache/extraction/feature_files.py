@@ -1,6 +1,5 @@
 """Opening a file of features. Pickled objects are never loaded."""
 
-import tokenize
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +12,6 @@ from aadcache.progress import log
 from aadcache.tables import archives
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".parquet")
-# NumPy parses an array's header as Python, and a zip file with a password raises RuntimeError.
-_DAMAGE = (ValueError, OSError, RuntimeError, SyntaxError, tokenize.TokenError, *archives.DAMAGE)
 
 
 def read_feature_file(path: Path) -> Any:
@@ -68,7 +65,7 @@ def refusing_damage(where: str) -> Iterator[None]:
         raise AadcacheError(
             f"{where} is damaged, or too large for the memory. A .npy file may be of any size."
         ) from error
-    except _DAMAGE as error:
+    except Exception as error:  # NumPy and zipfile raise a dozen kinds for a damaged header
         raise AadcacheError(
             f"{where} is truncated or damaged, or holds something other than an array of numbers. "
             "Pickled objects are never loaded."

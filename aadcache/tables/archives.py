@@ -6,6 +6,7 @@ import lzma
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -43,17 +44,27 @@ def check_zip(path: Path) -> None:
 
 def read_parquet(path: Path) -> pd.DataFrame:
     with needs_extra("parquet"):
-        from pyarrow.parquet import read_metadata
+        from pyarrow import parquet
 
-    metadata = read_metadata(path)
-    expanded_bytes = 0
+    try:
+        check_expansion(path, _parquet_bytes(parquet.read_metadata(path)))
+        table = parquet.read_table(path)
+        table.validate(full=True)  # or damaged text would fail only when it is used
+        return table.to_pandas()
+    except AadcacheError:
+        raise
+    except Exception as error:  # Arrow and pandas raise many kinds for damaged metadata
+        raise ValueError(f"it is damaged, or not a Parquet file ({error})") from error
+
+
+def _parquet_bytes(metadata: Any) -> int:
+    total = 0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         values = sum(group.column(place).num_values for place in range(group.num_columns))
         # Parquet stores a run of equal values once, so its own count of bytes may be far too low.
-        expanded_bytes += max(group.total_byte_size, _BYTES_PER_PARQUET_VALUE * values)
-    check_expansion(path, expanded_bytes)
-    return pd.read_parquet(path)
+        total += max(group.total_byte_size, _BYTES_PER_PARQUET_VALUE * values)
+    return total
 
 
 def decompress(path: Path) -> bytes:

@@ -43,6 +43,7 @@ def label_key(text: str) -> str:
     """What all spellings of one label share. Single letters keep their case: `a` is not `A`."""
     if len(text) < 2:
         return text
+    text = unicodedata.normalize("NFKC", text)  # full-width letters, as Asian keyboards type them
     # The test rows of UCI's Adult table end with a full stop, as in `>50K.`
     return plain_number(text).casefold().removesuffix(".")
 
