@@ -1,5 +1,6 @@
 """Whether a folder of the store can be written, and the locks that keep its writers apart."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +13,18 @@ _OTHER_FOLDER = "choose another data folder with --data or AADCACHE_DATA"
 
 
 def check_writable(folder: Path) -> None:
-    """Make the folder, or refuse it if it cannot hold a new file with a lock on it.
+    """Refuse a folder that cannot hold a new file with a lock on it. It need not exist yet.
 
     Only trying tells: permissions say nothing of quotas, network shares or missing locks.
     """
-    trial = folder / f".{secrets.token_hex(8)}.lock"
+    folder = folder.absolute()
+    nearest = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), folder)
+    trial = nearest / f".{secrets.token_hex(8)}.lock"
     try:
-        private_folder(folder)
         trial.touch(0o600)
     except OSError as error:
         raise AadcacheError(
-            f"Cannot write to {folder.absolute()} ({error.strerror}). "
+            f"Cannot write to {folder} ({error.strerror}). "
             f"Make it a writable folder, or {_OTHER_FOLDER}."
         ) from error
     try:
@@ -40,7 +42,7 @@ def _check_can_lock(trial: Path) -> None:
             pass
     except (OSError, NotImplementedError) as error:
         raise AadcacheError(
-            f"Cannot lock files in {trial.parent.absolute()}, so two commands could damage each "
+            f"Cannot lock files in {trial.parent}, so two commands could damage each "
             "other's work. Mount it with locks (`flock` on Lustre, a lock service on NFS), "
             f"or {_OTHER_FOLDER}."
         ) from error
@@ -52,5 +54,6 @@ def holding_lock(path: Path, timeout: float = -1) -> Iterator[None]:
     from filelock import FileLock
 
     check_writable(path.parent)
+    private_folder(path.parent)
     with FileLock(path, timeout=timeout, mode=0o600):
         yield

@@ -19,6 +19,7 @@ from read_only import read_only
 import aadcache
 from aadcache import AadcacheError
 from aadcache.cli import cli
+from aadcache.store.locks import check_writable
 
 RUN = "1c90458f0d4c"
 
@@ -53,6 +54,16 @@ def test_a_read_only_folder_is_read_and_refuses_changes(reading_commands, run):
         with pytest.raises(AadcacheError, match="Cannot write to .*cache.*--data"):
             import_people(name="new")
         assert "Cannot write to" in run(f"remove {RUN}", status=1).stderr
+
+
+def test_checking_a_folder_makes_nothing_and_refuses_a_file_or_a_broken_link():
+    check_writable(Path("data/cache"))
+    assert not list(Path().iterdir())
+    Path("file").touch()
+    Path("link").symlink_to("unmounted/data")
+    for data in ("file", "link"):
+        with pytest.raises(AadcacheError, match=f"Cannot write to .*{data}"):
+            import_people(data=data)
 
 
 @pytest.mark.parametrize("number", [37, 95, 524])
