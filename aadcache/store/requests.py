@@ -14,6 +14,7 @@ def note_request(runs: Iterable[Run]) -> None:
     time = now()
     for run in runs:
         with suppress(OSError):  # stored runs are answered from a read-only folder too
+            (run.path / _FILE).touch(0o600)
             (run.path / _FILE).write_text(time)
 
 
