@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from aadcache.errors import AadcacheError
+from aadcache.extraction.legacy_checkpoints import read_legacy
 from aadcache.images.decode import describe_placeholder
 
 # The keys under which training scripts save the weights. The first one found is used.
@@ -31,12 +32,14 @@ def read_tensors(path: Path) -> Any:
             from safetensors.torch import load_file
 
             return load_file(path)
+        if not head.startswith(b"PK"):  # since PyTorch 1.6, its files are zip archives
+            return read_legacy(path)
         with (
             warnings.catch_warnings(action="ignore"),  # about the pickle protocol's age
             torch.serialization.safe_globals([argparse.Namespace]),  # a training script's flags
         ):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # the two libraries raise a dozen kinds for a cut-off file
+    except Exception as error:  # the readers raise a dozen kinds for a cut-off file
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise AadcacheError(
                 f"{path} holds Python objects besides tensors, which are never loaded. "
