@@ -14,7 +14,7 @@ from aadcache.reporting.blocks import Block, Items, Paragraph, Table
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 
-_LONGEST_GROUP_SHOWN = 80
+_LONGEST_GROUP_SHOWN = 50
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
