@@ -57,9 +57,9 @@ def contents(data):
 
 
 def leftovers(data):
-    return [
-        path for path in Path(data).rglob(".*") if path.suffix != ".lock" and path.name != ".lock"
-    ]
+    """Hidden files, other than those that are meant to stay."""
+    hidden = Path(data).rglob(".*")
+    return [path for path in hidden if not path.name.endswith((".lock", ".requested"))]
 
 
 def wait_for(condition, seconds=90):
