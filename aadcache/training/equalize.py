@@ -19,6 +19,9 @@ _ROWS_TO_TRUST = 100  # in a cell of this size, the labels and the calibration c
 _SLOPE_PRIOR_VARIANCE = 0.25
 _WIDE_PRIOR_VARIANCE = 100
 _MIN_LOGIT_SCALE = 0.1
+_MOST_STEPS = 200
+_MANY_PARAMETERS = 60
+_MOST_STEPS_FOR_MANY = 25
 
 
 class Equalized(NamedTuple):
@@ -145,7 +148,9 @@ def _minimize(loss: Callable[[Tensor], Tensor], size: int) -> Tensor:
         (gradient,) = torch.autograd.grad(value, parameters)
         return value.item(), gradient.numpy()
 
+    # With hundreds of cells a step is dear, and the later steps only fit their noise.
+    options = {"maxiter": _MOST_STEPS if size <= _MANY_PARAMETERS else _MOST_STEPS_FOR_MANY}
     result = minimize(
-        loss_and_gradient, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": 200}
+        loss_and_gradient, np.zeros(size), jac=True, method="L-BFGS-B", options=options
     )
     return torch.from_numpy(result.x)

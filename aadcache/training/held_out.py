@@ -165,25 +165,12 @@ def _from_stand_ins(
 
 
 def _on_scale_of(real: Predictor, stand_in: StandIn, data: TrainingData, target: int) -> np.ndarray:
-    """The stand-in's logits for its unseen rows, moved and stretched to be like the real model's.
-
-    Two trainings end with other biases and other confidence. So the two models' means and spreads
-    are matched, on rows that both have trained on.
-    """
-    unseen = stand_in.unseen.logits
-    assert unseen is not None
-    if not len(stand_in.seen_rows):
-        return unseen
-    real_logits = _scores(data, real, stand_in.seen_rows)[target].logits
-    assert real_logits is not None
-    wanted, given = _centred(real_logits), _centred(stand_in.seen_logits)
-    given_spread = given.std(axis=0).mean()
-    stretch = wanted.std(axis=0).mean() / given_spread if given_spread > 0 else 1
-    return (_centred(unseen) - given.mean(axis=0)) * stretch + wanted.mean(axis=0)
-
-
-def _centred(logits: np.ndarray) -> np.ndarray:
-    return logits - logits.mean(axis=1, keepdims=True)
+    if len(stand_in.seen_rows):
+        logits = _scores(data, real, stand_in.seen_rows)[target].logits
+        assert logits is not None
+        return stand_in.logits_on_scale_of(logits)
+    assert stand_in.unseen.logits is not None
+    return stand_in.unseen.logits
 
 
 def _with_class_shares(weights: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -58,6 +58,7 @@ def choose_strength(
     labels: np.ndarray,
     groups: np.ndarray,
     units: np.ndarray,
+    strengths: Sequence[float] = STRENGTHS,
 ) -> Strength:
     """The strength with the highest sum of worst-cell and mean-cell accuracy, out of fold.
 
@@ -66,9 +67,9 @@ def choose_strength(
     """
     if not every_class_has_groups(labels, groups):
         groups = np.zeros_like(groups)
-    correct = np.zeros((len(STRENGTHS), len(labels)))
+    correct = np.zeros((len(strengths), len(labels)))
     folds = grouped_folds(labels, groups, units)
-    heads_by_fold = [fit(training, STRENGTHS) for training, _ in folds]
+    heads_by_fold = [fit(training, strengths) for training, _ in folds]
     for (_, held_out), heads in zip(folds, heads_by_fold, strict=True):
         correct[:, held_out] = _logits(features[held_out], heads).argmax(-1) == labels[held_out]
 
@@ -84,7 +85,7 @@ def choose_strength(
             seen = np.random.default_rng(0).permutation(training)[:_MOST_SEEN]
             unseen = Scores.of_logits(_logits(features[held_out], heads[best]))
             stand_ins.append(StandIn(held_out, unseen, seen, _logits(features[seen], heads[best])))
-    return Strength(STRENGTHS[best], stand_ins)
+    return Strength(strengths[best], stand_ins)
 
 
 def _logits(features: np.ndarray, heads: np.ndarray) -> np.ndarray:

@@ -75,9 +75,25 @@ class StandIn(NamedTuple):
     """Some rows that it did train on. None are needed if it has the real model's scale."""
     seen_logits: np.ndarray
 
+    def logits_on_scale_of(self, real_logits: np.ndarray) -> np.ndarray:
+        """The unseen rows' logits, moved and stretched to be like the real model's.
+
+        Two trainings end with other biases and other confidence. So the two models' means and
+        spreads are matched on `seen_rows`, for which the real model gives `real_logits`.
+        """
+        assert self.unseen.logits is not None
+        wanted, given = _centred(real_logits), _centred(self.seen_logits)
+        given_spread = given.std(axis=0).mean()
+        stretch = wanted.std(axis=0).mean() / given_spread if given_spread > 0 else 1
+        return (_centred(self.unseen.logits) - given.mean(axis=0)) * stretch + wanted.mean(axis=0)
+
     def renumbered(self, rows: np.ndarray) -> "StandIn":
         """From places among these training rows to the rows' own numbers."""
         return self._replace(unseen_rows=rows[self.unseen_rows], seen_rows=rows[self.seen_rows])
+
+
+def _centred(logits: np.ndarray) -> np.ndarray:
+    return logits - logits.mean(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ AAD's gates and losses, λ and momentum are checked against the paper in test_eq
 """
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import people, training_data
@@ -179,3 +180,19 @@ def test_leave_out_scores_of_a_prolific_subject_need_no_matrix_of_its_rows():
 
     refitted = design[:50_001] @ fit(np.arange(50_001, 60_000)).head
     assert np.allclose(fit(np.arange(60_000)).held_out[:50_001], refitted, atol=0.03)
+
+
+@pytest.mark.parametrize("attrs", [["ethnicity"], []])
+def test_auto_fits_many_classes_together_and_is_not_led_by_a_tiny_cell(attrs, monkeypatch):
+    rng = np.random.default_rng(0)
+    kinds, groups = rng.integers(8, size=2400), rng.integers(2, size=2400)
+    groups[kinds == 0] = 0
+    features = rng.standard_normal((2400, 12)) + 3 * np.eye(12)[kinds] + 3 * np.eye(12)[10 + groups]
+    tiny = np.flatnonzero((kinds == 1) & (groups == 1))[:4]
+    kinds[tiny] = 0  # a cell of four rows, which all look like another class
+    labels = pd.DataFrame({"kind": kinds, "ethnicity": groups})
+    data = training_data(features.astype("f4"), labels, targets=["kind"], attrs=attrs)
+    monkeypatch.setattr(auto, "rarity_weights", None)
+    (fitted,) = METHODS["auto"].fit(data, [Settings()], "cpu")
+    assert "multinomial" in fitted.choice
+    assert (fitted.predictor.predict(features)[0].classes == kinds).mean() > 0.88

@@ -28,10 +28,14 @@ from aadcache.training.equalize import equalize, score_deviation
 from aadcache.training.inferred_groups import rarity_weights, with_guesses
 from aadcache.training.layers import Dense
 from aadcache.training.model import Model, TrainedModel
+from aadcache.training.multinomial import fit_multinomial
 from aadcache.training.offset_regression import OffsetRegression, Scorer, fit_weighted
 from aadcache.training.predictor import Fitted, Scores, StandIn
 
 _MAX_ROWS = 20_000
+_MANY_CLASSES = 5
+"""From this many classes on, one multinomial regression takes the place of steps 1 and 2."""
+_FEWEST_ROWS_TO_LIFT = 20
 _GUESS_SHARPNESS = 2.0  # multiplies the group's logits, so that a clear guess is near 0 or 1
 
 
@@ -168,33 +172,48 @@ def _fit_group_guesser(
 
 
 def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTarget:
-    weights = rarity_weights(sample.design, labels, sample.units)
-    scorer = fit_weighted(sample.design, labels, weights, sample.units, _PENALTY_WITHOUT_GROUPS)
-    explanation = (
-        f"it used {len(labels):,} rows and no attribute labels. It weighted each row by how rare "
-        "its class is in its clusters and for the simplest model, and fitted a logistic regression."
-    )
+    explanation = f"it used {len(labels):,} rows and no attribute labels. "
+    if labels.max() + 1 >= _MANY_CLASSES:
+        scorer = fit_multinomial(sample.design, labels, sample.groups, sample.units)
+        explanation += "It fitted a multinomial logistic regression with even classes."
+    else:
+        weights = rarity_weights(sample.design, labels, sample.units)
+        scorer = fit_weighted(sample.design, labels, weights, sample.units, _PENALTY_WITHOUT_GROUPS)
+        explanation += (
+            "It weighted each row by how rare its class is in its clusters and for the simplest "
+            "model, and fitted a logistic regression."
+        )
     return _FittedTarget(sample.basis @ scorer.head, np.zeros((0, 0)), scorer.held_out, explanation)
 
 
 def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _FittedTarget:
     groups = sample.groups
     sizes = cell_sizes(labels, groups)
+    own_cell_size = sizes[groups, labels]
 
-    regression = OffsetRegression(sample.design, labels, groups, sample.units)
-    members = [
-        regression.fit(evenness=member.evenness, penalty_factor=member.penalty_factor)
-        for member in _members_for(sizes)
-    ]
-    ensemble = _average(members, row_weights=1 / sizes[groups, labels])
+    lifted = np.ones(len(labels), bool)
+    if sizes.shape[1] >= _MANY_CLASSES:
+        members = [fit_multinomial(sample.design, labels, groups, sample.units)]
+        how = "It fitted a multinomial logistic regression with nearly even cells."
+        # Among many cells some are tiny, and lifting those would cost all the others dearly.
+        lifted = own_cell_size >= np.minimum(sizes.max(axis=0), _FEWEST_ROWS_TO_LIFT)[labels]
+    else:
+        regression = OffsetRegression(sample.design, labels, groups, sample.units)
+        members = [
+            regression.fit(evenness=member.evenness, penalty_factor=member.penalty_factor)
+            for member in _members_for(sizes)
+        ]
+        how = (
+            f"It averaged {len(members)} logistic regressions with the group as an offset, scaled "
+            f"from penalty {regression.penalty:.2g}, the best by leave-one-out loss."
+        )
+    ensemble = _average(members, row_weights=1 / own_cell_size)
 
-    equalized = equalize(ensemble.held_out, guesses, labels, groups)
+    equalized = equalize(ensemble.held_out[lifted], guesses[lifted], labels[lifted], groups[lifted])
     no_bias = np.zeros(equalized.shift.shape[1])
     explanation = (
-        f"it used {len(labels):,} rows, in cells of {sizes.min():,} to "
-        f"{sizes.max():,}. It averaged {len(members)} logistic regressions with the group "
-        f"as an offset, scaled from penalty {regression.penalty:.2g}, the best by leave-one-out "
-        "loss. It then shifted the scores by the guessed group to lift the worst cell, which the "
+        f"it used {len(labels):,} rows, in cells of {sizes.min():,} to {sizes.max():,}. {how} "
+        "It then shifted the scores by the guessed group to lift the worst cell, which the "
         f"training rows put at {100 * equalized.worst_cell:.0f}%."
     )
     return _FittedTarget(
