@@ -59,7 +59,8 @@ def extract(
             default the published weights, which are downloaded once.
         preprocessing: How a module of your own wants its pixels. Named backbones bring theirs.
         layer: The layer or layers to cache. By default all of them.
-        align: "none", "landmarks" (from the label table) or "detect". By default the data set's.
+        align: "none", "landmarks" (from the label table), "detect", or the known framing of the
+            crops: "celeba" or "fairface-wide". By default what the data set and backbone need.
         detector: The YuNet file for `align="detect"`. By default it is downloaded once.
         path_column: The labels' column of image paths, if it is not `file`.
         subject_column: The column that says who is shown, if it is not `subject`.
@@ -99,7 +100,9 @@ def extract(
     from aadcache.extraction.extract import Extraction
     from aadcache.extraction.recipe import Recipe
 
-    align = align or datasets.dataset(dataset).default_align(root, manifest)
+    if not align:
+        face_backbone = isinstance(backbone, str) and backbone.partition(":")[0] == "lightcnn29"
+        align = datasets.dataset(dataset).default_align(root, manifest, face_backbone=face_backbone)
     alignment = one_of("alignment", align, ALIGNMENTS)
     if detector and alignment != "detect":
         raise AadcacheError("--detector is used only with --align detect.")

@@ -59,7 +59,7 @@ def predict(
         method: For a run of your own method, that method again: as `fit` took it.
         weights: The backbone's weights, if they have moved since extraction. If the backbone was
             a module of your own, that module.
-        align: "none", "landmarks" or "detect". By default photos are framed as the training
+        align: As for `extract`, such as "detect". By default photos are framed as the training
             images were.
         detector: The YuNet file, where faces have to be found.
         key: Which of a file's several arrays holds the features. For a table, the start that the

@@ -33,7 +33,8 @@ def download(data: str | None, **flags: Any) -> None:
 @option(
     "--align",
     metavar="HOW",
-    help="none, landmarks or detect.  [default: the data set's; none for table]",
+    help="none, landmarks, detect, or a known framing: celeba or fairface-wide.  "
+    "[default: the data set's; none for table]",
 )
 @options.detector
 @options.replace

@@ -133,7 +133,7 @@ def run(data: str | None, **flags: Any) -> None:
 @option(
     "--align",
     metavar="HOW",
-    help="none, landmarks or detect.  [default: frame photos as the training images were]",
+    help="As for extract.  [default: frame photos as the training images were]",
 )
 @options.detector
 @options.key

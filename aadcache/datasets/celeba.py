@@ -11,10 +11,11 @@ from aadcache.datasets.crops import Crops
 from aadcache.datasets.decoding import decode, structural_columns
 from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder, is_image
+from aadcache.datasets.sizes import most, sampled_sizes
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol.coding import spell_sides
-from aadcache.protocol.framing import Framing
+from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import STRUCTURAL, column, has_column, read_table, read_text
 
@@ -26,9 +27,8 @@ _IDENTITIES = "identity_celeba.*"
 _EDITIONS = ("img_align_celeba", "img_align_celeba_png", "img_celeba")
 """The published folders of images, best first. They all use the same names."""
 
-# The framing is the published alignment.
 _CROPS = Crops(
-    framing=Framing(size=(178, 218), eyes=(89, 111), eyes_to_mouth=41),
+    framing=KNOWN_FRAMINGS["celeba"],
     names=r"/\d{6}\.\w+$",
     zoom=(0.75, 1.6),
     shift=0.08,
@@ -47,6 +47,14 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     # The order of the columns is part of a cache's digest.
     first = [name for name in ("file", "split", "subject") if name in rows]
     return rows[[*first, *rows.columns.drop(first)]]
+
+
+def align_for_faces(root: Path, manifest: pd.DataFrame) -> Alignment:
+    """The aligned edition has a known framing. In larger pictures the face has to be found."""
+    sizes = sampled_sizes(root, manifest).values()
+    if most([_CROPS.framing.has_shape(size) for size in sizes]):
+        return "celeba"
+    return "detect" if most([max(size) > max(_CROPS.framing.size) for size in sizes]) else "none"
 
 
 def open_labels(path: Path) -> pd.DataFrame:
@@ -181,6 +189,7 @@ DATASET = Dataset(
     expected=EXPECTED,
     protocol=PROTOCOL,
     read=read,
+    align_for_faces=align_for_faces,
     editions=(_CROPS,),
     published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
     open_labels=open_labels,

@@ -27,10 +27,6 @@ class Crops:
     def has_name(self, path: Path) -> bool:
         return bool(re.search(self.names, path.as_posix(), re.IGNORECASE))
 
-    def has_shape(self, size: tuple[int, int]) -> bool:
-        width, height = self.framing.size
-        return math.isclose(size[0] / size[1], width / height, rel_tol=0.02)
-
     def has_framing(self, size: tuple[int, int], landmarks: np.ndarray) -> bool:
         """Whether a picture with this face could be one of the crops, perhaps resized."""
         width = self.framing.size[0]
@@ -40,7 +36,7 @@ class Crops:
         shift = math.dist(eyes, self.framing.eyes) / width
         tilt = math.degrees(math.atan2(right[1] - left[1], right[0] - left[0]))
         return (
-            self.has_shape(size)
+            self.framing.has_shape(size)
             and self.zoom[0] <= zoom <= self.zoom[1]
             and shift <= self.shift
             and abs(tilt) <= self.tilt

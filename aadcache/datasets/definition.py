@@ -37,6 +37,8 @@ class Dataset:
     align: Alignment = "none"
     choose_align: Callable[[Path, pd.DataFrame], Alignment] | None = None
     """Takes the place of `align` where that depends on the images. Gets the root and manifest."""
+    align_for_faces: Callable[[Path, pd.DataFrame], Alignment] | None = None
+    """The same for a backbone that was trained on aligned faces, if that needs another."""
     editions: tuple[Crops, ...] = ()
     """If the images are face crops, how each edition is framed. The usual one comes first."""
     published_labels: PublishedLabels | None = None
@@ -47,7 +49,11 @@ class Dataset:
     verbatim: tuple[str, ...] = ()
     """Columns that are kept exactly as typed, such as identifiers."""
 
-    def default_align(self, root: Path, manifest: pd.DataFrame) -> Alignment:
+    def default_align(
+        self, root: Path, manifest: pd.DataFrame, *, face_backbone: bool = False
+    ) -> Alignment:
+        if face_backbone and self.align_for_faces:
+            return self.align_for_faces(root, manifest)
         if self.choose_align:
             return self.choose_align(root, manifest)
         return self.align

@@ -1,5 +1,6 @@
 """FairFace (Kärkkäinen and Joo, 2021). Its `val` folder serves as the test set."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +9,8 @@ from aadcache.datasets.crops import Crops
 from aadcache.datasets.decoding import decode, structural_columns
 from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder
-from aadcache.protocol.framing import Framing
+from aadcache.datasets.sizes import most, sampled_sizes
+from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import column, has_column, read_table
 from aadcache.tables.bins import bin_of_date, find_bins
@@ -18,6 +20,7 @@ PROTOCOL = Protocol(attrs=("ethnicity", "age"))
 
 _AGES = ("0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70")
 
+_PADDING = re.compile(r"(?:margin|padding)[-_=]?([01])\.?25", re.IGNORECASE)
 _CROP_NAMES = r"/(train|val)/\d+\.\w+$"
 # The framing is the median of what our detector finds. The many profiles stray far from it.
 _TIGHT_CROPS = Crops(
@@ -27,9 +30,8 @@ _TIGHT_CROPS = Crops(
     shift=0.45,
     tilt=30,
 )
-# Worked out from the tight crops: the same cut, with dlib's padding at 1.25 in place of 0.25.
 _WIDE_CROPS = Crops(
-    framing=Framing(size=(448, 448), eyes=(223, 185), eyes_to_mouth=74),
+    framing=KNOWN_FRAMINGS["fairface-wide"],
     names=_CROP_NAMES,
     zoom=(0.65, 2),
     shift=0.2,
@@ -45,6 +47,20 @@ def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
         ]
         labels = read_table(pd.concat(map(read_table, paths)))
     return folder.locate_rows(decode_labels(labels))
+
+
+def align_for_faces(root: Path, manifest: pd.DataFrame) -> Alignment:
+    """The tight crops are framed as a face backbone expects. The wide ones have to be cut.
+
+    The archives' names, such as fairface-img-margin125-trainval, also tell resized copies apart.
+    """
+    is_wide = []
+    for file, size in sampled_sizes(root, manifest).items():
+        if paddings := _PADDING.findall((root.absolute() / file).as_posix()):
+            is_wide.append(paddings[-1] == "1")
+        else:
+            is_wide.append(size == _WIDE_CROPS.framing.size)
+    return "fairface-wide" if most(is_wide) else "none"
 
 
 def is_published_form(labels: pd.DataFrame) -> bool:
@@ -86,6 +102,7 @@ DATASET = Dataset(
     expected=EXPECTED,
     protocol=PROTOCOL,
     read=read,
+    align_for_faces=align_for_faces,
     editions=(_TIGHT_CROPS, _WIDE_CROPS),
     published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
     complete_labels=complete_labels,

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +9,7 @@ import pandas as pd
 from aadcache.datasets.crops import Crops
 from aadcache.datasets.definition import Dataset, PublishedLabels
 from aadcache.datasets.files import ImageFolder, is_image
+from aadcache.datasets.sizes import most, sampled_sizes
 from aadcache.errors import AadcacheError
 from aadcache.protocol.framing import Alignment, Framing
 from aadcache.protocol.settings import Protocol
@@ -82,16 +82,11 @@ def _labels_in_names(files: list[str]) -> pd.DataFrame:
 
 def choose_align(root: Path, manifest: pd.DataFrame) -> Alignment:
     """The whole photos need aligning. They differ from renamed crops by not being square."""
-    from PIL import Image
-
-    usable = manifest["file"][manifest["_reason"] == ""]
-    sample = usable[:: len(usable) // 20 + 1]  # up to 20, evenly spread
     is_photo = []
-    for file in sample:
-        with suppress(OSError, Image.DecompressionBombError), Image.open(root / file) as image:
-            oblong = image.width != image.height and max(image.size) > _CROP_SIDE
-            is_photo.append(oblong and "chip" not in posixpath.basename(file))
-    return "detect" if sum(is_photo) > len(is_photo) / 2 else "none"
+    for file, (width, height) in sampled_sizes(root, manifest).items():
+        oblong = width != height and max(width, height) > _CROP_SIDE
+        is_photo.append(oblong and "chip" not in posixpath.basename(file))
+    return "detect" if most(is_photo) else "none"
 
 
 DATASET = Dataset(

@@ -16,9 +16,10 @@ from aadcache import tables
 from aadcache.errors import AadcacheError, listing
 from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import NOT_AN_IMAGE, decode, starts_like_an_image
+from aadcache.images.known_framing import known_landmarks
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.images.unusable import Unusable, failure_skips_image
-from aadcache.protocol.framing import Alignment, Framing
+from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 
 NO_LANDMARKS = np.full(6, np.nan, np.float32)
 _MAX_FILE_BYTES = 2 << 30
@@ -130,6 +131,9 @@ class Loader:
 
             image = decode(content, "RGB")
             landmarks = find_landmarks(image, self.detector).astype(np.float32)
+        elif self.alignment in KNOWN_FRAMINGS:
+            image = decode(content, self.preprocessing.mode)
+            landmarks = known_landmarks(self.alignment, image.size)
         else:
             image = decode(content, self.preprocessing.mode)
             landmarks = np.array(item.landmarks or NO_LANDMARKS, np.float32)

@@ -9,15 +9,16 @@ import numpy as np
 from PIL import Image
 
 from aadcache.datasets.crops import Crops
+from aadcache.datasets.sizes import picture_size
 from aadcache.errors import AadcacheError
 from aadcache.extraction.downloads import find_detector
-from aadcache.images.align import align
+from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import decode
-from aadcache.images.loader import NO_LANDMARKS, Item, Loader
+from aadcache.images.loader import Item, Loader
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
 from aadcache.protocol.framing import Alignment
-from aadcache.serving.crops import picture_size, training_crops, training_root
+from aadcache.serving.crops import training_crops, training_root
 from aadcache.serving.stage_one import recorded_file
 from aadcache.store.files import file_sha256
 from aadcache.store.runs import Run
@@ -25,7 +26,7 @@ from aadcache.store.runs import Run
 
 @dataclass(frozen=True, kw_only=True)
 class CropOrPhotoLoader(Loader):
-    """Leaves crops as they are, and cuts a crop with the same framing out of any other picture."""
+    """Treats crops as in training, and puts the face of any other picture in the same place."""
 
     crops: Crops
     uncertain: frozenset[str]
@@ -38,9 +39,15 @@ class CropOrPhotoLoader(Loader):
             image = decode(content, "RGB")
             landmarks = find_landmarks(image, self.detector)
             if not self.crops.has_framing(image.size, landmarks):
-                return align(image, landmarks, self.crops.framing), landmarks
+                return self._aligned(image, landmarks), landmarks
         # Decoded as in extraction: a JPEG's own grey differs a little from the grey of its colours.
-        return decode(content, self.preprocessing.mode), NO_LANDMARKS
+        return Loader(self.preprocessing, self.alignment).framed(item, content)
+
+    def _aligned(self, image: Image.Image, landmarks: np.ndarray) -> Image.Image:
+        if self.alignment == "none":
+            return align(image, landmarks, self.crops.framing)
+        framing = standard_framing(self.preprocessing.side)
+        return align(image.convert(self.preprocessing.mode), landmarks.astype(np.float32), framing)
 
 
 def loader_of(
@@ -70,7 +77,9 @@ def loader_of(
             "these are whole photos, give --align detect."
         )
     found = _detector_of(run, detector, folder) if alignment == "detect" else None
-    return Loader(preprocessing, alignment, found, crops.framing if crops else None)
+    used_whole = run.cache.recipe.align == "none"
+    framing = crops.framing if crops and used_whole else None
+    return Loader(preprocessing, alignment, found, framing)
 
 
 def _crop_or_photo_loader(
@@ -90,7 +99,7 @@ def _crop_or_photo_loader(
     elif uncertain:
         found = _detector_for_crops(run, uncertain[0], folder)
     return CropOrPhotoLoader(
-        preprocessing, "none", found, crops=crops, uncertain=frozenset(uncertain)
+        preprocessing, run.cache.recipe.align, found, crops=crops, uncertain=frozenset(uncertain)
     )
 
 
@@ -111,7 +120,8 @@ def _detector_for_crops(run: Run, example: str, folder: Path) -> Path:
         raise AadcacheError(
             f"Run {run.id} was trained on {run.cache.dataset}'s face crops, and needs "
             f"the face detector to frame pictures such as {example} alike. Name it with "
-            f"--detector, or give --align none if they are all such crops already.\n{error}"
+            f"--detector, or give --align {run.cache.recipe.align} if they are all such crops "
+            f"already.\n{error}"
         ) from error
 
 

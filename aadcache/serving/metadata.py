@@ -8,6 +8,7 @@ import PIL
 from aadcache.datasets.crops import Crops
 from aadcache.images.align import standard_framing
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.protocol.framing import KNOWN_FRAMINGS, Framing
 from aadcache.serving import pixel_steps
 from aadcache.serving.crops import training_crops
 from aadcache.store.recipe_record import RecipeRecord
@@ -16,6 +17,10 @@ from aadcache.store.runs import Run, column_prefix
 _CROPS_OR_PHOTOS = (
     "The model was trained on face crops. `steps` is for pictures that are framed as those were. "
     "For any other photo, follow `steps_for_photos`, which cuts such a crop out of it."
+)
+_KNOWN_LANDMARKS = (
+    "The face lies in one place in every such crop. Multiply `points` by image.width / width to "
+    "get x and y of the left eye, the right eye and the mouth."
 )
 
 
@@ -53,16 +58,23 @@ def _of_pixels(run: Run) -> dict[str, Any]:
         "input": "uint8 (batch, channel, row, column); normalised inside the model",
         **preprocessing.to_json(),
         "align": recipe.align,
-        **_face_position(crops),
+        **_face_position(crops if recipe.align == "none" else None),
         "library": f"Pillow {PIL.__version__}",
         "steps": _steps_of_training(recipe, preprocessing),
     }
     if crops:
         described["note"] = _CROPS_OR_PHOTOS
-        described["steps_for_photos"] = pixel_steps.steps_to_cut_a_crop(
-            preprocessing, crops.framing
-        )
+        described["steps_for_photos"] = _steps_for_photos(recipe, preprocessing, crops)
     return described
+
+
+def _steps_for_photos(
+    recipe: RecipeRecord, preprocessing: Preprocessing, crops: Crops
+) -> list[pixel_steps.Step]:
+    if recipe.align == "none":
+        return pixel_steps.steps_to_cut_a_crop(preprocessing, crops.framing)
+    framing = standard_framing(preprocessing.side)
+    return pixel_steps.steps_with_detector(preprocessing, framing, None)
 
 
 def _steps_of_training(
@@ -73,7 +85,19 @@ def _steps_of_training(
         return pixel_steps.steps_with_detector(preprocessing, framing, recipe.detector_sha256)
     if recipe.align == "landmarks":
         return pixel_steps.steps_with_given_landmarks(preprocessing, framing)
+    if known := KNOWN_FRAMINGS.get(recipe.align):
+        steps = pixel_steps.steps_with_given_landmarks(preprocessing, framing)
+        return [_known_landmarks(known) if step["step"] == "landmarks" else step for step in steps]
     return pixel_steps.unaligned_steps(preprocessing)
+
+
+def _known_landmarks(known: Framing) -> pixel_steps.Step:
+    return {
+        "step": "known_landmarks",
+        "points": known.landmarks,
+        "width": known.size[0],
+        "rule": _KNOWN_LANDMARKS,
+    }
 
 
 def _face_position(crops: Crops | None) -> dict[str, Any]:

@@ -10,41 +10,16 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from dot_faces import IN_A_CROP, draw_crop, find_dots, whole_photo
 from helpers import Tiny, extract_tiny, noise_image, photo_folder, stored
-from PIL import Image, ImageDraw
+from PIL import Image
 
 import aadcache
 from aadcache import AadcacheError
 from aadcache.datasets import DATASETS, dataset
 from aadcache.images import detect
 from aadcache.images.align import align
-from aadcache.images.decode import Unusable
 from aadcache.tables import LANDMARKS
-
-DOTS = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
-IN_A_CROP = np.array([[59, 57], [139, 57], [99, 138]])
-
-
-def find_dots(image, _detector=None):
-    pixels = np.asarray(image, int)
-    dots = [np.argwhere(np.abs(pixels - colour).sum(axis=2) < 40) for colour in DOTS]
-    if not all(map(len, dots)):
-        raise Unusable("no face found")
-    return np.concatenate([dot.mean(axis=0)[::-1] + 0.5 for dot in dots])
-
-
-def draw_crop(seed):
-    coarse = np.random.default_rng(seed).integers(60, 200, (4, 4, 3), np.uint8)
-    image = Image.fromarray(coarse).resize((200, 200), Image.Resampling.BICUBIC)
-    for (x, y), colour in zip(IN_A_CROP, DOTS, strict=True):
-        ImageDraw.Draw(image).ellipse((x - 8, y - 8, x + 7, y + 7), colour)
-    return image
-
-
-def whole_photo(crop, size=(500, 500)):
-    photo = Image.new("RGB", size, "white")
-    photo.paste(crop, (150, 160))
-    return photo
 
 
 @pytest.fixture

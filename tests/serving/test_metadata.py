@@ -124,3 +124,16 @@ def test_the_operating_point_is_stated():
     run = replace(run, record=msgspec.structs.replace(run.record, settings=settings))
     metadata = onnx_metadata(run, from_pixels=False)
     assert (metadata["operating_point"], metadata["positive"]) == ("fpr=0.01", "male")
+
+
+def test_a_model_of_a_known_framing_has_the_steps_for_crops_and_photos(prepare, photos, detector):
+    run = run_with(LIGHTCNN, "celeba", "celeba")
+    crops = [
+        noise_image(Path(f"{width}.jpg"), 0, (width, width * 218 // 178)) for width in (178, 300)
+    ]
+    assert_same_pixels(prepare, described(run)["steps"], Loader(LIGHTCNN, "celeba"), crops)
+    uncertain = frozenset(map(str, photos))
+    loader = CropOrPhotoLoader(
+        LIGHTCNN, "celeba", detector, crops=training_crops(run), uncertain=uncertain
+    )
+    assert_same_pixels(prepare, described(run)["steps_for_photos"], loader, photos, detector)
