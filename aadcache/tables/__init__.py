@@ -16,6 +16,7 @@ from aadcache.tables.cells import (
     numbers,
     one_spelling,
     plain_number,
+    without_float_suffix,
 )
 from aadcache.tables.columns import (
     IDENTIFIERS,
@@ -59,7 +60,8 @@ def read_table(
     """Read a CSV, TSV, xlsx or Parquet file, or tidy a DataFrame in the same way.
 
     `rename` maps a standard column to the user's name for it. Labels that differ only in case,
-    spacing or a trailing `.0` become one; identifiers and `verbatim` columns are only trimmed.
+    spacing or a trailing `.0` become one; identifiers and `verbatim` columns are only trimmed,
+    unless every one of them ends in `.0`.
     """
     if isinstance(source, pd.DataFrame):
         table, where = as_text(source), "The table"
@@ -79,6 +81,8 @@ def read_table(
             table = table.rename(columns={standard: f"{standard}_original", found: standard})
     untouched = {name.casefold() for name in (*IDENTIFIERS, UNNAMED, *verbatim)}
     for name in table:
-        if name.casefold() not in untouched:
+        if name.casefold() in untouched:
+            table[name] = without_float_suffix(table[name])
+        else:
             table[name] = one_spelling(restore_bins(table[name]), lower=name == "gender")
     return table

@@ -39,6 +39,13 @@ def plain_number(text: str) -> str:
     return text
 
 
+def without_float_suffix(identifiers: pd.Series) -> pd.Series:
+    """Undo pandas' writing of whole numbers as `7.0`, which one blank cell in a column causes."""
+    if all(re.fullmatch(r"\d+\.0", text) for text in identifiers if text):
+        return identifiers.str.removesuffix(".0")
+    return identifiers
+
+
 def label_key(text: str) -> str:
     """What all spellings of one label share. Single letters keep their case: `a` is not `A`."""
     if len(text) < 2:

@@ -53,7 +53,7 @@ def fingerprints(
     return Fingerprints(
         checksums=_hashes(text.casefold() for text in labels.get("sha256", absent)),
         files=_hashes(plain_name(file) for file in labels["file"]),
-        subjects=_hashes(labels.get("subject", absent)),
+        subjects=_hashes(text.removesuffix(".0") for text in labels.get("subject", absent)),
         sketches=projected.clip(-largest, largest).astype(np.float16),
         mean=mean,
         directions=directions,
