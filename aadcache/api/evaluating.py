@@ -73,7 +73,7 @@ def evaluate(
     with open_cache(folder, cache) as opened:
         known = label_columns(opened)
         request = Request(
-            attrs=as_list(one_of("column", str(name), known) for name in as_list(attr)),
+            attrs=_attributes(attr, known),
             by=None if by is None else one_of("column", str(by), known),
             keep=groups.parse_keep(keep, opened.labels),
             cuts=groups.parse_cuts(cut, opened.labels),
@@ -82,3 +82,13 @@ def evaluate(
         )
         comparisons = from_cache.comparisons(selected, opened, request, own_methods, folder)
     return Report(comparisons, requirements=requirements)
+
+
+def _attributes(attr: str | Sequence[str] | None, known: Sequence[str]) -> list[str] | None:
+    """None if none was named, and an empty list for `none`."""
+    names = [str(name) for name in as_list(attr)]
+    if not names:
+        return None
+    if [name.casefold() for name in names] == ["none"] and "none" not in map(str.casefold, known):
+        return []
+    return as_list(one_of("column", name, known) for name in names)

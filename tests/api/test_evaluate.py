@@ -194,3 +194,38 @@ def test_extracted_features_of_another_recipe_are_refused(tmp_path):
     for name in ("weights", "interpolation", "backbone"):
         with pytest.raises(AadcacheError, match=f"another recipe .*: {name} "):
             aadcache.evaluate(run_id, cache=name)
+
+
+@pytest.mark.parametrize("column", ["gender", "ethnicity"])
+def test_no_requirement_is_met_without_a_class_or_group_that_the_run_has(column):
+    features, labels = people(600)
+    labels.loc[::5, column] = "third"
+    aadcache.import_features(features, labels=labels)
+    (run_id,) = fit()
+    import_others(400)
+    report = aadcache.evaluate(run_id, cache="other", require="worst_cell>=10")
+    assert report.requirements["status"].tolist() == ["too little data"]
+    kept = {column: labels[column][1:5].tolist() + labels[column][6:10].tolist()}
+    assert aadcache.evaluate(run_id, cache="other", require="worst_cell>=10", keep=kept).passed
+
+
+def test_subjects_that_were_saved_as_floats_are_still_left_out():
+    features, labels = people(300)
+    aadcache.import_features(features, labels=labels.assign(subject=np.arange(300)))
+    (run_id,) = fit()
+    features, labels = people(300, seed=1)
+    labels["subject"] = [*range(299), None]
+    labels.assign(file="new" + labels["file"]).to_csv("later.csv", index=False)
+    info = aadcache.import_features(features, labels="later.csv", name="other")
+    assert info.labels["subject"].astype(str).iloc[7] == "7"
+    assert aadcache.evaluate(run_id, cache="other").runs["n_test"][0] < 100
+
+
+def test_a_run_needs_no_attribute(run_id):
+    (without,) = fit(attr="none")
+    import_others()
+    for report in (
+        aadcache.evaluate(without, cache="other"),
+        aadcache.evaluate(run_id, cache="other", attr="none"),
+    ):
+        assert report.runs[["attrs", "n_test"]].values.tolist() == [[[], 200]]

@@ -80,7 +80,10 @@ def attributes(
 
     trained_against = list(dict.fromkeys(name for run in runs for name in run.task.attrs))
     usual = present(dataset(cache.dataset).protocol.attrs)
-    main = [name for name in request.attrs if name != truth]
+    wants_none = not request.attrs and (request.attrs is not None or not trained_against + usual)
+    if wants_none:
+        return [], []
+    main = [name for name in request.attrs or () if name != truth]
     if request.attrs and not main:
         raise AadcacheError(f"'{truth}' is what the runs predict. Give --attr another column.")
     main = main or present(trained_against) or usual[:1]

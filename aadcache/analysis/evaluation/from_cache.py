@@ -145,7 +145,10 @@ def _comparison(setup: _Setup, target: str, notes: Notes) -> Evaluation:
     for name in [*attrs, *banded_by]:
         choosing.check_enough_values(rows[name], "group", notes)
         groups.check_attribute(name, rows[name].array)
-    classes = _all_classes(truth, list(answers.values()))
+    classes = _all_classes(truth, list(answers.values()), request)
+    for name in attrs:
+        if name not in request.keep:
+            rows[name] = _with_trained_groups(rows[name], runs)
     _, group_names = choosing.group_numbers(rows, attrs)
     check_size(len(group_names), len(classes))
 
@@ -238,10 +241,25 @@ def _with_kept_groups(rows: pd.DataFrame, kept: np.ndarray) -> pd.DataFrame:
     return rows
 
 
-def _all_classes(truth: pd.Series, answers: Sequence[Answers]) -> pd.Index:
-    """The true classes, then those that are only predicted."""
+def _with_trained_groups(column: pd.Series, runs: Sequence[Run]) -> pd.Series:
+    """If the cache has only some of a run's groups, the others are shown as having no rows."""
+    for run in runs:
+        trained = run.record.categories.get(str(column.name), [])
+        if set(column.cat.categories) < set(trained):
+            column = column.cat.set_categories(pd.Index(trained, dtype=object))
+    return column
+
+
+def _all_classes(truth: pd.Series, answers: Sequence[Answers], request: Request) -> pd.Index:
+    """The true classes, then the runs' other ones.
+
+    A class without rows is shown as having none, so that no requirement passes without it. If
+    --keep chose the classes, the others count only where they are predicted.
+    """
     true = truth.cat.categories.tolist()
     predicted = {name for one in answers for name in one.classes}
+    if truth.name not in request.keep:
+        predicted |= {name for one in answers for name in one.meant if name}
     return pd.Index([*true, *sorted(predicted - set(true))], dtype=object)
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 class Request:
     """Columns are named as the cache spells them."""
 
-    attrs: Sequence[str]
-    """If empty, those of the runs or of the data set."""
+    attrs: Sequence[str] | None
+    """None stands for those of the runs or of the data set."""
     by: str | None
     keep: Mapping[str, str]
     cuts: Mapping[str, tuple[float, ...]]
