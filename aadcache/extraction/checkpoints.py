@@ -14,6 +14,7 @@ import torch
 from aadcache.errors import AadcacheError
 from aadcache.extraction.legacy_checkpoints import read_legacy
 from aadcache.images.decode import describe_placeholder
+from aadcache.tables.archives import ExpandsTooFar, check_zip
 
 # The keys under which training scripts save the weights. The first one found is used.
 _WRAPPERS = ("state_dict", "model", "model_state_dict")
@@ -34,11 +35,14 @@ def read_tensors(path: Path) -> Any:
             return load_file(path)
         if not head.startswith(b"PK"):  # since PyTorch 1.6, its files are zip archives
             return read_legacy(path)
+        check_zip(path)
         with (
             warnings.catch_warnings(action="ignore"),  # about the pickle protocol's age
             torch.serialization.safe_globals([argparse.Namespace]),  # a training script's flags
         ):
             return torch.load(path, map_location="cpu", weights_only=True)
+    except ExpandsTooFar:
+        raise
     except Exception as error:  # the readers raise a dozen kinds for a cut-off file
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise AadcacheError(

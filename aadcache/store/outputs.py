@@ -146,7 +146,7 @@ def _same_file(path: Path, other: str | Path) -> bool:
     try:
         return path.samefile(other)
     except OSError:  # one of them is not there yet
-        return path.resolve() == Path(other).resolve()
+        return os.path.realpath(path) == os.path.realpath(other)
 
 
 def _protected_place(folder: Path) -> str | None:

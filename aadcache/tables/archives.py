@@ -26,9 +26,13 @@ _PIECE_BYTES = 1 << 20
 _BYTES_PER_PARQUET_VALUE = 4
 
 
+class ExpandsTooFar(AadcacheError):
+    """An archive is past the limit, which is no sign of damage."""
+
+
 def check_expansion(path: Path, expanded_bytes: int) -> None:
     if expanded_bytes > max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * path.stat().st_size):
-        raise AadcacheError(
+        raise ExpandsTooFar(
             f"{path} would expand past the limit, which is {MAX_RATIO} times its size or "
             f"{ALWAYS_ALLOWED_BYTES >> 20} MiB. If it really holds that much, save it "
             "uncompressed: a table as CSV, features as .npy."

@@ -159,7 +159,7 @@ def test_files_that_are_no_pictures_are_skipped_by_both_commands(run_id):
     assert skips_of(info) == expected | {"folder.jpg": "not a regular file"}
 
     paths = [ROOT / name for name in expected]
-    table = aadcache.predict(run_id, paths, weights=Tiny())
+    table = aadcache.predict(run_id, paths, weights=Tiny(), output="out.csv")
     assert table["reason"].tolist() == list(expected.values())
     assert table["prediction"].isna().all()
 
