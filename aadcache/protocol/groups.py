@@ -94,8 +94,10 @@ def can_cut(values: pd.Series) -> bool:
 
 
 def check_attribute(name: str, groups: pd.Categorical) -> None:
-    """Refuse a column that has too many values to be a set of groups."""
+    """Refuse a column that has no values, or too many, to be a set of groups."""
     count = len(groups.categories)
+    if not count:
+        raise AadcacheError(f"'{name}' is empty in every row in use. Name another column.")
     if count > MAX_UNCUT_NUMBERS and tables.is_numeric(pd.Series(groups.categories)):
         raise AadcacheError(
             f"'{name}' is numeric, with {count:,} values. Cut it into bands, "

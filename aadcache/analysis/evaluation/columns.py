@@ -80,8 +80,7 @@ def attributes(
 
     trained_against = list(dict.fromkeys(name for run in runs for name in run.task.attrs))
     usual = present(dataset(cache.dataset).protocol.attrs)
-    wants_none = not request.attrs and (request.attrs is not None or not trained_against + usual)
-    if wants_none:
+    if request.attrs is not None and not request.attrs:  # --attr none
         return [], []
     main = [name for name in request.attrs or () if name != truth]
     if request.attrs and not main:
@@ -90,7 +89,7 @@ def attributes(
     candidates = [name for name in label_columns(cache) if name != truth]
     if not main and candidates:
         raise AadcacheError(
-            f"Name the attribute with --attr. The cache '{cache.name}' has: "
+            f"Name the attribute with --attr, or write none. The cache '{cache.name}' has: "
             f"{listing(candidates, 50)}."
         )
     return main, [name for name in usual if name not in main]
