@@ -1,24 +1,24 @@
 """Rows as CSV text, in which no cell can end its line."""
 
 import csv
+import io
 from collections.abc import Iterable
 
 
-class _Lines(list[str]):
-    """Stands in for a file. The csv module writes to it once for each row."""
+class LineFeedText(io.StringIO):
+    """Takes a CSV writer's rows, which end in CR LF, and ends them in a line feed alone.
 
-    def write(self, line: str) -> None:
-        self.append(line.removesuffix("\r\n") + "\n")
+    Before Python 3.13, the csv module quotes only the characters of its own line ending. So it
+    must be given both, or a carriage return in a cell would start a new row.
+    """
+
+    def write(self, row: str) -> int:
+        return super().write(row.removesuffix("\r\n") + "\n")
 
 
 def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
-    """Lines end in a line feed, and a cell with a carriage return or a line feed is quoted.
-
-    Before Python 3.13, the csv module quotes only the characters of its own line ending. So it is
-    given both, and the endings are changed afterwards.
-    """
-    lines = _Lines()
-    writer = csv.writer(lines, lineterminator="\r\n")
+    text = LineFeedText()
+    writer = csv.writer(text, lineterminator="\r\n")
     writer.writerow(header)
     writer.writerows(rows)
-    return "".join(lines)
+    return text.getvalue()

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from aadcache.tables.csv_text import LineFeedText
+
 _FORMULA_STARTS = tuple("=+-@\t\r")
 _SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
@@ -12,7 +14,9 @@ _SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 def to_csv(table: pd.DataFrame) -> str:
     texts = table.select_dtypes(exclude="number")
     safe = table.assign(**{name: texts[name].map(spreadsheet_text) for name in texts})
-    return safe.rename(columns=spreadsheet_text).to_csv(index=False, lineterminator="\n")
+    text = LineFeedText()
+    safe.rename(columns=spreadsheet_text).to_csv(text, index=False, lineterminator="\r\n")
+    return text.getvalue()
 
 
 def spreadsheet_text(cell: Any) -> Any:
