@@ -11,6 +11,7 @@ from aadcache.progress import log
 from aadcache.protocol.settings import Sampling
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
+from aadcache.store.locks import check_writable
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
 INTRODUCTION = (
@@ -39,6 +40,7 @@ def demo(*, data: PathLike | None = None) -> Report:
         >>> aadcache.demo().verdicts  # doctest: +SKIP
     """
     folder = page_path(data).parent
+    check_writable(folder)
     log.info(f"Drawing faces in {folder / 'faces'}")
     draw_set(folder / "faces", train=520, test=200, rare=0.02)
     extract(

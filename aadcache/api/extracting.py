@@ -13,6 +13,7 @@ from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import data_folder
+from aadcache.store.locks import check_writable
 from aadcache.store.recipe_record import PRECISIONS, Precision
 from aadcache.workers import usable_cores
 
@@ -83,6 +84,7 @@ def extract(
     folder = data_folder(data)
     dataset = one_of("data set", dataset, datasets.DATASETS)
     path = cache_path(folder, name or dataset)
+    check_writable(path.parent)
     cores = usable_cores(jobs)
     root = _default_root(folder, dataset, labels) if root is None else Path(root)
 

@@ -10,6 +10,7 @@ from aadcache.errors import one_of
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import data_folder
+from aadcache.store.locks import check_writable
 
 
 def import_features(
@@ -58,6 +59,7 @@ def import_features(
     folder = data_folder(data)
     dataset = one_of("data set", dataset, datasets.DATASETS)
     path = cache_path(folder, name or dataset)
+    check_writable(path.parent)
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
     write_imported(
         read_features(features, key, path_column=path_column),

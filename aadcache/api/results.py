@@ -15,6 +15,7 @@ from aadcache.reporting import provenance
 from aadcache.reporting.report import Report
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.files import data_folder
+from aadcache.store.locks import check_writable
 from aadcache.store.runs import Run
 from aadcache.store.selection import cache_of, select_runs
 from aadcache.training.lookup import method_of, own_methods_for
@@ -183,6 +184,8 @@ def _probe_missing(
     missing = sorted((run for run in runs if run.probe() is None), key=task)
     if not missing:
         return
+    for run in missing:
+        check_writable(run.path)
     from aadcache.training.probes import probe_runs
 
     with progress(len(missing), "probes") as advance:

@@ -9,6 +9,7 @@ from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
+from aadcache.store.locks import check_writable
 from aadcache.store.requests import note_request
 from aadcache.store.run_folders import remove_run, run_folders
 from aadcache.store.run_record import training_id
@@ -58,6 +59,8 @@ def sweep(
     planned = [plan_run(cache, task, *trial) for task in tasks for trial in trials]
     stored = {} if force else run_folders(data)
     missing = [run for run in planned if not _can_be_reused(stored.get(run.id))]
+    if missing:
+        check_writable(data / "runs")
     failures = _make(data, cache, missing, stored, machines) if missing else {}
 
     stored = run_folders(data)
