@@ -8,11 +8,13 @@ from aadcache.analysis.audit import from_table, spelling
 from aadcache.analysis.audit.request import Request
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import as_list
+from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
 from aadcache.reporting.report import Report
 
 
+@refusing_lists
 def audit(
     table: tables.Table,
     *,

@@ -1,6 +1,7 @@
 """`info`: looking at caches."""
 
 from aadcache.api import PathLike
+from aadcache.api.arguments import refusing_lists
 from aadcache.datasets import dataset
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_names, open_cache
@@ -8,6 +9,7 @@ from aadcache.store.files import data_folder
 from aadcache.store.skips import skipped_by_group
 
 
+@refusing_lists
 def info(
     cache: str | None = None, *, verify: bool = False, data: PathLike | None = None
 ) -> CacheInfo:
@@ -45,6 +47,7 @@ def info(
         )
 
 
+@refusing_lists
 def list_caches(*, data: PathLike | None = None) -> list[str]:
     """List the caches in the data folder.
 

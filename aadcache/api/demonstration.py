@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from aadcache.api import PathLike
+from aadcache.api.arguments import refusing_lists
 from aadcache.api.extracting import extract
 from aadcache.api.fitting import fit
 from aadcache.api.results import report
@@ -25,6 +26,7 @@ def page_path(data: PathLike | None) -> Path:
     return data_folder(data) / "aadcache-demo" / "report.html"
 
 
+@refusing_lists
 def demo(*, data: PathLike | None = None) -> Report:
     """Draw faces with a planted bias, then extract, fit and report on them. It works offline.
 

@@ -8,6 +8,7 @@ from aadcache.analysis.evaluation.columns import label_columns
 from aadcache.analysis.evaluation.request import Request
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import PathLike, as_list
+from aadcache.api.arguments import refusing_lists
 from aadcache.api.auditing import as_rules
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol import groups
@@ -18,6 +19,7 @@ from aadcache.store.selection import select_runs
 from aadcache.training.lookup import own_methods_for
 
 
+@refusing_lists
 def evaluate(
     runs: PathLike | Sequence[PathLike],
     *,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from aadcache import datasets, tables
 from aadcache.api import PathLike, as_list
+from aadcache.api.arguments import refusing_lists
 from aadcache.api.caches import info
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from aadcache.images.preprocessing import Preprocessing
 
 
+@refusing_lists
 def extract(
     dataset: str,
     *,
@@ -141,6 +143,7 @@ def extract(
     return result
 
 
+@refusing_lists
 def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> list[Path]:
     """Fetch a backbone's weights and the face detector, for machines without a network.
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from aadcache import datasets, tables
 from aadcache.api import PathLike
+from aadcache.api.arguments import refusing_lists
 from aadcache.api.caches import info
 from aadcache.errors import one_of
 from aadcache.reporting.cache_info import CacheInfo
@@ -13,6 +14,7 @@ from aadcache.store.files import data_folder
 from aadcache.store.locks import check_writable
 
 
+@refusing_lists
 def import_features(
     features: Any,
     *,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from aadcache.analysis.from_runs import selected_run
 from aadcache.api import PathLike, as_list
+from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
@@ -22,6 +23,7 @@ from aadcache.training.methods import METHODS
 from aadcache.training.revisions import of_earlier_revision
 
 
+@refusing_lists
 def list_runs(
     *,
     cache: str | None = None,
@@ -114,6 +116,7 @@ def _filtered(
     return runs
 
 
+@refusing_lists
 def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> list[str]:
     """Delete runs from the data folder. If one name is wrong, nothing is deleted.
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from aadcache.api import PathLike
+from aadcache.api.arguments import refusing_lists
 from aadcache.api.fitting import fit
 from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pipeline
 from aadcache.api.pipeline_pages import checked_output, write_evaluation, write_slices
@@ -25,6 +26,7 @@ from aadcache.training.lookup import find_methods
 _INPUT_FILES = ("features", "labels", "weights", "detector")
 
 
+@refusing_lists
 def run(
     pipeline: PathLike,
     *,

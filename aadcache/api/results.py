@@ -8,6 +8,7 @@ from typing import Any
 from aadcache.analysis.from_runs import comparisons
 from aadcache.analysis.requirements import Requirement, parse_requirements
 from aadcache.api import PathLike, as_list
+from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
@@ -26,6 +27,7 @@ Runs = PathLike | Sequence[PathLike] | None
 """Unique prefixes of run ids, or runs' folders."""
 
 
+@refusing_lists
 def report(
     runs: Runs = None,
     *,
@@ -92,6 +94,7 @@ def check_bands(by: str | None, cut: Rules) -> None:
         raise AadcacheError("In a report, --cut draws the bands of --by. Give that too.")
 
 
+@refusing_lists
 def probe(
     runs: Runs = None,
     *,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.api import PathLike
+from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction import arrays, feature_files
 from aadcache.protocol.framing import ALIGNMENTS
@@ -35,6 +36,7 @@ _ADVICE_FOR_IMAGES = (
 )
 
 
+@refusing_lists
 def predict(
     run: PathLike,
     inputs: PathLike | Sequence[PathLike] | np.ndarray | pd.DataFrame,
@@ -105,6 +107,7 @@ def predict(
     return table
 
 
+@refusing_lists
 def export(
     run: PathLike,
     output: PathLike,

@@ -2,6 +2,7 @@
 
 from aadcache.analysis.slices.finding import find_slices
 from aadcache.api import PathLike
+from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError
 from aadcache.reporting.faces import Photos
 from aadcache.reporting.slices import SliceReport
@@ -10,6 +11,7 @@ from aadcache.store.runs import Run
 from aadcache.store.selection import select_runs
 
 
+@refusing_lists
 def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) -> SliceReport:
     """Find combinations of labels, and regions of feature space, in which a model fails.
 

@@ -36,7 +36,7 @@ def save_redecided(data: Path, trained: Run, wanted: PlannedRun) -> None:
         decision = decision_at(wanted.settings, old, scores.held_out, classes)
         predicted = Decision(decision).predict(scores.reported)
         decisions.append(decision)
-        columns[f"{column_prefix(targets, target)}prediction"] = np.array(classes)[
+        columns[f"{column_prefix(targets, target)}prediction"] = np.array(classes, object)[
             predicted.classes
         ]
 

@@ -100,7 +100,7 @@ def _make(
         diverged = {}
         log.info("The model is stored already. Only its operating point is new.")
 
-    failures = {}
+    failures: dict[str, str] = {}
     for model_id, wanted in points_of.items():
         if model_id in diverged:
             failures |= {run.id: diverged[model_id] for run in wanted}
