@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, cast, get_args
 
@@ -76,7 +76,8 @@ class Outcome:
     value: float
     low: float
     high: float
-    """The figure and its 95% interval, as in the summary. They are NaN if it is undefined."""
+    """The figure and its 95% interval, or the first seed's if only that falls short. NaN if
+    the figure is undefined."""
     status: Status
     more_subjects: int | None
     """With too little data, roughly how many more test subjects would tell, if any number would."""
@@ -98,7 +99,7 @@ def check(comparisons: Sequence[Comparison], requirements: Sequence[Requirement]
     if requirements and not comparisons:
         raise AadcacheError("There is no model to hold to --require. Fit one first.")
     return [
-        _outcome(comparison, entry, requirement)
+        _outcome_with_first_seed(comparison, entry, requirement)
         for comparison in comparisons
         for entry in judged_models(comparison)
         for requirement in requirements
@@ -139,6 +140,27 @@ def _parse(text: str) -> Requirement:
             f'Write "{figure}{sign}{100 * limit:g}", or "{figure}{sign}{limit:g}%" if you mean it.'
         )
     return Requirement(figure=figure, sign=sign, limit=limit)
+
+
+def _outcome_with_first_seed(
+    comparison: Comparison, entry: Entry, requirement: Requirement
+) -> Outcome:
+    """A mean over seeds cannot be shipped. So the first seed, which is, must meet it too."""
+    of_mean = _outcome(comparison, entry, requirement)
+    seeds = len(entry.predictions)
+    if seeds == 1 or of_mean.status != "met":
+        return of_mean
+
+    first_seed = replace(entry, predictions=entry.predictions[:1], runs=entry.runs[:1])
+    of_first_seed = _outcome(comparison, first_seed, requirement)
+    if of_first_seed.status == "met":
+        return of_mean
+    run = f" (run {entry.run.id})" if entry.runs else ""
+    note = (
+        f"The mean of {seeds} seeds meets it, but this is the figure of the first seed{run}, "
+        "which is the one to be shipped. To judge another seed, name its run alone."
+    )
+    return replace(of_first_seed, entry=entry, note=f"{note} {of_first_seed.note}".strip())
 
 
 def _outcome(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
@@ -275,7 +297,7 @@ def _on_seeds(estimate: Estimate, requirement: Requirement, status: Status) -> s
         return ""
     return (
         f"This is the mean of {len(values)} seeds, and {misses} of them would not meet it alone. "
-        "Name the run that you will ship."
+        "The first seed does. To ship another, judge its run alone."
     )
 
 

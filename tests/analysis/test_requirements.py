@@ -227,3 +227,15 @@ def test_the_further_subjects_usually_tell_and_far_fewer_would_not_do_as_well(te
     assert decided >= 0.5
     # Near the limit, even a handful of subjects tip the interval over it half of the time.
     assert share_decided(first.more_subjects // 8) <= decided - 0.25
+
+
+@pytest.mark.parametrize(("period", "status"), [(2, "failed"), (5, "too little data")])
+def test_a_good_mean_does_not_pass_the_first_seed_which_is_shipped(period, status):
+    rows = cells()
+    seeds = np.array([one_error_in(one, rows) for one in (period, 100, 100, 100, 100)])
+    comparison = compared(rows, seeds)
+    assert comparison.estimate(comparison.lead).intervals["accuracy"][0] > 79
+    found = outcome(comparison, "accuracy>=79")
+    assert (found.status, found.entry) == (status, comparison.lead)
+    assert found.value == pytest.approx(100 - 100 / period)
+    assert "first seed" in found.note
