@@ -183,3 +183,12 @@ def test_a_model_keeps_its_colour_across_sections_and_skews():
 
 def test_every_built_in_method_has_words_for_a_newcomer():
     assert all(method.description for method in METHODS.values())
+
+
+def test_errors_that_fell_are_not_said_to_have_risen_where_the_verdict_is_open():
+    rows = table(rows=200, old=[0.05, 0.4, 0.05, 0.05], new=[0.05, 0.36, 0.05, 0.05])
+    tiny_group = pd.DataFrame({"group": "other", "truth": ["no", "yes"] * 2})
+    tiny_group["old"] = tiny_group["new"] = tiny_group["truth"]
+    rows = pd.concat([rows, tiny_group], ignore_index=True)
+    helped = answers(aadcache.audit(rows, attr="group", prediction=["old", "new"]))[2]
+    assert "fell by 4.0 points, which could be chance" in helped

@@ -85,17 +85,20 @@ def _worst_cell(comparison: Comparison, change: Change) -> str:
     errors = f"errors in the worst {names.unit(comparison)}"
     if verdict.note == TOO_FEW:
         return f"There are too few test subjects to judge the {errors}."
+    chance = "could be chance" if verdict.verdict == UNDECIDED else "is more than chance"
     if verdict.left_out:
-        verb = "fell" if verdict.verdict == "better" else "rose"
-        points = number(abs(verdict.difference))
-        return f"Leaving aside those too small to judge, {errors} {verb} by {points} points."
+        verb = "fell" if verdict.difference > 0 else "rose"  # the difference is in accuracy
+        return (
+            f"Leaving aside those too small to judge, {errors} {verb} by "
+            f"{number(abs(verdict.difference))} points, which {chance}."
+        )
 
     before, after = (100 - value for value in _before_and_after(comparison, change, "worst_cell"))
-    figures = f"from {percent(before)} to {percent(after)}"
+    verb = "fell" if after < before else "rose"
     if verdict.verdict == UNDECIDED:
-        return names.sentence(f"{errors} went {figures}, which could be chance")
-    verb = "fell" if verdict.verdict == "better" else "rose"
-    return names.sentence(f"{errors} {verb} {figures}, which is more than chance")
+        verb = "went"
+    figures = f"from {percent(before)} to {percent(after)}"
+    return names.sentence(f"{errors} {verb} {figures}, which {chance}")
 
 
 def _gaps(comparison: Comparison, change: Change) -> list[str]:
@@ -110,10 +113,11 @@ def _gaps(comparison: Comparison, change: Change) -> list[str]:
 
 
 def _how_a_gap_moved(comparison: Comparison, change: Change, verdict: Verdict) -> str:
-    verb = "narrowed" if verdict.verdict == "better" else "widened"
     if verdict.left_out:
+        verb = "narrowed" if verdict.difference < 0 else "widened"
         return f"{verb} by {number(abs(verdict.difference))} points, among the larger groups"
     before, after = _before_and_after(comparison, change, verdict.metric)
+    verb = "narrowed" if after < before else "widened"
     return f"{verb} from {number(before)} to {number(after)} points"
 
 
