@@ -71,8 +71,8 @@ def changes_to_lead(comparison: Comparison) -> list[Change]:
     return []
 
 
-def largest_loss(comparison: Comparison, change: Change) -> Loss | None:
-    """The cell whose errors have most surely risen, if any have.
+def losses(comparison: Comparison, change: Change) -> list[Loss]:
+    """The cells whose errors have clearly risen, the surest first.
 
     The bound holds for all cells at once (Bonferroni). It treats the two models as independent,
     which is cautious for models that tend to fail on the same rows.
@@ -81,14 +81,15 @@ def largest_loss(comparison: Comparison, change: Change) -> Loss | None:
     recalls = comparison.main.recalls
     error_rate = ERROR_RATE / comparison.main.rows.size
     falls = difference_lower(before.proportions(recalls), after.proportions(recalls), error_rate)
-    if not (falls > 0).any():
-        return None
-    class_, group = np.unravel_index(np.nanargmax(falls), falls.shape)
-    rate = Rate("recall", int(class_))
-    return Loss(
-        before=error_rates.in_each_group(before, rate)[group],
-        after=error_rates.in_each_group(after, rate)[group],
-    )
+    found = []
+    for class_, group in sorted(np.argwhere(falls > 0), key=lambda cell: -falls[tuple(cell)]):
+        rate = Rate("recall", int(class_))
+        loss = Loss(
+            before=error_rates.in_each_group(before, rate)[group],
+            after=error_rates.in_each_group(after, rate)[group],
+        )
+        found.append(loss)
+    return found
 
 
 def _change(entry: Entry, reference: Entry, verdicts: list[Verdict]) -> Change:

@@ -192,3 +192,9 @@ def test_errors_that_fell_are_not_said_to_have_risen_where_the_verdict_is_open()
     rows = pd.concat([rows, tiny_group], ignore_index=True)
     helped = answers(aadcache.audit(rows, attr="group", prediction=["old", "new"]))[2]
     assert "fell by 4.0 points, which could be chance" in helped
+
+
+def test_the_cost_names_or_counts_every_cell_that_got_worse():
+    cost = answers(audit(old=[0.01, 0.6, 0.01, 0.1], new=[0.15, 0.3, 0.25, 0.1]))[3]
+    assert "women with truth = no: from 1.0% to 25.0%; for men with truth = no: from" in cost
+    assert "and for 1 more." in answers(audit(old=[0.01] * 4, new=[0.2] * 4))[3]

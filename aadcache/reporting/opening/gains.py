@@ -1,7 +1,7 @@
 """Did the fix help, and what did it cost?"""
 
 from aadcache.analysis.baselines import lacks_baseline_with_same_sampling
-from aadcache.analysis.changes import Change, Progress, changes, changes_to_lead, largest_loss
+from aadcache.analysis.changes import Change, Loss, Progress, changes, changes_to_lead, losses
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.rates import FigureName
@@ -13,6 +13,7 @@ from aadcache.reporting.opening import names
 _HELP = "Did the fix help?"
 _COST = "What did it cost?"
 _MOST_OTHERS = 3
+_MOST_LOSSES = 3
 _VERDICTS: dict[Progress, tuple[str, Tone]] = {
     "helped": ("Yes", "good"),
     "narrowed a gap": ("In part", "open"),
@@ -156,7 +157,7 @@ def _cost(comparison: Comparison, change: Change) -> Answer:
 
     before, after = _before_and_after(comparison, change, "accuracy")
     figures = f"from {percent(before)} to {percent(after)}"
-    loss = largest_loss(comparison, change)
+    cells_that_lost = losses(comparison, change)
     tone: Tone
     if verdict.verdict == "worse":
         summary, tone = f"{number(-verdict.difference)} points of overall accuracy.", "bad"
@@ -171,14 +172,22 @@ def _cost(comparison: Comparison, change: Change) -> Answer:
         if verdict.low < 0:
             sentences.append(f"A loss of up to {number(-verdict.low)} points cannot be ruled out.")
 
-    if loss:
-        sentences.append(
-            f"Errors clearly rose for {names.cell(comparison, loss.after)}: "
-            f"from {percent(loss.before.value)} to {percent(loss.after.value)}."
-        )
+    if cells_that_lost:
+        sentences.append(_where_errors_rose(comparison, cells_that_lost))
         if tone != "bad":
             summary, tone = f"More errors in at least one {names.unit(comparison)}.", "open"
     return Answer(_COST, summary, sentences, tone)
+
+
+def _where_errors_rose(comparison: Comparison, found: list[Loss]) -> str:
+    clauses = [
+        f"for {names.cell(comparison, loss.after)}: "
+        f"from {percent(loss.before.value)} to {percent(loss.after.value)}"
+        for loss in found[:_MOST_LOSSES]
+    ]
+    if len(found) > _MOST_LOSSES:
+        clauses.append(f"and for {len(found) - _MOST_LOSSES} more")
+    return f"Errors clearly rose {'; '.join(clauses)}."
 
 
 def _before_and_after(
