@@ -95,6 +95,8 @@ def may_be_the_mix_of_classes(found: Disparities, grouping: Grouping) -> bool:
 
 def models_with_cancelling_errors(comparison: Comparison) -> list[Entry]:
     """The models whose DoB is low although their worst cell is far behind."""
+    if comparison.main.partner is not None:
+        return []  # pairs are judged by their two error rates, which nobody expects to be alike
     found = []
     for entry in comparison.selected[:_MOST_MODELS_CHECKED]:
         estimate = comparison.estimate(entry)

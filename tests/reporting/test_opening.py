@@ -198,3 +198,11 @@ def test_the_cost_names_or_counts_every_cell_that_got_worse():
     cost = answers(audit(old=[0.01, 0.6, 0.01, 0.1], new=[0.15, 0.3, 0.25, 0.1]))[3]
     assert "women with truth = no: from 1.0% to 25.0%; for men with truth = no: from" in cost
     assert "and for 1 more." in answers(audit(old=[0.01] * 4, new=[0.2] * 4))[3]
+
+
+def test_errors_are_not_said_to_cancel_among_pairs():
+    rows = table(prediction=[0.01, 0.6, 0.01, 0.6])
+    assert "cancel" in aadcache.audit(rows, attr="group").render()
+    rows["a"] = "a" + rows.index.astype(str)
+    rows["b"] = rows["a"].where(rows["truth"] == "yes", "other " + rows["a"])
+    assert "cancel" not in aadcache.audit(rows, attr="group", subject=["a", "b"]).render()
