@@ -1,13 +1,13 @@
 """A report's tables and charts as files of their own, for a paper.
 
 The folder's index holds the SHA-256 of each file that aadcache wrote there. Only such a file is
-ever replaced, so the user's own files are safe, and so is a fragment that the user has edited.
+ever replaced or removed, so the user's own files are safe, and so is an edited fragment.
 """
 
 import hashlib
 import json
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -56,8 +56,28 @@ def save(blocks: Iterable[Block], folder: Path) -> list[Path]:
     _write_index(folder, index | both_versions)
     for name, content in contents.items():
         _write(folder / name, content)
+    for leftover in _leftovers(folder, index, contents):
+        leftover.unlink()
+        del index[leftover.name]
     _write_index(folder, index | hashes)
     return [folder / name for name in contents]
+
+
+def _leftovers(folder: Path, index: Index, written: Collection[str]) -> list[Path]:
+    """Unedited files from an earlier report on the same sections, which this one lacks."""
+    sections = {_section_of(name) for name in written}
+    return [
+        path
+        for path in folder.iterdir()
+        if path.name in index
+        and path.name not in written
+        and _section_of(path.name) in sections
+        and not _is_foreign(path, index[path.name])
+    ]
+
+
+def _section_of(name: str) -> str:
+    return name.partition("--")[0]
 
 
 def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:

@@ -183,6 +183,7 @@ class Report:
         Args:
             folder: Where the files go. It is made if need be. A file there is replaced only if
                 it is an earlier asset that nobody has edited. Otherwise nothing is written.
+                Unedited assets of the same sections that this report lacks are removed.
 
         Returns:
             The files that were written.

@@ -89,3 +89,14 @@ def test_a_users_file_of_the_same_name_is_left_alone(is_link):
 def test_a_bad_folder_is_refused_before_the_work(folder, cache, run):
     Path("a-file").write_text("mine")
     assert "Choose another --assets" in run(f"report --assets {folder}", status=1).stderr
+
+
+def test_a_sections_own_leftovers_go_unless_they_were_edited():
+    old = Table("old", ["model"], [["m"]])
+    assets.save([Heading("s"), old, Heading("s 2"), old], Path("paper"))
+    Path("paper/s--old.csv").write_text("edited")
+    Path("paper/s--mine.tex").write_text("mine")
+    save()
+    assert {file.name for file in Path("paper").glob("s*")} == {
+        *("s--t.tex", "s--t.csv", "s--old.csv", "s--mine.tex", "s-2--old.tex", "s-2--old.csv")
+    }
