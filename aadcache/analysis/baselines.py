@@ -7,6 +7,7 @@ import numpy as np
 
 from aadcache.analysis.comparison import RunComparison
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.selection import baselines_among
 from aadcache.datasets import dataset
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.settings import Sampling, Settings, usual_settings
@@ -32,7 +33,7 @@ def missing_baselines(comparison: RunComparison) -> list[MissingBaseline]:
     On balanced data the samplings hardly differ, so any one baseline will do.
     """
     lead = comparison.lead
-    present = {entry.sampling for entry in _rivals(comparison) if entry.is_baseline}
+    present = {entry.sampling for entry in baselines_among(_rivals(comparison))}
     wanted: list[Sampling]
     if is_balanced(lead.run.record):
         wanted = [] if present else [lead.sampling or "natural"]
@@ -57,7 +58,7 @@ def lacks_recommended_method(comparison: RunComparison) -> bool:
 
 def lacks_baseline_with_same_sampling(entry: Entry) -> bool:
     """Whether it is tested against baselines, but only ones with another sampling."""
-    if entry.sampling is None or entry.is_baseline:
+    if entry.sampling is None or any(other.method == entry.method for other in entry.references):
         return False
     samplings = [reference.sampling for reference in entry.references if reference.is_baseline]
     return bool(samplings) and entry.sampling not in samplings

@@ -8,7 +8,12 @@ import numpy as np
 
 from aadcache.protocol.settings import Sampling
 from aadcache.store.runs import Run
-from aadcache.training.methods import BASELINE_METHOD
+from aadcache.training.methods import METHODS
+
+
+def does_no_debiasing(run: Run) -> bool:
+    method = METHODS.get(run.settings.method)
+    return method is not None and not method.debiases and run.record.own_method is None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -77,7 +82,8 @@ class Entry:
 
     @property
     def is_baseline(self) -> bool:
-        return self.method == BASELINE_METHOD
+        """Whether its method does nothing about bias beyond its sampling."""
+        return bool(self.runs) and does_no_debiasing(self.run)
 
     @property
     def is_plain_training(self) -> bool:

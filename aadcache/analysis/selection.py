@@ -12,7 +12,7 @@ from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.metrics.grouping import Grouping
 from aadcache.store.requests import last_requested
-from aadcache.training.methods import DEFAULT_METHOD, RECOMMENDED_METHOD
+from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
 _FEWEST_LABELLED_SUBJECTS = 5
 """What each validation cell needs, where only some rows have the attribute."""
@@ -47,19 +47,36 @@ def choose_references(entries: Sequence[Entry]) -> None:
         _choose_references_among(same_condition)
 
 
+def baselines_among(entries: Sequence[Entry]) -> list[Entry]:
+    """The models to test the others against, with plain training first.
+
+    They are those of the baseline method. Another method without debiasing stands in if there are
+    none, or if none of them is plain training.
+    """
+    without_debiasing = [entry for entry in entries if entry.is_baseline]
+    baselines = [entry for entry in without_debiasing if entry.method == BASELINE_METHOD]
+    if not baselines:
+        baselines = without_debiasing
+    elif not any(entry.is_plain_training for entry in baselines):
+        baselines += [entry for entry in without_debiasing if entry.is_plain_training]
+    return sorted(baselines, key=lambda entry: not entry.is_plain_training)
+
+
 def _choose_references_among(entries: Sequence[Entry]) -> None:
     """Give each model the baselines on the same features, or else the first model on them."""
+    first_of_all = None
     for same_features in group_by(entries, _features):
-        baselines = [entry for entry in same_features if entry.is_baseline]
-        candidates = baselines or same_features[:1]
-        for position, entry in enumerate(same_features):
-            # Only earlier models count, so that no pair is tested twice.
-            earlier = [one for one in same_features[:position] if one in candidates]
+        candidates = baselines_among(same_features) or same_features[:1]
+        for entry in same_features:
+            # Among the candidates only earlier ones count, so that no pair is tested twice.
+            earlier = candidates[: candidates.index(entry)] if entry in candidates else candidates
             entry.references = _nearest_of_each_sampling(entry, earlier)
 
-        # A model that is alone on its features is tested against the first model of all.
-        if len(same_features) == 1 and same_features[0] is not entries[0]:
-            same_features[0].references = [entries[0]]
+        # A model that is alone on its features is tested against the first candidate of all.
+        if first_of_all is None:
+            first_of_all = candidates[0]
+        elif len(same_features) == 1:
+            same_features[0].references = [first_of_all]
 
 
 def lead_model(entries: Sequence[Entry]) -> Entry:

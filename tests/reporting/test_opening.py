@@ -206,3 +206,26 @@ def test_errors_are_not_said_to_cancel_among_pairs():
     rows["a"] = "a" + rows.index.astype(str)
     rows["b"] = rows["a"].where(rows["truth"] == "yes", "other " + rows["a"])
     assert "cancel" not in aadcache.audit(rows, attr="group", subject=["a", "b"]).render()
+
+
+@pytest.fixture
+def plain_linear():
+    """The id of a stored run of plain logistic regression, on unbalanced data."""
+    features, labels = people(900, rare=0.15)
+    aadcache.import_features(features, labels=labels)
+    return aadcache.fit(attr="ethnicity", method="linear", sampling="natural").runs["id"][0]
+
+
+def test_any_method_without_debiasing_can_be_the_plain_training(plain_linear):
+    assert answers(aadcache.report())[2].startswith("No fix was tried.")
+    aadcache.fit(attr="ethnicity", method="auto", operating_point="own,worst-cell")
+    report = aadcache.report()
+    assert "compared with plain training (linear natural)" in answers(report)[2]
+    assert "linear natural is logistic regression" in answers(report)[2]
+    assert set(report.verdicts["reference"]) == {"linear natural"}
+    assert all(words[0] != "fit" for words in next_commands(repr(report)))
+
+    aadcache.fit(attr="ethnicity", method="traditional", epochs=1)
+    assert set(aadcache.report().verdicts["reference"]) == {"linear natural", "traditional"}
+    aadcache.fit(attr="ethnicity", method="traditional", sampling="natural", epochs=1)
+    assert set(aadcache.report().verdicts["reference"]) == {"traditional natural", "traditional"}

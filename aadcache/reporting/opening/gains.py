@@ -69,6 +69,8 @@ def _help(comparison: Comparison, found: list[Change]) -> Answer:
     verdict += f", compared with {names.reference(lead, first.reference)}."
 
     sentences = [_worst_cell(comparison, first), *_gaps(comparison, first)]
+    if first.reference.is_plain_training:
+        sentences.append(names.what_plain_training_is(first.reference))
     sentences += map(_in_brief, further)
     if lacks_baseline_with_same_sampling(lead):
         sentences.append("How much of any change is due to the sampling alone is not known.")

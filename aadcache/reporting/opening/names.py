@@ -95,6 +95,11 @@ def reference(entry: Entry, other: Entry) -> str:
     return f"{other.label} with {other.sampling} sampled evenly"
 
 
+def what_plain_training_is(entry: Entry) -> str:
+    description = METHODS[entry.run.settings.method].description
+    return f"The model {entry.label} is {description}, trained on the rows as they come."
+
+
 def joined(words: Sequence[str]) -> str:
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last

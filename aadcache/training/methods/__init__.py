@@ -9,13 +9,25 @@ METHODS = {
     method.name: method
     for method in (
         BuiltIn("aad", "Aad", "Attention Aware Debiasing"),
-        BuiltIn("traditional", "Traditional", "a small network with no debiasing of its own"),
+        BuiltIn(
+            "traditional",
+            "Traditional",
+            "a small network with no debiasing of its own",
+            debiases=False,
+        ),
         BuiltIn("mtl", "Mtl", "multi-task learning"),
         BuiltIn("db", "DiversityBlocks", "Diversity Blocks"),
         BuiltIn("mam", "Mam", "Attention Aware Debiasing without its attribute branch"),
         BuiltIn("groupdro", "GroupDro", "group distributionally robust optimisation"),
         BuiltIn("adversarial", "Adversarial", "adversarial debiasing"),
-        BuiltIn("linear", "Linear", "logistic regression", uses=("sampling",), stacks=False),
+        BuiltIn(
+            "linear",
+            "Linear",
+            "logistic regression",
+            uses=("sampling",),
+            stacks=False,
+            debiases=False,
+        ),
         BuiltIn("dfr", "Dfr", "deep feature reweighting", uses=("seed",), stacks=False),
         BuiltIn(
             "leace", "Leace", "least-squares concept erasure", uses=("sampling",), stacks=False

@@ -27,6 +27,8 @@ class BuiltIn(Method):
     revision: int = 1
     uses: tuple[str, ...] = GRADIENT_SETTINGS
     stacks: bool = True
+    debiases: bool = True
+    """False if it does nothing about bias beyond its sampling, and so can be a baseline."""
 
     @property
     def model_class(self) -> type["Model"]:
