@@ -229,3 +229,12 @@ def test_any_method_without_debiasing_can_be_the_plain_training(plain_linear):
     assert set(aadcache.report().verdicts["reference"]) == {"linear natural", "traditional"}
     aadcache.fit(attr="ethnicity", method="traditional", sampling="natural", epochs=1)
     assert set(aadcache.report().verdicts["reference"]) == {"traditional natural", "traditional"}
+
+
+def test_a_model_that_is_stored_already_is_not_suggested_again(plain_linear, run):
+    fitted = aadcache.fit(attr="ethnicity", method="auto", operating_point="worst-cell")
+    for report in (fitted, aadcache.report(plain_linear)):
+        assert next_commands(repr(report))[-1] == ["report", "--cache", "table"]
+    assert "compared with plain training" in " ".join(run("report --cache table").stdout.split())
+    other_split = aadcache.fit(attr="ethnicity", method="auto", split_seed=1)
+    assert next_commands(repr(other_split))[-1][0] == "fit"

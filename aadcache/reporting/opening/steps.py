@@ -8,7 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from aadcache.analysis.baselines import lacks_recommended_method, missing_baselines
+from aadcache.analysis.baselines import (
+    lacks_recommended_method,
+    lacks_what_is_stored,
+    missing_baselines,
+)
 from aadcache.analysis.changes import changes_to_lead
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.requirements import Outcome
@@ -61,6 +65,9 @@ def _on_the_runs(comparison: RunComparison, outcomes: Sequence[Outcome]) -> list
         again = _in_data_folder(run, commands.repeat_run(run, len(lead.runs)))
         return [Step("These runs are out of date. Fit the model again:", [again])]
 
+    if lacks_what_is_stored(comparison):
+        text = "A model to compare it with is stored already. See them side by side:"
+        return [Step(text, [_command(run, "report", "--cache", run.cache.name)])]
     baselines = missing_baselines(comparison)
     if baselines:
         text = "To see what a fix adds, fit a model without one:"
