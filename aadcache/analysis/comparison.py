@@ -178,6 +178,8 @@ class RunComparison(Comparison):
     """What has become of the cache since the runs: see `store.cache_state`."""
     earlier_revision: bool
     """Whether an earlier revision of aadcache made the runs."""
+    is_of_named_runs: bool = False
+    """Whether the user named each run, rather than taking all that are stored."""
 
     @property
     def task(self) -> Task:

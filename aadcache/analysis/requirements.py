@@ -109,18 +109,23 @@ def check(comparisons: Sequence[Comparison], requirements: Sequence[Requirement]
 def judged_models(comparison: Comparison) -> list[Entry]:
     """The models that must meet the requirements. A baseline that is there to be beaten need not.
 
-    Stored runs pile up, so among them it is the lead model. Elsewhere the user has named each
-    model, and all are judged but the one that the others are tested against.
+    Stored runs pile up, so among them it is the lead model. Where the user has named each model,
+    all are judged but the mere references.
     """
-    if isinstance(comparison, RunComparison):
+    if isinstance(comparison, RunComparison) and not comparison.is_of_named_runs:
         return [comparison.lead]
-    return _candidates(comparison)
+    references = _mere_references(comparison)
+    return [entry for entry in comparison.entries if entry not in references]
 
 
-def _candidates(comparison: Comparison) -> list[Entry]:
-    """The selected models that no other is tested against."""
-    references = [reference for entry in comparison.selected for reference in entry.references]
-    return [entry for entry in comparison.selected if entry not in references]
+def _mere_references(comparison: Comparison) -> list[Entry]:
+    """The models that are there only for others to be tested against."""
+    references = {reference for entry in comparison.selected for reference in entry.references}
+    found = [entry for entry in comparison.selected if entry in references]
+    if isinstance(comparison, RunComparison):
+        # Here the user does not choose the reference, so one that debiases is a candidate too.
+        return [entry for entry in found if entry.is_baseline and entry is not comparison.lead]
+    return found
 
 
 def _parse(text: str) -> Requirement:
@@ -302,12 +307,19 @@ def _on_seeds(estimate: Estimate, requirement: Requirement, status: Status) -> s
 
 
 def _on_other_models(comparison: Comparison) -> str:
-    """Name the models that a reader might think had passed too. A reference is not one."""
-    judged = judged_models(comparison)
-    others = [entry.label for entry in _candidates(comparison) if entry not in judged]
-    if not others:
-        return ""
-    return f"Not judged: {listing(others, _MOST_NAMED)}. To judge another model, name its run."
+    """Name the models that a reader might think had passed too."""
+    references = _mere_references(comparison)
+    accounted_for = [*judged_models(comparison), *references]
+    others = [entry.label for entry in comparison.selected if entry not in accounted_for]
+    sentences = []
+    if others:
+        sentences.append(f"Not judged: {listing(others, _MOST_NAMED)}.")
+    if references:
+        labels = listing((entry.label for entry in references), _MOST_NAMED)
+        sentences.append(f"Only compared with, and not judged: {labels}.")
+    if sentences:
+        sentences.append("To judge such a model, name it alone.")
+    return " ".join(sentences)
 
 
 def _on_wording(requirement: Requirement, status: Status) -> str:

@@ -47,7 +47,8 @@ def report(
         cut: The edges of those bands, as `"age=5,13"` or `{"age": [5, 13]}`.
         faces: Show misclassified photos. Such a report can be rendered only as HTML.
         require: What the lead model must meet, such as `"worst_cell>=80"`, or a list of such
-            texts. The report's `requirements` and `passed` have the result.
+            texts. If runs are named, each of their models must, except for a baseline that the
+            others are tested against. The report's `requirements` and `passed` have the result.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
 
     Returns:
@@ -64,7 +65,9 @@ def report(
     selected = select_runs(folder, names, cache)
     while True:
         try:
-            return _report(selected, folder, by, cut, faces, requirements)
+            return report_on_runs(
+                selected, folder, by, cut, faces, requirements, are_named=bool(names)
+            )
         except AadcacheError:
             # If some runs were removed meanwhile, go on without them, unless they were named.
             remaining = [run for run in selected if run.path.exists()]
@@ -73,15 +76,20 @@ def report(
             selected = remaining
 
 
-def _report(
+def report_on_runs(
     runs: Sequence[Run],
     folder: Path,
     by: str | None,
     cut: Rules,
     faces: bool,
     requirements: Sequence[Requirement],
+    *,
+    are_named: bool,
 ) -> Report:
+    """If the user named the runs, the requirements hold for each, and not only the lead model."""
     found = comparisons(runs, folder, by, cut)
+    for comparison in found:
+        comparison.is_of_named_runs = are_named
     if faces:
         from aadcache.reporting.faces import check_can_be_shown
 

@@ -239,3 +239,18 @@ def test_a_good_mean_does_not_pass_the_first_seed_which_is_shipped(period, statu
     assert (found.status, found.entry) == (status, comparison.lead)
     assert found.value == pytest.approx(100 - 100 / period)
     assert "first seed" in found.note
+
+
+def test_every_named_run_is_judged_but_a_baseline_that_is_only_the_reference(cache):
+    fitted = aadcache.fit(method=["linear", "dfr", "leace"], seeds=1).runs
+    id_of = dict(zip(fitted["method"], fitted["id"], strict=True))
+
+    def outcomes(*methods):
+        runs = [id_of[method] for method in methods]
+        return aadcache.report(runs, require="accuracy>=50").requirements
+
+    assert outcomes("dfr", "leace")["model"].tolist() == ["dfr", "leace"]
+    assert outcomes("linear")["model"].tolist() == ["linear"]
+    of_all = outcomes("linear", "dfr", "leace")
+    assert of_all["model"].tolist() == ["dfr", "leace"]
+    assert of_all["note"].str.contains("not judged: linear. To judge such a model, name it").all()

@@ -13,7 +13,6 @@ from aadcache.analysis.baselines import (
     lacks_what_is_stored,
     missing_baselines,
 )
-from aadcache.analysis.changes import changes_to_lead
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.requirements import Outcome
 from aadcache.reporting import commands
@@ -77,8 +76,9 @@ def _on_the_runs(comparison: RunComparison, outcomes: Sequence[Outcome]) -> list
         return [Step(text, lines)]
     if lacks_recommended_method(comparison):
         return [Step("Try the recommended fix:", [_fit_recommended_method(run)])]
-    if any(outcome.status == "failed" for outcome in outcomes):
-        return [Step("See where the model fails:", [_command(run, "slices", _name_of(run))])]
+    failed = [outcome.entry.run for outcome in outcomes if outcome.status == "failed"]
+    if failed:
+        return [Step("See where the model fails:", [_command(run, "slices", _name_of(failed[0]))])]
     return []
 
 
@@ -102,8 +102,9 @@ def _decide(comparison: Comparison, command_line: Sequence[str]) -> Step:
     if command_line:
         line = shlex.join([*command_line, *_EXAMPLE_REQUIREMENT])
     elif isinstance(comparison, RunComparison):
-        references = [change.reference for change in changes_to_lead(comparison)]
-        runs = [entry.run for entry in (comparison.lead, *references[:1])]
+        # Any other model that is named would be held to the requirement too.
+        baselines = [entry for entry in comparison.lead.references if entry.is_baseline]
+        runs = [entry.run for entry in (comparison.lead, *baselines[:1])]
         line = _command(runs[0], "report", *map(_name_of, runs), *_EXAMPLE_REQUIREMENT)
     else:
         return Step('To decide, pass your own limit in Python, as in require="worst_cell>=80".', [])
