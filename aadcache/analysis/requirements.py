@@ -57,13 +57,7 @@ class Requirement:
         return bool(_OPERATORS[self.sign](value, self.limit))
 
     def judge(self, interval: Interval) -> Status:
-        """Met if the whole interval meets it, and failed if no part does."""
-        if np.isnan(interval).any():
-            return "too little data"
-        ends_that_meet_it = [self.holds_for(end) for end in interval]
-        if all(ends_that_meet_it):
-            return "met"
-        return "too little data" if any(ends_that_meet_it) else "failed"
+        return judge_interval(interval, self.sign, self.limit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +77,16 @@ class Outcome:
     """With too little data, roughly how many more test subjects would tell, if any number would."""
     note: str
     """Sentences on what the numbers do not show. Often there are none."""
+
+
+def judge_interval(interval: Interval, sign: Sign, limit: float) -> Status:
+    """Met if the whole interval meets the limit, and failed if no part does."""
+    if np.isnan(interval).any():
+        return "too little data"
+    ends_that_meet_it = [_OPERATORS[sign](end, limit) for end in interval]
+    if all(ends_that_meet_it):
+        return "met"
+    return "too little data" if any(ends_that_meet_it) else "failed"
 
 
 def parse_requirements(texts: str | Iterable[str] | None) -> list[Requirement]:

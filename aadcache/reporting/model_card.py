@@ -1,19 +1,34 @@
 """The facts that let a report serve as a model card: date, data, decision rule, use and limits."""
 
+import math
 from collections.abc import Sequence
 from datetime import date
 
 from aadcache import __version__
 from aadcache.analysis.comparison import Comparison, RunComparison
 from aadcache.analysis.entries import Entry
-from aadcache.analysis.requirements import Outcome
+from aadcache.analysis.operating_point import on_test_rows
+from aadcache.analysis.requirements import Outcome, Status
 from aadcache.errors import listing
-from aadcache.protocol.operating_points import OperatingPoint
+from aadcache.protocol.operating_points import Goal, OperatingPoint
 from aadcache.reporting import provenance
 from aadcache.reporting.blocks import Fact, Facts
+from aadcache.reporting.numbers import between, number
 from aadcache.reporting.opening import names
 
 _MOST_IDS = 5
+_AIMED_AT: dict[Goal, str] = {
+    "accuracy": "overall accuracy",
+    "worst-cell": "accuracy in the worst cell",
+    "fpr": "the false-positive rate",
+    "recall": "the share that it found",
+    "gap": "the widest gap between the groups' error rates",
+}
+_WHETHER_IT_HELD: dict[Status, str] = {
+    "met": "So the limit held.",
+    "failed": "So the limit did not hold.",
+    "too little data": "The limit lies within that range, so these rows cannot tell if it holds.",
+}
 _INTENDED_USE = (
     "To judge how this classifier's errors differ between groups, on data like its test rows.",
     "It certifies no model as fair, and it is not for classifying people by gender or ethnicity "
@@ -45,7 +60,7 @@ def brief(comparison: Comparison) -> Facts:
     facts = [Fact("Data", provenance.about(comparison))]
     if comparison.lead.runs:
         facts.append(Fact("Model", [_runs(comparison.lead)]))
-        facts.append(Fact("Operating point", [_rule(comparison.lead)]))
+        facts.append(Fact("Operating point", [_rule(comparison.lead), *_on_test_rows(comparison)]))
     return Facts(facts)
 
 
@@ -86,7 +101,22 @@ def _operating_point(comparison: Comparison) -> list[str]:
     for target, decision in zip(targets, decisions, strict=False):
         if decision.explanation and (target == comparison.target or len(targets) == 1):
             lines.append(decision.explanation)
-    return lines
+    return [*lines, *_on_test_rows(comparison)]
+
+
+def _on_test_rows(comparison: Comparison) -> list[str]:
+    """What became of the operating point's aim. Nothing, for a method's own rule."""
+    found = on_test_rows(comparison)
+    if found is None:
+        return []
+    subject = f"On the test rows, {_AIMED_AT[found.goal]}"
+    if any(map(math.isnan, (found.value, *found.interval))):
+        return [f"{subject} cannot be measured."]
+    unit = " points" if found.goal == "gap" else "%"
+    sentence = f"{subject} was {number(found.value)}{unit} (probably {between(*found.interval)})."
+    if found.status:
+        sentence += f" {_WHETHER_IT_HELD[found.status]}"
+    return [sentence]
 
 
 def _rule(entry: Entry) -> str:

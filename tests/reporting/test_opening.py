@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import people
+from helpers import people, stored
 
 import aadcache
 from aadcache.analysis.from_runs import comparisons
@@ -238,3 +238,24 @@ def test_a_model_that_is_stored_already_is_not_suggested_again(plain_linear, run
     assert "compared with plain training" in " ".join(run("report --cache table").stdout.split())
     other_split = aadcache.fit(attr="ethnicity", method="auto", split_seed=1)
     assert next_commands(repr(other_split))[-1][0] == "fit"
+
+
+@pytest.mark.parametrize(
+    ("point", "counted", "shifted_verdict"),
+    [("fpr=0.1", "female", "did not hold"), ("recall=0.8", "male", "held")],
+)
+def test_the_card_says_whether_the_operating_point_held(point, counted, shifted_verdict):
+    features, labels = people(600)
+    aadcache.import_features(features, labels=labels)
+    report = aadcache.fit(attr="ethnicity", method="linear", operating_point=point, positive="male")
+    run_id = report.runs["id"][0]
+    rows = stored(run_id).predictions().query("split == 'test' and truth == @counted")
+    rate = 100 * (rows["prediction"] == "male").mean()
+    for brief in (True, False):
+        assert f"was {rate:.1f}% (probably " in report.render("markdown", brief=brief)
+
+    features, labels = people(600, seed=1)
+    features[:, :3] += 1  # so that more of everyone is taken for male
+    aadcache.import_features(features, labels=labels.assign(file="x" + labels["file"]), name="new")
+    elsewhere = aadcache.evaluate(run_id, cache="new")
+    assert f"So the limit {shifted_verdict}." in elsewhere.render("markdown")
