@@ -16,7 +16,8 @@ def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) 
     """Find combinations of labels, and regions of feature space, in which a model fails.
 
     Half of the held-out subjects are searched, and the other half confirm what was found. This
-    reads the run's stored predictions and its cache, which must be unchanged.
+    reads the run's stored predictions and its cache, which must be unchanged. Each of the run's
+    targets is searched.
 
     Args:
         run: A run's id, a unique prefix of it, or its folder.
@@ -36,7 +37,8 @@ def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) 
     """
     (loaded,) = select_runs(data_folder(data), [run])
     photos = _photos_of(loaded) if faces else None
-    return SliceReport(find_slices(loaded), photos)
+    searches = [find_slices(loaded, target) for target in loaded.task.targets]
+    return SliceReport(searches, photos)
 
 
 def _photos_of(run: Run) -> Photos:

@@ -17,8 +17,11 @@ _TABLE_NOTE = (
 
 
 def blocks(search: SliceSearch, photos: Photos | None) -> list[Block]:
+    title = f"Where run {search.run.id} fails"
+    if len(search.run.task.targets) > 1:
+        title += f" to predict {search.target}"
     laid_out: list[Block] = [
-        Heading(f"Where run {search.run.id} fails"),
+        Heading(title),
         Paragraph(_finding(search), "finding"),
     ]
     if search.slices:

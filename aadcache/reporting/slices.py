@@ -1,6 +1,7 @@
 """The result of `slices`: a table for programs, and a page for people."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +19,7 @@ from aadcache.store.outputs import check_output
 from aadcache.tables.writing import to_csv
 
 _CSV_COLUMNS = [
-    *("description", "kind", "class", "rows", "subjects"),
+    *("description", "kind", "target", "class", "rows", "subjects"),
     *("accuracy", "low", "high", "others_accuracy"),
 ]
 
@@ -32,8 +33,8 @@ class SliceReport:
         ...
     """
 
-    def __init__(self, search: SliceSearch, photos: Photos | None = None) -> None:
-        self._search = search
+    def __init__(self, searches: Sequence[SliceSearch], photos: Photos | None = None) -> None:
+        self._searches = searches
         self._photos = photos
 
     @property
@@ -82,15 +83,21 @@ class SliceReport:
     def _document(self, format: str) -> str:
         module_name = "page" if format == "html" else format
         renderer = import_module(f"aadcache.reporting.{module_name}")
-        return renderer.render(slice_layout.blocks(self._search, self._photos)) + "\n"
+        blocks = []
+        for search in self._searches:
+            blocks += slice_layout.blocks(search, self._photos)
+        return renderer.render(blocks) + "\n"
 
     def _records(self) -> list[dict[str, Any]]:
+        found = [(one, search) for search in self._searches for one in search.slices]
+        found.sort(key=lambda pair: pair[0].evidence.accuracy)
         records = []
-        for one in self._search.slices:
+        for one, search in found:
             records.append(
                 {
-                    "description": slice_layout.description(one, self._search),
+                    "description": slice_layout.description(one, search),
                     "kind": one.kind,
+                    "target": search.target,
                     "class": one.truth,
                     "rows": len(one.rows),
                     "subjects": one.rows.subject_count,
@@ -105,14 +112,20 @@ class SliceReport:
         return records
 
     def _json(self) -> str:
-        search = self._search
+        run = self._searches[0].run
+        searches = [
+            {
+                "target": search.target,
+                "searched_rows": len(search.searched),
+                "confirming_rows": len(search.confirming),
+                "tested": search.tested,
+            }
+            for search in self._searches
+        ]
         document = {
-            "run": search.run.id,
-            "cache": search.run.cache.name,
-            "target": search.target,
-            "searched_rows": len(search.searched),
-            "confirming_rows": len(search.confirming),
-            "tested": search.tested,
+            "run": run.id,
+            "cache": run.cache.name,
+            "searches": searches,
             "slices": self._records(),
         }
         return json.dumps(document, indent=1, allow_nan=False) + "\n"

@@ -147,3 +147,13 @@ def test_infants_and_blond_men_are_found_without_their_columns(name, target, hid
     run_id = fitted(SHARED / "features" / f"{name}-clip.npy", known, target=target)
     worst = slices(run_id).slices["files"][0]
     assert np.isin(worst, labels.query(hidden)["file"]).mean() > 0.8
+
+
+def test_each_target_is_searched():
+    features, labels = with_weak_group()
+    labels["easy"] = np.where(features[:, 8] > 0, "yes", "no")
+    found = slices(fitted(features, labels, target=["easy", "gender"]))
+    assert found.slices[["target", "description"]].iloc[0].tolist() == ["gender", "age <= 4"]
+    searches = json.loads(found.render("json"))["searches"]
+    assert [search["target"] for search in searches] == ["easy", "gender"]
+    assert "fails to predict easy" in repr(found) and "fails to predict gender" in repr(found)

@@ -36,6 +36,7 @@ class Slice:
 @dataclass(frozen=True, kw_only=True)
 class SliceSearch:
     run: Run
+    target: str
     searched: Rows
     confirming: Rows
     tested: int
@@ -45,26 +46,24 @@ class SliceSearch:
     """The confirmed ones, worst first."""
 
     @property
-    def target(self) -> str:
-        return self.run.task.targets[0]
-
-    @property
     def classes(self) -> list[str]:
         return self.run.record.categories[self.target]
 
 
-def find_slices(run: Run) -> SliceSearch:
-    target = run.task.targets[0]
+def find_slices(run: Run, target: str | None = None) -> SliceSearch:
+    """A run with several targets needs a search for each. `target` may be left out with one."""
+    if target is None:
+        (target,) = run.task.targets
     with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
         labels = cache.labels
-        searched, confirming = held_out_halves(run, cache)
+        searched, confirming = held_out_halves(run, cache, target)
         conditions, candidates = [], []
         if min(len(searched), len(confirming)) >= FEWEST_ROWS:
             conditions = label_conditions(labels, target, searched.places)
             candidates += among_labels(conditions, searched, confirming)
             candidates += among_regions(cache, run.task.layer, searched, confirming)
 
-    confirmed = _confirmed(candidates, confirming)
+    confirmed = _confirmed(candidates, confirming, searches=len(run.task.targets))
     classes = run.record.categories[target]
     slices = []
     for candidate, evidence in _without_repeats(confirmed):
@@ -82,6 +81,7 @@ def find_slices(run: Run) -> SliceSearch:
         )
     return SliceSearch(
         run=run,
+        target=target,
         searched=searched,
         confirming=confirming,
         tested=len(candidates),
@@ -90,10 +90,13 @@ def find_slices(run: Run) -> SliceSearch:
     )
 
 
-def _confirmed(candidates: Sequence[Candidate], rows: Rows) -> list[tuple[Candidate, Evidence]]:
+def _confirmed(
+    candidates: Sequence[Candidate], rows: Rows, searches: int
+) -> list[tuple[Candidate, Evidence]]:
+    """The searches of a run's targets share the allowed false alarms evenly."""
     confirmed = []
     for candidate in candidates:
-        evidence = weigh_evidence(candidate.members, rows, slices_tested=len(candidates))
+        evidence = weigh_evidence(candidate.members, rows, slices_tested=searches * len(candidates))
         is_guess = candidate.kind == "region" and not beats_guessing(rows)
         needed = _LEAST_SHORTFALL_OF_A_GUESS if is_guess else 0
         if evidence and evidence.least_shortfall > needed:

@@ -10,7 +10,7 @@ from aadcache.analysis.cache_rows import places_in_cache
 from aadcache.protocol import split
 from aadcache.protocol.identities import Identities
 from aadcache.store.cache import Cache
-from aadcache.store.runs import Run
+from aadcache.store.runs import Run, column_prefix
 
 _CONFIRMING_SHARE = 0.5
 _MOST_SEARCHED = 30_000
@@ -50,21 +50,22 @@ class Rows:
         return self.scores.shape[1]
 
 
-def held_out_halves(run: Run, cache: Cache) -> tuple[Rows, Rows]:
+def held_out_halves(run: Run, cache: Cache, target: str) -> tuple[Rows, Rows]:
     """The rows to search, and the rows to confirm on. No subject is in both.
 
     Validation rows may have shaped the model, so they are searched but confirm nothing.
     """
     predictions = run.predictions()
-    classes = pd.Index(run.record.categories[run.task.targets[0]])
+    prefix = column_prefix(run.task.targets, target)
+    classes = pd.Index(run.record.categories[target])
     places = places_in_cache(run, cache, predictions)
     identities = Identities.of(cache.labels.iloc[places])
-    predicted = classes.get_indexer(predictions["prediction"])
-    probabilities = predictions[[f"p_{name}" for name in classes]].to_numpy(float)
+    predicted = classes.get_indexer(predictions[f"{prefix}prediction"])
+    probabilities = predictions[[f"{prefix}p_{name}" for name in classes]].to_numpy(float)
     rows = Rows(
         places=places,
         subjects=identities.units,
-        truth=classes.get_indexer(predictions["truth"]),
+        truth=classes.get_indexer(predictions[f"{prefix}truth"]),
         predicted=predicted,
         scores=_scores(probabilities, predicted),
     )
