@@ -222,13 +222,13 @@ def test_any_method_without_debiasing_can_be_the_plain_training(plain_linear):
     report = aadcache.report()
     assert "compared with plain training (linear natural)" in answers(report)[2]
     assert "linear natural is logistic regression" in answers(report)[2]
-    assert set(report.verdicts["reference"]) == {"linear natural"}
+    assert set(report.verdicts["against"]) == {"linear natural"}
     assert all(words[0] != "fit" for words in next_commands(repr(report)))
 
     aadcache.fit(attr="ethnicity", method="traditional", epochs=1)
-    assert set(aadcache.report().verdicts["reference"]) == {"linear natural", "traditional"}
+    assert set(aadcache.report().verdicts["against"]) == {"linear natural", "traditional"}
     aadcache.fit(attr="ethnicity", method="traditional", sampling="natural", epochs=1)
-    assert set(aadcache.report().verdicts["reference"]) == {"traditional natural", "traditional"}
+    assert set(aadcache.report().verdicts["against"]) == {"traditional natural", "traditional"}
 
 
 def test_a_model_that_is_stored_already_is_not_suggested_again(plain_linear, run):
