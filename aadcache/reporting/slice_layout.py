@@ -1,5 +1,6 @@
 """A search for slices in words, as blocks."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from aadcache.analysis.slices.finding import Slice, SliceSearch
@@ -16,14 +17,18 @@ _TABLE_NOTE = (
 )
 
 
-def blocks(search: SliceSearch, photos: Photos | None) -> list[Block]:
-    title = f"Where run {search.run.id} fails"
-    if len(search.run.task.targets) > 1:
-        title += f" to predict {search.target}"
-    laid_out: list[Block] = [
-        Heading(title),
-        Paragraph(_finding(search), "finding"),
-    ]
+def blocks(searches: Sequence[SliceSearch], photos: Photos | None) -> list[Block]:
+    """`searches` has one for each target of a run."""
+    laid_out: list[Block] = [Heading(f"Where run {searches[0].run.id} fails")]
+    for search in searches:
+        if len(searches) > 1:
+            laid_out.append(Heading(f"Predicting {search.target}", 3))
+        laid_out += _of_one_target(search, photos)
+    return laid_out
+
+
+def _of_one_target(search: SliceSearch, photos: Photos | None) -> list[Block]:
+    laid_out: list[Block] = [Paragraph(_finding(search), "finding")]
     if search.slices:
         laid_out.append(_table(search))
     for rank, one in enumerate(search.slices, start=1):

@@ -19,7 +19,7 @@ from aadcache.store.outputs import check_output
 from aadcache.tables.writing import to_csv
 
 _CSV_COLUMNS = [
-    *("description", "kind", "target", "class", "rows", "subjects"),
+    *("description", "kind", "class", "rows", "subjects"),
     *("accuracy", "low", "high", "others_accuracy"),
 ]
 
@@ -40,7 +40,7 @@ class SliceReport:
     @property
     def slices(self) -> pd.DataFrame:
         """A row for each confirmed slice, worst first, with the keys of the JSON as columns."""
-        return pd.DataFrame(self._records(), columns=[*_CSV_COLUMNS, "traits", "files"])
+        return pd.DataFrame(self._records(), columns=[*_CSV_COLUMNS, "target", "traits", "files"])
 
     def render(self, format: str = "text") -> str:
         """Give the slices as a string.
@@ -83,19 +83,19 @@ class SliceReport:
     def _document(self, format: str) -> str:
         module_name = "page" if format == "html" else format
         renderer = import_module(f"aadcache.reporting.{module_name}")
-        blocks = []
-        for search in self._searches:
-            blocks += slice_layout.blocks(search, self._photos)
-        return renderer.render(blocks) + "\n"
+        return renderer.render(slice_layout.blocks(self._searches, self._photos)) + "\n"
 
     def _records(self) -> list[dict[str, Any]]:
         found = [(one, search) for search in self._searches for one in search.slices]
         found.sort(key=lambda pair: pair[0].evidence.accuracy)
         records = []
         for one, search in found:
+            description = slice_layout.description(one, search)
+            if len(self._searches) > 1:
+                description += f" (predicting {search.target})"
             records.append(
                 {
-                    "description": slice_layout.description(one, search),
+                    "description": description,
                     "kind": one.kind,
                     "target": search.target,
                     "class": one.truth,

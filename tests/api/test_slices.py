@@ -153,7 +153,10 @@ def test_each_target_is_searched():
     features, labels = with_weak_group()
     labels["easy"] = np.where(features[:, 8] > 0, "yes", "no")
     found = slices(fitted(features, labels, target=["easy", "gender"]))
-    assert found.slices[["target", "description"]].iloc[0].tolist() == ["gender", "age <= 4"]
+    worst = found.slices.iloc[0]
+    assert (worst["target"], worst["description"]) == ("gender", "age <= 4 (predicting gender)")
     searches = json.loads(found.render("json"))["searches"]
     assert [search["target"] for search in searches] == ["easy", "gender"]
-    assert "fails to predict easy" in repr(found) and "fails to predict gender" in repr(found)
+    assert "Predicting easy" in repr(found) and "Predicting gender" in repr(found)
+    for name in ["slices.txt", "slices.md", "slices.json"] * 2:  # each replaces its own output
+        found.save(name)
