@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.fitting import fit
 from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pipeline
 from aadcache.api.pipeline_pages import checked_output, write_evaluation, write_slices
-from aadcache.api.results import probe_first_seeds, report
+from aadcache.api.results import probe_first_seeds, report_on_runs
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.reporting.assets import check_folder
@@ -86,9 +87,9 @@ def run(
         to_probe = runs_of_cache(runs, stages.probe.cache)
         probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
 
-    ids = [one.id for one in runs_of_cache(runs, shown.cache)]
-    result = report(
-        ids, by=shown.by, cut=shown.cut, faces=shown.faces, require=shown.require, data=folder
+    reported, requirements = runs_of_cache(runs, shown.cache), parse_requirements(shown.require)
+    result = report_on_runs(
+        reported, folder, shown.by, shown.cut, shown.faces, requirements, are_named=False
     )
     result.failures = failures
     for target in outputs:

@@ -52,3 +52,11 @@ def test_only_a_score_from_0_to_1_is_a_probability(table):
     old, new, scored = probabilities(table, prediction=["old", "new"], score="score")
     assert old is None and new is None
     assert scored == pytest.approx(expected)
+
+
+def test_many_blank_labels_are_warned_of_by_group_even_if_they_are_even():
+    rows = pd.DataFrame({"group": ["a", "b"] * 500, "prediction": ["no", "no", "yes", "yes"] * 250})
+    rows["truth"] = rows["prediction"].where(rows.index >= 600, "")
+    report = aadcache.audit(rows, attr="group", require="worst_cell>=70")
+    page = " ".join(repr(report).split())
+    assert "'truth' is missing for 60% of the rows (a 300 of 500, b 300 of 500)" in page

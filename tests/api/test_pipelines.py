@@ -146,3 +146,9 @@ def test_a_pipeline_holds_its_model_to_requirements(cache, run):
     Path("gate.toml").write_text(fit + report)
     run("run gate.toml", status=3)
     assert Path("r.txt").exists() and list(Path("paper").glob("*--requirements.tex"))
+
+
+def test_a_pipelines_requirements_are_for_its_lead_model_alone(cache):
+    fit = '[[fit]]\nmethod = ["dfr", "leace"]\nseeds = 1\n'
+    Path("p.toml").write_text(f'{fit}[report]\noutput = "r.txt"\nrequire = "accuracy>=50"\n')
+    assert len(aadcache.run("p.toml").requirements) == 1

@@ -39,6 +39,11 @@ def complete_rows(
                 f"'{column}' is missing unevenly: for {listing(worst)}, and for {others:.0%} of "
                 "the other rows. Such rows are left out, so the figures may hide a gap."
             )
+        elif (counts > _MOST_UNANSWERED * sizes).any():
+            notes.warnings.append(
+                f"'{column}' is missing for {lacking.mean():.0%} of the rows ({listing(shares)}). "
+                "They are left out, so no figure or requirement here speaks for them."
+            )
     return complete
 
 
