@@ -92,7 +92,8 @@ class Tiny(torch.nn.Module):
         self.weight = torch.nn.Parameter(weight)
 
     def forward(self, x):
-        Tiny.seen.append(int(x.flatten(1).any(1).sum()))
+        if not torch.compiler.is_exporting():
+            Tiny.seen.append(int(x.flatten(1).any(1).sum()))
         return (x.flatten(1)[:, None] * self.weight).sum(-1)
 
 

@@ -77,7 +77,7 @@ def test_heads_export_and_predict_from_raw_features(cache, method):
     features = people(600)[0][kept["file"].str.removesuffix(".jpg").astype(int)]
     np.save("x.npy", features)
     assert np.allclose(aadcache.predict(id_[:5], "x.npy")["p_male"], kept["p_male"], atol=1e-6)
-    (scores,) = session(aadcache.export(id_, "head.onnx", head_only=True)).run(
+    scores, _ = session(aadcache.export(id_, "head.onnx", head_only=True)).run(
         None, {"features": features}
     )
     assert np.allclose(scores[:, 1], kept["p_male"], atol=1e-4)
