@@ -28,7 +28,7 @@ def write_imported(
     values = features.values
     rows, width = values.shape
     # Column names stay out of the recipe, and so out of the digest that run ids depend on.
-    origin = Origin(features=source, feature_columns=features.columns)
+    origin = Origin(features=source, feature_columns=features.columns, checked=True)
 
     with (
         cache_writer.claim(path) as work,

@@ -121,7 +121,7 @@ def spell_sides(values: pd.Series, *, known_codes: bool = False) -> np.ndarray:
             f"Column '{name}' has {listing(values[unknown].unique(), 5)}, but may only hold "
             "train, val and test, or else 0, 1 and 2. If it is not a split, rename it."
         )
-    return words.map(lambda word: meanings.get(word, "")).to_numpy(object, copy=True)
+    return words.map(meanings).fillna("").to_numpy(object, copy=True)
 
 
 def check_subjects(subjects: pd.Series) -> None:

@@ -58,6 +58,8 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     """For a user's own module, the version of PyTorch under which its operations were recorded."""
     features: str | None = None
     feature_columns: list[str] | None = None
+    checked: bool = False
+    """Whether the import looked for codes such as -999. If not, each fit has to."""
 
     def to_json(self) -> dict[str, Any]:
         """With only the keys that apply: imported features have no root, weights or detector."""
@@ -72,4 +74,6 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
             stored["torch"] = self.torch
         if self.feature_columns:
             stored["feature_columns"] = self.feature_columns
+        if self.checked:
+            stored["checked"] = True
         return stored

@@ -47,7 +47,8 @@ def fingerprints(
 ) -> Fingerprints:
     """Of the rows of `labels`, whose index holds their places in the cache."""
     places = labels.index.to_numpy()
-    projected = np.concatenate([(read(rows) - mean) @ directions for rows in in_batches(places)])
+    centre, projection = mean.astype(np.float32), directions.astype(np.float32)
+    projected = np.concatenate([(read(rows) - centre) @ projection for rows in in_batches(places)])
     largest = np.finfo(np.float16).max
     absent = [""] * len(labels)
     return Fingerprints(

@@ -12,8 +12,6 @@ def grouped_folds(
 
     The units are sorted by cell, shuffled within it, and assigned to the folds in turn.
     """
-    from sklearn.model_selection import PredefinedSplit
-
     names, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     if len(names) < 2:
         return []
@@ -21,4 +19,8 @@ def grouped_folds(
     order = np.lexsort((keys, labels[first_rows], groups[first_rows]))  # the last key sorts first
     fold_of_unit = np.empty(len(names), int)
     fold_of_unit[order] = np.arange(len(names)) % count
-    return list(PredefinedSplit(fold_of_unit[unit_of_row]).split())
+    fold_of_row = fold_of_unit[unit_of_row]
+    return [
+        (np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold))
+        for fold in range(min(count, len(names)))
+    ]

@@ -42,7 +42,7 @@ class Trainer:
     def __init__(self, cache: Cache, task: Task, experiment: Experiment) -> None:
         self._cache, self._task, self._reported = cache, task, experiment.reported
         self._cache_record = records.cache_reference(cache, task)
-        if self._cache_record.recipe.is_imported:  # the first release did not check at import
+        if cache.recipe.is_imported and not cache.origin.checked:
             check_no_sentinels(
                 lambda rows: cache.features(task.layer, rows),
                 cache.rows,
