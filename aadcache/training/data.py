@@ -14,7 +14,7 @@ from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling
 from aadcache.training.standardizing import Moments, measure_moments
 
-WINDOW_BYTES = 1 << 30
+WINDOW_BYTES = 3 << 29  # 1.5 GiB, which holds the training rows of MORPH's `conv` layer
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
 memory, so that a run's result does not depend on where it ran."""
 _BYTES_PER_VALUE = 4

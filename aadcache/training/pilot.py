@@ -16,15 +16,25 @@ from aadcache.training.predictor import StandIn
 _FOLDS = 5
 _MOST_HELD_OUT = 4000
 _MOST_SEEN = 600
-_FIRST_CHECK = 16
-_GROWTH = 1.2
-"""Each check comes this many times as late as the last."""
-_PATIENCE = 1.7
-"""A pilot ends when it has run this many times as long as its best, and some steps more."""
-_PATIENCE_STEPS = 60
 _PRICE_OF_A_STEP = 1e-5
 """This is added to the loss for each step, so that a loss which merely creeps down ends the run."""
 MOST_STEPS = 4000
+
+
+class Checks(NamedTuple):
+    """When a pilot's held-out loss is measured, in steps."""
+
+    first: int
+    growth: float
+    """Each check comes this many times as late as the last."""
+    patience: float
+    """A pilot ends when it has run this many times as long as its best, and `more_steps`."""
+    more_steps: int
+
+
+CLOSE_CHECKS = Checks(first=16, growth=1.2, patience=1.7, more_steps=60)
+SPARSE_CHECKS = Checks(first=32, growth=1.3, patience=1.4, more_steps=40)
+"""For many rows, whose held-out loss is steadier and costs more to measure."""
 
 
 class Length(NamedTuple):
@@ -57,19 +67,27 @@ def seen_rows(data: TrainingData, held_out: np.ndarray) -> np.ndarray:
     return rows[trains_without(data, held_out)[rows]]
 
 
-def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[Length]:
+def best_lengths(
+    losses_after: Callable[[int], np.ndarray],
+    runs: int,
+    checks: Checks = CLOSE_CHECKS,
+    on_improvement: Callable[[np.ndarray], None] | None = None,
+) -> list[Length]:
     """`losses_after` trains on up to a number of steps, and gives each run's held-out loss.
 
+    `on_improvement` is told which runs have just reached their best loss so far.
     A run that has stopped ignores what follows, so its length does not depend on its stack.
     """
     best_loss = np.full(runs, np.inf)
-    best_steps = np.full(runs, _FIRST_CHECK)
+    best_steps = np.full(runs, checks.first)
     running = np.ones(runs, bool)
-    for steps in _checks():
+    for steps in _steps_to_check(checks):
         losses = losses_after(steps) + _PRICE_OF_A_STEP * steps
         better = running & (losses < best_loss)
         best_loss[better], best_steps[better] = losses[better], steps
-        running &= steps < _PATIENCE * best_steps + _PATIENCE_STEPS
+        if on_improvement and better.any():
+            on_improvement(better)
+        running &= steps < checks.patience * best_steps + checks.more_steps
         if not running.any():
             break
     return [
@@ -78,9 +96,9 @@ def best_lengths(losses_after: Callable[[int], np.ndarray], runs: int) -> list[L
     ]
 
 
-def _checks() -> Iterator[int]:
-    steps = _FIRST_CHECK
+def _steps_to_check(checks: Checks) -> Iterator[int]:
+    steps = checks.first
     while steps < MOST_STEPS:
         yield steps
-        steps = math.ceil(steps * _GROWTH)
+        steps = math.ceil(steps * checks.growth)
     yield MOST_STEPS

@@ -4,9 +4,11 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import nn
 
 from aadcache.protocol.settings import Settings
@@ -25,6 +27,10 @@ _PILOT_RATE = 0.5
 """The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""
 _LENGTH_FACTOR = 1.8
 """The real run's length over the pilot's best. It has more rows, and its rate dies away."""
+_MANY_ROWS = 30_000
+"""From here on, the real run goes on from the pilot's best weights, and does not start again."""
+_FINISH_FACTOR = 0.6
+"""Such a run's length over the pilot's best."""
 _FEWEST_STEPS = 30
 _DECAYS = (10.0, 1.0, 0.1)
 """The weight decays that pilots try, in this order, on up to `_SMALL` rows."""
@@ -115,7 +121,7 @@ def train_adaptively(
     """
     settings, epochs = training.settings, training.settings[0].epochs
     plan = _AdaptivePlan(training, objective, weights)
-    piloted = None
+    piloted, peak_rates = None, plan.rates
     if schedules is not None:
         lengths = [one.rows for one in schedules]
         plan.decays = np.array([one.weight_decay for one in schedules])
@@ -123,14 +129,17 @@ def train_adaptively(
         lengths = [epochs * len(training.data)] * len(settings)
     else:
         piloted = plan.run_pilots()
-        lengths = [round(_LENGTH_FACTOR * one.steps) * plan.batch_size for one in piloted]
+        factor = _LENGTH_FACTOR
+        if plan.goes_on_from_pilot:
+            factor, peak_rates = _FINISH_FACTOR, _PILOT_RATE * plan.rates
+        lengths = [round(factor * one.steps) * plan.batch_size for one in piloted]
     if epochs is None:
         lengths = [max(length, _FEWEST_STEPS * plan.batch_size) for length in lengths]
 
     def cosine_schedule(rows_seen: int) -> np.ndarray:
         """A run that has reached its own length stands still while the rest of its stack trains."""
         progress = np.minimum(rows_seen / np.array(lengths), 1)
-        return plan.rates * (1 + np.cos(np.pi * progress)) / 2
+        return peak_rates * (1 + np.cos(np.pi * progress)) / 2
 
     descent = plan.real_descent()
     descent.run_until(max(lengths), cosine_schedule)
@@ -140,6 +149,8 @@ def train_adaptively(
     all_curves = descent.curves(lengths, [epochs or _CURVE_POINTS] * len(settings))
     for run, (curves, length) in enumerate(zip(all_curves, lengths, strict=True)):
         converged = piloted[run].converged if piloted else _has_levelled_off(curves)
+        if piloted and plan.goes_on_from_pilot:
+            length += piloted[run].steps * plan.batch_size
         choice = plan.describe(run, length, piloted=piloted is not None)
         schedule = Schedule(length, plan.decays[run])
         stand_ins = piloted[run].stand_ins if piloted else ()
@@ -158,6 +169,7 @@ class _AdaptivePlan:
         self.batch_size = settings[0].batch_size or _batch_size(len(data))
         self.rates = np.array([one.lr for one in settings])
         self.decays = self._decays_at(_DECAY_WITHOUT_PILOT)
+        self.goes_on_from_pilot = len(data) >= _MANY_ROWS
 
         self._offsets = []
         if training.takes_offsets:
@@ -210,6 +222,8 @@ class _AdaptivePlan:
         rngs = self._new_rngs()
         self.decays = self._decays_at(_DECAYS[0])
         best = self._run_pilot(rows, self.decays, copy.deepcopy(rngs))
+        if self.goes_on_from_pilot:  # the decay has faded, so a weaker one would change little
+            return best
 
         is_open = [one.weight_decay is None for one in self._training.settings]
         for decay in _DECAYS[1:]:
@@ -245,7 +259,11 @@ class _AdaptivePlan:
             losses = rows.held_out_losses(logits_after[steps], offsets)
             return np.average(losses, axis=1, weights=row_weights)
 
-        lengths = pilot.best_lengths(losses_after, len(self.rates))
+        if self.goes_on_from_pilot:
+            keep = partial(_copy_weights, model, training)
+            lengths = pilot.best_lengths(losses_after, len(self.rates), pilot.SPARSE_CHECKS, keep)
+        else:
+            lengths = pilot.best_lengths(losses_after, len(self.rates))
         descent.close()
         return [
             length._replace(stand_ins=rows.stand_ins(logits_after[length.steps], run))
@@ -265,6 +283,17 @@ class _AdaptivePlan:
             how = "logit offsets" if self._offsets else "drawing rare rows more often"
             sentence += f". The cells were balanced by {how}"
         return f"{sentence}."
+
+
+@torch.no_grad()
+def _copy_weights(source: nn.Module, training: Training, runs: np.ndarray) -> None:
+    """Give the model in training the source's weights, for the runs of this mask."""
+    if not training.stacked:
+        training.model.load_state_dict(source.state_dict())
+        return
+    for ours, theirs in zip(training.model.parameters(), source.parameters(), strict=True):
+        for run in np.flatnonzero(runs):
+            ours[run] = theirs[run]
 
 
 def _lambdas(settings: Sequence[Settings]) -> list[float]:

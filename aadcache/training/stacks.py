@@ -13,6 +13,8 @@ from aadcache.training.trainer import Outcomes, Trainer
 from aadcache.workers import prefetch
 
 _WIDTH_WORTH_THREADS = 1024
+_ROWS_WORTH_THREADS = 50_000
+_MOST_THREADS_IF_NARROW = 4
 
 
 def train_here(
@@ -32,8 +34,9 @@ def train_here(
             with torch_threads(1):
                 yield from prefetch(train, work, cores)
         else:
-            # The matrix products of a narrow gradient step are too short to share among cores.
-            threads = 1 if stacks and width < _WIDTH_WORTH_THREADS else cores
+            threads = (
+                _threads_for_steps(width, len(first.side("train")), cores) if stacks else cores
+            )
             with torch_threads(threads):
                 yield from map(train, work)
 
@@ -45,6 +48,13 @@ def train_on_worker(stack: Stack, device: str) -> Outcomes:
         trainer = Trainer(cache, stack.task, experiment_of(cache, stack.task))
         with torch_threads(1):
             return trainer.train(stack, resolve_devices(device, mps=False)[0])
+
+
+def _threads_for_steps(width: int, rows: int, cores: int) -> int:
+    """A narrow step's matrix products are too short to share, unless its batch is large."""
+    if width >= _WIDTH_WORTH_THREADS:
+        return cores
+    return min(cores, _MOST_THREADS_IF_NARROW) if rows >= _ROWS_WORTH_THREADS else 1
 
 
 def _with_trainers(

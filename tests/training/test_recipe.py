@@ -13,7 +13,7 @@ from sklearn.dummy import DummyClassifier
 import aadcache
 from aadcache.protocol.settings import usual_settings
 from aadcache.training import data as data_module
-from aadcache.training import pilot
+from aadcache.training import pilot, recipes
 from aadcache.training.balancing import logit_offsets
 from aadcache.training.methods import METHODS
 from aadcache.training.optimizers import StackedAdamW
@@ -113,6 +113,18 @@ def test_a_run_in_a_stack_gets_the_length_and_result_that_it_would_alone(name, d
         assert stacked.choice == alone.choice
         both = [one.predictor.probabilities(features)[0] for one in (stacked, alone)]
         assert np.abs(both[0] - both[1]).mean() < 2e-3
+
+
+@pytest.mark.parametrize("name", ["aad", "db"])
+def test_with_many_rows_each_run_goes_on_from_its_own_pilot(name, monkeypatch):
+    monkeypatch.setattr(recipes, "_MANY_ROWS", 1000)
+    features, labels = people(1000, rare=0.2)
+    data = training_data(features, labels)
+    stack = [replace(ADAPTIVE, seed=1, lr=0.01), replace(ADAPTIVE, lr=0.003)]
+    for settings, stacked in zip(stack, METHODS[name].fit(data, stack, "cpu"), strict=True):
+        assert stacked.curves["main"][0] < 0.25  # from new weights it would start above 0.4
+        assert cells(stacked).min() > 0.8
+        assert stacked.choice == METHODS[name].fit(data, [settings], "cpu")[0].choice
 
 
 def test_rows_past_the_window_are_streamed(monkeypatch):
