@@ -71,7 +71,12 @@ def imported(shell: Shell, rows: int) -> None:
         shell(line)
     shell(f"predict {shell.run_id} features.npy --output out.csv")
     shell(f"audit data/runs/{shell.run_id}/predictions.csv --attr ethnicity")
+    shell(f"slices {shell.run_id}")
+    shell(f"evaluate {shell.run_id}")
+    shell("report --require accuracy>=50 --assets paper")
     shell("fit --attr ethnicity --method auto")
+    shell("fit --attr ethnicity --method auto --operating-point gap=2")
+    shell("runs --selected")
 
 
 def conv(shell: Shell, rows: int) -> None:
@@ -95,7 +100,7 @@ def conv(shell: Shell, rows: int) -> None:
             recipe=recipe,
             origin=Origin(),
         )
-    shell("fit --attr ethnicity --layer conv --epochs 1 --set recipe=paper")
+    shell("fit --attr ethnicity --layer conv")
     shell("report")
 
 
