@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from aadcache.images.unusable import Unusable
+from aadcache.images.warp import Library, warp
 from aadcache.protocol.framing import Framing
 
 MAX_OVERSAMPLING = 16
@@ -18,7 +19,9 @@ def standard_framing(side: int) -> Framing:
     )
 
 
-def align(image: Image.Image, landmarks: np.ndarray, framing: Framing) -> Image.Image:
+def align(
+    image: Image.Image, landmarks: np.ndarray, framing: Framing, library: Library = "Pillow"
+) -> Image.Image:
     """Level the eyes and scale by their height above the mouth. Beyond the photo is black.
 
     `landmarks` holds x and y of the left eye, the right eye and the mouth, as seen in the picture.
@@ -41,11 +44,6 @@ def align(image: Image.Image, landmarks: np.ndarray, framing: Framing) -> Image.
     corner = eyes - span * (framing.eyes[0] / width * across + framing.eyes[1] / width * down)
     # An affine warp only samples, so a large face is warped large and then averaged down.
     factor = min(math.ceil(span / width), MAX_OVERSAMPLING)
-    matrix = np.column_stack([across, down]) * span / (width * factor)
-    warped = image.transform(
-        (width * factor, height * factor),
-        Image.Transform.AFFINE,
-        np.column_stack([matrix, corner]).ravel().tolist(),
-        Image.Resampling.BILINEAR,
-    )
-    return warped.reduce(factor)
+    axes = np.column_stack([across, down]) * span / (width * factor)
+    matrix = np.column_stack([axes, corner])
+    return warp(image, matrix, (width * factor, height * factor), library).reduce(factor)

@@ -8,15 +8,27 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError
+from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks, thumbnail
 from aadcache.images.unusable import NO_FACE, Unusable
+from aadcache.images.warp import warp_array
 
 MIN_SCORE = 0.7
-# Portraits are found at the first size. The second finds small faces, and the third crops so
-# tight that the face fills the picture.
+CLEAR_SCORE = 0.85
+"""The quick pass needs this much. It misplaces the points of tilted faces, which score less."""
+RIVAL_SCORE = 0.3
+"""A second face with this score leaves the quick pass in doubt, since it may be the largest."""
+MAX_OVERLAP = 0.3
+"""Two boxes whose intersection over union is larger show the same face."""
+# What the quick pass leaves in doubt is searched at these sizes. Most faces are found at the first.
+# The second finds small faces, and the third crops so tight that the face fills the picture.
 LONGER_SIDES = (320, 640, 160)
 CLOSE_UP = 96
 MIN_SIDE = 33
 """In a picture with a side of 32 pixels or fewer, OpenCV 4.10 finds faces that are not there."""
+
+# OpenCV gives a row for each face: x, y, width and height, x and y of five points, and a score.
+_POINTS = slice(4, 14)
+_SCORE = 14
 
 
 class _Loaded(threading.local):
@@ -44,7 +56,7 @@ def detector(path: Path) -> cv2.FaceDetectorYN:
 
 def _load_and_try(path: Path) -> cv2.FaceDetectorYN:
     """Another ONNX model may load too. Its failure must not be blamed on the first image."""
-    loaded = cv2.FaceDetectorYN.create(str(path), "", (320, 320), MIN_SCORE)
+    loaded = cv2.FaceDetectorYN.create(str(path), "", (320, 320), RIVAL_SCORE, MAX_OVERLAP)
     loaded.setInputSize((CLOSE_UP, CLOSE_UP))
     loaded.detect(np.zeros((CLOSE_UP, CLOSE_UP, 3), np.uint8))
     return loaded
@@ -52,6 +64,31 @@ def _load_and_try(path: Path) -> cv2.FaceDetectorYN:
 
 def find_landmarks(image: Image.Image, path: Path) -> np.ndarray:
     """x and y of the left eye, right eye and mouth of the largest face in an RGB picture."""
+    points = _quick_pass(image, path)
+    if np.isfinite(points).all():
+        return points.ravel()
+    return _full_search(image, path)
+
+
+def _quick_pass(image: Image.Image, path: Path) -> np.ndarray:
+    pixels = _as_bgr(thumbnail(image))
+
+    def look(_rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+        view = warp_array(pixels, matrices[0], (VIEW_SIDE, VIEW_SIDE))
+        return _only_face(view, path)[None]
+
+    return quick_landmarks(np.array([image.size]), look)[0]
+
+
+def _only_face(bgr: np.ndarray, path: Path) -> np.ndarray:
+    """The eyes and mouth of a picture's one clear face. NaN if there is none, or it has a rival."""
+    boxes = _boxes(bgr, path)
+    if len(boxes) != 1 or boxes[0, _SCORE] < CLEAR_SCORE:
+        return np.full((3, 2), np.nan)
+    return eyes_and_mouth(boxes[:, _POINTS].reshape(1, 5, 2))[0]
+
+
+def _full_search(image: Image.Image, path: Path) -> np.ndarray:
     for longer in LONGER_SIDES:
         if faces := _faces(image, longer, path):
             return _refine(image, faces[0], path).ravel()
@@ -88,14 +125,27 @@ def _faces(image: Image.Image, longer: int, path: Path) -> list[np.ndarray]:
     """Each face's eyes and mouth, the largest face first. `longer` is the side to detect at."""
     width, height = (max(round(side * longer / max(image.size)), MIN_SIDE) for side in image.size)
     small = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
-    detector(path).setInputSize(small.size)
-    _, boxes = detector(path).detect(cv2.cvtColor(np.asarray(small), cv2.COLOR_RGB2BGR))
-    if boxes is None:
-        return []
-    scale = np.divide(image.size, small.size)
-    faces = []
-    # A box is x, y, width and height, followed by x and y of five points.
-    for box in sorted(boxes, key=lambda box: -box[2] * box[3]):
-        left, right, _nose, *mouth_corners = box[4:14].reshape(5, 2) * scale
-        faces.append(np.array([left, right, np.mean(mouth_corners, axis=0)]))
-    return faces
+    boxes = _boxes(_as_bgr(small), path)
+    boxes = boxes[boxes[:, _SCORE] >= MIN_SCORE]
+    largest_first = np.argsort(-boxes[:, 2] * boxes[:, 3], kind="stable")
+    points = boxes[largest_first, _POINTS].reshape(-1, 5, 2)
+    return list(eyes_and_mouth(points * np.divide(image.size, small.size)))
+
+
+def _boxes(bgr: np.ndarray, path: Path) -> np.ndarray:
+    """One pass of the detector. It finds faces down to `RIVAL_SCORE`."""
+    yunet = detector(path)
+    yunet.setInputSize((bgr.shape[1], bgr.shape[0]))
+    _, boxes = yunet.detect(bgr)
+    return np.empty((0, _SCORE + 1), np.float32) if boxes is None else boxes
+
+
+def eyes_and_mouth(points: np.ndarray) -> np.ndarray:
+    """From YuNet's five points of each face: the eyes, the nose and the corners of the mouth."""
+    landmarks = points[:, :3].astype(float)
+    landmarks[:, 2] = points[:, 3:].mean(axis=1, dtype=float)
+    return landmarks
+
+
+def _as_bgr(image: Image.Image) -> np.ndarray:
+    return cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)

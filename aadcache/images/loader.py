@@ -18,7 +18,8 @@ from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import NOT_AN_IMAGE, decode, starts_like_an_image
 from aadcache.images.known_framing import known_landmarks
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.images.unusable import Unusable, failure_skips_image
+from aadcache.images.unusable import NO_FACE, Unusable, failure_skips_image
+from aadcache.images.warp import Library
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 
 NO_LANDMARKS = np.full(6, np.nan, np.float32)
@@ -27,11 +28,21 @@ _LARGE_FILE_BYTES = 64 << 20
 _SIGNATURE_BYTES = 16
 
 
+class Detection(NamedTuple):
+    """What the detector answered for the image with these bytes."""
+
+    sha256: str
+    landmarks: tuple[float, ...]
+    """Empty if it found no face."""
+
+
 class Item(NamedTuple):
     """An image file, with its landmarks if the label table gives them."""
 
     path: str
     landmarks: tuple[float, ...] = ()
+    detection: Detection | None = None
+    """An earlier answer of the detector. It is used only if the file still has those bytes."""
 
     def read(self) -> bytes:
         with failure_skips_image():
@@ -111,7 +122,10 @@ class Loader:
         for row, item in enumerate(items):
             try:
                 content = item.read()
-                keys[row] = item.key(hashlib.sha256(content).hexdigest())
+                sha256 = hashlib.sha256(content).hexdigest()
+                keys[row] = item.key(sha256)
+                if item.detection and item.detection.sha256 != sha256:
+                    item = item._replace(detection=None)
                 pixels[row], landmarks[row] = self._pixels_and_landmarks(item, content)
             except Unusable as reason:
                 reasons[row] = str(reason)
@@ -127,10 +141,8 @@ class Loader:
         if self.alignment == "none":
             return decode(content, self.preprocessing.mode), NO_LANDMARKS
         if self.detector:
-            from aadcache.images.detect import find_landmarks
-
             image = decode(content, "RGB")
-            landmarks = find_landmarks(image, self.detector).astype(np.float32)
+            landmarks = self._detect(item, image, self.detector).astype(np.float32)
         elif self.alignment in KNOWN_FRAMINGS:
             image = decode(content, self.preprocessing.mode)
             landmarks = known_landmarks(self.alignment, image.size)
@@ -138,4 +150,19 @@ class Loader:
             image = decode(content, self.preprocessing.mode)
             landmarks = np.array(item.landmarks or NO_LANDMARKS, np.float32)
         framing = self.framing or standard_framing(self.preprocessing.side)
-        return align(image.convert(self.preprocessing.mode), landmarks, framing), landmarks
+        image = image.convert(self.preprocessing.mode)
+        return align(image, landmarks, framing, self.warp_library), landmarks
+
+    @property
+    def warp_library(self) -> Library:
+        """Without a detector, an exported model's pixels can be made with Pillow alone."""
+        return "OpenCV" if self.detector else "Pillow"
+
+    def _detect(self, item: Item, image: Image.Image, detector: Path) -> np.ndarray:
+        from aadcache.images.detect import find_landmarks
+
+        if item.detection is None:
+            return find_landmarks(image, detector)
+        if not item.detection.landmarks:
+            raise Unusable(NO_FACE)
+        return np.array(item.detection.landmarks)

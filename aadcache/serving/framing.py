@@ -45,9 +45,10 @@ class CropOrPhotoLoader(Loader):
 
     def _aligned(self, image: Image.Image, landmarks: np.ndarray) -> Image.Image:
         if self.alignment == "none":
-            return align(image, landmarks, self.crops.framing)
+            return align(image, landmarks, self.crops.framing, self.warp_library)
         framing = standard_framing(self.preprocessing.side)
-        return align(image.convert(self.preprocessing.mode), landmarks.astype(np.float32), framing)
+        image = image.convert(self.preprocessing.mode)
+        return align(image, landmarks.astype(np.float32), framing, self.warp_library)
 
 
 def loader_of(

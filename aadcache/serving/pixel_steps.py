@@ -6,9 +6,10 @@ and the tests hold the two to the same pixels.
 
 from typing import Any
 
+from aadcache.images import detect, quick_pass
 from aadcache.images.align import MAX_OVERSAMPLING
-from aadcache.images.detect import CLOSE_UP, LONGER_SIDES, MIN_SCORE, MIN_SIDE
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.images.warp import OPENCV_SIDE_LIMIT, Library
 from aadcache.protocol.framing import Framing
 
 Step = dict[str, Any]
@@ -28,7 +29,22 @@ _GIVEN_LANDMARKS = (
     "Take x and y of the left eye, the right eye and the middle of the mouth from your own labels, "
     "in pixels of the upright image. Left is as seen in the picture."
 )
+_QUICK_PASS = (
+    "Let reduction = ceil(longer side / thumbnail_side), and thumbnail = image.reduce(reduction). "
+    "A view is a square of the thumbnail, perhaps mirrored, warped by OpenCV to view_side pixels "
+    "as in the align step. Give it, as BGR, to FaceDetectorYN with the threshold rival_score. It "
+    "must show exactly one face, with at least clear_score. Map that face's landmarks back to the "
+    "thumbnail, and swap the eyes if the view was mirrored. The first view has the centre "
+    "image.size / reduction / 2 and the side longer side / reduction. From its landmarks, let eyes "
+    "be the mean of the two eyes, d = |eyes - mouth| and face = d * view_side / side, which must "
+    "be at least smallest_face. Close-ups have the centre (eyes + mouth) / 2. The mirrored one has "
+    "the side d * view_side / mirrored_face. The plain one has d * view_side / plain_face, but if "
+    "face is within nearly_close_up, the first view takes its place. The coordinates of both must "
+    "differ from the first view's by less than max_disagreement * d. Average the two, and multiply "
+    "by reduction."
+)
 _DETECT = (
+    "If there is a quick_pass, try it first, and go on here only if one of its conditions fails. "
     "To detect at a length, resize the picture so that its longer side has that length (each side "
     "rounded, and at least min_side) with Pillow's bilinear filter and reducing_gap=2. Give it, "
     "as BGR, to OpenCV's FaceDetectorYN with score_threshold, and scale the points back. "
@@ -47,10 +63,20 @@ _ALIGN = (
     "Let middle be the mean of the two eyes, across the unit vector from the left eye to the "
     "right, and down = (-across.y, across.x). Let scale = dot(mouth - middle, down) / "
     "eyes_to_mouth, corner = middle - scale * (eyes[0] * across + eyes[1] * down), factor = "
-    "min(ceil(scale), max_oversampling) and s = scale / factor. Call image.transform((width * "
-    "factor, height * factor), AFFINE, (s * across.x, s * down.x, corner.x, s * across.y, "
-    "s * down.y, corner.y), filter), and then reduce(factor). Beyond the photo is black."
+    "min(ceil(scale), max_oversampling) and s = scale / factor. Let matrix be ((s * "
+    "across.x, s * down.x, corner.x), (s * across.y, s * down.y, corner.y)), and size be (width * "
+    "factor, height * factor). Warp the image, and then call reduce(factor). Beyond the photo is "
+    "black. "
 )
+_WARP: dict[Library, str] = {
+    "Pillow": "To warp, call image.transform(size, AFFINE, matrix, filter).",
+    "OpenCV": (
+        "To warp, replace the matrix's last column by matrix @ (0.5, 0.5, 1) - 0.5, and call "
+        "cv2.warpAffine(pixels, matrix, size, flags=INTER_LINEAR | WARP_INVERSE_MAP). If a side of "
+        f"the image has {OPENCV_SIDE_LIMIT} pixels or more, call Pillow's image.transform(size, "
+        "AFFINE, matrix, filter) with the unchanged matrix instead."
+    ),
+}
 _RESIZE = {
     "center": (
         "With short as the image's shorter side, call Pillow's image.resize((int(side * width / "
@@ -79,20 +105,23 @@ def unaligned_steps(preprocessing: Preprocessing) -> list[Step]:
 
 def steps_with_given_landmarks(preprocessing: Preprocessing, framing: Framing) -> list[Step]:
     landmarks = {"step": "landmarks", "rule": _GIVEN_LANDMARKS}
-    return [_decode(preprocessing.mode), landmarks, _align(framing), *_last_steps(preprocessing)]
+    align = _align(framing, "Pillow")
+    return [_decode(preprocessing.mode), landmarks, align, *_last_steps(preprocessing)]
 
 
 def steps_with_detector(
     preprocessing: Preprocessing, framing: Framing, detector_sha256: str | None
 ) -> list[Step]:
     """For a model that was trained on aligned faces. They were made grey before the warp."""
-    first = [_decode("RGB"), _detect(detector_sha256), _convert(preprocessing), _align(framing)]
+    align = _align(framing, "OpenCV")
+    first = [_decode("RGB"), _detect(detector_sha256), _convert(preprocessing), align]
     return [*first, *_last_steps(preprocessing)]
 
 
 def steps_to_cut_a_crop(preprocessing: Preprocessing, framing: Framing) -> list[Step]:
     """For whole photos and a model that was trained on crops. A crop is cut out in colour."""
-    first = [_decode("RGB"), _detect(None), _align(framing, "float64"), _convert(preprocessing)]
+    align = _align(framing, "OpenCV", "float64")
+    first = [_decode("RGB"), _detect(None), align, _convert(preprocessing)]
     return [*first, *_last_steps(preprocessing)]
 
 
@@ -109,15 +138,31 @@ def _detect(sha256: str | None) -> Step:
         "step": "detect",
         "model": "YuNet",
         "sha256": sha256,
-        "score_threshold": MIN_SCORE,
-        "longer_sides": LONGER_SIDES,
-        "min_side": MIN_SIDE,
-        "close_up_side": CLOSE_UP,
+        "quick_pass": _quick_pass(),
+        "score_threshold": detect.MIN_SCORE,
+        "longer_sides": detect.LONGER_SIDES,
+        "min_side": detect.MIN_SIDE,
+        "close_up_side": detect.CLOSE_UP,
         "rule": _DETECT,
     }
 
 
-def _align(framing: Framing, landmark_type: str = "float32") -> Step:
+def _quick_pass() -> Step:
+    return {
+        "thumbnail_side": quick_pass.THUMBNAIL_SIDE,
+        "view_side": quick_pass.VIEW_SIDE,
+        "rival_score": detect.RIVAL_SCORE,
+        "clear_score": detect.CLEAR_SCORE,
+        "smallest_face": quick_pass.SMALLEST_FACE,
+        "plain_face": quick_pass.PLAIN_FACE,
+        "mirrored_face": quick_pass.MIRRORED_FACE,
+        "nearly_close_up": quick_pass.NEARLY_CLOSE_UP,
+        "max_disagreement": quick_pass.MAX_DISAGREEMENT,
+        "rule": _QUICK_PASS,
+    }
+
+
+def _align(framing: Framing, library: Library, landmark_type: str = "float32") -> Step:
     width, height = framing.size
     return {
         "step": "align",
@@ -128,7 +173,8 @@ def _align(framing: Framing, landmark_type: str = "float32") -> Step:
         "eyes_to_mouth": framing.eyes_to_mouth,
         "max_oversampling": MAX_OVERSAMPLING,
         "filter": "bilinear",
-        "rule": _ALIGN,
+        "library": library,
+        "rule": _ALIGN + _WARP[library],
     }
 
 

@@ -17,6 +17,7 @@ from PIL import Image, ImageFile
 
 import aadcache
 from aadcache import AadcacheError
+from aadcache.images import align as aligning
 from aadcache.images import decode as decoding
 from aadcache.images import detect
 from aadcache.images.decode import decode
@@ -180,7 +181,7 @@ def test_a_name_that_is_not_utf8_is_extracted():
         (ImageFile.ImageFile, "load", ZeroDivisionError(), "truncated or damaged image"),
         (ImageFile.ImageFile, "load", MemoryError(), "not enough memory for this image"),
         (detect, "find_landmarks", cv2.error("odd\nsize"), "failed with error: odd size"),
-        (Image.Image, "transform", MemoryError(), "not enough memory for this image"),
+        (aligning, "warp", MemoryError(), "not enough memory for this image"),
     ],
 )
 def test_a_failure_at_any_step_is_a_skip_until_it_passes(

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import pytest
 from helpers import FIXTURES, ROOT, noise_image
+from made_up_yunet import portrait, save_yunet
 from PIL import ExifTags, Image
 
 from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING as LIGHTCNN
@@ -57,12 +58,13 @@ class MadeUpYuNet:
     """Its points depend on the pixels that it is given, so that any difference in them shows."""
 
     def setInputSize(self, size):
-        self.size = size
+        pass
 
     def detect(self, pixels):
+        size = pixels.shape[1::-1]
         points = np.array([[0.4, 0.4], [0.6, 0.42], [0.5, 0.5], [0.42, 0.63], [0.58, 0.65]])
-        points = (points + pixels[::7, ::5, 0].mean() / 20_000) * self.size
-        return 1, np.array([[0, 0, *self.size, *points.ravel(), 0.9]], np.float32)
+        points = (points + pixels[::7, ::5, 0].mean() / 20_000) * size
+        return 1, np.array([[0, 0, *size, *points.ravel(), 0.9]], np.float32)
 
 
 @pytest.fixture
@@ -100,6 +102,17 @@ def test_the_steps_give_the_pixels_of_training(prepare, photos, detector, recipe
     steps = described(run_with(RECIPES[recipe], align))["steps"]
     loader = Loader(RECIPES[recipe], align, detector if align == "detect" else None)
     assert_same_pixels(prepare, steps, loader, photos, detector)
+
+
+def test_the_steps_leave_the_same_pictures_to_the_full_search(prepare):
+    detector = save_yunet()
+    photos = [
+        portrait("clear.png", 0),
+        portrait("two.png", 1, (300, 300), [(0.17, 0.17, 0.17), (0.83, 0.83, 0.17)]),
+        portrait("faint.png", 2, patches=[(0.5, 0.5, 0.135)]),
+    ]
+    steps = described(run_with(LIGHTCNN, "detect"))["steps"]
+    assert_same_pixels(prepare, steps, Loader(LIGHTCNN, "detect", detector), photos, detector)
 
 
 @pytest.mark.parametrize("dataset", ["utkface", "celeba"])
