@@ -37,6 +37,7 @@ def extract(
     layer: str | Sequence[str] | None = None,
     align: str | None = None,
     detector: PathLike | None = None,
+    detect_on_device: bool = False,
     path_column: str | None = None,
     subject_column: str | None = None,
     split_column: str | None = None,
@@ -49,7 +50,8 @@ def extract(
 ) -> CacheInfo:
     """Run a frozen backbone over a data set's images, and cache features and labels.
 
-    Only images that are new or changed are computed, and an interrupted call resumes.
+    Only images that are new or changed are computed, and an interrupted call resumes. Faces that
+    were found for any cache in the data folder are not looked for again.
 
     Args:
         dataset: A known data set, such as "utkface", or "table" for your own images and labels.
@@ -65,6 +67,8 @@ def extract(
         align: "none", "landmarks" (from the label table), "detect", or the known framing of the
             crops: "celeba" or "fairface-wide". By default what the data set and backbone need.
         detector: The YuNet file for `align="detect"`. By default it is downloaded once.
+        detect_on_device: Look for the faces of portraits in batches on `device`, and not on the
+            CPU. It needs the `onnx` extra.
         path_column: The labels' column of image paths, if it is not `file`.
         subject_column: The column that says who is shown, if it is not `subject`.
         split_column: The column of train, val and test, if it is not `split`.
@@ -110,6 +114,13 @@ def extract(
     alignment = one_of("alignment", align, ALIGNMENTS)
     if detector and alignment != "detect":
         raise AadcacheError("--detector is used only with --align detect.")
+    if detect_on_device and alignment != "detect":
+        raise AadcacheError("--detect-on-device is used only with --align detect.")
+    if detect_on_device and scheduler:
+        raise AadcacheError(
+            "--detect-on-device cannot be used with --scheduler: each Dask worker finds its own "
+            "images' faces on its CPU. Leave one of the two out."
+        )
     if scheduler:
         check_for_cluster(device, jobs)
     devices = [device] if scheduler else resolve_devices(device)
@@ -130,11 +141,13 @@ def extract(
         root=root,
         dataset=dataset,
         recipe=recipe,
+        data=folder,
         path=path,
         replace=replace,
         devices=devices,
         cores=cores,
         scheduler=scheduler,
+        detect_on_device=detect_on_device,
     ).run()
 
     result = info(path.stem, data=folder)

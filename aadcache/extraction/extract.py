@@ -16,10 +16,11 @@ from aadcache.errors import AadcacheError
 from aadcache.extraction.computed import ComputedFeatures
 from aadcache.extraction.distributed import compute_on_workers
 from aadcache.extraction.encoder import shard_size
+from aadcache.extraction.known_faces import stored_detections
 from aadcache.extraction.label_tables import file_hashes, label_tables
 from aadcache.extraction.recipe import Recipe, WorkerRecipe
 from aadcache.extraction.replacement import check_nothing_dropped, check_same_features
-from aadcache.images.loader import Item, current_keys, items_of
+from aadcache.images.loader import Detection, Item, current_keys, items_of
 from aadcache.images.unusable import NO_FACE
 from aadcache.progress import log, progress
 from aadcache.store import cache_writer
@@ -39,11 +40,13 @@ class Extraction:
     root: Path
     dataset: str
     recipe: Recipe
+    data: Path
     path: Path
     replace: bool
     devices: Sequence[str]
     cores: int
     scheduler: str | None
+    detect_on_device: bool
 
     def run(self) -> None:
         """Write the cache, unless it is up to date."""
@@ -80,11 +83,12 @@ class Extraction:
         reusable = old if old and old.recipe == self._record else None
         shard_folder = private_folder(work / digest(self._record.to_json())[:16])
         computed = ComputedFeatures(reusable, shard_folder)
+        detections = stored_detections(self.data, self._record)
 
         uses_workers = bool(self.scheduler) or len(self.devices) > 1
         # With nothing to reuse, the keys stay empty, and the decoders hash the files as they read.
         keys = [""] * len(self._items)
-        if computed or old or uses_workers:
+        if computed or old or detections or uses_workers:
             keys = self._hash_files()
         if protected:
             rows = self._rows.assign(sha256=file_hashes(keys))
@@ -97,9 +101,12 @@ class Extraction:
         reused = sum(key in computed for key in keys)
         if reused:
             log.info(f"Reusing {reused:,} images; {len(keys) - reused:,} to compute.")
+        items = self._with_stored_detections(keys, computed, detections)
+        if self.detect_on_device:
+            items = self._with_device_detections(items, keys, computed)
         if uses_workers:
-            self._compute_on_workers(keys, computed)
-        self._write(keys, computed, work, protected)
+            self._compute_on_workers(self._batches(items, keys, computed), computed)
+        self._write(items, keys, computed, work, protected)
 
     def _hash_files(self) -> list[str]:
         tasks = chunks(self._items, _FILES_PER_HASHING_TASK)
@@ -122,7 +129,37 @@ class Extraction:
                 if not reason:
                     computed.forget_skip(key)
 
-    def _batches(self, keys: list[str], computed: ComputedFeatures) -> list[list[Item]]:
+    def _with_stored_detections(
+        self, keys: list[str], computed: ComputedFeatures, detections: dict[str, Detection]
+    ) -> list[Item]:
+        """When faces are detected, an image's key is its SHA-256 alone."""
+        items = list(self._items)
+        rows = [row for row, key in enumerate(keys) if key in detections and key not in computed]
+        for row in rows:
+            items[row] = items[row]._replace(detection=detections[keys[row]])
+        if rows:
+            log.info(f"Reusing the face detector's results for {len(rows):,} images.")
+        return items
+
+    def _with_device_detections(
+        self, items: list[Item], keys: list[str], computed: ComputedFeatures
+    ) -> list[Item]:
+        from aadcache.extraction.device_detection import detect_on_device  # imports OpenCV
+
+        assert self.recipe.detector is not None
+        items = list(items)
+        rows = [
+            row for row, key in enumerate(keys) if not (key in computed or items[row].detection)
+        ]
+        wanted = [items[row] for row in rows]
+        found = detect_on_device(wanted, self.recipe.detector, self.devices[0], self.cores)
+        for row, detection in zip(rows, found, strict=True):
+            items[row] = items[row]._replace(detection=detection)
+        return items
+
+    def _batches(
+        self, items: list[Item], keys: list[str], computed: ComputedFeatures
+    ) -> list[list[Item]]:
         """The images still to compute in each stretch of the manifest. A batch may be empty.
 
         The stretches are fixed, so a resumed job has the same batches as an uninterrupted one,
@@ -130,13 +167,13 @@ class Extraction:
         """
         batches = []
         for rows in chunks(range(len(keys)), self._shard_size):
-            batches.append([self._items[row] for row in rows if keys[row] not in computed])
+            batches.append([items[row] for row in rows if keys[row] not in computed])
         return batches
 
-    def _compute_on_workers(self, keys: list[str], computed: ComputedFeatures) -> None:
+    def _compute_on_workers(self, batches: list[list[Item]], computed: ComputedFeatures) -> None:
         compute_on_workers(
             WorkerRecipe.of(self.recipe, self._record),
-            [batch for batch in self._batches(keys, computed) if batch],
+            [batch for batch in batches if batch],
             computed.shard_folder,
             devices=self.devices,
             cores=self.cores,
@@ -154,10 +191,15 @@ class Extraction:
         yield from encoder.stream(filled, self.recipe.loader(), self.cores, save)
 
     def _write(
-        self, keys: list[str], computed: ComputedFeatures, work: Path, protected: Cache | None
+        self,
+        items: list[Item],
+        keys: list[str],
+        computed: ComputedFeatures,
+        work: Path,
+        protected: Cache | None,
     ) -> None:
         """Compute what is still missing, and write it with the reused rows in manifest order."""
-        batches = self._batches(keys, computed)
+        batches = self._batches(items, keys, computed)
         final_keys, reasons, landmarks = [], [], []
         with (
             closing(self._compute_here(batches, computed.shard_folder)) as new_shards,

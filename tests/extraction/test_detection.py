@@ -1,0 +1,201 @@
+"""The quick pass, on the CPU and on a device, and the reuse of the faces that were found."""
+
+import hashlib
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from helpers import DEVICES, SHARED, extract_tiny, needs_shared
+from made_up_yunet import portrait, save_yunet
+from PIL import Image
+
+from aadcache import AadcacheError, Preprocessing
+from aadcache.extraction.device_detection import detect_on_device
+from aadcache.images import detect
+from aadcache.images.decode import decode
+from aadcache.images.loader import Detection, Item, Loader
+from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks
+from aadcache.images.warp import OPENCV_SIDE_LIMIT, warp
+from aadcache.store.cache import Cache
+
+ROOT = Path("data/table")
+TWO_FACES = ((0.17, 0.17, 0.17), (0.83, 0.83, 0.17))
+
+
+@pytest.fixture
+def yunet():
+    return save_yunet()
+
+
+@pytest.fixture
+def options(yunet):
+    """For extracting four portraits, a picture with two faces, one with none, and a broken file."""
+    for seed, size in enumerate([(200, 240), (400, 480), (150, 100), (601, 777)]):
+        portrait(ROOT / f"{seed}.png", seed, size)
+    portrait(ROOT / "4.png", 4, (300, 300), TWO_FACES)
+    portrait(ROOT / "5.png", 5, patches=())
+    (ROOT / "6.png").write_text("not a picture")
+    labels = pd.DataFrame({"file": [f"{row}.png" for row in range(7)], "gender": "male"})
+    return {"labels": labels, "align": "detect", "detector": yunet}
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The size of each picture in which OpenCV looked for a face."""
+    sizes = []
+    find_landmarks = detect.find_landmarks
+
+    def counting(image, *arguments):
+        sizes.append(image.size)
+        return find_landmarks(image, *arguments)
+
+    monkeypatch.setattr(detect, "find_landmarks", counting)
+    return sizes
+
+
+def contents(info):
+    with Cache(info.path) as cache:
+        return cache.landmarks, cache.features(next(iter(cache.widths)))
+
+
+def perfect_look(face, views, drift=0):
+    """Sees `face` in a thumbnail exactly, but for `drift` pixels in a mirrored view."""
+
+    def look(_rows, matrices):
+        views.append(matrices[0])
+        points = (face - matrices[0, :, 2]) / matrices[0].diagonal()
+        is_mirrored = matrices[0, 0, 0] < 0
+        return (points[[1, 0, 2]] + drift if is_mirrored else points)[None]
+
+    return look
+
+
+@pytest.mark.parametrize(("eyes_to_mouth", "passes"), [(105, 2), (80, 3), (180, 3)])
+def test_a_large_face_is_settled_where_it_lies(eyes_to_mouth, passes):
+    face = np.array([[150, 170], [250, 176], [197, 173 + eyes_to_mouth]])
+    views = []
+    found = quick_landmarks(np.array([[400, 480]]), perfect_look(face / 3, views))
+    assert np.allclose(found[0], face) and len(views) == passes
+
+
+@pytest.mark.parametrize(("eyes_to_mouth", "drift"), [(60, 0), (105, 15)])
+def test_a_small_face_or_views_that_disagree_settle_nothing(eyes_to_mouth, drift):
+    face = np.array([[170, 170], [230, 170], [200, 170 + eyes_to_mouth]])
+    found = quick_landmarks(np.array([[400, 480]]), perfect_look(face / 3, [], drift))
+    assert np.isnan(found).all()
+
+
+def test_only_what_is_in_doubt_gets_the_full_search(options, monkeypatch):
+    sides = []
+    boxes = detect._boxes
+
+    def recording(bgr, path):
+        sides.append(max(bgr.shape))
+        return boxes(bgr, path)
+
+    monkeypatch.setattr(detect, "_boxes", recording)
+    detect.find_landmarks(Image.open(ROOT / "1.png"), options["detector"])
+    assert sides == [VIEW_SIDE, VIEW_SIDE]
+    detect.find_landmarks(Image.open(ROOT / "4.png"), options["detector"])
+    assert sides[2:4] == [VIEW_SIDE, 320]
+
+
+@pytest.mark.parametrize("width", [200, OPENCV_SIDE_LIMIT])
+def test_both_libraries_warp_alike(width):
+    image = Image.open(portrait("noise.png", 0, (200, 60), ())).crop((0, 0, width, 60))
+    matrix = np.array([[0.7, -0.2, 30.3], [0.2, 0.7, 4.6]])
+    by_opencv = np.asarray(warp(image, matrix, (50, 50), "OpenCV"), int)
+    assert np.abs(by_opencv - np.asarray(warp(image, matrix, (50, 50), "Pillow"))).max() <= 1
+
+
+def test_faces_found_once_serve_another_backbone(options, searched):
+    other = {**options, "preprocessing": Preprocessing(size=8, mean=(0.5,))}
+    alone, _ = extract_tiny(**other, root=ROOT, data="elsewhere")
+    extract_tiny(**options)
+    searched.clear()
+    second, _ = extract_tiny(**other, name="second")
+    assert searched == []
+    assert second.skipped["reason"].tolist() == ["no face found", "not an image"]
+    for reused, fresh in zip(contents(second), contents(alone), strict=True):
+        np.testing.assert_array_equal(reused, fresh)
+
+
+def test_faces_are_reused_only_for_the_same_bytes_and_detector(options, searched):
+    extract_tiny(**options)
+    searched.clear()
+    shutil.copy(ROOT / "0.png", ROOT / "2.png")
+    portrait(ROOT / "0.png", 9, (220, 240))
+    extract_tiny(**options, name="changed")
+    assert searched == [(220, 240)]
+
+    searched.clear()
+    extract_tiny(**{**options, "detector": save_yunet("other.onnx", seed=1)}, name="other")
+    assert len(searched) == 6
+
+
+def test_a_file_that_changes_after_hashing_is_searched_again(yunet, searched):
+    path = portrait("face.png", 0)
+    sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+    item = Item(str(path), detection=Detection(sha256, ()))
+    loader = Loader(Preprocessing(size=8), "detect", yunet)
+    assert loader([item]).reasons == ["no face found"]
+    portrait("face.png", 1)
+    assert loader([item]).reasons == [""] and len(searched) == 1
+
+
+def test_a_damaged_cache_lends_no_faces(options, searched):
+    first, _ = extract_tiny(**options)
+    landmarks = contents(first)[0].tobytes()
+    first.path.write_bytes(first.path.read_bytes().replace(landmarks, bytes(len(landmarks))))
+    searched.clear()
+    second, _ = extract_tiny(**options, name="second")
+    assert len(searched) == 6 and contents(second)[0].tobytes() == landmarks
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_finds_what_opencv_does(options, searched, device):
+    on_cpu, _ = extract_tiny(**options, root=ROOT, data="elsewhere")
+    searched.clear()
+    on_device, _ = extract_tiny(**options, detect_on_device=True, device=device)
+    assert sorted(searched) == [(200, 240), (300, 300)]  # the pictures with no face and with two
+    assert on_device.skipped.equals(on_cpu.skipped)
+    np.testing.assert_allclose(contents(on_device)[0], contents(on_cpu)[0], atol=0.01)
+
+
+def test_a_batch_without_a_readable_image_has_no_faces(yunet):
+    assert detect_on_device([Item("missing.png")], yunet, "cpu", 1) == [None]
+
+
+def test_detecting_on_a_device_is_obeyed_or_refused(options):
+    with pytest.raises(AadcacheError, match="only with --align detect"):
+        extract_tiny(labels=options["labels"], detect_on_device=True)
+    with pytest.raises(AadcacheError, match="cannot be used with --scheduler"):
+        extract_tiny(**options, detect_on_device=True, scheduler="tcp://127.0.0.1:1")
+    model = onnx.load(options["detector"])
+    model.graph.node[1].op_type = "Abs"
+    onnx.save(model, "other.onnx")
+    with pytest.raises(AadcacheError, match="layer of type Abs"):
+        extract_tiny(**{**options, "detector": "other.onnx"}, detect_on_device=True)
+
+
+@needs_shared
+@pytest.mark.skipif(
+    "AADCACHE_TEST_DETECTOR" not in os.environ, reason="set AADCACHE_TEST_DETECTOR to YuNet's file"
+)
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_agrees_with_opencv_on_londons_portraits(device):
+    with zipfile.ZipFile(SHARED / "data/london.zip") as archive:
+        archive.extractall(ROOT)
+    detector = Path(os.environ["AADCACHE_TEST_DETECTOR"])
+    items = [Item(str(path)) for path in sorted(ROOT.rglob("*.jpg"))]
+    differences = []
+    for item, found in zip(items, detect_on_device(items, detector, device, 1), strict=True):
+        if found:
+            expected = detect.find_landmarks(decode(item.read(), "RGB"), detector)
+            differences.append(np.abs(expected - found.landmarks).max())
+    assert len(differences) >= 20 and max(differences) < 0.5
