@@ -8,6 +8,7 @@ import hashlib
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -28,6 +29,7 @@ from aadcache.images.decode import decode
 from aadcache.images.detect import find_landmarks
 from aadcache.images.loader import Detection, Item, Loader
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.images.unusable import Unusable
 from aadcache.workers import chunks, prefetch
 
 GREY = Preprocessing(size=128, mode="L", resize="squash")
@@ -57,8 +59,9 @@ def compare(paths: list[Path], size: tuple[int, int], detector: Path, repeats: i
 
     def detect_and_warp() -> None:
         for image in images:
-            landmarks = find_landmarks(image, detector)
-            align(image.convert("L"), landmarks, standard_framing(128), loader.warp_library)
+            with suppress(Unusable):
+                landmarks = find_landmarks(image, detector)
+                align(image.convert("L"), landmarks, standard_framing(128), loader.warp_library)
 
     work = {
         "OpenCV: one detection": lambda: [yunet.detect(array) for array in arrays],
