@@ -56,6 +56,7 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
             ],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
+            optimize=False,  # some versions break a layer that is used twice; runtimes optimise anyway
             verbose=False,
         )
     assert program is not None
