@@ -160,11 +160,10 @@ def _fit_group_guesser(
     The roles are swapped here: the attribute is the label, and the classes give the offsets.
     """
     present, labels = np.unique(attr, return_inverse=True)
+    if len(present) < 2:  # a head of zeros guesses every group alike
+        alike = np.ones((len(attr), group_count)) / max(group_count, 1)
+        return np.zeros((len(sample.basis), group_count), np.float32), alike
     probabilities = np.zeros((len(attr), group_count))
-    if len(present) < 2:
-        return np.zeros(
-            (len(sample.basis), group_count), np.float32
-        ), probabilities + 1 / group_count
     guesser = OffsetRegression(sample.design, labels, sample.classes, sample.units).fit()
     probabilities[:, present] = softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1)
     head = _GUESS_SHARPNESS * sample.basis @ guesser.head
