@@ -12,6 +12,9 @@ import aadcache
 from aadcache.cli import cli
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The test processes that start from this one share the cores, so their idle threads must not spin.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 settings.register_profile(
     "seeded",
     derandomize=True,

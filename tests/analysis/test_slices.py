@@ -36,7 +36,7 @@ def is_confirmed(members, rows, kind="labels"):
 
 
 def any_confirmed(candidates, rows):
-    return bool(_confirmed(candidates, rows))
+    return bool(_confirmed(candidates, rows, searches=1))
 
 
 def draw_subjects(rng, *, prolific):

@@ -159,8 +159,10 @@ def test_numpy_numbers_are_settings_like_any_other_and_a_list_is_not_one(cache):
     plain = aadcache.fit(epochs=1, lambda_=2, split_seed=1).runs["id"]
     same = aadcache.fit(epochs=np.int64(1), lambda_=np.int32(2), split_seed=np.int64(1))
     assert same.runs["id"].equals(plain)
-    with pytest.raises(aadcache.AadcacheError, match="--epochs takes one whole number"):
+    with pytest.raises(aadcache.AadcacheError, match="epochs takes one value"):
         aadcache.fit(epochs=[1, 2])
+    with pytest.raises(aadcache.AadcacheError, match="--epochs takes one whole number"):
+        aadcache.fit(epochs=1.5)
 
 
 def test_a_target_written_as_na_is_missing_and_a_group_so_called_is_not():

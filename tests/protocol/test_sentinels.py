@@ -6,6 +6,7 @@ import aadcache
 from aadcache import AadcacheError, AADClassifier
 from aadcache.extraction import importing
 from aadcache.protocol.sentinels import check_no_sentinels
+from aadcache.store.recipe_record import Origin
 from aadcache.training import data
 
 FEATURES, LABELS = people()
@@ -78,6 +79,7 @@ def test_import_and_the_estimator_refuse_them():
 @pytest.mark.parametrize("window", [data.WINDOW_BYTES, 8192])
 def test_fit_refuses_a_cache_that_was_imported_unchecked(monkeypatch, window):
     monkeypatch.setattr(importing, "check_no_sentinels", lambda *arguments: None)
+    monkeypatch.setattr(importing, "Origin", lambda **_: Origin())  # as the first release wrote it
     monkeypatch.setattr(data, "WINDOW_BYTES", window)
     aadcache.import_features(spoilt(-999), labels=LABELS)
     with pytest.raises(AadcacheError, match="cache 'table'.*rows: 7, 250"):

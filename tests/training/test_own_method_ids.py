@@ -73,7 +73,8 @@ def test_captured_values_count_but_a_log_does_not():
             fits.append(len(X))
             return super().fit(X, y)
 
-    assert accuracies(Logging) == accuracies(Logging) and len(fits) == 1
+    assert accuracies(Logging) == accuracies(Logging)
+    assert fits == [211, 168]  # once on all the training rows, and once for the calibration
 
 
 def test_layers_of_one_kind_in_another_order_are_another_method():
