@@ -1,13 +1,10 @@
 """Running a backbone over images, with decoding overlapped with the network."""
 
-import multiprocessing
-import sys
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +13,7 @@ from torch import Tensor
 from aadcache.devices import cuda_arithmetic, torch_threads
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import Backbone
+from aadcache.extraction.decoding import decoded_batches
 from aadcache.images.loader import Batch, Item, Loader
 from aadcache.progress import log
 from aadcache.store.recipe_record import Precision
@@ -24,7 +22,6 @@ from aadcache.workers import prefetch
 
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _CPU_BATCH = 6
-_MIN_BATCHES_FOR_PROCESSES = 4
 _SAVING_THREADS = 3
 
 
@@ -115,7 +112,7 @@ class Encoder:
                 # One batch on each core is faster than one batch on all, since no core waits.
                 yield from prefetch(compute_on_one_core, batches, cores)
                 return
-            launched = self._launch(self._decode(batches, loader, cores))
+            launched = self._launch(decoded_batches(batches, loader, cores, self.device))
             with cuda_arithmetic(self.precision):
                 yield from _on_own_thread(prefetch(collect_from_gpu, launched, _SAVING_THREADS))
 
@@ -132,30 +129,6 @@ class Encoder:
         return Shard(
             keys=batch.keys, reasons=batch.reasons, features=features, landmarks=batch.landmarks
         )
-
-    def _decode(
-        self, batches: Sequence[Sequence[Item]], loader: Loader, cores: int
-    ) -> Iterator[Batch]:
-        """Decode in forked processes where possible, since they are faster than threads.
-
-        A joblib or Dask worker cannot start processes, and spawned ones would run the user's
-        script again.
-        """
-        decoded = _DecodedBatches(batches, loader)
-        can_fork = sys.platform == "linux" and not multiprocessing.parent_process()
-        if cores == 1 or len(batches) < _MIN_BATCHES_FOR_PROCESSES or not can_fork:
-            return prefetch(decoded.__getitem__, range(len(batches)), cores)
-        with warnings.catch_warnings(action="ignore"):  # about forking; the children only decode
-            return iter(
-                torch.utils.data.DataLoader(
-                    decoded,
-                    batch_size=None,
-                    collate_fn=_unchanged,
-                    multiprocessing_context="fork",
-                    num_workers=min(cores * 3 // 4, len(batches)),  # the rest launch and write
-                    pin_memory=self.device.type == "cuda",
-                )
-            )
 
     def _launch(self, batches: Iterable[Batch]) -> Iterator[_Launched]:
         if self.device.type != "cuda":
@@ -178,28 +151,11 @@ class Encoder:
             yield _Launched(batch, on_host, arrived)
 
 
-class _DecodedBatches(torch.utils.data.Dataset[Batch]):
-    def __init__(self, batches: Sequence[Sequence[Item]], loader: Loader) -> None:
-        self.batches = batches
-        self.loader = loader
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, index: int) -> Batch:
-        batch = self.loader(self.batches[index])
-        return batch._replace(pixels=torch.from_numpy(batch.pixels))
-
-
 def _cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
     """Cast the weights once. Autocast would cast them again on every forward pass."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
             layer.weight.data = layer.weight.data.to(dtype)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 def _on_own_thread(shards: Iterator[Shard]) -> Iterator[Shard]:
