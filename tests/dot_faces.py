@@ -9,7 +9,7 @@ DOTS = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
 IN_A_CROP = np.array([[59, 57], [139, 57], [99, 138]])
 
 
-def find_dots(image, _detector=None):
+def find_dots(image, *_options):
     pixels = np.asarray(image, int)
     dots = [np.argwhere(np.abs(pixels - colour).sum(axis=2) < 40) for colour in DOTS]
     if not all(map(len, dots)):

@@ -133,6 +133,7 @@ def extract(
         align=alignment,
         detector=find_detector(detector, folder / "weights") if alignment == "detect" else None,
         precision=chosen_precision or network.cuda_precision,
+        quick_pass=alignment == "detect",
     )
     where = scheduler or f"{', '.join(devices)} ({cores} cores)"
     log.info(f"Extracting {len(manifest):,} images from {root} on {where}, at {recipe.precision}")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -53,7 +53,21 @@ class Extraction:
         with cache_writer.claim(self.path) as work:
             old = cache_writer.existing(self.path, self.replace)
             with old or nullcontext():
-                self._update(old, work)
+                self._finding_faces_like(old)._update(old, work)
+
+    def _finding_faces_like(self, old: Cache | None) -> "Extraction":
+        """A cache that was made without the quick pass goes on without it, so that none mixes."""
+        if old is None or old.recipe.quick_pass or not self.recipe.quick_pass:
+            return self
+        like_old = replace(self, recipe=replace(self.recipe, quick_pass=False))
+        if self.replace and like_old._record != old.recipe:
+            return self  # no row will be kept
+        if self.detect_on_device:
+            raise AadcacheError(
+                f"The cache '{old.name}' was made without the quick pass that --detect-on-device "
+                "runs. Leave the flag out, or use another --name."
+            )
+        return like_old
 
     @cached_property
     def _record(self) -> RecipeRecord:

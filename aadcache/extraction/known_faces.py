@@ -24,7 +24,7 @@ def stored_detections(data: Path, recipe: RecipeRecord) -> dict[str, Detection]:
 
 
 def _what_decides_landmarks(recipe: RecipeRecord) -> tuple[object, ...]:
-    return recipe.align, recipe.detector_sha256, recipe.revision
+    return recipe.align, recipe.detector_sha256, recipe.quick_pass, recipe.revision
 
 
 def _detections_in(cache: Cache) -> dict[str, Detection]:

@@ -28,6 +28,7 @@ class Recipe:
     align: Alignment
     detector: Path | None
     precision: Precision
+    quick_pass: bool = False
 
     def record(self) -> RecipeRecord:
         """This hashes the detector's file, so call it once and keep the result."""
@@ -41,6 +42,7 @@ class Recipe:
             preprocessing=backbone.preprocessing.to_json(),
             align=self.align,
             detector_sha256=file_sha256(self.detector) if self.detector else None,
+            quick_pass=self.quick_pass,
             precision=self.precision,
             revision=REVISION,
             # For a named backbone, the name already says what it computes.
@@ -48,7 +50,9 @@ class Recipe:
         )
 
     def loader(self) -> Loader:
-        return Loader(self.backbone.preprocessing, self.align, self.detector)
+        return Loader(
+            self.backbone.preprocessing, self.align, self.detector, quick_pass=self.quick_pass
+        )
 
     def encoder(self, device: str) -> Encoder:
         if self.precision != "fp32" and not device.startswith("cuda"):
@@ -87,6 +91,7 @@ class WorkerRecipe:
             align=self.record.align,
             detector=self.detector,
             precision=self.record.precision,
+            quick_pass=self.record.quick_pass,
         )
         if recipe.record() != self.record:
             raise AadcacheError("A worker has other weights, or another version of aadcache.")

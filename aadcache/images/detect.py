@@ -62,11 +62,12 @@ def _load_and_try(path: Path) -> cv2.FaceDetectorYN:
     return loaded
 
 
-def find_landmarks(image: Image.Image, path: Path) -> np.ndarray:
+def find_landmarks(image: Image.Image, path: Path, quick_pass: bool = True) -> np.ndarray:
     """x and y of the left eye, right eye and mouth of the largest face in an RGB picture."""
-    points = _quick_pass(image, path)
-    if np.isfinite(points).all():
-        return points.ravel()
+    if quick_pass:
+        points = _quick_pass(image, path)
+        if np.isfinite(points).all():
+            return points.ravel()
     return _full_search(image, path)
 
 

@@ -112,6 +112,8 @@ class Loader:
     detector: Path | None = None
     framing: Framing | None = None
     """Where aligning puts the face, if not in the standard place."""
+    quick_pass: bool = True
+    """Whether the detector tries its quick pass before the full search."""
 
     def __call__(self, items: Sequence[Item]) -> Batch:
         size, channels = self.preprocessing.size, self.preprocessing.channels
@@ -155,14 +157,14 @@ class Loader:
 
     @property
     def warp_library(self) -> Library:
-        """Without a detector, an exported model's pixels can be made with Pillow alone."""
-        return "OpenCV" if self.detector else "Pillow"
+        """Pillow's warp would take as long as the quick pass. Other recipes keep its pixels."""
+        return "OpenCV" if self.detector and self.quick_pass else "Pillow"
 
     def _detect(self, item: Item, image: Image.Image, detector: Path) -> np.ndarray:
         from aadcache.images.detect import find_landmarks
 
         if item.detection is None:
-            return find_landmarks(image, detector)
+            return find_landmarks(image, detector, self.quick_pass)
         if not item.detection.landmarks:
             raise Unusable(NO_FACE)
         return np.array(item.detection.landmarks)

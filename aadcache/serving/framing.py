@@ -37,7 +37,7 @@ class CropOrPhotoLoader(Loader):
             from aadcache.images.detect import find_landmarks
 
             image = decode(content, "RGB")
-            landmarks = find_landmarks(image, self.detector)
+            landmarks = find_landmarks(image, self.detector, self.quick_pass)
             if not self.crops.has_framing(image.size, landmarks):
                 return self._aligned(image, landmarks), landmarks
         # Decoded as in extraction: a JPEG's own grey differs a little from the grey of its colours.
@@ -80,7 +80,7 @@ def loader_of(
     found = _detector_of(run, detector, folder) if alignment == "detect" else None
     used_whole = run.cache.recipe.align == "none"
     framing = crops.framing if crops and used_whole else None
-    return Loader(preprocessing, alignment, found, framing)
+    return Loader(preprocessing, alignment, found, framing, run.cache.recipe.quick_pass)
 
 
 def _crop_or_photo_loader(
@@ -100,7 +100,12 @@ def _crop_or_photo_loader(
     elif uncertain:
         found = _detector_for_crops(run, uncertain[0], folder)
     return CropOrPhotoLoader(
-        preprocessing, run.cache.recipe.align, found, crops=crops, uncertain=frozenset(uncertain)
+        preprocessing,
+        run.cache.recipe.align,
+        found,
+        quick_pass=run.cache.recipe.quick_pass,
+        crops=crops,
+        uncertain=frozenset(uncertain),
     )
 
 

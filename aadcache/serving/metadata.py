@@ -74,7 +74,7 @@ def _steps_for_photos(
     if recipe.align == "none":
         return pixel_steps.steps_to_cut_a_crop(preprocessing, crops.framing)
     framing = standard_framing(preprocessing.side)
-    return pixel_steps.steps_with_detector(preprocessing, framing, None)
+    return pixel_steps.steps_with_detector(preprocessing, framing, recipe)
 
 
 def _steps_of_training(
@@ -82,7 +82,7 @@ def _steps_of_training(
 ) -> list[pixel_steps.Step]:
     framing = standard_framing(preprocessing.side)
     if recipe.align == "detect":
-        return pixel_steps.steps_with_detector(preprocessing, framing, recipe.detector_sha256)
+        return pixel_steps.steps_with_detector(preprocessing, framing, recipe)
     if recipe.align == "landmarks":
         return pixel_steps.steps_with_given_landmarks(preprocessing, framing)
     if known := KNOWN_FRAMINGS.get(recipe.align):

@@ -11,6 +11,7 @@ from aadcache.images.align import MAX_OVERSAMPLING
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.images.warp import OPENCV_SIDE_LIMIT, Library
 from aadcache.protocol.framing import Framing
+from aadcache.store.recipe_record import RecipeRecord
 
 Step = dict[str, Any]
 
@@ -110,18 +111,19 @@ def steps_with_given_landmarks(preprocessing: Preprocessing, framing: Framing) -
 
 
 def steps_with_detector(
-    preprocessing: Preprocessing, framing: Framing, detector_sha256: str | None
+    preprocessing: Preprocessing, framing: Framing, recipe: RecipeRecord
 ) -> list[Step]:
     """For a model that was trained on aligned faces. They were made grey before the warp."""
-    align = _align(framing, "OpenCV")
-    first = [_decode("RGB"), _detect(detector_sha256), _convert(preprocessing), align]
+    search = _detect(recipe.detector_sha256, quick=recipe.quick_pass)
+    align = _align(framing, "OpenCV" if recipe.quick_pass else "Pillow")
+    first = [_decode("RGB"), search, _convert(preprocessing), align]
     return [*first, *_last_steps(preprocessing)]
 
 
 def steps_to_cut_a_crop(preprocessing: Preprocessing, framing: Framing) -> list[Step]:
     """For whole photos and a model that was trained on crops. A crop is cut out in colour."""
-    align = _align(framing, "OpenCV", "float64")
-    first = [_decode("RGB"), _detect(None), align, _convert(preprocessing)]
+    align = _align(framing, "Pillow", "float64")
+    first = [_decode("RGB"), _detect(None, quick=False), align, _convert(preprocessing)]
     return [*first, *_last_steps(preprocessing)]
 
 
@@ -133,12 +135,12 @@ def _convert(preprocessing: Preprocessing) -> Step:
     return {"step": "convert", "mode": preprocessing.mode, "rule": _CONVERT}
 
 
-def _detect(sha256: str | None) -> Step:
+def _detect(sha256: str | None, *, quick: bool) -> Step:
     return {
         "step": "detect",
         "model": "YuNet",
         "sha256": sha256,
-        "quick_pass": _quick_pass(),
+        "quick_pass": _quick_pass() if quick else None,
         "score_threshold": detect.MIN_SCORE,
         "longer_sides": detect.LONGER_SIDES,
         "min_side": detect.MIN_SIDE,

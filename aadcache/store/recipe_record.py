@@ -25,6 +25,8 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The arguments of `Preprocessing`, as they were given."""
     align: Alignment = "none"
     detector_sha256: str | None = None
+    quick_pass: bool = False
+    """Whether the detector tried its quick pass first, and OpenCV warped the faces."""
     precision: Precision = "fp32"
     revision: int = 1
     computation: str | None = None
@@ -37,13 +39,15 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
         return self.backbone == IMPORTED
 
     def to_json(self) -> dict[str, Any]:
-        """With exactly the keys that format 1 has, since the cache's digest covers them."""
+        """Later keys are left out at their defaults, since the cache's digest covers them."""
         if self.is_imported:
             return {"backbone": IMPORTED, "untrained": self.untrained, "features": self.features}
         stored = msgspec.to_builtins(self)
         del stored["features"]
         if self.computation is None:
             del stored["computation"]
+        if not self.quick_pass:
+            del stored["quick_pass"]
         return stored
 
 

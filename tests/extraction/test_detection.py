@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from PIL import Image
 
 from aadcache import AadcacheError, Preprocessing
 from aadcache.extraction.device_detection import detect_on_device
+from aadcache.extraction.extract import Extraction
 from aadcache.images import detect
 from aadcache.images.decode import decode
 from aadcache.images.loader import Detection, Item, Loader
@@ -146,6 +148,30 @@ def test_a_file_that_changes_after_hashing_is_searched_again(yunet, searched):
     assert loader([item]).reasons == ["no face found"]
     portrait("face.png", 1)
     assert loader([item]).reasons == [""] and len(searched) == 1
+
+
+def test_a_cache_made_without_the_quick_pass_never_mixes_with_it(options, monkeypatch):
+    run = Extraction.run
+
+    def run_without_it(extraction):
+        run(replace(extraction, recipe=replace(extraction.recipe, quick_pass=False)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Extraction, "run", run_without_it)
+        whole, _ = extract_tiny(**options, root=ROOT, data="elsewhere")
+        extract_tiny(**{**options, "labels": options["labels"][:2]})
+    with pytest.raises(AadcacheError, match="without the quick pass.*another --name"):
+        extract_tiny(**options, detect_on_device=True)
+
+    quick, _ = extract_tiny(**options, name="quick")
+    assert not np.allclose(contents(quick)[0][0], contents(whole)[0][0], atol=0.1)
+    extended, computed = extract_tiny(**options)
+    assert computed == 3
+    for kept, expected in zip(contents(extended), contents(whole), strict=True):
+        np.testing.assert_array_equal(kept, expected)
+    assert extract_tiny(**options, replace=True)[1] == 0
+    replaced, _ = extract_tiny(**options, replace=True, preprocessing=Preprocessing(size=8, std=2))
+    np.testing.assert_array_equal(contents(replaced)[0], contents(quick)[0])
 
 
 def test_a_damaged_cache_lends_no_faces(options, searched):

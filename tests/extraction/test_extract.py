@@ -133,7 +133,7 @@ def test_skipped_images_shift_no_row_and_too_many_fail_the_command(run):
 
 
 def test_faces_that_are_not_found_are_counted_for_each_group(labels, monkeypatch):
-    def find(image, _):
+    def find(image, *_options):
         if image.width == 41:
             raise Unusable("no face found")
         return np.array([10, 15, 30, 15, 20, 35])

@@ -17,8 +17,7 @@ from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING as LIGHTCNN
 from aadcache.images import detect
 from aadcache.images.loader import Item, Loader
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.serving.crops import training_crops
-from aadcache.serving.framing import CropOrPhotoLoader
+from aadcache.serving.framing import loader_of
 from aadcache.serving.metadata import onnx_metadata
 from aadcache.store.runs import Run
 
@@ -71,14 +70,19 @@ class MadeUpYuNet:
 def detector(monkeypatch):
     monkeypatch.setattr(cv2.FaceDetectorYN, "create", lambda *_: MadeUpYuNet())
     monkeypatch.setattr(detect, "_local", detect._Loaded())
+    Path("yunet.onnx").touch()
     return Path("yunet.onnx")
 
 
-def run_with(preprocessing, align="none", dataset="table"):
+def run_with(preprocessing, align="none", dataset="table", quick_pass=False):
     """A stored run, as if its cache had been extracted with this recipe."""
     run = Run.load(FIXTURES / "format-1" / "runs" / "1c90458f0d4c")
     recipe = msgspec.structs.replace(
-        run.cache.recipe, backbone="lightcnn29", preprocessing=preprocessing.to_json(), align=align
+        run.cache.recipe,
+        backbone="lightcnn29",
+        preprocessing=preprocessing.to_json(),
+        align=align,
+        quick_pass=quick_pass,
     )
     cache = msgspec.structs.replace(run.cache, recipe=recipe, dataset=dataset)
     return replace(run, record=msgspec.structs.replace(run.record, cache=cache))
@@ -96,12 +100,24 @@ def assert_same_pixels(prepare, steps, loader, photos, detector=None):
     np.testing.assert_array_equal(rebuilt, batch.pixels.transpose(0, 3, 1, 2))
 
 
-@pytest.mark.parametrize("align", ["none", "landmarks", "detect"])
+def loader_of_predict(run, photos, detector):
+    preprocessing = Preprocessing.from_json(run.cache.recipe.preprocessing)
+    items = [Item(str(photo)) for photo in photos]
+    return loader_of(run, items, preprocessing, alignment=None, detector=detector, folder=Path())
+
+
+@pytest.mark.parametrize(
+    ("align", "quick_pass"),
+    [("none", False), ("landmarks", False), ("detect", False), ("detect", True)],
+)
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_steps_give_the_pixels_of_training(prepare, photos, detector, recipe, align):
-    steps = described(run_with(RECIPES[recipe], align))["steps"]
-    loader = Loader(RECIPES[recipe], align, detector if align == "detect" else None)
-    assert_same_pixels(prepare, steps, loader, photos, detector)
+def test_the_steps_give_the_pixels_of_training(
+    prepare, photos, detector, recipe, align, quick_pass
+):
+    run = run_with(RECIPES[recipe], align, quick_pass=quick_pass)
+    loader = loader_of_predict(run, photos, detector if align == "detect" else None)
+    assert loader.quick_pass == quick_pass
+    assert_same_pixels(prepare, described(run)["steps"], loader, photos, detector)
 
 
 def test_the_steps_leave_the_same_pictures_to_the_full_search(prepare):
@@ -111,7 +127,7 @@ def test_the_steps_leave_the_same_pictures_to_the_full_search(prepare):
         portrait("two.png", 1, (300, 300), [(0.17, 0.17, 0.17), (0.83, 0.83, 0.17)]),
         portrait("faint.png", 2, patches=[(0.5, 0.5, 0.135)]),
     ]
-    steps = described(run_with(LIGHTCNN, "detect"))["steps"]
+    steps = described(run_with(LIGHTCNN, "detect", quick_pass=True))["steps"]
     assert_same_pixels(prepare, steps, Loader(LIGHTCNN, "detect", detector), photos, detector)
 
 
@@ -120,9 +136,7 @@ def test_a_model_of_crops_has_the_steps_that_predict_takes_for_photos(
     prepare, photos, detector, dataset
 ):
     run = run_with(LIGHTCNN, dataset=dataset)
-    loader = CropOrPhotoLoader(
-        LIGHTCNN, "none", detector, crops=training_crops(run), uncertain=frozenset(map(str, photos))
-    )
+    loader = loader_of_predict(run, photos, detector)
     assert_same_pixels(prepare, described(run)["steps_for_photos"], loader, photos, detector)
 
 
@@ -145,8 +159,5 @@ def test_a_model_of_a_known_framing_has_the_steps_for_crops_and_photos(prepare, 
         noise_image(Path(f"{width}.jpg"), 0, (width, width * 218 // 178)) for width in (178, 300)
     ]
     assert_same_pixels(prepare, described(run)["steps"], Loader(LIGHTCNN, "celeba"), crops)
-    uncertain = frozenset(map(str, photos))
-    loader = CropOrPhotoLoader(
-        LIGHTCNN, "celeba", detector, crops=training_crops(run), uncertain=uncertain
-    )
+    loader = loader_of_predict(run, photos, detector)
     assert_same_pixels(prepare, described(run)["steps_for_photos"], loader, photos, detector)
