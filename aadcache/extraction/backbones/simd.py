@@ -9,58 +9,105 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, njit, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+HAS_AVX2 = "+avx2" in _FEATURES
 LANES = 16
-_IR = ir.VectorType(ir.FloatType(), LANES)
+WIDE_LANES = 64 if "+avx512f" in _FEATURES else 16
+"""The lanes of a matrix product's vectors. Six of them take up most of the registers."""
+NARROW_LANES = min(32, WIDE_LANES)
+"""The same for a product's last few columns."""
+
+# Without reference counting (`_nrt`), passing an array to a helper costs nothing.
+kernel = njit(nogil=True, error_model="numpy", _nrt=False)
+helper = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True)
 
 
 class _Vector(types.Type):
-    pass
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"float32x{lanes}")
+        self.lanes = lanes
 
 
-_VECTOR = _Vector("float32x16")
+def _llvm_type(kind: _Vector) -> Any:
+    return ir.VectorType(ir.FloatType(), kind.lanes)
 
 
 @register_model(_Vector)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _IR)
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, _llvm_type(kind))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """A vector pointer into the array in the first argument, at the index in the second."""
+    """A pointer into the array in the first argument, at the flat index in the second."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _IR.as_pointer())
+    return builder.gep(data, [arguments[1]])
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, wanted: _Vector) -> Any:
     """A vector as it is, or a number copied into every lane."""
-    if kind == _VECTOR:
+    if kind == wanted:
         return value
     scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_IR(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    first = builder.insert_element(_llvm_type(wanted)(ir.Undefined), scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, wanted.lanes)(None))
+
+
+def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Read whatever the signature returns, from where `_address` points."""
+    pointer = context.get_value_type(signature.return_type).as_pointer()
+    address = _address(context, builder, signature, arguments)
+    return builder.load(builder.bitcast(address, pointer), align=4)
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at a flat index of a contiguous float32 array."""
+    """The vector that starts at a flat index of a float32 array."""
+    return _Vector(LANES)(array, types.intp), _read
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
 
-    return _VECTOR(array, types.intp), build
+@intrinsic
+def load_like(_: Any, array: Any, index: Any, like: Any) -> Any:
+    """The same, for a vector with as many lanes as `like`."""
+    return like(array, types.intp, like), _read
+
+
+@intrinsic
+def load_number(_: Any, array: Any, index: Any) -> Any:
+    return types.float32(array, types.intp), _read
+
+
+def _define_splat(kind: _Vector) -> Any:
+    @intrinsic
+    def splat(_: Any, number: Any) -> Any:
+        """A vector with `number` in every lane."""
+
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _as_vector(context, builder, arguments[0], number, kind)
+
+        return kind(number), build
+
+    return splat
+
+
+splat = _define_splat(_Vector(LANES))
+splat_wide = _define_splat(_Vector(WIDE_LANES))
+splat_narrow = _define_splat(_Vector(NARROW_LANES))
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        address = _address(context, builder, signature, arguments)
+        pointer = builder.bitcast(address, _llvm_type(vector).as_pointer())
+        builder.store(arguments[2], pointer, align=4)
 
-    return types.void(array, types.intp, _VECTOR), build
+    return types.void(array, types.intp, vector), build
 
 
 @intrinsic
@@ -80,26 +127,31 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """A vector with `number` in every lane."""
+def low_bits_as_exponent(_: Any, vector: Any) -> Any:
+    """Shift each float's lowest bits into the place of its exponent."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _widen(context, builder, arguments[0], number)
+        integers = ir.VectorType(cgutils.int32_t, vector.lanes)
+        mantissa_bits = integers([23] * vector.lanes)
+        shifted = builder.shl(builder.bitcast(arguments[0], integers), mantissa_bits)
+        return builder.bitcast(shifted, _llvm_type(vector))
 
-    return _VECTOR(number), build
+    return vector(vector), build
 
 
 def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    """An operation on two vectors or numbers, from a function that emits its LLVM code."""
+    """An operation on a vector and a vector or number, from a function that emits its LLVM code."""
 
     @intrinsic
     def operation(_: Any, left: Any, right: Any) -> Any:
+        kind = left if isinstance(left, _Vector) else right
+
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            first = _widen(context, builder, arguments[0], signature.args[0])
-            second = _widen(context, builder, arguments[1], signature.args[1])
+            first = _as_vector(context, builder, arguments[0], left, kind)
+            second = _as_vector(context, builder, arguments[1], right, kind)
             return emit(builder, first, second)
 
-        return _VECTOR(left, right), build
+        return kind(left, right), build
 
     return operation
 
@@ -111,12 +163,21 @@ def _define_operator(symbol: Any, instruction: Callable[..., Any]) -> None:
 
     @overload(symbol)
     def for_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares this with the lambda
-        if _VECTOR not in (a, b):
+        if not isinstance(a, _Vector) and not isinstance(b, _Vector):
             return None
         return lambda a, b: operation(a, b)
 
 
+# Where either is NaN, these give their second argument.
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+
+
+@helper
+def store_all(array: Any, index: int, step: int, vectors: Any) -> None:
+    for i in range(len(vectors)):
+        store(array, index + i * step, vectors[i])

@@ -1,8 +1,8 @@
-"""The CPU kernels: Winograd's F(4×4, 3×3) as in Lavin and Gray, *Fast Algorithms for
+"""Convolution by Winograd's F(4×4, 3×3) as in Lavin and Gray, *Fast Algorithms for
 Convolutional Neural Networks*, 2016, which needs a quarter of the direct multiplications.
 
 Images are (image, row, column, channel). A tile is 6×6 inputs that give 4×4 outputs, and its
-transform is (tile, 36, channel). Filters of other sizes take the same route without the
+transform is (tile, 36, channel). LightCNN's other filters take the same route without the
 transforms, as (tile, 16, patch).
 
 The letters `a` to `f` are the six vectors of one row or column of a tile. They are separate
@@ -12,104 +12,110 @@ variables so that they stay in registers. `at` and `to` are flat indices to read
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from aadcache.extraction.backbones.epilogue import MAX_FEATURE_MAP, finish
 from aadcache.extraction.backbones.kernel_cache import cached_outside_the_install
-from aadcache.extraction.backbones.simd import LANES, load, maximum, prefetch, splat, store
+from aadcache.extraction.backbones.matmul import multiply
+from aadcache.extraction.backbones.simd import (
+    LANES,
+    helper,
+    kernel,
+    load,
+    maximum,
+    prefetch,
+    splat,
+    store,
+    store_all,
+)
 
 # The paper's matrix G.
 FILTER_TRANSFORM = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 )
-_ROWS = 6  # rows of a product that are computed at once: they fill AVX2's registers
-
-# Without reference counting (`_nrt`), passing an array to a helper costs nothing.
-_kernel = njit(nogil=True, error_model="numpy", _nrt=False)
-_helper = njit(forceinline=True, error_model="numpy", _nrt=False)
 
 
-@_helper
+@helper
 def _input_transform(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
     """Multiply six values by the paper's matrix Bᵀ."""
     p, q, r, s = e - 4 * c, d - 4 * b, e - c, 2 * (d - b)
-    return 4 * a - 5 * c + e, p + q, p - q, r + s, r - s, 4 * b - 5 * d + f
+    # Given 4a - 5c, the compiler could fuse either product with the sum, and they round
+    # differently. These forms leave it no such choice, so the features keep their last bits.
+    first = 4 * a - (4 * c + c) + e
+    last = (b + b) + (b + b) - 5 * d + f
+    return first, p + q, p - q, r + s, r - s, last
 
 
-@_helper
+@helper
 def _output_transform(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
     """Multiply six values by the paper's matrix Aᵀ, which leaves four."""
     p, q, r, s = b + c, b - c, d + e, d - e
     return a + p + r, q + 2 * s, p + 4 * r, q + 8 * s + f
 
 
-@_helper
+@helper
 def _load6(array: np.ndarray, at: int, step: int) -> Any:
     a, b, c = load(array, at), load(array, at + step), load(array, at + 2 * step)
     at += 3 * step
     return a, b, c, load(array, at), load(array, at + step), load(array, at + 2 * step)
 
 
-@_helper
-def _store_all(array: np.ndarray, at: int, step: int, vectors: Any) -> None:
-    for i in range(len(vectors)):
-        store(array, at + i * step, vectors[i])
+@helper
+def _locate(x: np.ndarray, tile: int) -> tuple[int, int, int]:
+    """The image of a tile, and the row and column of its first output."""
+    down, across = (x.shape[1] + 3) // 4, (x.shape[2] + 3) // 4
+    image, place = divmod(tile, down * across)
+    return image, place // across * 4, place % across * 4
 
 
-@_helper
+@helper
 def _to_tiles(x: np.ndarray, first: int, tiles: np.ndarray, work: np.ndarray) -> None:
     """Fill `tiles` with the transforms of the tiles of `x` from number `first` on."""
-    side, channels = x.shape[1], x.shape[3]
-    tiles_per_row = side // 4
+    height, width, channels = x.shape[1:]
+    step = width * channels
     for tile in range(len(tiles)):
-        image, place = divmod(first + tile, tiles_per_row * tiles_per_row)
-        top, left = place // tiles_per_row * 4 - 1, place % tiles_per_row * 4 - 1
-        corner = ((image * side + top) * side + left) * channels
-        step = side * channels
+        image, top, left = _locate(x, first + tile)
+        top, left = top - 1, left - 1
+        corner = ((image * height + top) * width + left) * channels
         for lane in range(0, channels, LANES):
             for j in range(6):
                 at, zero = corner + j * channels + lane, splat(0)
                 a = b = c = d = e = f = zero
-                if 0 <= left + j < side:  # only a tile's rim can lie in the padding
+                for i in range(4):  # the next tile's new inputs
+                    prefetch(x, corner + j * step + (6 + i) * channels + lane)
+                if 0 <= left + j < width:  # what lies outside the image is padding
                     a = load(x, at) if top >= 0 else zero
-                    b, c = load(x, at + step), load(x, at + 2 * step)
-                    d, e = load(x, at + 3 * step), load(x, at + 4 * step)
-                    f = load(x, at + 5 * step) if top + 5 < side else zero
-                _store_all(work, j * LANES, 6 * LANES, _input_transform(a, b, c, d, e, f))
+                    b = load(x, at + step)
+                    c = load(x, at + 2 * step) if top + 2 < height else zero
+                    d = load(x, at + 3 * step) if top + 3 < height else zero
+                    e = load(x, at + 4 * step) if top + 4 < height else zero
+                    f = load(x, at + 5 * step) if top + 5 < height else zero
+                store_all(work, j * LANES, 6 * LANES, _input_transform(a, b, c, d, e, f))
             for i in range(6):
                 row = _input_transform(*_load6(work, i * 6 * LANES, LANES))
-                _store_all(tiles, (tile * 36 + i * 6) * channels + lane, channels, row)
+                store_all(tiles, (tile * 36 + i * 6) * channels + lane, channels, row)
 
 
-@_helper
-def _write_tile(
-    work: np.ndarray, out: np.ndarray, skip: np.ndarray, mean: float, at: int, pooled: bool
-) -> None:
-    """Write the 4×4 vectors in `work` to `out`: pooled, or added to `skip` if there is one."""
-    side, channels = out.shape[1], out.shape[3]
-    if pooled:
-        for i in range(2):
-            for j in range(2):
-                k = (8 * i + 2 * j) * LANES
-                a, b = load(work, k), load(work, k + LANES)
-                c, d = load(work, k + 4 * LANES), load(work, k + 5 * LANES)
-                value = maximum(maximum(a, b), maximum(c, d)) + mean * (a + b + c + d)
-                store(out, at + (i * side + j) * channels, value)
-    else:
-        for i in range(4):
-            for j in range(4):
-                to, value = at + (i * side + j) * channels, load(work, (4 * i + j) * LANES)
-                store(out, to, value + load(skip, to) if len(skip) else value)
+@helper
+def _write_pooled(work: np.ndarray, out: np.ndarray, at: int, mean: float) -> None:
+    """Pool the 4×4 vectors in `work` to 2×2, and write those to `out`."""
+    width, channels = out.shape[2:]
+    for i in range(2):
+        for j in range(2):
+            k = (8 * i + 2 * j) * LANES
+            a, b = load(work, k), load(work, k + LANES)
+            c, d = load(work, k + 4 * LANES), load(work, k + 5 * LANES)
+            value = maximum(maximum(a, b), maximum(c, d)) + mean * (a + b + c + d)
+            store(out, at + (i * width + j) * channels, value)
 
 
-@_helper
+@helper
 def _to_patches(x: np.ndarray, first: int, tiles: np.ndarray, size: int) -> None:
     """Fill `tiles` with the inputs that each of a tile's 16 outputs sees."""
     side, channels = x.shape[1], x.shape[3]
-    tiles_per_row = side // 4
     for tile in range(len(tiles)):
-        image, place = divmod(first + tile, tiles_per_row * tiles_per_row)
+        image, first_row, first_column = _locate(x, first + tile)
         for k in range(16):
-            top, left = place // tiles_per_row * 4 + k // 4, place % tiles_per_row * 4 + k % 4
+            top, left = first_row + k // 4, first_column + k % 4
             if size == 1:
                 at = ((image * side + top) * side + left) * channels
                 for lane in range(0, channels, LANES):
@@ -122,46 +128,23 @@ def _to_patches(x: np.ndarray, first: int, tiles: np.ndarray, size: int) -> None
                     tiles[tile, k, i * size + j] = x[image, row, column, 0] if inside else 0
 
 
-@_helper
-def _multiply(tiles: np.ndarray, filters: np.ndarray, products: np.ndarray) -> None:
-    """A matrix product for each point of the tile.
+@helper
+def _from_products(
+    products: np.ndarray, tile: int, lane: int, halves: int, bias: np.ndarray, work: np.ndarray
+) -> None:
+    """Leave a tile's 4×4 outputs in `work`, after the inverse transform and the bias.
 
-    The filters are packed once, ahead. BLAS packs them anew in every call, which costs a
-    sixth of the time at these sizes.
+    With two `halves` of the channels, the greater of the two is left.
     """
-    count, points, inputs = tiles.shape
-    panels, outputs = filters.shape[1], products.shape[2]
-    lines = -(-inputs * _ROWS // count)  # divided and rounded up
-    for k in range(points):
-        for start in range(0, count, _ROWS):
-            row = min(start, count - _ROWS)
-            for panel in range(panels):
-                at = (k % len(filters) * panels + panel) * inputs * LANES
-                for line in range(lines):  # prefetch a share of the next point's filters
-                    prefetch(
-                        filters, at + (panels * inputs + start // _ROWS * lines + line) * LANES
-                    )
-                a = b = c = d = e = f = splat(0)
-                for i in range(inputs):
-                    weights = load(filters, at + i * LANES)
-                    a, b = a + tiles[row, k, i] * weights, b + tiles[row + 1, k, i] * weights
-                    c, d = c + tiles[row + 2, k, i] * weights, d + tiles[row + 3, k, i] * weights
-                    e, f = e + tiles[row + 4, k, i] * weights, f + tiles[row + 5, k, i] * weights
-                to = (row * points + k) * outputs + panel * LANES
-                _store_all(products, to, points * outputs, (a, b, c, d, e, f))
-
-
-@_helper
-def _max_feature_map(products: np.ndarray, tile: int, lane: int, bias: Any, work: Any) -> None:
-    """Leave a tile's 4×4 outputs in `work`, after the inverse transform, bias and maximum."""
     points, outputs = products.shape[1:]
-    for half in range(2):
-        at = tile * points * outputs + half * outputs // 2 + lane
+    for half in range(halves):
+        channel = half * len(bias) // 2 + lane
+        at = tile * points * outputs + channel
         if points == 36:
             for j in range(6):
                 line = _output_transform(*_load6(products, at + j * outputs, 6 * outputs))
-                _store_all(work, (16 + j) * LANES, 6 * LANES, line)
-        offset = load(bias, half * outputs // 2 + lane)
+                store_all(work, (16 + j) * LANES, 6 * LANES, line)
+        offset = load(bias, channel)
         for i in range(4):
             if points == 36:
                 line = _output_transform(*_load6(work, (16 + 6 * i) * LANES, LANES))
@@ -175,36 +158,56 @@ def _max_feature_map(products: np.ndarray, tile: int, lane: int, bias: Any, work
 
 
 @cached_outside_the_install
-@_kernel
+@kernel
 def convolve(
     x: np.ndarray,
     filters: np.ndarray,
     bias: np.ndarray,
     size: int,
     skip: np.ndarray,
+    activation: int,
     mean: float,
     out: np.ndarray,
     tiles: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
     products: np.ndarray,
     work: np.ndarray,
 ) -> None:
     """One whole layer, as many tiles at a time as the scratch arrays hold.
 
-    `filters` is (point, outputs / LANES, inputs, LANES). If `out` is half as wide as `x`, it gets
-    the maximum of four outputs plus `mean` times their sum. `work` holds 40 vectors.
+    `filters` has a packed matrix for each point, or one for all. If `out` is half as wide as `x`,
+    it gets the maximum of four outputs plus `mean` times their sum. `rows` and `columns` address
+    one point of `tiles`, as `multiply` wants them. `work` holds 40 vectors.
     """
-    tiles_per_row, side, channels = x.shape[1] // 4, out.shape[1], out.shape[3]
-    total, step = len(x) * tiles_per_row * tiles_per_row, side // tiles_per_row
+    height, width, channels = out.shape[1:]
+    points, inputs = tiles.shape[1:]
+    outputs = products.shape[2]
+    step = points * outputs
+    halves = 2 if activation == MAX_FEATURE_MAP else 1
+    total = len(x) * ((x.shape[1] + 3) // 4) * ((x.shape[2] + 3) // 4)
     for first in range(0, total, len(tiles)):
         count = min(len(tiles), total - first)
         if size == 3:
             _to_tiles(x, first, tiles[:count], work)
         else:
             _to_patches(x, first, tiles[:count], size)
-        _multiply(tiles[:count], filters, products)
+        for k in range(points):
+            matrix = filters[k % len(filters)]
+            at, to = k * inputs, k * outputs
+            multiply(tiles, at, rows[:count], columns, matrix, len(bias), products, to, step)
         for tile in range(count):
-            row, column = divmod(first + tile, tiles_per_row)
-            corner = (row * side + column) * step * channels
+            image, top, left = _locate(x, first + tile)
             for lane in range(0, channels, LANES):
-                _max_feature_map(products, tile, lane, bias, work)
-                _write_tile(work, out, skip, mean, corner + lane, step == 2)
+                _from_products(products, tile, lane, halves, bias, work)
+                if width < x.shape[2]:
+                    to = ((image * height + top // 2) * width + left // 2) * channels + lane
+                    _write_pooled(work, out, to, mean)
+                    continue
+                for i in range(min(4, height - top)):
+                    for j in range(min(4, width - left)):
+                        to = ((image * height + top + i) * width + left + j) * channels + lane
+                        prefetch(out, to + 4 * channels)  # for the next tile
+                        if len(skip):
+                            prefetch(skip, to + 4 * channels)
+                        finish(load(work, (4 * i + j) * LANES), skip, activation, out, to)
