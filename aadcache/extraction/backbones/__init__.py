@@ -38,6 +38,13 @@ MODULE = "module:"
 """What the name of a user's own module starts with."""
 
 
+class Probe(NamedTuple):
+    """One image of noise, and the features that the unchanged network gives it."""
+
+    pixels: Tensor
+    layers: dict[str, Tensor]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Backbone:
     name: str
@@ -48,7 +55,7 @@ class Backbone:
     untrained: bool = False
     variant: str = ""
     accelerate: Callable[[nn.Module, torch.device], None] | None = field(default=None, repr=False)
-    """Swaps faster layers for a device into a copy of the network."""
+    """Swaps faster layers for a device into a copy of the network. Without it, see `fusion`."""
     cuda_precision: Precision = "tf32"
     known_widths: dict[str, int] | None = None
     """Each layer's width. Without it, one image is run through the network to find out."""
@@ -79,9 +86,13 @@ class Backbone:
     def widths(self) -> dict[str, int]:
         if self.known_widths:
             return self.known_widths
+        return {name: features.shape[1] for name, features in self.probe.layers.items()}
+
+    @cached_property
+    def probe(self) -> Probe:
         with self._trial_pass() as shape:
-            layers = self.from_pixels().cpu()(torch.zeros(shape))
-        return {name: features.shape[1] for name, features in layers.items()}
+            pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).float()
+            return Probe(pixels, self.from_pixels().cpu()(pixels))
 
     @contextmanager
     def _trial_pass(self) -> Iterator[tuple[int, ...]]:
