@@ -125,3 +125,38 @@ def test_identifiers_survive_any_dialect(rows, delimiter):
     with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("file", "subject"), *rows])
     assert list(read_table("t.csv").itertuples(index=False, name=None)) == rows
+
+
+def test_a_class_may_have_its_columns_name():
+    table = read("image_id,melanoma\nISIC_01,melanoma\nISIC_02,other\nISIC_03,other\n")
+    assert table["melanoma"].tolist() == ["melanoma", "other", "other"]
+
+
+@pytest.mark.parametrize("header", ["image,label,", "# image,label,note", "image,,label"])
+def test_a_header_with_a_gap_or_a_comment_sign_is_still_the_header(header):
+    table = read(f"{header}\na.jpg,x,1\nb.jpg,y,2\nc.jpg,y,3\n")
+    assert table["image"].tolist() == ["a.jpg", "b.jpg", "c.jpg"]
+    assert "label" in table
+
+
+def test_a_tar_archive_is_not_read_as_text():
+    pd.DataFrame(EXPECTED).to_csv("t.csv.tar.gz", index=False)
+    with pytest.raises(AadcacheError, match="tar archive"):
+        read_table("t.csv.tar.gz")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["7.0", "7", "007"], ["7", "7", "007"]),
+        (["7.0", "NA", "-1.0"], ["7", "NA", "-1"]),
+        (["7.0", "7.1", "7"], ["7.0", "7.1", "7"]),
+    ],
+)
+def test_a_subject_saved_as_a_float_in_some_rows_is_one_person(written, meant):
+    assert read_table(pd.DataFrame({"subject": written}))["subject"].tolist() == meant
+
+
+def test_a_single_letter_keeps_its_case_before_a_full_stop():
+    table = read_table(pd.DataFrame({"letter": ["A", "A", "a", "a", "A.", "a."]}))
+    assert table["letter"].tolist() == ["A", "A", "a", "a", "A", "a"]

@@ -61,7 +61,7 @@ def read_table(
 
     `rename` maps a standard column to the user's name for it. Labels that differ only in case,
     spacing or a trailing `.0` become one; identifiers and `verbatim` columns are only trimmed,
-    unless every one of them ends in `.0`.
+    but lose a `.0` if all of them are whole numbers.
     """
     if isinstance(source, pd.DataFrame):
         table, where = as_text(source), "The table"

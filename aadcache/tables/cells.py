@@ -40,19 +40,24 @@ def plain_number(text: str) -> str:
 
 
 def without_float_suffix(identifiers: pd.Series) -> pd.Series:
-    """Undo pandas' writing of whole numbers as `7.0`, which one blank cell in a column causes."""
-    if all(re.fullmatch(r"\d+\.0", text) for text in identifiers if text):
+    """Undo pandas' writing of whole numbers as `7.0`, which one blank cell in a column causes.
+
+    A table joined from two files may have both `7.0` and `7`. Beside `7.1`, `7.0` is a name.
+    """
+    present = (text for text in identifiers if text.casefold() not in NO_VALUE)
+    if all(re.fullmatch(r"-?\d+(\.0)?", text) for text in present):
         return identifiers.str.removesuffix(".0")
     return identifiers
 
 
 def label_key(text: str) -> str:
     """What all spellings of one label share. Single letters keep their case: `a` is not `A`."""
+    if len(text) > 1:
+        text = text.removesuffix(".")  # the test rows of UCI's Adult table have `>50K.`
     if len(text) < 2:
         return text
     text = unicodedata.normalize("NFKC", text)  # full-width letters, as Asian keyboards type them
-    # The test rows of UCI's Adult table end with a full stop, as in `>50K.`
-    return plain_number(text).casefold().removesuffix(".")
+    return plain_number(text).casefold()
 
 
 def numbers(values: pd.Series) -> np.ndarray:

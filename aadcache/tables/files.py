@@ -26,6 +26,8 @@ def read_file(path: Path) -> pd.DataFrame:
             return as_text(archives.read_parquet(path))
         if suffix in (".xls", ".ods", ".numbers"):
             raise ValueError("save it as .xlsx or CSV")
+        if {".tar", ".tgz"} & set(map(str.lower, path.suffixes[-2:])):
+            raise ValueError("it is a tar archive; unpack it, and name the table")
         header, body = read_sheet(path) if suffix == ".xlsx" else split_header(_text_rows(path))
     table = as_text(pd.DataFrame(body, columns=header, dtype=object))
     return table[(table != header).any(axis=1)]  # joined files repeat their header

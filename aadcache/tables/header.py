@@ -20,7 +20,21 @@ def split_header(rows: Rows) -> tuple[list[str], list[Sequence[str]]]:
     """The columns' names, and the rows below them, each with a cell for every column."""
     start = _header_line(rows)
     header = [name.strip() for name in rows[start]]
-    width = len(header)
+    body = _body(rows, start, len(header))
+    if not _is_data(header, body[:SEARCHED_LINES]):
+        return header, body
+
+    names = _names_above(rows, start)
+    if not names or _is_data(names, body[:SEARCHED_LINES]):
+        raise ValueError(
+            f"it has no header: its first full line ({listing(header, 5)}) holds values like the "
+            "other lines. Add a line above it with a name for every column"
+        )
+    return names, [rows[start], *body]
+
+
+def _body(rows: Rows, start: int, width: int) -> list[Sequence[str]]:
+    """The rows below the line `start`, padded or trimmed to this width."""
     check_not_mostly_empty(sum(map(bool, rows)), width, sum(map(len, rows)))
     body = []
     for line, row in enumerate(rows[start + 1 :], start + 2):
@@ -30,13 +44,17 @@ def split_header(rows: Rows) -> tuple[list[str], list[Sequence[str]]]:
             row = list(row) + [""] * (width - len(row))
         if row:
             body.append(row[:width])
+    return body
 
-    if _is_data(header, body[:SEARCHED_LINES]):
-        raise ValueError(
-            f"it has no header: its first full line ({listing(header, 5)}) holds values like the "
-            "other lines. Add a line above it with a name for every column"
-        )
-    return header, body
+
+def _names_above(rows: Rows, start: int) -> list[str]:
+    """A header that was taken for a title, since it leaves out a name or begins as a comment."""
+    if start == 0 or len(rows[start - 1]) != len(rows[start]):
+        return []
+    names = [name.strip() for name in rows[start - 1]]
+    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
+    is_title = sum(map(bool, names)) < 2
+    return [] if is_title else names
 
 
 def check_not_mostly_empty(rows: int, columns: int, filled_cells: int) -> None:
@@ -97,4 +115,10 @@ def _is_plainly_a_name(heading: str, cells: list[str]) -> bool:
         return True
     if all(map(is_number, cells)) or all(map(is_file_name, cells)):
         return True
+    if not _has_digit(heading) and all(map(_has_digit, cells)):  # image_id above ISIC_0027419
+        return True
     return len(set(cells)) <= len(cells) / 2
+
+
+def _has_digit(text: str) -> bool:
+    return any(character.isdigit() for character in text)
