@@ -8,6 +8,7 @@ import pandas as pd
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.limits import MAX_UNCUT_NUMBERS
+from aadcache.tables.bins import find_bins
 
 SIDE_WORDS = {
     **dict.fromkeys(["train", "training", "trn", "trainval"], "train"),
@@ -57,8 +58,12 @@ def unknown_code(values: pd.Series) -> str | None:
     if len(codes) != 1 or len(scale) < 2:
         return None
     code = codes.pop()
-    if not all(text.replace(".", "", 1).isdecimal() for text in scale):
+    bins = find_bins(scale)
+    if not all(text in bins or text.replace(".", "", 1).isdecimal() for text in scale):
         return None
+    if bins:
+        has_negative_bin = any(text.lstrip("([").startswith("-") for text in bins)
+        return None if has_negative_bin else code
     continues_the_scale = code == "-1" and min(map(float, scale)) < 1
     if continues_the_scale and len(scale) <= MAX_UNCUT_NUMBERS:
         return None

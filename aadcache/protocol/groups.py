@@ -26,7 +26,8 @@ def parse_keep(rules: Rules, table: pd.DataFrame) -> dict[str, str]:
     """For each column, a range such as `5..13`, or its wanted values sorted and comma-separated."""
     parsed = {}
     for name, text in rules_by_column(rules, table, "--keep").items():
-        if _range(text) is not None:
+        if bounds := _range(text):
+            _check_keeps_whole_bins(table[name], *bounds)
             parsed[name] = text
             continue
         present = sorted(set(table[name]) - {""})
@@ -174,6 +175,16 @@ def _range(text: str) -> tuple[float, float] | None:
     if match is None:
         return None
     return float(match["low"] or "-inf"), float(match["high"] or "inf")
+
+
+def _check_keeps_whole_bins(values: pd.Series, least: float, greatest: float) -> None:
+    """A range that ends inside a bin would leave out the wanted rows of that bin."""
+    for text, span in find_bins(values.unique().tolist()).items():
+        if span.low < least < span.high or span.low < greatest < span.high:
+            raise AadcacheError(
+                f"The range to keep of '{values.name}' ends inside its bin {text}. "
+                f'End it at an edge, or list the bins, as in --keep "{values.name}={text}".'
+            )
 
 
 def _spans(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:

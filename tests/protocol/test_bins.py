@@ -57,6 +57,8 @@ def test_bins_that_excel_took_for_dates_are_restored_in_any_table(dates):
         ([-1, 1, 2, 6], "-1"),
         ([-999, 0, 1], "-999"),
         ([-1, *range(60)], "-1"),
+        ([-1, "0-19", "20-39", "40+"], "-1"),
+        ([-1, "-10 to -2", "0 to 10"], None),
         ([-1, 1], None),
         ([-1, 0, 1], None),
         ([-2, -1, 1, 2], None),
@@ -65,3 +67,11 @@ def test_bins_that_excel_took_for_dates_are_restored_in_any_table(dates):
 )
 def test_a_negative_code_means_unknown_only_outside_the_scale(values, code):
     assert unknown_code(column(*map(str, values))) == code
+
+
+@pytest.mark.parametrize("bounds", ["..24", "30..", "25..40"])
+def test_a_range_to_keep_cannot_end_inside_a_bin(bounds):
+    table = column("Less than 25", "25 - 45", "Greater than 45").to_frame()
+    with pytest.raises(AadcacheError, match="inside its bin"):
+        parse_keep(f"age={bounds}", table)
+    assert kept(table, parse_keep("age=25..45", table)).tolist() == [False, True, False]
