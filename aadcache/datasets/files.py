@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
@@ -82,6 +82,11 @@ class ImageFolder:
             exists[name] = base in listed(folder + slash) and not self._is_folder(name)
 
         candidates = {name: self._search(name) for name in exists if not exists[name]}
+        # Ids such as aB and Ab are two ids, and a file belongs to the one that is in its case.
+        in_own_case = {name: _in_own_case(name, files) for name, files in candidates.items()}
+        taken = {file for files in in_own_case.values() for file in files}
+        for name, files in candidates.items():
+            candidates[name] = in_own_case[name] or [file for file in files if file not in taken]
         wanted_by = defaultdict(set)
         for name, files in candidates.items():
             for file in files:
@@ -154,6 +159,11 @@ class ImageFolder:
             return all(filecmp.cmp(paths[0], path, shallow=False) for path in paths[1:])
         except OSError:
             return False
+
+
+def _in_own_case(name: str, files: list[str]) -> list[str]:
+    """Those of the files whose name without its extension is exactly this id."""
+    return [file for file in files if PurePosixPath(file).stem == posixpath.basename(name)]
 
 
 def _spellings(file: str) -> list[str]:

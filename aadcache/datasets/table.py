@@ -42,13 +42,27 @@ def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
     sample = labels[:: len(labels) // _SAMPLED_ROWS + 1]
     with_extensions = [name for name in sample if sample[name].map(is_image).mean() > 0.5]
     on_disk = [name for name in sample if _names_images_in(folder, sample[name])]
-    likely = [name for name in on_disk if name in with_extensions] or on_disk or with_extensions
+    likely = on_disk or with_extensions
+    # An id and a file name may mean the same images. An id and the name of a mask do not.
+    if on_disk and _name_the_same_images(folder, sample[on_disk]):
+        likely = [name for name in on_disk if name in with_extensions] or on_disk
     if len(likely) != 1:
         raise AadcacheError(
             f"Name the column of image paths with --path-column. The table has: {listing(labels)}."
         )
     log.info(f"The images are named by the column '{likely[0]}'.")
     return likely[0]
+
+
+def _name_the_same_images(folder: ImageFolder, columns: pd.DataFrame) -> bool:
+    """Whether no row's columns lead to two different files."""
+    found: dict[int, str] = {}
+    for name in columns:
+        located = folder.locate(columns[name])
+        for row, file in located["file"][located["_reason"] == ""].items():
+            if found.setdefault(row, file) != file:
+                return False
+    return True
 
 
 def _names_images_in(folder: ImageFolder, values: pd.Series) -> bool:

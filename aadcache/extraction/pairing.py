@@ -119,13 +119,19 @@ def _comparable(
         return list(in_features), list(in_labels)
     sides = [_normalised(in_features), _normalised(in_labels)]
     depth = min(_greatest_depth(paths) for paths in sides)
-    keep_extensions = all(_any_extension(paths) for paths in sides)
+    features, labels = (_last_parts(paths, depth) for paths in sides)
 
-    def shortened(path: str) -> str:
-        path = "/".join(path.split("/")[-depth:])
-        return path if keep_extensions else posixpath.splitext(path)[0]
+    # An id such as cat.12 only seems to have an extension, so see which reading pairs most names.
+    readings = [(features, labels), (_stems(features), labels), (features, _stems(labels))]
+    return max(readings, key=lambda reading: len(set(reading[0]) & set(reading[1])))
 
-    return [shortened(path) for path in sides[0]], [shortened(path) for path in sides[1]]
+
+def _last_parts(paths: Sequence[str], depth: int) -> list[str]:
+    return ["/".join(path.split("/")[-depth:]) for path in paths]
+
+
+def _stems(paths: Sequence[str]) -> list[str]:
+    return [posixpath.splitext(path)[0] for path in paths]
 
 
 def _normalised(paths: Sequence[str]) -> list[str]:
@@ -134,7 +140,3 @@ def _normalised(paths: Sequence[str]) -> list[str]:
 
 def _greatest_depth(paths: Sequence[str]) -> int:
     return max(path.count("/") for path in paths) + 1
-
-
-def _any_extension(paths: Sequence[str]) -> bool:
-    return any(posixpath.splitext(path)[1] for path in paths)
