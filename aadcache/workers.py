@@ -8,10 +8,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from aadcache.errors import AadcacheError, needs_extra
 from aadcache.progress import log
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -98,15 +101,26 @@ def spread(
         )
 
 
+def cluster_threads(scheduler: str) -> int:
+    """How many tasks a Dask cluster runs at once. One without workers yet counts as one."""
+    with _connect(scheduler) as client:
+        return max(sum(client.nthreads().values()), 1)
+
+
+def _connect(scheduler: str) -> "Client":
+    with needs_extra("dask"):
+        from distributed import Client
+    try:
+        return Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise AadcacheError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+
+
 def _on_cluster(calls: Sequence[Callable[[], Result]], scheduler: str) -> Iterator[Result]:
     """Every task is submitted at once, since an adaptive cluster grows by the tasks that wait."""
     with needs_extra("dask"):
-        from distributed import Client, KilledWorker, as_completed
-    try:
-        client = Client(scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise AadcacheError(f"No Dask scheduler answers at {scheduler}: {error}") from error
-    with client:
+        from distributed import KilledWorker, as_completed
+    with _connect(scheduler) as client:
         if not client.nthreads():
             log.info("The cluster has no workers yet. The tasks will start when one joins.")
         # No list of the futures is kept, or Dask would repeat a dead worker's finished tasks.

@@ -7,7 +7,9 @@ import dask
 import pytest
 from distributed import LocalCluster, get_worker
 
+import aadcache
 from aadcache import AadcacheError
+from aadcache.training import sweep
 from aadcache.workers import spread
 
 TASKS = list(range(5))
@@ -55,3 +57,16 @@ def test_losing_the_scheduler_ends_the_wait():
         with pytest.raises(AadcacheError, match="Dask scheduler"):
             results(cluster)
         closer.join()
+
+
+def test_a_sweep_has_a_stack_for_each_worker(cache, monkeypatch):
+    sizes = []
+
+    def count_runs(work, stacks, devices, scheduler):
+        sizes.extend(len(stack.runs) for stack in stacks)
+        raise AadcacheError("Counted.")
+
+    monkeypatch.setattr(sweep, "spread", count_runs)
+    with local_cluster(n_workers=3) as cluster, pytest.raises(AadcacheError, match="Counted"):
+        aadcache.fit(method="aad", seeds=6, scheduler=cluster.scheduler_address)
+    assert sizes == [2, 2, 2]

@@ -17,7 +17,7 @@ from aadcache.store.runs import Run, is_whole
 from aadcache.training.method import Trial
 from aadcache.training.plan import PlannedRun, experiment_of, plan_run, plan_stacks
 from aadcache.training.revisions import of_earlier_revision
-from aadcache.workers import spread, usable_cores
+from aadcache.workers import cluster_threads, spread, usable_cores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +153,10 @@ def _train(
     devices, scheduler = machines.devices(), machines.scheduler
     _announce(cache, missing[0].task, first.unit, scheduler or ", ".join(devices))
     cores = usable_cores(machines.jobs)
-    workers = cores if devices == ["cpu"] and not scheduler else len(devices)
+    if scheduler:
+        workers = cluster_threads(scheduler)
+    else:
+        workers = cores if devices == ["cpu"] else len(devices)
     plan = plan_stacks(data, cache, missing, devices[0], workers)
     if scheduler or len(devices) > 1:
         finished = spread(stacks.train_on_worker, plan, devices, scheduler)
