@@ -2,11 +2,13 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from aadcache.errors import needs_extra
+from aadcache.errors import AadcacheError, needs_extra
 from aadcache.extraction.backbones import Backbone
 from aadcache.serving.metadata import onnx_metadata
 from aadcache.store.runs import Run, column_prefix
@@ -28,6 +30,21 @@ class _Deployed(nn.Module):
         return probabilities + [classes for _, classes in by_target]
 
 
+@contextmanager
+def _refusing_untraceable() -> Iterator[None]:
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = error.__cause__ or error
+        first_line = str(cause).strip().partition("\n")[0]
+        raise AadcacheError(
+            f"PyTorch cannot export this model ({type(cause).__name__}: {first_line:.300}). "
+            "A module of your own must pass `torch.export`, so it cannot branch on its input's "
+            "values or use NumPy. If it is the backbone, --head-only leaves it out. "
+            "`predict` works either way."
+        ) from error
+
+
 def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
     """With a backbone, the input is uint8 pixels; without, raw features."""
     with needs_extra("onnx"):
@@ -44,7 +61,7 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
         example = torch.zeros(2, run.cache.width)
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), _refusing_untraceable():
         program = torch.onnx.export(
             _Deployed(run, model, backbone).eval(),
             (example,),
@@ -56,7 +73,7 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
             ],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
-            optimize=False,  # some versions break a layer that is used twice; runtimes optimise anyway
+            optimize=False,  # some versions break a layer that is used twice
             verbose=False,
         )
     assert program is not None

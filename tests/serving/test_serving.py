@@ -93,3 +93,17 @@ def test_a_table_of_images_needs_no_usable_subjects_or_split():
     id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
     labels.assign(subject="unknown", split="spring").to_csv("data/table/new.csv", index=False)
     assert aadcache.predict(id_, "data/table/new.csv", weights=Tiny())["prediction"].notna().all()
+
+
+class Branching(Tiny):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
+def test_a_module_that_cannot_be_traced_is_refused_with_a_way_round():
+    photo_folder(Path("data/table"), 40)
+    extract_tiny(backbone=Branching())
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    with pytest.raises(AadcacheError, match=r"cannot export.*--head-only"):
+        aadcache.export(id_, "model.onnx", weights=Branching())
+    assert not Path("model.onnx").exists()
