@@ -8,7 +8,7 @@ the keys of the storages. Each storage follows, as its length in 8 bytes and the
 
 import io
 import pickle
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -100,9 +100,11 @@ def _bytes(text: str, _encoding: str) -> bytes:
 # All that a pickle may call, each with the harmless thing that is called in its place.
 _ALLOWED = {
     "collections.OrderedDict": OrderedDict,
+    "collections.Counter": Counter,  # the milestones of a learning-rate scheduler
     "argparse.Namespace": SimpleNamespace,
     "__builtin__.set": set,
     "_codecs.encode": _bytes,
+    **{str(dtype): dtype for dtype in _DTYPES.values()},
     "torch.Size": tuple,
     "torch.device": _device,
     "torch._utils._rebuild_tensor": _tensor,

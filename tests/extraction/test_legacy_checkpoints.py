@@ -68,3 +68,10 @@ def test_other_objects_are_never_built(contents):
     save(contents)
     with pytest.raises(AadcacheError, match="never loaded"):
         read_state(PATH)
+
+
+def test_a_schedulers_state_beside_the_weights_does_no_harm():
+    layer = torch.nn.Linear(2, 2)
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(torch.optim.SGD(layer.parameters()), [30])
+    save({"model": layer.state_dict(), "scheduler": scheduler.state_dict(), "dtype": torch.half})
+    assert torch.equal(read_state(PATH)["weight"], layer.weight)
