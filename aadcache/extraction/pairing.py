@@ -15,6 +15,7 @@ from aadcache.extraction.overlap import (
     with_subject_and_split,
 )
 from aadcache.progress import log
+from aadcache.tables.cells import is_file_name
 
 
 def labels_for(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
@@ -123,6 +124,8 @@ def _comparable(
 
     # An id such as cat.12 only seems to have an extension, so see which reading pairs most names.
     readings = [(features, labels), (_stems(features), labels), (features, _stems(labels))]
+    if all(map(is_file_name, features + labels)):  # x.JPG may have been saved again as x.png
+        readings.append((_stems(features), _stems(labels)))
     return max(readings, key=lambda reading: len(set(reading[0]) & set(reading[1])))
 
 

@@ -35,9 +35,11 @@ def test_a_column_of_masks_is_not_taken_for_the_images():
     assert rows_of(files, id=["a1", "a2"], name=files[:2])["file"].tolist() == files[:2]
 
 
-def test_ids_with_a_dot_are_joined_to_the_features_file_names():
+@pytest.mark.parametrize("extension", ["", ".JPG", ".png"])
+def test_ids_are_joined_to_the_features_file_names_despite_dots_and_extensions(extension):
     features = pd.DataFrame(np.eye(3), index=["cat.1.jpg", "cat.2.jpg", "dog.1.jpg"])
     labels = pd.DataFrame({"id": ["dog.1", "cat.1", "cat.2"], "kind": ["dog", "cat", "cat"]})
+    labels["id"] += extension
     aadcache.import_features(features, labels=labels)
     with Cache(Path("data/cache/table.h5")) as cache:
         assert cache.labels["kind"].tolist() == ["cat", "cat", "dog"]
