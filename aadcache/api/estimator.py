@@ -125,8 +125,6 @@ class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, Bas
         check_no_sentinels(X.__getitem__, len(X), X.shape[1], "The features in X")
         if sensitive_features is None:
             log.warning("No sensitive_features were given, so no groups are evened out.")
-        elif len(sensitive_features) != len(y):
-            raise AadcacheError("sensitive_features needs one row for each row of X.")
         classes, codes = np.unique(y, return_inverse=True)
         target = pd.Categorical.from_codes(codes, [str(name) for name in classes])
         data = _training_data(X, target, sensitive_features, self.standardize)
@@ -254,10 +252,14 @@ def _training_data(
     X: np.ndarray, target: pd.Categorical, sensitive_features: Any, standardize: bool
 ) -> TrainingData:
     """Each row counts as a subject of its own."""
-    given = pd.DataFrame(sensitive_features).astype(object).reset_index(drop=True)
+    is_one_value = np.isscalar(sensitive_features)
+    given = pd.DataFrame([sensitive_features] if is_one_value else sensitive_features)
+    if sensitive_features is not None and len(given) != len(X):
+        raise AadcacheError("sensitive_features needs one row for each row of X.")
+    given = given.astype(object).reset_index(drop=True)
     rows = pd.DataFrame({"y": target})
     for name, values in given.items():
-        rows[f"sensitive feature {name}"] = groups.grouped(values.fillna("").map(str))
+        rows[f"sensitive feature {name}"] = groups.grouped(values.map(str).mask(values.isna(), ""))
     attrs = list(rows.columns[1:])
     check_columns(rows, ["y"], attrs)
     check_cells(rows.assign(split="train"), ["y"], attrs)

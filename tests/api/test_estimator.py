@@ -91,6 +91,7 @@ def test_a_grid_of_numpy_values_is_searched():
         ({"operating_point": "fpr=0.1"}, {}),
         ({"device": "tpu"}, {}),
         ({}, {"y": ["male"] * 400}),
+        ({}, {"sensitive_features": 3}),
         ({}, {"sensitive_features": np.arange(400)}),
     ],
 )
