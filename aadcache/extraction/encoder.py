@@ -51,15 +51,15 @@ class Encoder:
         # layout, and on MPS slices of channels-last tensors have given wrong results.
         self.channels_last = not backbone.is_users_module and self.device.type != "mps"
         self.model = backbone.from_pixels().to(self.device)
+        # A user's module may have hooks or state, which a recording of it would lose.
+        if self.device.type == "cpu" and not backbone.accelerate and not backbone.is_users_module:
+            from aadcache.extraction.backbones.fusion import fuse_if_faithful  # numba loads slowly
+
+            fuse_if_faithful(self.model, backbone.probe)
         if self.channels_last:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if backbone.accelerate:
             backbone.accelerate(self.model.network, self.device)
-        elif self.device.type == "cpu" and not backbone.is_users_module:
-            # A user's module may have hooks or state, which a recording of it would lose.
-            from aadcache.extraction.backbones.fusion import fuse_if_faithful  # numba loads slowly
-
-            fuse_if_faithful(self.model, backbone.probe)
         if precision in _HALF_DTYPES:
             _cast_weights(self.model, _HALF_DTYPES[precision])
         self.batch_size = _CPU_BATCH if device == "cpu" else shard_size(device, backbone)

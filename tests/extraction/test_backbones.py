@@ -160,3 +160,19 @@ def test_timm_features_equal_timms_own(name, size):
     pixels = Loader(backbone.preprocessing, "none")([Item(str(path))]).pixels
     ours = Encoder(backbone, ["embedding"], "cpu", "fp32").forward(torch.from_numpy(pixels))
     assert torch.allclose(ours["embedding"], model(transform(Image.open(path))[None]), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_random_weights_are_drawn_only_when_no_file_replaces_them(name, monkeypatch):
+    import timm
+
+    from aadcache.extraction.backbones import timm_models
+
+    torch.manual_seed(0)
+    torch.save(timm.create_model(name, num_classes=0).state_dict(), "w.pt")
+    loaded = load_backbone(f"timm:{name}", "w.pt", Path())
+    assert loaded.digest == load_backbone(f"timm:{name}", "random", Path()).digest
+
+    monkeypatch.setattr(timm_models, "_load_file", lambda network, path: None)
+    blank = load_backbone(f"timm:{name}", "w.pt", Path()).network
+    assert max(weights.abs().max() for weights in blank.parameters() if weights.ndim > 1) < 1e-4

@@ -78,8 +78,11 @@ class Backbone:
 
     def from_pixels(self) -> "FromPixels":
         """A frozen copy of the network, with the normalisation in front of it."""
+        # The copy shares the weights' memory, unless the network is a user's and may write there.
+        shared = () if self.is_users_module else self.network.parameters()
+        copies = {id(weights): nn.Parameter(weights.detach(), False) for weights in shared}
         with torch.no_grad():  # or a TorchScript module's copy could not be frozen
-            network = copy.deepcopy(self.network)
+            network = copy.deepcopy(self.network, copies)
         return FromPixels(network, self.preprocessing).eval().requires_grad_(False)
 
     @cached_property

@@ -1,14 +1,15 @@
 """Any model of timm (Wightman, 2019), without its classifier and with its own preprocessing."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
@@ -24,15 +25,18 @@ with needs_extra("timm"):
 
 def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
     path = None if weights is None or weights == RANDOM else Path(weights)
+    initialisation = nullcontext() if weights == RANDOM else _WithoutRandomWeights()
     if ":" in variant:  # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER
         name = _with_absolute_folder(variant)
         with _from_source(name, folder) as cache:
-            network = _create(name, cache_dir=cache, num_classes=0)
+            with initialisation:
+                network = _create(name, cache_dir=cache, num_classes=0)
             if weights is None:
                 _load_pretrained(network, name, cache)
     else:
         name = _full_name(variant)
-        network = _create(name, num_classes=0)
+        with initialisation:
+            network = _create(name, num_classes=0)
         if weights is None:
             # This copy serves workers and machines that have the data folder and no network.
             path = folder / "timm" / f"{name}.safetensors"
@@ -91,6 +95,26 @@ def _create(name: str, **options: Any) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return timm.create_model(name, **options)
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Leaves zeros in new parameters. Drawing random ones takes longer than loading the real ones.
+
+    PyTorch's meta device would also lose the buffers that are in no checkpoint.
+    """
+
+    DRAWS = (Tensor.uniform_, Tensor.normal_, nn.init.kaiming_uniform_, nn.init.normal_)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in self.DRAWS:
+            target = args[0] if args else kwargs["tensor"]
+            if isinstance(target, nn.Parameter):
+                target.detach().zero_()
+                return target
+        return func(*args, **kwargs)
 
 
 def _fetch(network: Any, name: str, copy: Path) -> None:
