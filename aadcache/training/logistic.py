@@ -16,12 +16,25 @@ _ABSENT_CLASS_LOGIT = -30  # for a class that a fold lacks, which is then never 
 _MOST_SEEN = 600
 
 
+class Fold(NamedTuple):
+    """One fold's model. Its rows are numbered as the features were."""
+
+    stand_in: StandIn
+    lacks: np.ndarray
+    """The classes that have rows, but none that this model trained on."""
+
+
 class Strength(NamedTuple):
     """What cross-validation chose."""
 
     value: float
-    stand_ins: Sequence[StandIn] = ()
-    """The folds' models at that strength. Their rows are numbered as the features were."""
+    folds: Sequence[Fold] = ()
+    """The folds' models at that strength."""
+
+    @property
+    def stand_ins(self) -> list[StandIn]:
+        """A model that lacks a class is unlike the real one, and cannot stand in for it."""
+        return [fold.stand_in for fold in self.folds if not len(fold.lacks)]
 
 
 def path(
@@ -79,13 +92,13 @@ def choose_strength(
         merits.append(accuracies.min() + accuracies.mean())
     best = int(np.argmax(merits))
 
-    stand_ins = []
+    models = []
     for (training, held_out), heads in zip(folds, heads_by_fold, strict=True):
-        if np.isin(labels, labels[training]).all():  # without a class, it is unlike the real model
-            seen = np.random.default_rng(0).permutation(training)[:_MOST_SEEN]
-            unseen = Scores.of_logits(_logits(features[held_out], heads[best]))
-            stand_ins.append(StandIn(held_out, unseen, seen, _logits(features[seen], heads[best])))
-    return Strength(strengths[best], stand_ins)
+        seen = np.random.default_rng(0).permutation(training)[:_MOST_SEEN]
+        unseen = Scores.of_logits(_logits(features[held_out], heads[best]))
+        stand_in = StandIn(held_out, unseen, seen, _logits(features[seen], heads[best]))
+        models.append(Fold(stand_in, lacks=np.setdiff1d(labels, labels[training])))
+    return Strength(strengths[best], models)
 
 
 def _logits(features: np.ndarray, heads: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from aadcache.protocol.sampling import cell_sizes, with_even_classes
 from aadcache.training import logistic
 from aadcache.training.offset_regression import Scorer
+from aadcache.training.predictor import Scores
 
 _STRENGTHS = (3e-4, 3e-3, 3e-2)
 _ADDED_ROWS = 30
@@ -32,10 +33,28 @@ def fit_multinomial(
     strength = logistic.choose_strength(fit_on, features, labels, groups, units, _STRENGTHS)
     (head,) = fit_on(np.arange(len(labels)), [strength.value])
 
-    # A fold that holds the only subject of a class has no stand-in. Its rows keep these scores.
-    held_out = design @ head
-    for stand_in in strength.stand_ins:
-        held_out[stand_in.unseen_rows] = stand_in.logits_on_scale_of(
-            design[stand_in.seen_rows] @ head
-        )
+    in_sample = design @ head
+    held_out = in_sample.copy()
+    for fold in strength.folds:
+        # No model can be tested on a class's only subject. Its rows keep the real model's scores.
+        rows = fold.stand_in.unseen_rows
+        is_testable = ~np.isin(labels[rows], fold.lacks)
+        held_out[rows[is_testable]] = _unseen_logits(fold, in_sample)[is_testable]
     return Scorer(head, held_out)
+
+
+def _unseen_logits(fold: logistic.Fold, in_sample: np.ndarray) -> np.ndarray:
+    """The fold's logits on the real model's scale. That model fills in the classes it lacks."""
+    stand_in = fold.stand_in
+    assert stand_in.unseen.logits is not None
+    learnt = np.setdiff1d(np.arange(in_sample.shape[1]), fold.lacks)
+    of_learnt_classes = stand_in._replace(
+        unseen=Scores.of_logits(stand_in.unseen.logits[:, learnt]),
+        seen_logits=stand_in.seen_logits[:, learnt],
+    )
+    logits = in_sample[stand_in.unseen_rows]
+    logits -= logits[:, learnt].mean(axis=1, keepdims=True)  # a stand-in's logits are centred
+    logits[:, learnt] = of_learnt_classes.logits_on_scale_of(
+        in_sample[stand_in.seen_rows][:, learnt]
+    )
+    return logits
