@@ -20,6 +20,11 @@ SMALLEST_FACE = 14
 NEARLY_CLOSE_UP = (18, 26)
 """A first view with a face of this size serves as the plain close-up."""
 
+MAX_REACH = 3.5
+"""How far the picture may reach from a face's centre, as a multiple of eyes to mouth.
+
+Beyond that there is room for a larger face, which the first view may miss if it is tilted.
+"""
 MAX_DISAGREEMENT = 0.5
 """How far a close-up's points may lie from the first view's, as a share of eyes to mouth."""
 
@@ -50,10 +55,11 @@ def quick_landmarks(sizes: np.ndarray, look: Look) -> np.ndarray:
     eyes, mouths = (first[:, 0] + first[:, 1]) / 2, first[:, 2]
     eyes_to_mouth = np.hypot(*(mouths - eyes).T)
     face_in_view = eyes_to_mouth * VIEW_SIDE / whole_sides
-    is_large = face_in_view >= SMALLEST_FACE
+    centres = (eyes + mouths) / 2
+    reach = (middles + np.abs(centres - middles)).max(axis=1)  # to the farthest edge
+    is_large = (face_in_view >= SMALLEST_FACE) & (reach <= MAX_REACH * eyes_to_mouth)
     is_close_up = (face_in_view >= NEARLY_CLOSE_UP[0]) & (face_in_view <= NEARLY_CLOSE_UP[1])
 
-    centres = (eyes + mouths) / 2
     mirrored_views = _views(centres, eyes_to_mouth * VIEW_SIDE / MIRRORED_FACE, mirror=True)
     mirrored = _detect(look, np.flatnonzero(is_large), mirrored_views)
     mirrored = mirrored[:, [1, 0, 2]]  # the left eye was seen on the right

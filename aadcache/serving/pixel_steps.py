@@ -38,7 +38,8 @@ _QUICK_PASS = (
     "thumbnail, and swap the eyes if the view was mirrored. The first view has the centre "
     "image.size / reduction / 2 and the side longer side / reduction. From its landmarks, let eyes "
     "be the mean of the two eyes, d = |eyes - mouth| and face = d * view_side / side, which must "
-    "be at least smallest_face. Close-ups have the centre (eyes + mouth) / 2. The mirrored one has "
+    "be at least smallest_face. Close-ups have the centre (eyes + mouth) / 2, from which no edge "
+    "of the thumbnail may lie more than max_reach times eyes to mouth. The mirrored one has "
     "the side d * view_side / mirrored_face. The plain one has d * view_side / plain_face, but if "
     "face is within nearly_close_up, the first view takes its place. The coordinates of both must "
     "differ from the first view's by less than max_disagreement * d. Average the two, and multiply "
@@ -156,6 +157,7 @@ def _quick_pass() -> Step:
         "rival_score": detect.RIVAL_SCORE,
         "clear_score": detect.CLEAR_SCORE,
         "smallest_face": quick_pass.SMALLEST_FACE,
+        "max_reach": quick_pass.MAX_REACH,
         "plain_face": quick_pass.PLAIN_FACE,
         "mirrored_face": quick_pass.MIRRORED_FACE,
         "nearly_close_up": quick_pass.NEARLY_CLOSE_UP,

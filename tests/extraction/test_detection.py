@@ -92,6 +92,12 @@ def test_a_small_face_or_views_that_disagree_settle_nothing(eyes_to_mouth, drift
     assert np.isnan(found).all()
 
 
+def test_a_face_with_room_for_a_larger_one_beside_it_settles_nothing():
+    face = np.array([[395, 148], [485, 148], [440, 240]])
+    found = quick_landmarks(np.array([[560, 400]]), perfect_look(face / 3, []))
+    assert np.isnan(found).all()
+
+
 def test_only_what_is_in_doubt_gets_the_full_search(options, monkeypatch):
     sides = []
     boxes = detect._boxes
