@@ -39,7 +39,7 @@ MODULE = "module:"
 
 
 class Probe(NamedTuple):
-    """One image of noise, and the features that the unchanged network gives it."""
+    """One image, of noise for a named backbone, and the unchanged network's features for it."""
 
     pixels: Tensor
     layers: dict[str, Tensor]
@@ -95,6 +95,8 @@ class Backbone:
     def probe(self) -> Probe:
         with self._trial_pass() as shape:
             pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).float()
+            if self.is_users_module:  # it is never fused, so only its widths are wanted
+                pixels.zero_()
             return Probe(pixels, self.from_pixels().cpu()(pixels))
 
     @contextmanager
