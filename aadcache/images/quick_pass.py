@@ -20,7 +20,7 @@ SMALLEST_FACE = 14
 NEARLY_CLOSE_UP = (18, 26)
 """A first view with a face of this size serves as the plain close-up."""
 
-MAX_REACH = 3.5
+MAX_REACH = 3.75
 """How far the picture may reach from a face's centre, as a multiple of eyes to mouth.
 
 Beyond that there is room for a larger face, which the first view may miss if it is tilted.
