@@ -14,9 +14,12 @@ from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling
 from aadcache.training.standardizing import Moments, measure_moments
 
-WINDOW_BYTES = 3 << 29  # 1.5 GiB, which holds the training rows of MORPH's `conv` layer
+WINDOW_BYTES = 1 << 30
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
 memory, so that a run's result does not depend on where it ran."""
+_MOST_WINDOWS_IN_MEMORY = 1.5
+"""Wide features have few labels beside them, so more of them fit. MORPH's `conv` layer does."""
+_BYTES_OF_A_ROWS_LABELS = 1000
 _BYTES_PER_VALUE = 4
 _BATCH_ROWS = 1024
 
@@ -129,7 +132,10 @@ class TrainingData:
     @property
     def streamed(self) -> bool:
         """Whether the features are too large to stay in memory."""
-        return len(self) > self._rows_that_fit(1)
+        if len(self) <= self._rows_that_fit(1):
+            return False
+        with_labels = len(self) * (_BYTES_PER_VALUE * self.width + _BYTES_OF_A_ROWS_LABELS)
+        return with_labels > _MOST_WINDOWS_IN_MEMORY * WINDOW_BYTES
 
     @property
     def moments(self) -> Moments:
