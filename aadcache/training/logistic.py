@@ -1,7 +1,8 @@
 """Logistic regression along a path of penalties, and choosing among them on training rows."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,16 @@ class Strength(NamedTuple):
         return [fold.stand_in for fold in self.folds if not len(fold.lacks)]
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence what scikit-learn says of our own use of it, which a user cannot act on."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        warnings.filterwarnings("ignore", "'C' was deprecated", FutureWarning)  # it goes in 1.14
+        yield
+
+
 def path(
     features: np.ndarray,
     labels: np.ndarray,
@@ -45,7 +56,6 @@ def path(
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """(strength, feature + 1, class) heads, whose last row is the bias."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     heads = np.zeros((len(strengths), features.shape[1] + 1, classes), np.float32)
@@ -59,7 +69,7 @@ def path(
     variance = float(features.var(axis=0).mean()) or 1.0
     model = LogisticRegression(warm_start=True, max_iter=200)
     for head, strength in zip(heads, strengths, strict=True):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with without_warnings():
             model.set_params(C=strength / variance).fit(features, labels, sample_weight=weights)
         head[:, fitted_classes] = np.vstack([model.coef_.T, model.intercept_])
     return heads

@@ -1,13 +1,11 @@
 """How well the attribute can be read, from the features and from what a model's main head reads."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.manifold import TSNE
 from sklearn.metrics import roc_auc_score
@@ -21,6 +19,7 @@ from aadcache.store.cache import Cache
 from aadcache.store.probe_record import ProbeAucs, ProbeRecord, ProbeResult
 from aadcache.store.runs import Run
 from aadcache.training.folds import grouped_folds
+from aadcache.training.logistic import without_warnings
 from aadcache.training.lookup import load_model
 from aadcache.training.method import Method
 from aadcache.training.plan import experiment_of
@@ -54,10 +53,7 @@ def probe_runs(
             return None
         return _probe(trained.representation(features), rows, task, units)
 
-    with (
-        threadpool_limits(1),
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
+    with threadpool_limits(1), without_warnings():
         results = prefetch(examine, [None, *runs], cores)
         before = next(results)
         assert before is not None

@@ -120,6 +120,7 @@ def test_another_process_knows_the_same_module():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="PyTorch 2.16 has no TorchScript")
 def test_torchscript_is_seen_through():
     first, same, other = (computation(torch.jit.script(Net(pool))) for pool in (2, 2, 1))
     assert first == same != other
