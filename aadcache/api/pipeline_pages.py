@@ -15,10 +15,14 @@ from aadcache.store.runs import Run
 from aadcache.training.method import Method
 
 
+def default_output(usual: Path, format: str | None) -> Path:
+    """`usual` with the suffix of this format, which for a pipeline is HTML unless it is named."""
+    return usual.with_name(usual.name + FORMATS[format_for(None, format or "html")])
+
+
 def checked_output(page: FurtherPage, usual: Path, inputs: Sequence[object]) -> Path:
     """Where the page goes. `usual` lacks only its suffix."""
-    suffix = FORMATS[format_for(None, page.format or "html")]
-    output = Path(page.output) if page.output else usual.with_name(usual.name + suffix)
+    output = Path(page.output) if page.output else default_output(usual, page.format)
     by, faces = page.keywords.get("by"), page.keywords.get("faces", False)
     check_destinations([output], page.format, inputs=inputs, by=by, faces=faces)
     if page.assets:

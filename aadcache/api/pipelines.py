@@ -11,13 +11,18 @@ from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.fitting import fit
 from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pipeline
-from aadcache.api.pipeline_pages import checked_output, write_evaluation, write_slices
+from aadcache.api.pipeline_pages import (
+    checked_output,
+    default_output,
+    write_evaluation,
+    write_slices,
+)
 from aadcache.api.results import probe_first_seeds, report_on_runs
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.reporting.assets import check_folder
 from aadcache.reporting.cache_info import CacheInfo
-from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
+from aadcache.reporting.formats import check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
 from aadcache.store.runs import Run
@@ -171,8 +176,7 @@ def _destinations(
         return [output], None if format_named_by(output) else shown.format
     if shown.output:
         return list(shown.output), shown.format
-    suffix = FORMATS[format_for(None, shown.format or "html")]
-    return [usual.with_name(usual.name + suffix)], shown.format
+    return [default_output(usual, shown.format)], shown.format
 
 
 def _fits_on(cache: CacheInfo, fits: list[Keywords]) -> list[Keywords]:

@@ -42,10 +42,7 @@ class Validation(NamedTuple):
 
     def suffices_for(self, data: TrainingData) -> bool:
         wanted = min(_PLENTY_OF_VALIDATION_ROWS, _LEAST_VALIDATION_SHARE * len(data))
-        if len(self.groups) < wanted:
-            return False
-        by_target = zip(data.targets.T, self.targets.T, strict=True)
-        return all(np.isin(trained, validated).all() for trained, validated in by_target)
+        return len(self.groups) >= wanted and _has_every_class(self.targets, data)
 
 
 _NO_VALIDATION = Validation(np.zeros((0, 0), int), np.zeros(0, int))
@@ -83,6 +80,12 @@ def held_out_scores(
     return found
 
 
+def _has_every_class(targets: np.ndarray, data: TrainingData) -> bool:
+    """Whether these (row, target) class numbers hold each class of the training rows."""
+    by_target = zip(data.targets.T, targets.T, strict=True)
+    return all(np.isin(trained, present).all() for trained, present in by_target)
+
+
 def _has_stand_ins(fitted: Fitted) -> bool:
     return bool(fitted.stand_ins) and all(fitted.stand_ins)
 
@@ -103,9 +106,7 @@ def _fit_twins(
         return {}
     unseen = pilot.held_out_rows(data)
     kept = np.flatnonzero(pilot.trains_without(data, unseen))
-    by_target = zip(data.targets.T, data.targets[kept].T, strict=True)
-    keeps_every_class = all(np.isin(all_labels, left).all() for all_labels, left in by_target)
-    if not len(unseen) or not keeps_every_class:
+    if not len(unseen) or not _has_every_class(data.targets[kept], data):
         return {}
 
     distinct = {_twin_key(one): replace(one, seed=0) for one in settings}

@@ -36,9 +36,8 @@ def save_redecided(data: Path, trained: Run, wanted: PlannedRun) -> None:
         decision = decision_at(wanted.settings, old, scores.held_out, classes)
         predicted = Decision(decision).predict(scores.reported)
         decisions.append(decision)
-        columns[f"{column_prefix(targets, target)}prediction"] = np.array(classes, object)[
-            predicted.classes
-        ]
+        class_names = np.array(classes, object)
+        columns[f"{column_prefix(targets, target)}prediction"] = class_names[predicted.classes]
 
     contents[PREDICTIONS] = with_columns_replaced(contents[PREDICTIONS], columns)
     record = replace(
