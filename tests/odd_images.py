@@ -57,7 +57,7 @@ ENCODINGS = {
     "turned.webp": saved(ON_ITS_SIDE, "WEBP", lossless=True, exif=exif_block()),
     "turned.avif": saved(ON_ITS_SIDE, "AVIF", quality=100, exif=exif_block()),
     "turned.tif": saved(ON_ITS_SIDE, "TIFF", exif=exif_block()),
-    "palette.png": saved(PICTURE.quantize(), "PNG"),
+    "palette.png": saved(PICTURE.quantize(method=Image.Quantize.MEDIANCUT), "PNG"),
     "grey-alpha.png": saved(PICTURE.convert("LA"), "PNG"),
     "animated.gif": saved(PICTURE, "GIF", save_all=True, append_images=[PICTURE.rotate(180)]),
     "plain.bmp": saved(PICTURE, "BMP"),

@@ -37,7 +37,7 @@ def rotated():
     [
         rotated(),
         saved(PICTURE.convert("CMYK"), "JPEG", quality=98),
-        saved(PICTURE.quantize(), "PNG"),
+        saved(PICTURE.quantize(method=Image.Quantize.MEDIANCUT), "PNG"),
         saved(PICTURE.convert("RGBA"), "PNG"),
         saved(Image.fromarray(np.asarray(PICTURE)[..., 0].astype(np.uint16) * 257), "PNG"),
         saved(PICTURE, "WEBP", lossless=True),

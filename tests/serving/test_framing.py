@@ -35,7 +35,9 @@ def trained():
     """A run on UTKFace's crops, one of its test crops, and the probability that it stored."""
     Path("data/utkface").mkdir(parents=True)
     for n in range(48):
-        draw_crop(n).save(f"data/utkface/30_{n % 2}_{n // 2 % 2 * 2}_2017{n}.jpg.chip.png")
+        crop = draw_crop(n)
+        gender = int(np.mean(crop) > 128)  # a model of random labels would ignore the framing too
+        crop.save(f"data/utkface/30_{gender}_{n // 2 % 2 * 2}_2017{n}.jpg.chip.png")
     extract_tiny("utkface")
     options = {"protocol": "all", "set": "recipe=paper", "epochs": 20, "lr": 0.01}
     id_ = aadcache.fit(attr="ethnicity", **options).runs["id"][0]
