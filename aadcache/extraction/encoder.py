@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import convert_conv2d_weight_memory_format
 
 from aadcache.devices import cuda_arithmetic, torch_threads
 from aadcache.errors import AadcacheError
@@ -57,7 +58,8 @@ class Encoder:
 
             fuse_if_faithful(self.model, backbone.probe)
         if self.channels_last:
-            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            # `Module.to` would fail on any weight or buffer with five axes, as Swin has.
+            convert_conv2d_weight_memory_format(self.model, torch.channels_last)
         if backbone.accelerate:
             backbone.accelerate(self.model.network, self.device)
         if precision in _HALF_DTYPES:
