@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,8 @@ class Run:
     record: RunRecord
     data: Path
     """The data folder in which to look for the run's cache."""
+    unsaved: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
+    """Files that are only in memory, by name. They take the place of those in `path`."""
 
     @classmethod
     def load(cls, path: Path, data: Path | None = None) -> "Run":
@@ -80,6 +82,11 @@ class Run:
     @property
     def split(self) -> SplitRecord:
         return self.record.split
+
+    @property
+    def file_names(self) -> list[str]:
+        """All of its files but the config and the probe."""
+        return list({**self.record.files, **self.unsaved})
 
     @property
     def settings_in_use(self) -> dict[str, Value]:
@@ -159,7 +166,9 @@ class Run:
         return results
 
     def read(self, name: str) -> bytes:
-        """One of the files in `record.files`, checked against its checksum."""
+        """One of its files, checked against its checksum."""
+        if name in self.unsaved:
+            return self.unsaved[name]
         path = self.path / name
         try:
             content = path.read_bytes()
@@ -181,12 +190,13 @@ def is_whole(path: Path) -> bool:
     return True
 
 
-def save_run(data: Path, record: RunRecord, contents: Mapping[str, bytes]) -> None:
-    """`contents` has each of the run's files by name, except for its config."""
+def save_run(run: Run) -> None:
+    """Store a run under its id, in its data folder."""
+    contents = {name: run.read(name) for name in run.file_names}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    config = {"format_version": files.RUN_FORMAT, **record.to_json(), "files": hashes}
+    config = {"format_version": files.RUN_FORMAT, **run.record.to_json(), "files": hashes}
     text = json.dumps({**config, "checksum": files.digest(config)}, indent=1)
-    write_folder(data / "runs" / record.id, {**contents, CONFIG: text.encode()})
+    write_folder(run.data / "runs" / run.id, {**contents, CONFIG: text.encode()})
 
 
 def _damaged(path: Path) -> AadcacheError:

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training.held_out import HeldOut
+from aadcache.training.predictor import HeldOut
 
 # Weak priors keep the fit finite where the held-out rows are few, or are all classified rightly.
 _LOG_SLOPE_VARIANCE = 1.0

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from aadcache.store.run_record import DecisionRecord
 from aadcache.training.predictor import Predicted, Scores
+from aadcache.training.rules.rule import merits
 
 
 class Decision(nn.Module):
@@ -27,10 +28,10 @@ class Decision(nn.Module):
         calibrated = self.slope * logits + self.intercepts
         probabilities = calibrated.softmax(-1)
 
-        merits = logits if self.offsets is None else calibrated + self.offsets
-        if self.guess_offsets is not None:
-            merits = merits + guesses @ self.guess_offsets
-        classes = merits.argmax(-1)
+        if self.offsets is None:
+            classes = logits.argmax(-1)
+        else:
+            classes = merits(calibrated, guesses, self.offsets, self.guess_offsets).argmax(-1)
         return probabilities, classes.masked_fill(probabilities.sum(-1).isnan(), -1)
 
     def predict(self, scores: Scores) -> Predicted:

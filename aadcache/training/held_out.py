@@ -16,22 +16,10 @@ from aadcache.protocol.settings import Settings
 from aadcache.training import pilot
 from aadcache.training.data import TrainingData
 from aadcache.training.method import Method
-from aadcache.training.predictor import Fitted, Predictor, Scores, StandIn
+from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores, StandIn
 
 _PLENTY_OF_VALIDATION_ROWS = 1000
 _LEAST_VALIDATION_SHARE = 0.1
-
-
-class HeldOut(NamedTuple):
-    """One target's held-out rows."""
-
-    logits: np.ndarray
-    guesses: np.ndarray
-    labels: np.ndarray
-    groups: np.ndarray
-    """-1 where unknown."""
-    weights: np.ndarray
-    """These give the classes their real shares. Their mean is 1."""
 
 
 class Validation(NamedTuple):

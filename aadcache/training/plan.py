@@ -22,22 +22,30 @@ class PlannedRun(NamedTuple):
     settings: Settings
 
 
+class Training(NamedTuple):
+    """One model to train, and the runs that are wanted of it: one for each operating point."""
+
+    model: PlannedRun
+    """At its method's own rule."""
+    wanted: list[PlannedRun]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stack:
-    """Runs of one task and method that are trained together. This is all that a worker is sent."""
+    """Models of one task and method that are trained together. A worker is sent only this."""
 
     data: Path
     cache: Path
     cache_digest: str
-    runs: Sequence[PlannedRun]
+    trainings: Sequence[Training]
 
     @property
     def task(self) -> Task:
-        return self.runs[0].task
+        return self.trainings[0].model.task
 
     @property
     def method(self) -> Method:
-        return self.runs[0].method
+        return self.trainings[0].model.method
 
 
 class _Capacity(NamedTuple):
@@ -62,19 +70,19 @@ def experiment_of(cache: Cache, task: Task) -> Experiment:
 
 
 def plan_stacks(
-    data: Path, cache: Cache, runs: Sequence[PlannedRun], device: str, workers: int
+    data: Path, cache: Cache, trainings: Sequence[Training], device: str, workers: int
 ) -> list[Stack]:
     """Stacks of even size, and of each kind a number that keeps all the workers busy."""
     alike = defaultdict(list)
-    for run in runs:
-        alike[_what_a_stack_shares(run)].append(run)
+    for training in trainings:
+        alike[_what_a_stack_shares(training.model)].append(training)
 
     capacity = _ON_CUDA if device.startswith("cuda") else _ON_CPU
     stacks = []
     for together in alike.values():
-        width = cache.widths[together[0].task.layer]
+        width = cache.widths[together[0].model.task.layer]
         fitting = max(min(capacity.runs, capacity.features // width), 1)
-        size = fitting if together[0].method.stacks else 1
+        size = fitting if together[0].model.method.stacks else 1
         rounds = math.ceil(len(together) / (size * workers))
         count = min(rounds * workers, len(together))
         for first in range(count):
@@ -82,7 +90,7 @@ def plan_stacks(
                 data=data.absolute(),
                 cache=cache.path.absolute(),
                 cache_digest=cache.digest,
-                runs=together[first::count],
+                trainings=together[first::count],
             )
             stacks.append(stack)
     return stacks

@@ -37,6 +37,18 @@ class Scores(NamedTuple):
         return Scores(self.classes[rows], logits, self.guesses[rows])
 
 
+class HeldOut(NamedTuple):
+    """One target's scores on training-side rows that the model did not learn from."""
+
+    logits: np.ndarray
+    guesses: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+    """-1 where unknown."""
+    weights: np.ndarray
+    """These give the classes their real shares. Their mean is 1."""
+
+
 class Predicted(NamedTuple):
     """One target's predictions for some rows."""
 

@@ -1,6 +1,7 @@
-"""Making a run at another operating point from a stored one, without training."""
+"""Making a run at another operating point from a trained one. This needs no PyTorch."""
 
-from pathlib import Path
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,41 +10,74 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.settings import Settings
 from aadcache.store.run_folders import PREDICTIONS, SCORES
-from aadcache.store.run_record import DecisionRecord, now
+from aadcache.store.run_record import DecisionRecord, now, run_id
 from aadcache.store.runs import Run, column_prefix, save_run
-from aadcache.training.decisions import Decision
-from aadcache.training.held_out import HeldOut
 from aadcache.training.plan import PlannedRun
 from aadcache.training.prediction_table import with_columns_replaced
+from aadcache.training.predictor import HeldOut, Scores
 from aadcache.training.rules import with_rule
+from aadcache.training.rules.rule import merits
 from aadcache.training.stored_scores import decode_scores
 
+Outcomes = dict[str, str]
+"""By run id: why the run failed, or "" if it is stored."""
 
-def save_redecided(data: Path, trained: Run, wanted: PlannedRun) -> None:
-    """`trained` differs from the wanted run only in its operating point."""
-    contents = {name: trained.read(name) for name in trained.record.files}
-    if SCORES not in contents:
+
+def save_each_point(trained: Run, wanted: Sequence[PlannedRun]) -> Outcomes:
+    """Store these runs, which differ from the trained one only in their operating point."""
+    outcomes = {}
+    for run in wanted:
+        try:
+            redecided = at_point_of(trained, run.settings)
+        except AadcacheError as refusal:
+            outcomes[run.id] = f"For {run.method.name}, {str(refusal).removesuffix('.')}"
+        else:
+            save_run(redecided)
+            outcomes[run.id] = ""
+    return outcomes
+
+
+def at_point_of(trained: Run, wanted: Settings) -> Run:
+    """The same model at the operating point of these settings. Nothing is stored."""
+    point, positive = wanted.operating_point, wanted.positive
+    settings = dataclasses.replace(trained.settings, operating_point=point, positive=positive)
+    if settings == trained.settings:
+        return trained
+    if SCORES not in trained.file_names:
         raise AadcacheError(
             "an operating point needs probabilities on held-out training rows, and this method "
             "gave none. It has too few rows, or is an estimator without predict_proba"
         )
     targets = trained.task.targets
-    all_scores = decode_scores(contents[SCORES], len(targets))
+    all_scores = decode_scores(trained.read(SCORES), len(targets))
 
     decisions, columns = [], {}
     for target, scores, old in zip(targets, all_scores, trained.record.decisions, strict=True):
         classes = trained.record.categories[target]
-        decision = decision_at(wanted.settings, old, scores.held_out, classes)
-        predicted = Decision(decision).predict(scores.reported)
+        decision = decision_at(settings, old, scores.held_out, classes)
         decisions.append(decision)
-        class_names = np.array(classes, object)
-        columns[f"{column_prefix(targets, target)}prediction"] = class_names[predicted.classes]
+        predicted = np.array(classes, object)[_predicted_classes(decision, scores.reported)]
+        columns[f"{column_prefix(targets, target)}prediction"] = predicted
 
-    contents[PREDICTIONS] = with_columns_replaced(contents[PREDICTIONS], columns)
-    record = replace(
-        trained.record, id=wanted.id, settings=wanted.settings, decisions=decisions, created=now()
-    )
-    save_run(data, record, contents)
+    cache = trained.cache
+    id_ = run_id(cache.name, cache.digest, trained.task, settings, trained.record.revision)
+    record = replace(trained.record, id=id_, settings=settings, decisions=decisions, created=now())
+    predictions = with_columns_replaced(trained.read(PREDICTIONS), columns)
+    unsaved = {**trained.unsaved, PREDICTIONS: predictions}
+    return Run(trained.path, record, trained.data, unsaved=unsaved)
+
+
+def _predicted_classes(decision: DecisionRecord, scores: Scores) -> np.ndarray:
+    """In float32, as the model itself decides."""
+    if not decision.offsets:
+        return scores.classes
+    calibrated = decision.slope * _floats(scores.logits) + _floats(decision.intercepts)
+    guess_offsets = _floats(decision.guess_offsets) if decision.guess_offsets else None
+    return merits(calibrated, scores.guesses, _floats(decision.offsets), guess_offsets).argmax(-1)
+
+
+def _floats(values: object) -> np.ndarray:
+    return np.asarray(values, np.float32)
 
 
 def decision_at(

@@ -9,7 +9,8 @@ from aadcache.protocol.experiment import Experiment
 from aadcache.store.cache import Cache
 from aadcache.training.data import WINDOW_BYTES
 from aadcache.training.plan import Stack, experiment_of
-from aadcache.training.trainer import Outcomes, Trainer
+from aadcache.training.redeciding import Outcomes
+from aadcache.training.trainer import Trainer
 from aadcache.workers import prefetch
 
 _WIDTH_WORTH_THREADS = 1024

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from safetensors.numpy import load, save
 
-from aadcache.training.held_out import HeldOut
-from aadcache.training.predictor import Scores
+from aadcache.training.predictor import HeldOut, Scores
 
 
 class TargetScores(NamedTuple):

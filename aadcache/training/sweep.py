@@ -1,6 +1,5 @@
 """Running a sweep: only the missing runs are trained, and PyTorch is imported only for them."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +10,12 @@ from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.locks import check_writable
 from aadcache.store.requests import note_request
-from aadcache.store.run_folders import remove_run, run_folders
+from aadcache.store.run_folders import run_folders
 from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run, is_whole
 from aadcache.training.method import Trial
-from aadcache.training.plan import PlannedRun, experiment_of, plan_run, plan_stacks
+from aadcache.training.plan import PlannedRun, Training, experiment_of, plan_run, plan_stacks
+from aadcache.training.redeciding import Outcomes, save_each_point
 from aadcache.training.revisions import of_earlier_revision
 from aadcache.workers import cluster_threads, spread, usable_cores
 
@@ -84,37 +84,21 @@ def _make(
     machines: Machines,
 ) -> dict[str, str]:
     """Train each model once, unless a run has it already. Then give it its operating points."""
-    points_of: dict[str, list[PlannedRun]] = defaultdict(list)
-    models = {}  # a model is a run at its method's own rule
+    trainings: dict[str, Training] = {}
     for run in missing:
         model = plan_run(cache, run.task, run.method, run.settings.for_training())
-        models[model.id] = model
-        points_of[model.id].append(run)
+        trainings.setdefault(model.id, Training(model, [])).wanted.append(run)
 
-    folder_of = _with_same_training(stored, set(models))
-    to_train = [model for model in models.values() if model.id not in folder_of]
-    stored_before = run_folders(data)
+    folder_of = _with_same_training(stored, set(trainings))
+    to_train = [training for id_, training in trainings.items() if id_ not in folder_of]
+    outcomes: Outcomes = {}
     if to_train:
-        diverged = _train(data, cache, to_train, machines)
+        outcomes = _train(data, cache, to_train, machines)
     else:
-        diverged = {}
         log.info("The model is stored already. Only its operating point is new.")
-
-    failures: dict[str, str] = {}
-    for model_id, wanted in points_of.items():
-        if model_id in diverged:
-            failures |= {run.id: diverged[model_id] for run in wanted}
-        elif model_id in folder_of:
-            failures |= _redecide(data, folder_of[model_id], wanted)
-        else:
-            others = [run for run in wanted if run.id != model_id]
-            refused = _redecide(data, data / "runs" / model_id, others)
-            failures |= refused
-            # Unless it was asked for, the model stays only if it would be lost otherwise.
-            is_unwanted = len(others) == len(wanted) and model_id not in stored_before
-            if is_unwanted and len(refused) < len(others):
-                remove_run(data, model_id)
-    return failures
+    for id_, folder in folder_of.items():
+        outcomes |= save_each_point(Run.load(folder), trainings[id_].wanted)
+    return {id_: reason for id_, reason in outcomes.items() if reason}
 
 
 def _with_same_training(stored: Mapping[str, Path], training_ids: set[str]) -> dict[str, Path]:
@@ -130,28 +114,14 @@ def _with_same_training(stored: Mapping[str, Path], training_ids: set[str]) -> d
     return found
 
 
-def _redecide(data: Path, trained: Path, wanted: Sequence[PlannedRun]) -> dict[str, str]:
-    """Store these runs from the one in this folder. Returns why any of them could not be made."""
-    from aadcache.training.redeciding import save_redecided
-
-    refused = {}
-    for run in wanted:
-        try:
-            save_redecided(data, Run.load(trained), run)
-        except AadcacheError as refusal:
-            refused[run.id] = f"For {run.method.name}, {str(refusal).removesuffix('.')}"
-    return refused
-
-
-def _train(
-    data: Path, cache: Cache, missing: Sequence[PlannedRun], machines: Machines
-) -> dict[str, str]:
-    first = experiment_of(cache, missing[0].task)  # refuses mistakes before PyTorch is imported
+def _train(data: Path, cache: Cache, missing: Sequence[Training], machines: Machines) -> Outcomes:
+    task = missing[0].model.task
+    first = experiment_of(cache, task)  # refuses mistakes before PyTorch is imported
 
     from aadcache.training import stacks
 
     devices, scheduler = machines.devices(), machines.scheduler
-    _announce(cache, missing[0].task, first.unit, scheduler or ", ".join(devices))
+    _announce(cache, task, first.unit, scheduler or ", ".join(devices))
     cores = usable_cores(machines.jobs)
     if scheduler:
         workers = cluster_threads(scheduler)
@@ -163,12 +133,12 @@ def _train(
     else:
         finished = stacks.train_here(plan, cache, first, devices[0], cores)
 
-    failures: dict[str, str] = {}
-    with progress(len(missing), "runs") as advance:
-        for outcomes in finished:
-            failures |= {id_: reason for id_, reason in outcomes.items() if reason}
-            advance(len(outcomes))
-    return failures
+    outcomes: Outcomes = {}
+    with progress(sum(len(training.wanted) for training in missing), "runs") as advance:
+        for of_stack in finished:
+            outcomes |= of_stack
+            advance(len(of_stack))
+    return outcomes
 
 
 def _announce(cache: Cache, task: Task, unit: str, device: str) -> None:

@@ -18,21 +18,20 @@ from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES, TRAINED_ON
 from aadcache.store.run_record import DecisionRecord, RunRecord, now
-from aadcache.store.runs import save_run
+from aadcache.store.runs import Run, save_run
 from aadcache.training import records
 from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import WINDOW_BYTES, TrainingData
 from aadcache.training.decisions import Decision
 from aadcache.training.fingerprinting import training_fingerprints
-from aadcache.training.held_out import HeldOut, Validation, held_out_scores
+from aadcache.training.held_out import Validation, held_out_scores
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.plan import PlannedRun, Stack, experiment_of
+from aadcache.training.plan import PlannedRun, Stack, Training, experiment_of
 from aadcache.training.prediction_table import PredictionTable
-from aadcache.training.predictor import Fitted, Predictor, Scores
+from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores
+from aadcache.training.redeciding import Outcomes, save_each_point
 from aadcache.training.stored_scores import TargetScores, encode_scores
 
-Outcomes = dict[str, str]
-"""By run id: why the run failed, or "" if it is stored."""
 _DIVERGED = "the loss became NaN or infinite; lower --lr or --lambda, or standardise the features"
 
 
@@ -68,7 +67,7 @@ class Trainer:
         self._validation = Validation(classes[self._is_val], self._held_out_groups[self._is_val])
 
     def train(self, stack: Stack, device: str) -> Outcomes:
-        settings = [run.settings for run in stack.runs]
+        settings = [training.model.settings for training in stack.trainings]
         all_fitted = stack.method.fit(self._data, settings, device)
         all_scores = self._scores([fitted.predictor for fitted in all_fitted])
         all_held_out = held_out_scores(
@@ -80,26 +79,27 @@ class Trainer:
             validation=self._validation,
             validation_scores=[[one.take(self._is_val) for one in run] for run in all_scores],
         )
-        results = zip(stack.runs, all_fitted, all_scores, all_held_out, strict=True)
-        return {
-            run.id: self._store(stack.data, run, fitted, scores, held_out, device)
-            for run, fitted, scores, held_out in results
-        }
+        outcomes: Outcomes = {}
+        results = zip(stack.trainings, all_fitted, all_scores, all_held_out, strict=True)
+        for training, fitted, scores, held_out in results:
+            outcomes |= self._store(stack.data, training, fitted, scores, held_out, device)
+        return outcomes
 
     def _store(
         self,
         data: Path,
-        run: PlannedRun,
+        training: Training,
         fitted: Fitted,
         scores: list[Scores],
         held_out: list[HeldOut] | None,
         device: str,
-    ) -> str:
-        """Calibrate one run and save it. Returns why it failed, or an empty text."""
+    ) -> Outcomes:
+        """Calibrate one model, and save it at each operating point that is wanted."""
+        run = training.model
         logits = [target.logits for target in scores if target.logits is not None]
         if not fitted.is_finite() or any(np.isnan(softmax(one, axis=1)).any() for one in logits):
             flags = ["--method", run.method.name, *run.settings.flags(run.method.uses)]
-            return f"{shlex.join(flags)}: {_DIVERGED}"
+            return {one.id: f"{shlex.join(flags)}: {_DIVERGED}" for one in training.wanted}
 
         decisions = list(map(calibrate, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
         by_target = zip(decisions, scores, strict=True)
@@ -111,8 +111,12 @@ class Trainer:
         }
         if held_out:
             contents[SCORES] = encode_scores(list(map(TargetScores, held_out, scores)))
-        save_run(data, self._record(run, fitted, decisions, device), contents)
-        return ""
+        record = self._record(run, fitted, decisions, device)
+        trained = Run(data / "runs" / run.id, record, data, unsaved=contents)
+        outcomes = save_each_point(trained, training.wanted)
+        if all(outcomes.values()):  # no point can be reached, and the training would be lost
+            save_run(trained)
+        return outcomes
 
     def _scores(self, predictors: Sequence[Predictor]) -> list[list[Scores]]:
         """For each predictor and target. The held-out rows are read once, a batch at a time."""

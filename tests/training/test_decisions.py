@@ -17,8 +17,7 @@ from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.store.run_record import DecisionRecord
 from aadcache.training import held_out, stacks
 from aadcache.training.calibration import calibrate
-from aadcache.training.held_out import HeldOut
-from aadcache.training.predictor import Scores, StandIn
+from aadcache.training.predictor import HeldOut, Scores, StandIn
 from aadcache.training.rules import with_rule
 
 
@@ -167,6 +166,32 @@ def test_one_fit_at_a_point_stores_one_run_from_which_any_other_point_follows(fi
     assert len(aadcache.list_runs()) == 1
     forbid_training(monkeypatch)
     assert predictions(fit(method="linear")).equals(expected)
+
+
+def test_a_fit_at_a_point_leaves_alone_the_run_of_a_fit_beside_it(fit, monkeypatch):
+    train_here = stacks.train_here
+
+    def train_beside_another_fit(*arguments):
+        monkeypatch.setattr(stacks, "train_here", train_here)
+        fit(method="linear")
+        return train_here(*arguments)
+
+    monkeypatch.setattr(stacks, "train_here", train_beside_another_fit)
+    fit(method="linear", operating_point="fpr=0.1")
+    assert sorted(aadcache.list_runs()["operating_point"].fillna("own")) == ["fpr=0.1", "own"]
+
+
+def test_an_interrupted_sweep_leaves_only_runs_that_were_asked_for(fit, monkeypatch):
+    train_here = stacks.train_here
+
+    def train_one_stack(*arguments):
+        yield next(train_here(*arguments))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stacks, "train_here", train_one_stack)
+    with pytest.raises(KeyboardInterrupt):
+        fit(method=["linear", "leace"], operating_point="fpr=0.1")
+    assert aadcache.list_runs()["operating_point"].tolist() == ["fpr=0.1"]
 
 
 @pytest.mark.parametrize("point", [None, "gap=3"])

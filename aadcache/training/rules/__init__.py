@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training.held_out import HeldOut
+from aadcache.training.predictor import HeldOut
 from aadcache.training.rules.gap import within_gap
 from aadcache.training.rules.rates import for_rate
 from aadcache.training.rules.rule import Rule

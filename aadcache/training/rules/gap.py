@@ -10,7 +10,7 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import average, headline
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.sampling import cell_sizes
-from aadcache.training.held_out import HeldOut
+from aadcache.training.predictor import HeldOut
 from aadcache.training.rules.rule import Rule, rounded_up
 from aadcache.training.rules.worst_cell import (
     FEWEST_LABELLED_ROWS,

@@ -6,7 +6,7 @@ import numpy as np
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.training.held_out import HeldOut
+from aadcache.training.predictor import HeldOut
 from aadcache.training.rules.rule import Rule, rounded_up
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from aadcache.protocol.sampling import cell_sizes, cell_weights
-from aadcache.training.equalize import equalize, score_deviation
-from aadcache.training.held_out import HeldOut
+from aadcache.training.predictor import HeldOut
 from aadcache.training.rules.rule import Rule
 
 FEWEST_LABELLED_ROWS = 100
@@ -25,6 +24,8 @@ def for_worst_cell(held_out: HeldOut) -> Rule:
 
 def equalizing_offsets(rows: HeldOut) -> tuple[np.ndarray, float]:
     """The offsets with the best worst cell, and that cell's accuracy."""
+    from aadcache.training.equalize import equalize, score_deviation  # it imports PyTorch
+
     # The search starts from even classes, which is near the answer.
     class_totals = np.bincount(rows.labels, rows.weights, rows.logits.shape[1])
     to_even = -np.log(np.where(class_totals > 0, class_totals, class_totals.max()))
