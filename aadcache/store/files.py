@@ -19,7 +19,7 @@ from aadcache.errors import AadcacheError
 from aadcache.store.outputs import check_output, kind_of
 
 CACHE_FORMAT = 1
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 
 # A sync that fails with one of these has lost data. Others say that it is not offered here.
 _FAILED_WRITES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from aadcache.protocol.fates import Count
 from aadcache.protocol.options import Value
 from aadcache.protocol.settings import Settings, Task
 from aadcache.store import files
@@ -123,6 +124,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The classes of each target and the groups of each reported attribute, in order."""
     split: SplitRecord
     skipped: list[SkipCount]
+    fates: dict[str, list[Count]] = {}
+    """For each target, what became of the cache's rows. Runs before format 3 have none."""
     training_range: RangeRecord | None = None
     curves: dict[str, list[float]] = {}
     """Each loss's mean, by epoch."""

@@ -10,8 +10,25 @@ from aadcache.protocol.limits import MAX_GROUPS
 from aadcache.protocol.settings import Protocol
 from aadcache.store.cache import Cache
 from aadcache.tables import STRUCTURAL
+from aadcache.tables.cells import is_number
 
 MOST_SKIPPED = 0.05
+
+
+def labels_with_skipped(cache: Cache) -> pd.DataFrame:
+    """The cache's labels, followed by those of the skipped images.
+
+    A stray line of a table is skipped as an image too. Its words must not spoil a column of
+    numbers, so they are left empty there.
+    """
+    if cache.skipped.empty:
+        return cache.labels
+    skipped = cache.skipped[cache.labels.columns].copy()
+    for name in cache.labels.columns.difference(STRUCTURAL):
+        if groups.can_cut(cache.labels[name]):
+            is_known = skipped[name].isin(cache.labels[name].unique())
+            skipped[name] = skipped[name].where(is_known | skipped[name].map(is_number), "")
+    return pd.concat([cache.labels, skipped], ignore_index=True)
 
 
 def skipped_by_group(

@@ -3,12 +3,14 @@
 import numpy as np
 
 from aadcache.datasets import dataset
-from aadcache.protocol.experiment import Experiment
-from aadcache.protocol.groups import combine
+from aadcache.protocol.experiment import Experiment, balanced_columns, given_sides, grouped_rows
+from aadcache.protocol.fates import Count, Fate, count_fates, first_fates
+from aadcache.protocol.groups import combine, kept
+from aadcache.protocol.recoding import recoded
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.run_record import CacheReference, SkipCount, SplitRecord
-from aadcache.store.skips import skipped_by_group
+from aadcache.store.skips import labels_with_skipped, skipped_by_group
 
 
 def cache_reference(cache: Cache, task: Task) -> CacheReference:
@@ -50,3 +52,37 @@ def skip_counts(cache: Cache, task: Task, experiment: Experiment) -> list[SkipCo
     columns = [*task.targets, *experiment.reported]
     counts = skipped_by_group(cache, columns, dataset(cache.dataset).protocol, task.cuts)
     return [SkipCount(**row) for row in counts.to_dict("records")]
+
+
+def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, list[Count]]:
+    """For each target, what became of every row of the cache and of every skipped image."""
+    protocol = dataset(cache.dataset).protocol
+    labels = recoded(labels_with_skipped(cache), task.recodes)
+    needed = {*task.attrs, *balanced_columns(task, protocol)} - set(task.targets)
+    rows = grouped_rows(labels, [*task.targets, *needed], task, protocol)
+
+    is_kept = np.ones(len(rows), bool)
+    for name, rule in task.keep.items():
+        passes = kept(labels, {name: rule})
+        if task.protocol == "paper" and name in (protocol.paper_keep or {}):
+            passes |= (labels[name] == "").to_numpy()  # the protocol's rule excuses no blank
+        is_kept &= passes
+
+    places = np.arange(len(rows))
+    is_tested = np.isin(places, experiment.side("test").index)
+    trained_units = experiment.units[experiment.side("train", "val").index]
+    of_trained_subject = np.flatnonzero(np.isin(experiment.units, trained_units))
+    masks = {
+        Fate.NOT_KEPT: ~is_kept,
+        Fate.SKIPPED: places >= cache.rows,
+        Fate.COPY: np.isin(places, np.flatnonzero(experiment.is_copy)),
+        Fate.NO_ATTRIBUTE: rows[list(needed)].isna().any(axis=1),
+        Fate.NO_TRUTH: rows[list(task.targets)].isna().any(axis=1),
+        Fate.NOT_DRAWN: ~is_tested,
+        Fate.TRAINED_SUBJECT: np.isin(places, of_trained_subject),
+    }
+    if experiment.given:
+        masks[Fate.TRAINING] = (given_sides(labels) != "test") & ~is_tested
+    fates = first_fates(masks)
+    attrs = [rows[name] for name in task.attrs]
+    return {target: count_fates(rows[target], attrs, fates) for target in task.targets}

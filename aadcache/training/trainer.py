@@ -54,6 +54,7 @@ class Trainer:
         self._split = records.split_record(task, experiment)
         self._categories = records.categories(task, experiment)
         self._skipped = records.skip_counts(cache, task, experiment)
+        self._fates = records.fate_counts(cache, task, experiment)
         learned_from = experiment.side("train", "val").index.to_numpy()
         self._trained_on = training_fingerprints(cache, task.layer, learned_from).to_bytes()
 
@@ -149,6 +150,7 @@ class Trainer:
             categories=self._categories,
             split=self._split,
             skipped=self._skipped,
+            fates=self._fates,
             training_range=self._range,
             curves=fitted.curves,
             choice=fitted.choice,

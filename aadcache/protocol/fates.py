@@ -1,0 +1,63 @@
+"""What became of each row: whether it was scored, and if not, why not."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class Fate(StrEnum):
+    """A row has the first fate that applies to it. Stored runs hold these words."""
+
+    NOT_KEPT = "not kept"
+    TRAINING = "training"
+    SKIPPED = "skipped image"
+    COPY = "copy"
+    NO_ATTRIBUTE = "no attribute"
+    NO_TRUTH = "no truth"
+    NOT_DRAWN = "not drawn"
+    """It could have been a test row of a split that aadcache drew and balanced."""
+    NO_PREDICTION = "no prediction"
+    TRAINED_SUBJECT = "trained subject"
+    """It was scored, although the model had learned from its subject."""
+    SCORED = "scored"
+
+
+Masks = Mapping[Fate, np.ndarray | pd.Series]
+"""For some of the fates, which rows they apply to."""
+
+
+class Count(NamedTuple):
+    """How many rows of one cell met one fate. A missing label is ""."""
+
+    group: tuple[str, ...]
+    """A value for each attribute."""
+    truth: str
+    fate: Fate
+    rows: int
+
+
+def first_fates(masks: Masks) -> pd.Categorical:
+    """Each row's fate. A row that no mask covers is scored."""
+    fates = list(Fate)
+    given = sorted(masks, key=fates.index)
+    conditions = [np.asarray(masks[fate], bool) for fate in given]
+    codes = np.select(conditions, [fates.index(fate) for fate in given], fates.index(Fate.SCORED))
+    return pd.Categorical.from_codes(codes, pd.Index(fates, dtype=object))
+
+
+def count_fates(truth: pd.Series, attrs: Sequence[pd.Series], fates: pd.Categorical) -> list[Count]:
+    """The columns are categories. Rows that were not kept are counted without their labels."""
+    is_kept = np.asarray(fates != Fate.NOT_KEPT)
+    columns = [column.array for column in (*attrs, truth)]
+    codes = [np.where(is_kept, column.codes, -1) for column in columns]
+    sizes = pd.DataFrame(np.column_stack([*codes, fates.codes])).value_counts(sort=False)
+
+    names = [[*column.categories, ""] for column in columns]  # the code -1 picks the ""
+    counts = []
+    for (*cell, fate), rows in sizes.sort_index().items():
+        *group, class_ = (of_column[code] for of_column, code in zip(names, cell, strict=True))
+        counts.append(Count(tuple(group), class_, Fate(fates.categories[fate]), int(rows)))
+    return counts
