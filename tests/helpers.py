@@ -1,6 +1,7 @@
 """Made-up data that the tests share."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -110,6 +111,11 @@ def extract_tiny(dataset="table", **options):
 
 def stored(id_, data="data"):
     return Run.load(find_folder(Path(data), id_))
+
+
+def offered_flags(refusal):
+    """The flags that each line of a refusal offers, ready to add to the command."""
+    return re.findall(r"give (--.*)", refusal)
 
 
 def runs_of(result):

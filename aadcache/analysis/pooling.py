@@ -30,6 +30,7 @@ class Family(NamedTuple):
     protocol: str
     keep: str
     cuts: str
+    recodes: str
     earlier_revision: bool
 
 
@@ -50,6 +51,7 @@ def family_of(run: Run) -> Family:
         protocol=run.task.protocol,
         keep=str(run.task.keep),
         cuts=str(run.task.cuts),
+        recodes=str(run.task.recodes),
         earlier_revision=of_earlier_revision(run),
     )
 

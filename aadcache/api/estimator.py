@@ -212,7 +212,9 @@ class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, Bas
         trials = grid.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
         points = parse_operating_points(self.operating_point)
         needs_positive = any(point and point.needs_positive for point in points)
-        positive = positive_class(self.positive, classes) if needs_positive else ""
+        positive = (
+            positive_class(self.positive, classes, "The operating point") if needs_positive else ""
+        )
         trials = grid.at_operating_points(trials, points, positive)
         if len(trials) > 1:
             raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")

@@ -8,6 +8,8 @@ from aadcache import datasets, tables
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.caches import info
+from aadcache.datasets import table
+from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.framing import ALIGNMENTS
@@ -70,7 +72,8 @@ def extract(
         detect_on_device: Look for the faces of portraits in batches on `device`, and not on the
             CPU. It needs the `onnx` extra.
         path_column: The labels' column of image paths, if it is not `file`.
-        subject_column: The column that says who is shown, if it is not `subject`.
+        subject_column: The column that says who is shown, if it is not `subject`. `"none"` says
+            that the rows are independent, though a column looks like a person's id.
         split_column: The column of train, val and test, if it is not `split`.
         replace: Overwrite a cache of this name even if it holds other features or more rows.
         device: "auto", "cpu", "mps", "cuda", "cuda:N", or several joined by commas.
@@ -96,10 +99,14 @@ def extract(
 
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
     if labels is None and any(rename.values()):
-        raise AadcacheError("The --*-column flags describe a label file. Name it with --labels.")
+        if dataset != "table":
+            raise AadcacheError(
+                "The --*-column flags describe a label file. Name it with --labels."
+            )
+        labels = table.label_file(ImageFolder(root, table.EXPECTED))
     if labels is not None:
         labels = datasets.load_labels(dataset, labels, rename)
-    manifest = datasets.manifest(dataset, root, labels)
+    manifest = table.with_subjects_settled(datasets.manifest(dataset, root, labels), subject_column)
 
     # These import torch, which takes seconds, so mistakes in the labels are reported first.
     from aadcache.devices import check_for_cluster, resolve_devices

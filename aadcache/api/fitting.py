@@ -16,6 +16,7 @@ from aadcache.protocol.operating_points import (
     parse_operating_points,
     positive_class,
 )
+from aadcache.protocol.recoding import RecodeRules
 from aadcache.protocol.settings import SHARED, Task, flag, usual_settings, whole_number
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
@@ -52,6 +53,7 @@ def fit(
     seeds: int = 1,
     cache: str | None = None,
     layer: str | None = None,
+    recode: RecodeRules = None,
     keep: groups.Rules = None,
     cut: groups.Rules = None,
     protocol: str | None = None,
@@ -96,6 +98,8 @@ def fit(
         seeds: How many times to train each setting.
         cache: The cache's name. By default the one in AADCACHE_CACHE, else the only one.
         layer: The cached layer to train on. By default `embedding`.
+        recode: Renames or merges a column's values, before `keep` and `cut` apply: `"dx:mel=bad"`,
+            a list of such texts, or a mapping such as `{"dx": {"mel": "bad"}}`.
         keep: Rules for the rows to use, as `"ethnicity=Asian,White"` or `"age=18.."`.
         cut: Where to cut numbers into bands, as `"age=26"` or `{"age": [5, 13]}`.
         protocol: `"paper"` or `"all"`. By default `"paper"` for MORPH and UTKFace.
@@ -142,6 +146,7 @@ def fit(
             attr=attr,
             target=target,
             layer=layer,
+            recode=recode,
             keep=keep,
             cut=cut,
             protocol=protocol,
@@ -178,7 +183,7 @@ def _positive_name(
         return ""
     rows = experiment_of(cache, task).rows
     for target in task.targets:
-        named = positive_class(named, rows[target].cat.categories.tolist())
+        named = positive_class(named, rows[target].cat.categories.tolist(), "The operating point")
     return str(named)
 
 

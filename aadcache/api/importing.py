@@ -42,7 +42,8 @@ def import_features(
         key: Which of a file's several arrays holds the features. For a table, the start that the
             names of the feature columns share.
         path_column: The labels' column of image paths, if it is not `file`.
-        subject_column: The column that says who is shown, if it is not `subject`.
+        subject_column: The column that says who is shown, if it is not `subject`. `"none"` says
+            that the rows are independent, though a column looks like a person's id.
         split_column: The column of train, val and test, if it is not `split`.
         replace: Overwrite a cache of this name even if it holds other features.
         data: The data folder. By default `AADCACHE_DATA`, else `./data`.
@@ -68,6 +69,7 @@ def import_features(
         datasets.read_labels(dataset, labels, rename),
         path=path,
         dataset=dataset,
+        subject_column=subject_column,
         source=str(Path(features).absolute()) if isinstance(features, PathLike) else None,
         replace=replace,
     )

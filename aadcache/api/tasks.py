@@ -14,6 +14,7 @@ from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol import groups, revisions
 from aadcache.protocol.experiment import given_sides
+from aadcache.protocol.recoding import RecodeRules, check_recodes_are_used, parse_recodes, recoded
 from aadcache.protocol.settings import PROTOCOLS, Protocol, ProtocolName, Task
 from aadcache.store.cache import Cache
 
@@ -26,6 +27,7 @@ def resolve_tasks(
     attr: str | Sequence[str] | None,
     target: str | Sequence[str] | None,
     layer: str | None,
+    recode: RecodeRules,
     keep: groups.Rules,
     cut: groups.Rules,
     protocol: str | None,
@@ -37,7 +39,8 @@ def resolve_tasks(
     settings_compete: bool,
 ) -> list[Task]:
     """A task for each split, skew and label count. What the user left out is the data set's."""
-    defaults, labels = dataset(cache.dataset).protocol, cache.labels
+    defaults, recodes = dataset(cache.dataset).protocol, parse_recodes(recode, cache.labels)
+    labels = recoded(cache.labels, recodes)
     chosen = protocol_name(protocol, defaults)
     targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
     attrs = _attributes(labels, as_list(attr), targets, defaults)
@@ -60,6 +63,8 @@ def resolve_tasks(
     usual_cuts = {name: edges for name, edges in defaults.cuts.items() if name in labels}
     cuts = usual_cuts | groups.parse_cuts(cut, labels)
     rules = _keep_rules(keep, labels, chosen, defaults)
+    in_use = {*targets, *attrs, *defaults.attrs, *rules} - set(tables.STRUCTURAL)
+    check_recodes_are_used(recodes, in_use)
     return [
         Task(
             layer=one_of("layer", layer or usual_layer, cache.widths),
@@ -74,6 +79,7 @@ def resolve_tasks(
             revision=revisions.LATEST,
             skew=skew,
             labelled=labelled,
+            recodes=recodes,
         )
         for seed, skew, labelled in product(split_seeds, skews, label_counts)
     ]
@@ -118,18 +124,21 @@ def _label_count(value: Any) -> int | None:
     return int(value)
 
 
+def named_attributes(labels: pd.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
+    """The columns given to --attr. There are none for `none`."""
+    if not any(tables.means_none(str(name), labels) for name in names):
+        return _label_columns(labels, [str(name) for name in names], "--attr")
+    if len(names) > 1:
+        raise AadcacheError("--attr none cannot stand beside another --attr. Keep one.")
+    return ()
+
+
 def _attributes(
     labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], defaults: Protocol
 ) -> tuple[str, ...]:
     """The attributes to train against. There are none with `none`, or with no column to name."""
     known = [name for name in labels if name not in tables.STRUCTURAL]
-    others = [name for name in known if name not in targets]
-    words = [str(name).casefold() for name in names]
-    if "none" in words and "none" not in map(str.casefold, others):
-        if len(names) > 1:
-            raise AadcacheError("--attr none cannot stand beside another --attr. Keep one.")
-        return ()
-    if not names and not others:
+    if not names and set(known) <= set(targets):
         return ()
     names = names or [name for name in defaults.attrs if name not in targets][:1]
     if not names:
@@ -137,7 +146,7 @@ def _attributes(
             f"Name the attribute with --attr. The labels are: {listing(known, 50)}. "
             "To train without one, write --attr none."
         )
-    return _label_columns(labels, names, "--attr")
+    return named_attributes(labels, names)
 
 
 def protocol_name(name: str | None, defaults: Protocol) -> ProtocolName:

@@ -92,6 +92,7 @@ def demo(data: str | None) -> None:
 @option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
 @option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
 @option("--layer", metavar="NAME", help="[default: embedding]")
+@options.recode
 @options.keep
 @options.cut
 @option("--protocol", metavar="NAME", help="paper or all.  [default: paper for MORPH and UTKFace]")

@@ -153,6 +153,12 @@ own_methods = option(
     help="Your own methods, as FILE.py:CLASS, for the runs that were trained with them.",
 )
 key = option("--key", metavar="NAME", help="Which array, if the file holds several.")
+recode = option(
+    "--recode",
+    multiple=True,
+    metavar="COL:OLD=NEW",
+    help="Rename or merge a column's values. An empty OLD or NEW is the empty cell.",
+)
 keep = option(
     "--keep", multiple=True, metavar="COL=A,B", help="Keep these values, or a range such as age=5.."
 )
@@ -174,7 +180,7 @@ scheduler = option(
 )
 columns = together(
     option("--path-column", metavar="COL", help="The label file's name for `file`."),
-    option("--subject-column", metavar="COL", help="Its name for `subject`."),
+    option("--subject-column", metavar="COL", help="Its name for `subject`, or none."),
     option("--split-column", metavar="COL", help="Its name for `split`."),
 )
 output = together(

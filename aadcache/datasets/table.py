@@ -1,5 +1,7 @@
 """Any table with a column of image paths and any label columns."""
 
+from pathlib import Path
+
 import pandas as pd
 
 from aadcache import tables
@@ -7,7 +9,8 @@ from aadcache.datasets.definition import Dataset
 from aadcache.datasets.files import ImageFolder, is_image
 from aadcache.errors import AadcacheError, listing
 from aadcache.progress import log
-from aadcache.protocol.coding import check_subjects, spell_sides, without_unknown_codes
+from aadcache.protocol.coding import check_subjects, spell_sides
+from aadcache.protocol.questions import check_subject_is_named
 from aadcache.protocol.settings import Protocol
 
 EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
@@ -18,18 +21,28 @@ _SAMPLED_ROWS = 200
 
 def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
     if labels is None:
-        names = [f"labels{suffix}" for suffix in tables.SUFFIXES]
-        labels = tables.read_table(folder.require(*names))
+        labels = tables.read_table(label_file(folder))
     path_column = _path_column(folder, labels)
     other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
     return folder.locate(labels[path_column]).join(other_columns)
 
 
+def label_file(folder: ImageFolder) -> Path:
+    return folder.require(*(f"labels{suffix}" for suffix in tables.SUFFIXES))
+
+
+def with_subjects_settled(rows: pd.DataFrame, subject_column: str | None) -> pd.DataFrame:
+    """Ask who the rows show, unless that is known. The answer none leaves an empty `subject`."""
+    if tables.means_none(subject_column, rows):
+        rows = rows.rename(columns={"subject": "subject_original"})
+        return rows.assign(subject=pd.Series("", rows.index, dtype=object))
+    if "subject" not in rows or (rows["subject"] == "").all():
+        check_subject_is_named(rows, "give --subject-column")
+    return rows
+
+
 def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
-    """Bring `split` to train, val and test, empty codes for "unknown", and check the subjects."""
-    rows, sentences = without_unknown_codes(rows, rows.columns.difference(tables.STRUCTURAL))
-    for sentence in sentences:
-        log.info(sentence)
+    """Bring `split` to train, val and test, and check the subjects."""
     if "subject" in rows:
         check_subjects(rows["subject"])
     return rows.assign(split=spell_sides(rows["split"])) if "split" in rows else rows

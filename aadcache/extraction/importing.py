@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_128
 
+from aadcache.datasets.table import with_subjects_settled
 from aadcache.extraction.features import Features, finite_batches
 from aadcache.extraction.pairing import labels_for
 from aadcache.extraction.replacement import check_same_features
@@ -20,11 +21,12 @@ def write_imported(
     *,
     path: Path,
     dataset: str,
+    subject_column: str | None,
     source: str | None,
     replace: bool,
 ) -> None:
     """Write the cache. An old one with other features is overwritten only with `replace`."""
-    labels = labels_for(features, labels)
+    labels = with_subjects_settled(labels_for(features, labels), subject_column)
     values = features.values
     rows, width = values.shape
     # Column names stay out of the recipe, and so out of the digest that run ids depend on.

@@ -6,10 +6,9 @@ from typing import Literal
 
 import pandas as pd
 
-from aadcache import tables
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
-from aadcache.protocol.limits import MAX_CLASSES, MAX_UNCUT_NUMBERS, check_size
+from aadcache.protocol.limits import MAX_CLASSES, check_size
 
 
 def check_columns(rows: pd.DataFrame, targets: Sequence[str], attrs: Sequence[str]) -> None:
@@ -17,11 +16,6 @@ def check_columns(rows: pd.DataFrame, targets: Sequence[str], attrs: Sequence[st
     for name in targets:
         classes = rows[name].cat.categories
         _check_at_least_two(name, classes, "class")
-        if _is_continuous(classes, len(rows)):
-            raise AadcacheError(
-                f"'{name}' is a number with {len(classes):,} values, and not a set of classes. "
-                f"Cut it into bands, as in --cut {name}={classes[len(classes) // 2]}."
-            )
         if len(classes) > MAX_CLASSES:
             raise AadcacheError(
                 f"'{name}' has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
@@ -57,16 +51,8 @@ def check_cells(rows: pd.DataFrame, targets: Sequence[str], attrs: Sequence[str]
         if len(absent):
             raise AadcacheError(
                 f"No training rows have {target} {listing(absent, 5)}. "
-                "Leave such classes out with --keep, or merge them with --cut."
+                "Leave such classes out with --keep, or merge them with --recode or --cut."
             )
-
-
-def _is_continuous(classes: pd.Index, rows: int) -> bool:
-    """Many whole numbers may well name classes, unless hardly any of them repeats."""
-    if len(classes) <= MAX_UNCUT_NUMBERS or not tables.is_numeric(pd.Series(classes)):
-        return False
-    has_fractions = (pd.to_numeric(pd.Series(classes), errors="coerce") % 1 > 0).any()
-    return bool(has_fractions) or len(classes) > rows / 2
 
 
 def _check_at_least_two(name: str, values: pd.Index, kind: Literal["class", "group"]) -> None:

@@ -7,8 +7,6 @@ import pandas as pd
 
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.limits import MAX_UNCUT_NUMBERS
-from aadcache.tables.bins import find_bins
 
 SIDE_WORDS = {
     **dict.fromkeys(["train", "training", "trn", "trainval"], "train"),
@@ -22,7 +20,6 @@ _PLACEHOLDERS = tables.NO_NUMBER | {
     *("anon", "anonymous", "missing", "nobody", "not available", "other", "tbd", "undefined"),
     *("-1", "-9", "-99", "-999", "-9999", "99999", "999999"),
 }
-_UNKNOWN_CODES = {"-1", "-9", "-99", "-999", "-9999"}
 _MIN_PLACEHOLDER_ROWS = 20
 _MIN_PLACEHOLDER_RATIO = 5
 
@@ -45,45 +42,6 @@ def is_missing(values: pd.Series, *, classes: Iterable[str] | None = None) -> np
     among_words = not tables.is_numeric(pd.Series(list(present), dtype=object))
     words_for_missing = tables.NO_VALUE if among_words else tables.NO_NUMBER
     return words.isin(words_for_missing).to_numpy(copy=True)
-
-
-def unknown_code(values: pd.Series) -> str | None:
-    """The negative number that stands for "unknown" in a scale, as -1 does in skin types 1 to 6.
-
-    It must be the column's only negative number. In -1 and 1, or -1, 0 and 1, it is a class.
-    """
-    present = {text for text in values.unique() if text.casefold() not in tables.NO_NUMBER}
-    codes = present & _UNKNOWN_CODES
-    scale = present - codes
-    if len(codes) != 1 or len(scale) < 2:
-        return None
-    code = codes.pop()
-    bins = find_bins(scale)
-    if not all(text in bins or text.replace(".", "", 1).isdecimal() for text in scale):
-        return None
-    if bins:
-        has_negative_bin = any(text.lstrip("([").startswith("-") for text in bins)
-        return None if has_negative_bin else code
-    continues_the_scale = code == "-1" and min(map(float, scale)) < 1
-    if continues_the_scale and len(scale) <= MAX_UNCUT_NUMBERS:
-        return None
-    return code
-
-
-def without_unknown_codes(
-    table: pd.DataFrame, names: Iterable[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The table with these columns' codes for "unknown" emptied, and a sentence on each."""
-    table = table.copy(deep=False)
-    sentences = []
-    for name in names:
-        code = unknown_code(table[name])
-        if code is None:
-            continue
-        is_unknown = table[name] == code
-        table[name] = table[name].mask(is_unknown, "")
-        sentences.append(f"In {name}, {code} is read as unknown ({is_unknown.sum():,} rows).")
-    return table, sentences
 
 
 def read_sides(values: pd.Series) -> np.ndarray:

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol import coding, copies, groups, hiding, split
+from aadcache.protocol import coding, copies, groups, hiding, questions, split
 from aadcache.protocol.allocation import Allocation, Side, Splitter
 from aadcache.protocol.checks import check_cells, check_columns, check_strata
 from aadcache.protocol.identities import Identities
+from aadcache.protocol.recoding import recoded
 from aadcache.protocol.settings import Protocol, Task
 from aadcache.protocol.skew import Skew
 
@@ -33,6 +34,8 @@ class Experiment:
     """How many rows are not in use, by reason."""
     overlap: dict[str, int]
     """How many images and subjects a given split has on several sides."""
+    is_copy: np.ndarray
+    """For every row of the cache, whether it is left out as a copy of another."""
 
     def side(self, *names: str) -> pd.DataFrame:
         return self.rows[self.rows["split"].isin(names)]
@@ -54,11 +57,12 @@ class Experiment:
 
 def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     """Group, filter, deduplicate and split the rows, and refuse what cannot be trained."""
+    labels = recoded(labels, task.recodes)
     reported = _reported_attrs(labels, task, protocol)
-    balanced_over = [protocol.target, *protocol.attrs] if task.protocol == "paper" else []
-    rows = _grouped_rows(labels, [*task.targets, *reported, *balanced_over], task, protocol)
-    if "subject" in labels:
-        coding.check_subjects(labels["subject"])
+    balanced_over = balanced_columns(task, protocol)
+    rows = grouped_rows(labels, [*task.targets, *reported, *balanced_over], task, protocol)
+    kept = groups.kept(labels, task.keep)
+    _ask_what_is_unclear(labels[kept], rows[kept], task, reported)
     identities = Identities.of(labels)
 
     # The paper's protocol always draws its own split.
@@ -67,8 +71,7 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     if sides is None:
         sides = np.full(len(rows), "train", object)
 
-    kept = groups.kept(labels, task.keep)
-    allocation, overlap = _usable_rows(rows, kept, sides, identities, task, balanced_over)
+    allocation, overlap, is_copy = _usable_rows(rows, kept, sides, identities, task, balanced_over)
     _check_usable(rows, allocation, task)
     allocation = _draw_split(rows, allocation, identities, task, balanced_over, given=given)
     rows = hiding.with_hidden_labels(rows, allocation, identities, task)
@@ -86,6 +89,7 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
         given=given,
         left_out=allocation.left_out,
         overlap=overlap,
+        is_copy=is_copy,
     )
 
 
@@ -97,12 +101,30 @@ def given_sides(labels: pd.DataFrame) -> np.ndarray | None:
     return sides if (sides != "").any() else None
 
 
+def balanced_columns(task: Task, protocol: Protocol) -> list[str]:
+    """The paper's protocol evens out their combinations, so every row needs them all."""
+    return [protocol.target, *protocol.attrs] if task.protocol == "paper" else []
+
+
+def _ask_what_is_unclear(
+    labels: pd.DataFrame, rows: pd.DataFrame, task: Task, reported: Sequence[str]
+) -> None:
+    if "subject" in labels:
+        coding.check_subjects(labels["subject"])
+    else:  # only a cache of an earlier release can have this question open
+        questions.check_subject_is_named(labels, questions.IMPORT_AGAIN, [*task.targets, *reported])
+    questions.check_codes(labels, [*task.targets, *reported, *task.keep], task.recodes, task.keep)
+    for name in task.targets:
+        if name not in task.cuts:
+            questions.check_classes(rows[name], task.recodes)
+
+
 def _reported_attrs(labels: pd.DataFrame, task: Task, protocol: Protocol) -> tuple[str, ...]:
     others = [name for name in protocol.attrs if name in labels and name not in task.targets]
     return tuple(dict.fromkeys([*task.attrs, *others]))
 
 
-def _grouped_rows(
+def grouped_rows(
     labels: pd.DataFrame, names: Sequence[str], task: Task, protocol: Protocol
 ) -> pd.DataFrame:
     """The file and subject, the named columns as categories, and the values behind each cut."""
@@ -125,8 +147,8 @@ def _usable_rows(
     identities: Identities,
     task: Task,
     balanced_over: Sequence[str],
-) -> tuple[Allocation, dict[str, int]]:
-    """Leave out unwanted, repeated and unlabelled rows. Also count the overlap between sides."""
+) -> tuple[Allocation, dict[str, int], np.ndarray]:
+    """Leave out unwanted, repeated and unlabelled rows. Also give the overlap and the copies."""
     needed = list(dict.fromkeys([*task.targets, *task.attrs, *balanced_over]))
     compared = rows[needed].assign(_kept=kept)  # copies must also agree on passing --keep
     if task.labelled is not None and (sides == "test").any():
@@ -145,7 +167,7 @@ def _usable_rows(
     allocation = allocation.without(further, "further copies of one image")
     for name in (*task.targets, *balanced_over):
         allocation = allocation.without(rows[name].isna(), f"with no {name}")
-    return allocation, overlap
+    return allocation, overlap, conflicting | further
 
 
 def _check_usable(rows: pd.DataFrame, allocation: Allocation, task: Task) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.protocol.recoding import spelled_as
 
 Goal = Literal["accuracy", "worst-cell", "fpr", "recall", "gap"]
 OWN_RULE = "own"
@@ -65,13 +66,14 @@ def usual_positive(classes: Sequence[str]) -> int | None:
     return 1 if [name.casefold() for name in classes] in _NEGATIVE_AND_POSITIVE else None
 
 
-def positive_class(named: object, classes: Sequence[str]) -> str:
-    """The class that the user named as positive, or else the usual one."""
+def positive_class(named: object, classes: Sequence[str], needed_for: str) -> str:
+    """The class that the user named as positive, or else the usual one. Every command asks here."""
     if named is not None:
-        return one_of("class for --positive", str(named), classes)
+        meant = spelled_as([str(named)], classes).get(str(named), str(named))
+        return one_of("class for --positive", meant, classes)
     usual = usual_positive(classes)
     if usual is None:
         raise AadcacheError(
-            f"This operating point is about one class. Name it with --positive: {listing(classes)}."
+            f"{needed_for} is about one class. Name it with --positive: {listing(classes)}."
         )
     return classes[usual]

@@ -55,6 +55,8 @@ class Task:
     """The training rows are thinned until this share of each group is one class."""
     labelled: int | None = None
     """How many training and validation rows keep their attribute. None means all."""
+    recodes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each column, the values that are renamed before `keep` and `cuts` apply."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.validation < 1:

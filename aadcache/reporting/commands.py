@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from aadcache.analysis.baselines import MissingBaseline
+from aadcache.protocol.recoding import recode_words
 from aadcache.protocol.settings import SHARED, Settings, Task, plain, usual_settings
 from aadcache.store.run_record import CacheReference
 from aadcache.store.runs import Run
@@ -58,7 +59,7 @@ def _task_flags(task: Task) -> list[str]:
         words += ["--attr", attr]
     if not task.attrs:
         words += ["--attr", "none"]
-    words += ["--protocol", task.protocol]
+    words += ["--protocol", task.protocol, *recode_words(task.recodes)]
     for name, values in task.keep.items():
         words += ["--keep", f"{name}={values}"]
     for name, edges in task.cuts.items():

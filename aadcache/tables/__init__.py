@@ -25,6 +25,7 @@ from aadcache.tables.columns import (
     UNNAMED,
     column,
     has_column,
+    means_none,
     name_columns,
 )
 from aadcache.tables.files import SUFFIXES, as_text, read_file, read_text
@@ -41,6 +42,7 @@ __all__ = [
     "has_column",
     "is_numeric",
     "label_key",
+    "means_none",
     "numbers",
     "one_spelling",
     "plain_number",
@@ -74,7 +76,7 @@ def read_table(
     if table.empty:
         raise AadcacheError(f"{where} has no column with a name.")
     for standard, own in (rename or {}).items():
-        if own is None:
+        if own is None or (standard == "subject" and means_none(own, table)):
             continue
         found = column(table, own)
         if found != standard:

@@ -33,6 +33,11 @@ def has_column(table: pd.DataFrame, name: str) -> bool:
     return any(own.casefold() == name.casefold() for own in table.columns)
 
 
+def means_none(name: str | None, table: pd.DataFrame) -> bool:
+    """Whether a flag that takes a column was given `none`, and no column has that name."""
+    return (name or "").strip().casefold() == "none" and not has_column(table, "none")
+
+
 def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
     """Tidy the names, drop the columns that get none, and keep one of any identical copies.
 

@@ -110,7 +110,7 @@ def test_fitzpatrick17k_as_published():
     assert rows["file"].tolist() == [f"images/{name}.jpg" for name in hashes]
     imported = read_labels("table", "fitzpatrick17k.csv", {})
     for labels in (rows, imported):
-        assert labels["fitzpatrick_scale"].tolist() == ["1", "", "6", "3"]
+        assert labels["fitzpatrick_scale"].tolist() == ["1", "-1", "6", "3"]
 
 
 @pytest.mark.parametrize(

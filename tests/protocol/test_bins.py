@@ -1,9 +1,11 @@
+from contextlib import nullcontext
+
 import pandas as pd
 import pytest
 
 from aadcache import AadcacheError
-from aadcache.protocol.coding import unknown_code
 from aadcache.protocol.groups import grouped, kept, parse_keep
+from aadcache.protocol.questions import check_codes
 from aadcache.tables import read_table
 
 
@@ -58,15 +60,19 @@ def test_bins_that_excel_took_for_dates_are_restored_in_any_table(dates):
         ([-999, 0, 1], "-999"),
         ([-1, *range(60)], "-1"),
         ([-1, "0-19", "20-39", "40+"], "-1"),
+        ([-1, 0, 1], "-1"),
+        ([-1, "a", "b"], "-1"),
         ([-1, "-10 to -2", "0 to 10"], None),
         ([-1, 1], None),
-        ([-1, 0, 1], None),
         ([-2, -1, 1, 2], None),
-        ([-1, "a", "b"], None),
     ],
 )
-def test_a_negative_code_means_unknown_only_outside_the_scale(values, code):
-    assert unknown_code(column(*map(str, values))) == code
+def test_a_lone_negative_code_is_asked_about_until_a_flag_names_it(values, code):
+    table = column(*map(str, values)).to_frame()
+    with pytest.raises(AadcacheError, match=f"--recode age:{code}=") if code else nullcontext():
+        check_codes(table, ["age"], {}, {})
+    check_codes(table, ["age"], {"age": {code: code}}, {})
+    check_codes(table, ["age"], {}, {"age": f"{code},1"})
 
 
 @pytest.mark.parametrize("bounds", ["..24", "30..", "25..40"])

@@ -11,6 +11,7 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.protocol import revisions
 from aadcache.store.cache import Cache
+from aadcache.store.files import RUN_FORMAT
 from aadcache.store.run_folders import SCORES
 from aadcache.store.runs import Run, parse_predictions
 from aadcache.training.decisions import Decision
@@ -79,7 +80,7 @@ def test_a_damaged_run_is_refused_and_can_be_removed(cache, name):
 
 def test_a_run_of_a_newer_format_says_to_upgrade(cache, run):
     config = Path("data/runs", aadcache.fit(epochs=1).runs["id"][0], "config.json")
-    config.write_text(json.dumps({"format_version": 3}))
+    config.write_text(json.dumps({"format_version": RUN_FORMAT + 1}))
     assert "Upgrade aadcache" in run("report", status=1).stderr
 
 

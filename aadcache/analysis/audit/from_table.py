@@ -25,13 +25,12 @@ from aadcache.analysis.audit.rows import (
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol import coding, groups
+from aadcache.protocol import groups
 from aadcache.protocol.limits import check_size
 
 
 def comparison(whole_table: pd.DataFrame, request: Request) -> AuditComparison:
     notes = Notes()
-    whole_table = _without_unknown_codes(whole_table, request, notes)
 
     # Choose the rows, and read their groups, truth, predictions and scores.
     table = whole_table[choose_rows(whole_table, request, notes)]
@@ -96,20 +95,6 @@ def comparison(whole_table: pd.DataFrame, request: Request) -> AuditComparison:
         is_verification=match is not None,
         often_unanswered=unanswered,
     )
-
-
-def _without_unknown_codes(table: pd.DataFrame, request: Request, notes: Notes) -> pd.DataFrame:
-    """A code such as -1 stays where --keep names it, and in a truth if a model predicts it."""
-    names = [*request.grouping_columns, *request.keep]
-    code = coding.unknown_code(table[request.truth])
-    if not any((table[name] == code).any() for name in request.predictions):
-        names.append(request.truth)
-    for name, wanted in request.keep.items():
-        if coding.unknown_code(table[name]) in wanted.replace(" ", "").split(","):
-            names = [other for other in names if other != name]
-    table, sentences = coding.without_unknown_codes(table, names)
-    notes.about.extend(sentences)
-    return table
 
 
 def _entry(label: str, predicted_classes: np.ndarray) -> Entry:
