@@ -6,7 +6,7 @@ The names below are imported on first use, so that `import aadcache` costs nothi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:
     from aadcache.api.auditing import audit as audit

@@ -59,7 +59,7 @@ def contents(data):
 def leftovers(data):
     """Hidden files, other than those that are meant to stay."""
     hidden = Path(data).rglob(".*")
-    return [path for path in hidden if not path.name.endswith((".lock", ".requested"))]
+    return [path for path in hidden if not path.name.endswith((".lock", ".requested", ".last-fit"))]
 
 
 def wait_for(condition, seconds=90):

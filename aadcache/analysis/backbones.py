@@ -1,19 +1,21 @@
 """Comparing each method across caches and layers that have the very same test rows."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field, fields
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.labels import series_names
 from aadcache.analysis.pooling import group_by
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import Verdict, compare, corrected
+from aadcache.training.revisions import of_earlier_revision
 
 
 class Source(NamedTuple):
@@ -41,29 +43,51 @@ class BackboneResult:
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneComparison:
-    first: RunComparison
+    first: Comparison
     """Every estimate has its test rows, in its order."""
     results: list[BackboneResult]
+
+    def records(self) -> list[dict[str, Any]]:
+        """One for each method, source and metric. The first source has no verdict."""
+        first, records = self.first, []
+        for result, metric in product(self.results, first.metrics):
+            record = {
+                "target": first.target,
+                "attrs": list(first.attrs),
+                "split_seed": first.lead.run.task.split_seed,
+                "model": result.model,
+                "cache": result.source.cache,
+                "layer": result.source.layer,
+                "metric": metric,
+                "value": result.estimate.figures[metric],
+                "against": str(result.against) if result.against else None,
+            }
+            if verdict := result.verdicts.get(metric):
+                record |= asdict(verdict) | {"left_out": list(verdict.left_out)}
+            records.append(
+                dict.fromkeys([*record, *(one.name for one in fields(Verdict))]) | record
+            )
+        return records
 
 
 def backbone_comparisons(comparisons: Sequence[Comparison]) -> list[BackboneComparison]:
     """One for each set of test rows on which some method was run with several sources."""
-    usable = [
-        one for one in comparisons if isinstance(one, RunComparison) and not one.earlier_revision
-    ]
+    stored = [one for one in comparisons if one.is_of_stored_rows]
+    usable = [one for one in stored if not of_earlier_revision(one.lead.run)]
+    usable.sort(key=lambda one: (one.cache_state != "current", one.lead.run.cache.name))
     if len({_source(entry) for one in usable for entry in one.selected}) < 2:
         return []
     found = []
     for same_rows in group_by(usable, _test_set):
         # Of several states of one cache, the first is the current one.
-        by_cache = group_by(same_rows, lambda one: one.cache.name)
+        by_cache = group_by(same_rows, lambda one: one.lead.run.cache.name)
         compared = _compare([states[0] for states in by_cache])
         if any(result.verdicts for result in compared.results):
             found.append(compared)
     return found
 
 
-def _compare(comparisons: Sequence[RunComparison]) -> BackboneComparison:
+def _compare(comparisons: Sequence[Comparison]) -> BackboneComparison:
     first = comparisons[0]
     estimates: dict[Entry, Estimate] = {}
     for comparison in comparisons:
@@ -97,7 +121,7 @@ def _correct_together(results: Sequence[BackboneResult]) -> None:
         result.verdicts[verdict.metric] = verdict
 
 
-def _aligned_estimates(comparison: RunComparison, first: RunComparison) -> dict[Entry, Estimate]:
+def _aligned_estimates(comparison: Comparison, first: Comparison) -> dict[Entry, Estimate]:
     """Each selected model's estimate, with its rows in the order of `first`."""
     order = np.empty(len(first.rows), int)
     order[_sorted_rows(first).index] = _sorted_rows(comparison).index
@@ -106,14 +130,14 @@ def _aligned_estimates(comparison: RunComparison, first: RunComparison) -> dict[
     }
 
 
-def _test_set(comparison: RunComparison) -> Hashable:
+def _test_set(comparison: Comparison) -> Hashable:
     """Equal for comparisons with the same files, truth and groups, in any order."""
     rows = pd.util.hash_pandas_object(_sorted_rows(comparison), index=False).to_numpy().tobytes()
     classes = tuple(comparison.main.classes)
-    return comparison.target, comparison.attrs, comparison.task.split_seed, classes, rows
+    return comparison.target, comparison.attrs, comparison.lead.run.task.split_seed, classes, rows
 
 
-def _sorted_rows(comparison: RunComparison) -> pd.DataFrame:
+def _sorted_rows(comparison: Comparison) -> pd.DataFrame:
     main = comparison.main
     columns = {
         "file": comparison.rows["file"].to_numpy(),

@@ -1,4 +1,4 @@
-"""Models that were tested on the same rows."""
+"""The one table that every source gives: test rows, each model's predictions, and a ledger."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -7,18 +7,22 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis import selection
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.ledger import Ledger
 from aadcache.metrics.bands import Bands, within_bands
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
-from aadcache.protocol.operating_points import usual_positive
-from aadcache.protocol.settings import Task
 from aadcache.store.probe_record import ProbeRecord
-from aadcache.store.run_record import CacheReference, RunRecord
-from aadcache.store.runs import Run
+
+
+@dataclass
+class Notes:
+    about: list[str] = field(default_factory=list)
+    """Sentences on which rows were scored, and how."""
+    warnings: list[str] = field(default_factory=list)
+    """Sentences on what may make the figures misleading."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,22 +36,32 @@ class PairedTest:
 
 @dataclass(kw_only=True, eq=False)
 class Comparison:
-    """What a comparison of stored runs and one of an audited table have in common."""
+    """Models that were tested on the same rows. It is one section of a report."""
 
     target: str
     attrs: tuple[str, ...]
     rows: pd.DataFrame
-    """The test rows."""
+    """The rows that were scored. The ledger accounts for all others."""
     groupings: list[Grouping]
+    ledger: Ledger
     entries: list[Entry]
-    family: Hashable = None
-    """Equal for comparisons that differ only in their split."""
-    by: pd.Series | None = None
-    """Each row's band, if `--by` was given."""
-    named_positive: int | None = None
-    """The class that the user called positive."""
+    lead: Entry
+    """The model that the report opens with."""
+    judged: list[Entry]
+    """The models that must meet the requirements."""
+    notes: Notes = field(default_factory=Notes)
+    positive: int | None = None
+    """The class that recall and the false-positive rate are about, if that is known."""
     is_verification: bool = False
     """Whether the rows are pairs of people, and the positive class is "the same person"."""
+    by: pd.Series | None = None
+    """Each row's band, if `--by` was given."""
+    family: Hashable = None
+    """Equal for comparisons that differ only in their split."""
+    cache_state: str = ""
+    """For runs on their stored test rows, what has become of their cache. Otherwise empty."""
+    tested_on: str = ""
+    """The cache that `evaluate` applied the models to. Otherwise empty."""
     _estimates: dict[tuple[Entry, str], Estimate] = field(default_factory=dict, init=False)
 
     @property
@@ -56,50 +70,30 @@ class Comparison:
         return self.groupings[0]
 
     @property
+    def is_of_stored_rows(self) -> bool:
+        return bool(self.cache_state)
+
+    @property
     def metrics(self) -> list[FigureName]:
         """What models are tested in. Without an attribute there are no gaps."""
         return [name for name in METRICS if self.attrs or not name.endswith("_gap")]
-
-    @property
-    def tested_on(self) -> str:
-        """The cache that `evaluate` applied the models to. Empty in any other comparison."""
-        return ""
 
     @property
     def by_name(self) -> str:
         """The column that the bands come from."""
         return "" if self.by is None else str(self.by.name)
 
-    @cached_property
+    @property
     def selected(self) -> list[Entry]:
         """The entries, without the settings that lost on the validation rows."""
         return [entry for entry in self.entries if entry.selected]
 
     @property
-    def has_rejected_settings(self) -> bool:
-        return len(self.selected) < len(self.entries)
-
-    @cached_property
-    def lead(self) -> Entry:
-        return selection.lead_model(self.selected)
-
-    @cached_property
-    def featured(self) -> list[Entry]:
-        return selection.featured_models(self.selected)
-
-    @cached_property
-    def positive(self) -> int | None:
-        """Of two classes, the one that counts as positive, if that is known."""
-        if self.named_positive is not None:
-            return self.named_positive
-        return usual_positive(self.main.classes)
+    def stored(self) -> list[Entry]:
+        """The entries, without the references that were decided again for this report."""
+        return [entry for entry in self.entries if not entry.redecided_from]
 
     @property
-    def match_class(self) -> int | None:
-        """In face verification, the class of the pairs that show one person twice."""
-        return self.positive if self.is_verification else None
-
-    @cached_property
     def class_of_interest(self) -> int:
         """The positive class if that is known, or else the rarest that has test rows."""
         if self.positive is not None:
@@ -112,7 +106,7 @@ class Comparison:
         grouping = grouping or self.main
         key = (entry, grouping.name)
         if key not in self._estimates:
-            self._estimates[key] = Estimate(grouping, entry.predictions)
+            self._estimates[key] = Estimate(grouping, entry.predictions, self.positive)
         return self._estimates[key]
 
     @cached_property
@@ -125,36 +119,24 @@ class Comparison:
         results = corrected([test.result for test in tests])
         return [replace(test, result=result) for test, result in zip(tests, results, strict=True)]
 
-    def verdicts(self, entry: Entry, reference: Entry) -> list[Verdict]:
-        """The corrected verdict in each metric."""
-        return [
-            test.result
-            for test in self.paired_tests
-            if test.entry is entry and test.reference is reference
-        ]
-
     @cached_property
     def bands(self) -> dict[Entry, Bands]:
         """For each selected model that has a gap to measure, that gap within the bands of `by`."""
         if self.by is None:
             return {}
-        found = {}
-        for entry in self.selected:
-            bands = within_bands(self.estimate(entry), self.by.array)
-            if bands:
-                found[entry] = bands
-        return found
+        found = {
+            entry: within_bands(self.estimate(entry), self.by.array) for entry in self.selected
+        }
+        return {entry: bands for entry, bands in found.items() if bands}
 
     @cached_property
     def probes(self) -> dict[Entry, ProbeRecord]:
-        """For each selected model that has been probed, the results of its first such seed."""
+        """For each selected model that was probed on these rows, its first such seed's results."""
         found = {}
-        for entry in self.selected:
-            for run in entry.runs:
-                probe = run.probe()
-                if probe:
-                    found[entry] = probe
-                    break
+        for entry in self.stored if self.is_of_stored_rows else []:
+            probes = [probe for run in entry.runs if (probe := run.probe())]
+            if entry.selected and probes:
+                found[entry] = probes[0]
         return found
 
     def _test_each_metric(self, entry: Entry, reference: Entry) -> list[PairedTest]:
@@ -166,40 +148,3 @@ class Comparison:
             )
             tests.append(PairedTest(entry=entry, reference=reference, result=result))
         return tests
-
-
-@dataclass(kw_only=True, eq=False)
-class RunComparison(Comparison):
-    """A comparison of stored runs."""
-
-    record: RunRecord
-    """The first run's record. Read from it only what all runs on these test rows share."""
-    cache_state: str
-    """What has become of the cache since the runs: see `store.cache_state`."""
-    earlier_revision: bool
-    """Whether an earlier revision of aadcache made the runs."""
-    is_of_named_runs: bool = False
-    """Whether the user named each run, rather than taking all that are stored."""
-
-    @property
-    def task(self) -> Task:
-        """The runs may differ in `layer`, `standardize`, `validation`, `skew` and `labelled`."""
-        return self.record.task
-
-    @property
-    def cache(self) -> CacheReference:
-        return self.record.cache
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for entry in self.entries for run in entry.runs]
-
-
-@dataclass(kw_only=True, eq=False)
-class TableComparison(Comparison):
-    """A comparison of the models in an audited table."""
-
-    about: list[str]
-    """Sentences on which rows were scored, and how."""
-    warnings: list[str]
-    """Sentences on what may make the figures misleading."""

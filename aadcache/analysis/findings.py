@@ -1,135 +1,146 @@
-"""Which disparities the data support, and what the headline figures could hide."""
+"""Which gaps the data support, whether a fix helped, and what the headline figures could hide."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+import pandas as pd
 
+from aadcache.analysis import frames
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
-from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.disparities import Disparity, supported_disparities
 from aadcache.metrics.estimates import Estimate
-from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping
-from aadcache.metrics.proportions import ERROR_RATE
-from aadcache.metrics.rates import FigureName
+from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping, Rate
+from aadcache.metrics.proportions import ERROR_RATE, difference_lower
+from aadcache.metrics.verdicts import TOO_FEW
 from aadcache.protocol.groups import empty_cells
-from aadcache.training.revisions import guesses_group
+
+Progress = Literal["helped", "narrowed a gap", "mixed", "hurt", "unclear", "untested"]
 
 _MOST_NAMED = 2
-_GAPS_IN_ERRORS: tuple[FigureName, ...] = ("accuracy_gap", "equalized_odds_gap")
-_GAPS_IN_ERRORS_OF_PAIRS: tuple[FigureName, ...] = ("equalized_odds_gap",)
 _UNLIKE_SHARES = 0.05
 """From this difference in some class's share, two groups have different mixes of classes."""
 _MAIN_SHARE = 0.7
 """The share of the allowed false alarms that the main attribute gets, if there are others."""
 _FAR_BEHIND = 15
 """A worst cell is far behind if it is surely this many points below the overall accuracy."""
-_MOST_MODELS_CHECKED = 12
-_TOLD_THE_GROUP = "told each row's true group"
-"""What the record of a user's estimator says, if its `predict` takes the groups."""
+_NEAR_GUESSING = 0.98
+"""A training loss of at least this share of a blind guess's shows that nothing was learned."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class OtherAttribute:
+class Gap:
+    """How often the lead model is wrong in two groups, on the rows that `rate` counts."""
+
     grouping: Grouping
-    disparity: Disparity
+    rate: Rate
+    worse: int
+    better: int
+    worse_errors: float
+    better_errors: float
+    is_sure: bool
+    """Whether it is more than chance, allowing for the search over all rates and groups."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Disparities:
-    """What the data support about the lead model. All but the last are across `attrs`."""
+def gaps(comparison: Comparison) -> list[Gap]:
+    """The gaps that are sure, best supported first. If there are none, the widest that was seen.
 
-    in_errors: list[Disparity]
-    """The largest disparities in error rates, largest first."""
-    is_suggestive: bool
-    """Whether a gap in errors has an interval that excludes 0, which is a weaker standard."""
-    between_largest_groups: Disparity | None
-    """The one that touches the most people, unless it is in `in_errors`."""
-    in_selection: Disparity | None
-    """The largest disparity in how often a class is predicted."""
-    larger_elsewhere: OtherAttribute | None
-    """A disparity in errors across another attribute, if it is larger than all of `in_errors`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SmallCells:
-    """Each cell is a pair of names: its group's and its class's."""
-
-    undefined: list[tuple[str, str]]
-    """Too small for any figure."""
-    uncertain: list[tuple[str, str]]
-    """Large enough for a figure, but too small for a verdict."""
-
-
-def disparities(comparison: Comparison) -> Disparities:
-    """The groupings share the allowed false alarms, so that more attributes raise no more."""
+    The groupings share the allowed false alarms, so that more attributes raise no more.
+    """
     main, *others = (comparison.estimate(comparison.lead, one) for one in comparison.groupings)
-    main_error_rate = ERROR_RATE * _MAIN_SHARE if others else ERROR_RATE
+    error_rate = _main_error_rate(comparison)
+    on_main = _in_errors(main, error_rate)[:_MOST_NAMED]
+    # The gap between the two largest groups touches the most people.
+    is_largest = np.isin(range(len(main.grouping.groups)), main.grouping.rows.sum(1).argsort()[-2:])
+    on_main += _in_errors(main, error_rate, among=is_largest)[:1]
 
-    found = supported_disparities(main, main_error_rate)
-    in_errors = [one for one in found if _is_about_errors(one, main)][:_MOST_NAMED]
-    in_selection = [one for one in found if not one.is_in_errors]
+    found: list[Gap] = []
+    for gap in (_as_gap(main.grouping, disparity) for disparity in on_main):
+        if not any(_tell_the_same(gap, earlier) for earlier in found):
+            found.append(gap)
 
-    between_largest = _between_largest_groups(main, main_error_rate) if in_errors else None
-    largest = in_errors[0].at_least if in_errors else 0.0
-    gaps = _GAPS_IN_ERRORS if main.grouping.partner is None else _GAPS_IN_ERRORS_OF_PAIRS
-    return Disparities(
-        in_errors=in_errors,
-        is_suggestive=any(main.intervals[name][0] > 0 for name in gaps),
-        between_largest_groups=None if between_largest in in_errors else between_largest,
-        in_selection=in_selection[0] if in_selection else None,
-        larger_elsewhere=_larger_elsewhere(others, ERROR_RATE - main_error_rate, largest),
+    # Of the other attributes, only a gap that is larger than all of those is named.
+    elsewhere = [
+        (disparity.at_least, _as_gap(estimate.grouping, disparity))
+        for estimate in others
+        for disparity in _in_errors(estimate, (ERROR_RATE - error_rate) / len(others))
+        if not on_main or disparity.at_least > on_main[0].at_least
+    ]
+    if elsewhere:
+        found.append(max(elsewhere, key=lambda pair: pair[0])[1])
+    return found or _widest_seen(main)
+
+
+def in_selection(comparison: Comparison) -> Disparity | None:
+    """The largest sure disparity in how often the lead model predicts a class."""
+    found = supported_disparities(
+        comparison.estimate(comparison.lead), _main_error_rate(comparison)
     )
+    return next((one for one in found if not one.is_in_errors), None)
 
 
-def may_be_the_mix_of_classes(found: Disparities, grouping: Grouping) -> bool:
+def may_be_the_mix_of_classes(found: list[Gap]) -> bool:
     """Whether groups are known to differ only in accuracy, and hold the classes unequally."""
-    if [disparity.rate for disparity in found.in_errors] != [ACCURACY]:
+    if any(gap.rate != ACCURACY for gap in found):
         return False
-    (disparity,) = found.in_errors
-    rows = grouping.rows[[disparity.higher_group, disparity.lower_group]]
+    rows = found[0].grouping.rows[[found[0].worse, found[0].better]]
     first, second = rows / rows.sum(axis=1, keepdims=True)
     return bool(np.abs(first - second).max() >= _UNLIKE_SHARES)
 
 
-def models_with_cancelling_errors(comparison: Comparison) -> list[Entry]:
-    """The models whose DoB is low although their worst cell is far behind."""
-    if comparison.main.partner is not None:
-        return []  # pairs are judged by their two error rates, which nobody expects to be alike
-    found = []
-    for entry in comparison.selected[:_MOST_MODELS_CHECKED]:
-        estimate = comparison.estimate(entry)
-        _, worst_cell_at_most = estimate.intervals["worst_cell"]
-        behind = estimate.figures["accuracy"] - worst_cell_at_most
-        if behind > _FAR_BEHIND and estimate.figures["dob"] < behind / 4:
-            found.append(entry)
-    return found
+def verdicts_on(comparison: Comparison, entry: Entry, reference: Entry) -> pd.DataFrame:
+    """The rows of the verdicts on one pair of models, by metric."""
+    every = frames.verdicts(comparison)
+    is_of_pair = (every["model"] == entry.label) & (every["against"] == reference.label)
+    return every[is_of_pair].set_index("metric")
 
 
-def constant_models(comparison: Comparison) -> list[Entry]:
-    """The models that predict the same class for every row, with each of their seeds."""
-    return [entry for entry in comparison.selected if not np.ptp(entry.predictions, axis=1).any()]
+def progress(verdicts: pd.DataFrame) -> Progress:
+    """A gap also narrows if the best-served group loses. So only a better worst cell helps."""
+    on_bias = verdicts.drop("accuracy")
+    if (on_bias["note"] == TOO_FEW).all():
+        return "untested"
+    outcomes = set(on_bias["verdict"])
+    if "worse" in outcomes:
+        return "mixed" if "better" in outcomes else "hurt"
+    if verdicts["verdict"]["worst_cell"] == "better":
+        return "helped"
+    return "narrowed a gap" if "better" in outcomes else "unclear"
 
 
-def models_told_the_group(comparison: Comparison) -> list[Entry]:
-    return [
-        entry
-        for entry in comparison.selected
-        if entry.runs and _TOLD_THE_GROUP in entry.run.record.choice
-    ]
+def cells_that_lost(comparison: Comparison, entry: Entry, reference: Entry) -> np.ndarray:
+    """The places in `frames.cells` of those whose errors have clearly risen, the surest first.
+
+    The bound holds for all cells at once (Bonferroni). It treats the two models as independent,
+    which is cautious for models that tend to fail on the same rows.
+    """
+    recalls = comparison.main.recalls
+    before, after = (comparison.estimate(one).proportions(recalls) for one in (reference, entry))
+    falls = difference_lower(before, after, ERROR_RATE / comparison.main.rows.size).T.ravel()
+    lost = np.flatnonzero(falls > 0)
+    return lost[np.argsort(-falls[lost])]
 
 
-def models_that_guess_the_group(comparison: Comparison) -> list[Entry]:
-    return [entry for entry in comparison.selected if any(map(guesses_group, entry.runs))]
+def with_cancelling_errors(comparison: Comparison) -> pd.DataFrame:
+    """The summary's rows of the models whose DoB is low although their worst cell is far behind."""
+    summary = frames.summary(comparison)
+    behind = summary["accuracy"] - summary["worst_cell_high"]
+    # Pairs are judged by their two error rates, which nobody expects to be alike.
+    is_of_people = comparison.main.partner is None
+    return summary[is_of_people & (behind > _FAR_BEHIND) & (summary["dob"] < behind / 4)]
 
 
-def unconverged_models(comparison: Comparison) -> list[Entry]:
-    return [
-        entry
-        for entry in comparison.selected
-        if not all(run.record.converged for run in entry.runs)
-    ]
+def did_not_learn(entry: Entry) -> bool:
+    """Whether some seed's training loss stayed where that of a blind guess lies."""
+    for run in entry.runs:
+        blind = sum(math.log(len(run.record.categories[name])) for name in run.task.targets)
+        losses = run.record.curves.get("main", [])
+        if len(losses) > 1 and not entry.is_own_method and losses[-1] >= _NEAR_GUESSING * blind:
+            return True
+    return False
 
 
 def cells_without_training_rows(comparison: Comparison, entry: Entry) -> list[str]:
@@ -140,47 +151,72 @@ def cells_without_training_rows(comparison: Comparison, entry: Entry) -> list[st
     return empty_cells(comparison.main.groups, comparison.main.classes, present)
 
 
-def bands_that_explain_the_gap(comparison: Comparison) -> Bands | None:
-    """The lead model's bands, if its gap largely goes away inside them."""
-    bands = comparison.bands.get(comparison.lead)
-    return bands if bands and bands.vanishes else None
+def small_cells(grouping: Grouping) -> tuple[list[str], list[str]]:
+    """The cells that are too small for any figure, and those that are too small for a verdict."""
 
-
-def small_cells(grouping: Grouping) -> SmallCells:
-    def names(mask: np.ndarray) -> list[tuple[str, str]]:
-        places = np.argwhere(mask)
-        return [(grouping.groups[group], grouping.classes[class_]) for group, class_ in places]
+    def names(mask: np.ndarray) -> list[str]:
+        return [
+            f"({grouping.groups[row]}, {grouping.classes[one]})" for row, one in np.argwhere(mask)
+        ]
 
     undefined = grouping.cell_subjects < FEWEST_SHOWN
     uncertain = ~undefined & (grouping.effective_cell_subjects < FEWEST_JUDGED)
-    return SmallCells(undefined=names(undefined), uncertain=names(uncertain))
+    return names(undefined), names(uncertain)
 
 
-def _is_about_errors(disparity: Disparity, estimate: Estimate) -> bool:
-    """The accuracy on pairs of people follows from how many pairs of each kind were drawn."""
-    if disparity.rate == ACCURACY:
-        return estimate.grouping.partner is None
-    return disparity.is_in_errors
+def _main_error_rate(comparison: Comparison) -> float:
+    return ERROR_RATE * _MAIN_SHARE if len(comparison.groupings) > 1 else ERROR_RATE
 
 
-def _between_largest_groups(estimate: Estimate, error_rate: float) -> Disparity | None:
-    sizes = estimate.grouping.rows.sum(axis=1)
-    is_among_largest = np.zeros(len(sizes), bool)
-    is_among_largest[np.argsort(sizes)[-2:]] = True
-    for disparity in supported_disparities(estimate, error_rate, among=is_among_largest):
-        if _is_about_errors(disparity, estimate):
-            return disparity
-    return None
+def _in_errors(
+    estimate: Estimate, error_rate: float, among: np.ndarray | None = None
+) -> list[Disparity]:
+    """The accuracy on pairs of people only follows from how many of each kind were drawn."""
+    of_pairs = estimate.grouping.partner is not None
+    found = supported_disparities(estimate, error_rate, among)
+    return [one for one in found if one.is_in_errors and not (of_pairs and one.rate == ACCURACY)]
 
 
-def _larger_elsewhere(
-    estimates: list[Estimate], error_rate: float, size_to_beat: float
-) -> OtherAttribute | None:
-    """The estimates share `error_rate` evenly."""
-    found = None
-    for estimate in estimates:
-        for disparity in supported_disparities(estimate, error_rate / len(estimates)):
-            if _is_about_errors(disparity, estimate) and disparity.at_least > size_to_beat:
-                size_to_beat = disparity.at_least
-                found = OtherAttribute(grouping=estimate.grouping, disparity=disparity)
-    return found
+def _as_gap(grouping: Grouping, disparity: Disparity) -> Gap:
+    if disparity.rate.kind != "false_positive_rate":  # the other rates count right answers
+        disparity = disparity.complement()
+    return Gap(
+        grouping=grouping,
+        rate=disparity.rate,
+        worse=disparity.higher_group,
+        better=disparity.lower_group,
+        worse_errors=disparity.higher,
+        better_errors=disparity.lower,
+        is_sure=True,
+    )
+
+
+def _tell_the_same(one: Gap, other: Gap) -> bool:
+    """Overall errors add nothing where one class's errors tell of the same two groups."""
+    same_groups = (one.worse, one.better) == (other.worse, other.better)
+    return same_groups and (one.rate == other.rate or ACCURACY in (one.rate, other.rate))
+
+
+def _widest_seen(estimate: Estimate) -> list[Gap]:
+    """The widest gap in any class's errors. Tiny cells count only if there are no others."""
+    grouping = estimate.grouping
+    recalls = estimate.proportions(grouping.recalls)
+    for fewest in (FEWEST_JUDGED, 0):
+        errors = np.where(recalls.subjects >= fewest, 100 - recalls.value, np.nan)
+        comparable = np.flatnonzero(np.isfinite(errors).sum(axis=1) > 1)
+        if not len(comparable):
+            continue
+        widths = np.nanmax(errors[comparable], axis=1) - np.nanmin(errors[comparable], axis=1)
+        class_ = int(comparable[widths.argmax()])
+        worse, better = int(np.nanargmax(errors[class_])), int(np.nanargmin(errors[class_]))
+        gap = Gap(
+            grouping=grouping,
+            rate=Rate("recall", class_),
+            worse=worse,
+            better=better,
+            worse_errors=float(errors[class_, worse]),
+            better_errors=float(errors[class_, better]),
+            is_sure=False,
+        )
+        return [gap]
+    return []

@@ -1,6 +1,7 @@
-"""The steps from stored runs to comparisons."""
+"""Stored runs as a source of predictions: each has its test rows, and the count of all others."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -9,24 +10,50 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis import pooling, selection
-from aadcache.analysis.band_column import band_of_each_row
-from aadcache.analysis.comparison import RunComparison
+from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
 from aadcache.analysis.labels import label_entries
-from aadcache.errors import AadcacheError
+from aadcache.analysis.ledger import Ledger
+from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate
-from aadcache.protocol.groups import Rules
-from aadcache.store.cache_state import cache_state, current_digest
-from aadcache.store.requests import last_requested
+from aadcache.protocol.fates import Count
+from aadcache.protocol.operating_points import positive_class, usual_positive
+from aadcache.store.cache import Cache
+from aadcache.store.cache_state import cache_state, current_digest, open_unchanged
+from aadcache.store.requests import request_of
 from aadcache.store.runs import Run, column_prefix
+from aadcache.training.plan import experiment_of
+from aadcache.training.records import fate_counts
 from aadcache.training.revisions import of_earlier_revision
+
+_CHANGED_CACHE = {
+    "older": "The cache '{}' has changed since this fit, so its test rows are out of date. "
+    "Fit again, or test the run on today's rows with `aadcache evaluate`.",
+    "missing": "The cache '{}' is gone, so its rows cannot be checked. Put it back.",
+    "unreadable": "The cache '{}' cannot be read, so its rows cannot be checked. "
+    "See `aadcache info`.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user said about the models, and what is wrong with the folder of runs."""
+
+    judge: Literal["lead", "selected", "named"] = "lead"
+    """Which models must meet the requirements. In the last two cases, references need not."""
+    against: str | None = None
+    positive: str | int | None = None
+    faults: Sequence[str] = ()
+
+
+_NO_CHOICES = Choices()
 
 
 def comparisons(
-    runs: Sequence[Run], data: Path, by: str | None = None, cut: Rules = None
-) -> list[RunComparison]:
-    """A comparison for each set of test rows and each target. The up-to-date ones come first."""
+    runs: Sequence[Run], data: Path, choices: Choices = _NO_CHOICES
+) -> list[Comparison]:
+    """A comparison for each set of test rows and each target. Those of the last fit come first."""
     cache_names = {run.cache.name for run in runs}
     current_digests = {name: current_digest(data, name) for name in cache_names}
 
@@ -35,91 +62,191 @@ def comparisons(
         first = same_rows[0]
         state = cache_state(first.cache.digest, current_digests[first.cache.name])
         for target in first.task.targets:
-            found.append(_comparison(same_rows, target, state))
+            found.append(_comparison(same_rows, target, state, choices))
+    found.sort(key=lambda one: (_last_requested(one), _is_up_to_date(one)), reverse=True)
 
-    if by:
-        for comparison in found:
-            comparison.by = band_of_each_row(comparison, data, by, cut)
-        if all(comparison.by is None for comparison in found):
-            raise AadcacheError(f"--by {by} is the attribute itself. Name another column.")
-    return sorted(found, key=lambda one: (one.cache_state != "current", one.earlier_revision))
+    # Runs that are out of date are not held against the fit that has taken their place.
+    for same_task in pooling.group_by(found, _task_of) if choices.judge == "lead" else []:
+        for comparison in same_task:
+            if _is_up_to_date(same_task[0]) and not _is_up_to_date(comparison):
+                comparison.judged = []
+    return found
 
 
-def selected_run(runs: Sequence[Run], data: Path) -> Run:
-    """The lead model's first seed, in the task that was fitted last. No test figure chooses it."""
+def selected_model(runs: Sequence[Run], data: Path) -> Entry:
+    """The lead model of the task that was fitted last. No test figure chooses it."""
     if not runs:
         raise AadcacheError("No run matches, so none is selected. See `aadcache runs`.")
-    last = max(runs, key=last_requested)
+    last = max(runs, key=lambda run: request_of(run).time)
     rivals = [run for run in runs if pooling.family_of(run) == pooling.family_of(last)]
-    first_split = pooling.by_test_rows(rivals)[0]
-    return comparisons(first_split, data)[0].lead.run
+    return comparisons(rivals, data)[0].lead
 
 
-def _comparison(runs: Sequence[Run], target: str, state: str) -> RunComparison:
+def ledger_of(run: Run, target: str, state: str, faults: Sequence[str] = ()) -> Ledger:
+    """`state` is that of the run's cache, and `faults` are what else is known to be wrong."""
+    counts: Sequence[Count] = run.record.fates.get(target, [])
+    if state != "current":
+        faults = [*faults, _CHANGED_CACHE[state].format(run.cache.name)]
+    elif not counts:
+        try:
+            counts = _counted_again(run)[target]
+        except AadcacheError as error:
+            faults = [*faults, f"Run {run.id} must be fitted again. {' '.join(str(error).split())}"]
+    return Ledger(
+        target=target, attrs=run.task.attrs, counts=counts, faults=faults, needs_refit=True
+    )
+
+
+def places_in_cache(run: Run, cache: Cache, predictions: pd.DataFrame) -> np.ndarray:
+    """Where the run's rows lie in its unchanged cache. They are one side's, or both sides'."""
+    files = pd.Index(cache.labels["file"])
+    if files.is_unique:
+        return files.get_indexer(predictions["file"])
+
+    # A photo of two faces has two rows. Drawing the run's split again tells which is which.
+    held_out = experiment_of(cache, run.task).side(*predictions["split"].unique()).sort_index()
+    if held_out["file"].tolist() != predictions["file"].tolist():
+        raise AadcacheError(
+            f"Some files have several rows in the cache '{cache.name}', and run {run.id} does not "
+            "say which of them it was tested on. Fit it again."
+        )
+    return held_out.index.to_numpy()
+
+
+def check_against(against: str | None, runs: Sequence[Run]) -> None:
+    if against is not None and not any(selection.is_meant(run, against) for run in runs):
+        methods = sorted({run.settings.method for run in runs})
+        raise AadcacheError(
+            f"--against {against} names none of these runs. Give a run's id, or one of their "
+            f"methods: {listing(methods)}."
+        )
+
+
+def _comparison(runs: Sequence[Run], target: str, state: str, choices: Choices) -> Comparison:
     """From runs that share their test rows."""
     entries = []
     for same_split in pooling.group_by(runs, lambda run: (run.split.digest, run.task.labelled)):
         entries += _entries(same_split, target)
     entries.sort(key=lambda entry: pooling.table_order(entry.run))
-    label_entries(entries)
-    selection.select_settings(entries)
-    selection.choose_references([entry for entry in entries if entry.selected])
 
-    first = runs[0]
-    rows, truth = _rows_and_truth(first, target, "test")
-    return RunComparison(
+    # Choose each method's setting, the references, and the model to open with.
+    selection.select_settings(entries)
+    against = _named_references(entries, choices.against)
+    selected = [entry for entry in entries if entry.selected]
+    selection.choose_references(selected, against)
+    candidates = [entry for entry in selected if entry not in against] or selected
+    lead = selection.lead_model(candidates, are_named=choices.judge == "named")
+
+    notes = Notes()
+    entries = selection.with_references_at_one_point(entries, notes)
+    for entry in entries:
+        if entry.redecided_from:
+            _read_predictions(entry, target, _is_test(entry.run))
+    label_entries(entries)
+
+    task = lead.run.task
+    rows, truth = _rows_and_truth(lead.run, target, "test")
+    return Comparison(
         target=target,
-        attrs=first.task.attrs,
+        attrs=task.attrs,
         rows=rows,
-        groupings=groupings(rows, truth, first.task.attrs, first.record.reported),
+        groupings=groupings(rows, truth, task.attrs, lead.run.record.reported),
+        ledger=ledger_of(lead.run, target, state, choices.faults),
         entries=entries,
-        family=(pooling.family_of(first), target),
-        named_positive=_named_positive(entries, target),
-        record=first.record,
+        lead=lead,
+        judged=_judged(entries, lead, against, choices),
+        notes=notes,
+        positive=_positive(lead, truth.cat.categories.tolist(), choices.positive),
+        family=(pooling.family_of(lead.run), target),
         cache_state=state,
-        earlier_revision=of_earlier_revision(first),
     )
 
 
-def _named_positive(entries: Sequence[Entry], target: str) -> int | None:
-    """Of two classes, the one that the lead model's operating point calls positive."""
-    run = selection.lead_model([entry for entry in entries if entry.selected]).run
-    classes, positive = run.record.categories[target], run.settings.positive
-    return classes.index(positive) if len(classes) == 2 and positive in classes else None
+def _named_references(entries: Sequence[Entry], against: str | None) -> list[Entry]:
+    """The selected settings that --against means, or else the rejected one that it names."""
+    if against is None:
+        return []
+    meant = [one for one in entries if any(selection.is_meant(run, against) for run in one.runs)]
+    chosen = [entry for entry in meant if entry.selected] or meant
+    for entry in chosen:
+        entry.selected = True
+    return chosen
+
+
+def _judged(
+    entries: Sequence[Entry], lead: Entry, against: Sequence[Entry], choices: Choices
+) -> list[Entry]:
+    if choices.judge == "lead":
+        return [lead]
+    # A reference that debiases is a candidate too, unless the user made it the reference.
+    references = selection.mere_references(entries)
+    exempt = {one for one in references if one.is_baseline or one.redecided_from} | set(against)
+    named = [entry for entry in entries if entry.selected or choices.judge == "named"]
+    return [entry for entry in named if entry is lead or entry not in exempt]
+
+
+def _positive(lead: Entry, classes: list[str], named: str | int | None) -> int | None:
+    """The class that the user names now, else the one named in the fit, else the usual one."""
+    if named is not None:
+        return classes.index(positive_class(named, classes, "--positive"))
+    of_fit = lead.positive or request_of(lead.run).positive
+    return classes.index(of_fit) if of_fit in classes else usual_positive(classes)
+
+
+def _counted_again(run: Run) -> dict[str, list[Count]]:
+    """For a run from before format 3, by drawing its split again."""
+    with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
+        experiment = experiment_of(cache, run.task)
+        if experiment.digest("train", "val", "test") != run.split.digest:
+            raise AadcacheError("An earlier revision drew its split, which cannot be checked now.")
+        return fate_counts(cache, run.task, experiment)
+
+
+def _last_requested(comparison: Comparison) -> str:
+    return max(entry.requested for entry in comparison.stored)
+
+
+def _is_up_to_date(comparison: Comparison) -> bool:
+    return comparison.cache_state == "current" and not of_earlier_revision(comparison.lead.run)
+
+
+def _task_of(comparison: Comparison) -> tuple:
+    return comparison.lead.run.cache.name, comparison.target, comparison.attrs
 
 
 def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
     """An entry for each setting, from runs that share their validation and test rows and labels."""
     first = runs[0]
-    is_test = first.predictions(["split"])["split"].to_numpy() == "test"
+    is_test = _is_test(first)
     validation = None
     if not is_test.all():
         rows, truth = _rows_and_truth(first, target, "val")
         validation = selection.grouping_to_select_by(groupings(rows, truth, first.task.attrs)[0])
 
-    entries = []
-    for seeds in pooling.by_setting(runs):
-        predictions = np.array([_predicted_classes(run, target) for run in seeds])
-        entry = Entry(
-            label="",  # a label depends on the other entries, so it is given later
-            predictions=predictions[:, is_test],
-            runs=seeds,
-            setting=pooling.setting_of(seeds[0]),
-            read_probabilities=partial(_test_probabilities, seeds, target, is_test),
-        )
+    entries = [Entry.of_runs(seeds) for seeds in pooling.by_setting(runs)]
+    for entry in entries:
+        predictions = _read_predictions(entry, target, is_test)
         if validation:
             estimate = Estimate(validation, predictions[:, ~is_test])
             entry.validation_worst_cell = estimate.figures["worst_cell"]
             entry.validated_by_class = len(validation.groups) == 1
-        entries.append(entry)
     return entries
 
 
-def _predicted_classes(run: Run, target: str) -> np.ndarray:
-    """A class number for each validation and test row."""
-    column = column_prefix(run.task.targets, target) + "prediction"
-    classes = pd.Index(run.record.categories[target], dtype=object)
-    return classes.get_indexer(run.predictions([column])[column])
+def _is_test(run: Run) -> np.ndarray:
+    return run.predictions(["split"])["split"].to_numpy() == "test"
+
+
+def _read_predictions(entry: Entry, target: str, is_test: np.ndarray) -> np.ndarray:
+    """Give the entry its test rows' predictions. Returns those of the validation rows too."""
+    column = column_prefix(entry.run.task.targets, target) + "prediction"
+    classes = pd.Index(entry.run.record.categories[target], dtype=object)
+    by_seed = np.array(
+        [classes.get_indexer(run.predictions([column])[column]) for run in entry.runs]
+    )
+    entry.predictions = by_seed[:, is_test]
+    entry.read_probabilities = partial(_test_probabilities, entry.runs, target, is_test)
+    return by_seed
 
 
 def _test_probabilities(

@@ -39,6 +39,12 @@ def groupings(
     return [main, *(one for one in rest if 1 < len(one.groups) <= most_groups)]
 
 
+def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
+    """How many independent units each class has: subjects where known, and else files."""
+    subjects, _ = _subject_numbers(rows, None)
+    return pd.Series(subjects, rows.index).groupby(truth, observed=False).nunique().to_numpy()
+
+
 def _grouping(
     rows: pd.DataFrame,
     truth: pd.Series,

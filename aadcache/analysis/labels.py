@@ -1,7 +1,7 @@
 """Short names that tell the models of a comparison apart, such as `aad λ=3`."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
@@ -10,12 +10,24 @@ from aadcache.store.runs import Run
 
 _ALWAYS_NAMED = {"sampling", "layer", "standardize", "skew", "labelled", "operating_point"}
 """These traits are in a label even if all models share them. Their defaults have no text."""
+_DISTINCTIONS: tuple[Callable[[Run], str], ...] = (
+    lambda run: f"from {run.cache.name}",
+    lambda run: f"split {run.task.split_seed}",
+    lambda run: f"of {run.record.created[:10]}",
+    lambda run: run.id[:6],
+)
+"""What may tell apart two models of one method and setting, the most telling first."""
 
 
 def label_entries(entries: Sequence[Entry]) -> None:
-    """Label each model by its method, and by the traits that vary among the models."""
+    """Label each model by its method, and by as much else as it takes to make labels unique."""
     for entry, label in _names(entries, _varying(entries) | _ALWAYS_NAMED).items():
         entry.label = label
+    for distinction in _DISTINCTIONS:
+        for namesakes in group_by(entries, lambda entry: entry.label):
+            if len({distinction(entry.run) for entry in namesakes}) > 1:
+                for entry in namesakes:
+                    entry.label += f" {distinction(entry.run)}"
 
 
 def series_names(point_of: Mapping[Entry, Hashable], trait: str) -> dict[Entry, str]:

@@ -66,6 +66,13 @@ def by_test_rows(runs: Iterable[Run]) -> list[list[Run]]:
     return group_by(ordered, lambda run: (split_of(run), run.split.test_digest))
 
 
+def by_training_rows(runs: Iterable[Run]) -> list[list[Run]]:
+    def rows_of(run: Run) -> Hashable:
+        return family_of(run), run.task.split_seed, run.split.digest, run.task.layer
+
+    return group_by(runs, rows_of)
+
+
 def by_setting(runs: Sequence[Run]) -> list[list[Run]]:
     """The seeds of each setting. Two runs of one setting and seed count as one result."""
     pools = []

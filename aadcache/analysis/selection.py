@@ -5,14 +5,19 @@ Nothing here looks at a figure on the test rows.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from aadcache.analysis.comparison import Notes
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
+from aadcache.errors import AadcacheError
 from aadcache.metrics.grouping import Grouping
-from aadcache.store.requests import last_requested
+from aadcache.store.run_record import training_id
+from aadcache.store.runs import Run
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
+from aadcache.training.redeciding import at_point_of
 
 _FEWEST_LABELLED_SUBJECTS = 5
 """What each validation cell needs, where only some rows have the attribute."""
@@ -30,24 +35,109 @@ def grouping_to_select_by(validation: Grouping) -> Grouping:
 def select_settings(entries: Sequence[Entry]) -> None:
     """Of each method's settings, select the one with the best worst cell on validation rows.
 
+    The best of the last `fit` stays selected too, since the report is about that command.
     Without validation rows there is nothing to choose by, so all stay selected.
     """
+
+    def best(candidates: Sequence[Entry]) -> Entry:
+        return max(candidates, key=lambda entry: entry.validation_worst_cell)
+
+    last_fit = max(entry.requested for entry in entries)
     for candidates in group_by(entries, _shared_by_candidates):
-        scores = np.array([entry.validation_worst_cell for entry in candidates])
-        if not np.isfinite(scores).all():
+        if not np.isfinite([entry.validation_worst_cell for entry in candidates]).all():
             continue
-        best = candidates[scores.argmax()]
+        of_last_fit = [entry for entry in candidates if entry.requested == last_fit]
+        winners = best(candidates), best(of_last_fit or candidates)
         for entry in candidates:
-            entry.selected = entry is best
+            entry.selected = entry in winners
 
 
-def choose_references(entries: Sequence[Entry]) -> None:
-    """No model is tested against one with another skew or another number of labels."""
+def is_meant(run: Run, against: str) -> bool:
+    """Whether `--against` names this run: by its method, its folder, or the start of its id."""
+    if against.casefold() == run.settings.method.casefold():
+        return True
+    return run.id.startswith(against) or run.path.resolve() == Path(against).resolve()
+
+
+def choose_references(entries: Sequence[Entry], against: Sequence[Entry]) -> None:
+    """Test each model against those that the user chose, or else against the baselines.
+
+    Unless the user chose it, no model is tested against one with another skew or other labels.
+    """
+    if against:
+        for entry in entries:
+            rivals = [one for one in against if one.condition == entry.condition] or against
+            entry.references = [] if entry in against else _nearest_of_each_sampling(entry, rivals)
+        return
     for same_condition in group_by(entries, lambda entry: entry.condition):
         _choose_references_among(same_condition)
 
 
-def baselines_among(entries: Sequence[Entry]) -> list[Entry]:
+def lead_model(entries: Sequence[Entry], *, are_named: bool) -> Entry:
+    """The model of the last `fit` with the foremost method. A named baseline yields to others."""
+
+    def priority(entry: Entry) -> tuple:
+        return are_named and not entry.is_baseline, *_rank(entry), bool(entry.references)
+
+    return max(entries, key=priority)
+
+
+def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list[Entry]:
+    """Decide each reference again at its rival's operating point. The new entries are included.
+
+    A stricter threshold would otherwise look like a worse method. The new entries have runs that
+    are only in memory, and no predictions yet.
+    """
+    redecided: dict[tuple[Entry, Hashable], Entry | None] = {}
+    for entry in entries:
+        references = []
+        for reference in entry.references:
+            if _operating_point(reference) == _operating_point(entry):
+                references.append(reference)
+            elif training_id(reference.run.record) != training_id(entry.run.record):
+                key = reference, _operating_point(entry)
+                if key not in redecided:
+                    redecided[key] = _decided_like(reference, entry, notes)
+                references += filter(None, [redecided[key]])
+        entry.references = references
+
+    result = []
+    for entry in entries:
+        result += [entry, *(new for (old, _), new in redecided.items() if new and old is entry)]
+    return result
+
+
+def mere_references(entries: Sequence[Entry]) -> set[Entry]:
+    """The models that others are tested against, as they are stored and as decided again."""
+    references = {reference for entry in entries for reference in entry.references}
+    return references | {one.redecided_from for one in references if one.redecided_from}
+
+
+def _decided_like(reference: Entry, rival: Entry, notes: Notes) -> Entry | None:
+    try:
+        entry = Entry.of_runs([at_point_of(run, rival.run.settings) for run in reference.runs])
+    except AadcacheError as refusal:
+        notes.warnings.append(
+            f"{rival.method} is not compared with {reference.method}, which cannot be put at the "
+            f"same operating point: {str(refusal).removesuffix('.')}."
+        )
+        return None
+    entry.redecided_from = reference
+    return entry
+
+
+def _rank(entry: Entry) -> tuple:
+    """Later commands come first. Within one command, the user's own method does, and so on."""
+    return (
+        entry.requested,
+        entry.is_own_method,
+        entry.method == RECOMMENDED_METHOD,
+        entry.method == DEFAULT_METHOD,
+        not entry.is_baseline,
+    )
+
+
+def _baselines_among(entries: Sequence[Entry]) -> list[Entry]:
     """The models to test the others against, with plain training first.
 
     They are those of the baseline method. Another method without debiasing stands in if there are
@@ -63,10 +153,10 @@ def baselines_among(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _choose_references_among(entries: Sequence[Entry]) -> None:
-    """Give each model the baselines on the same features, or else the first model on them."""
+    """Give each model the baselines on the same features, or else the hindmost model on them."""
     first_of_all = None
     for same_features in group_by(entries, _features):
-        candidates = baselines_among(same_features) or same_features[:1]
+        candidates = _baselines_among(same_features) or [min(same_features, key=_rank)]
         for entry in same_features:
             # Among the candidates only earlier ones count, so that no pair is tested twice.
             earlier = candidates[: candidates.index(entry)] if entry in candidates else candidates
@@ -77,36 +167,6 @@ def _choose_references_among(entries: Sequence[Entry]) -> None:
             first_of_all = candidates[0]
         elif len(same_features) == 1:
             same_features[0].references = [first_of_all]
-
-
-def lead_model(entries: Sequence[Entry]) -> Entry:
-    """The model that a report opens with."""
-
-    with_points = {entry.method for entry in entries if entry.operating_point}
-
-    def priority(entry: Entry) -> tuple[bool | str, ...]:
-        # Of a method's operating points, the one that the user asked for last counts.
-        requested = last_requested(entry.run) if entry.method in with_points else ""
-        return (
-            entry.is_own_method,
-            entry.method == RECOMMENDED_METHOD,
-            entry.method == DEFAULT_METHOD,
-            not entry.is_baseline,
-            requested,
-            bool(entry.references),
-        )
-
-    return max(entries, key=priority)
-
-
-def featured_models(entries: Sequence[Entry]) -> list[Entry]:
-    """The models whose gains a report states: the lead model, and one of the default method."""
-    lead = lead_model(entries)
-    if lead.method == DEFAULT_METHOD:
-        return [lead]
-    of_default_method = [entry for entry in entries if entry.method == DEFAULT_METHOD]
-    rivals = [entry for entry in of_default_method if entry.condition == lead.condition]
-    return [lead, *rivals[:1]]
 
 
 def _shared_by_candidates(entry: Entry) -> Hashable:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from aadcache.analysis.comparison import RunComparison
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.labels import series_names
 from aadcache.protocol.settings import plain
@@ -19,8 +19,12 @@ class Trend:
     series: dict[str, dict[str, Entry]]
     """For each method, its selected model at each point that it has."""
 
+    @property
+    def axis_name(self) -> str:
+        return "labelled rows" if self.axis == "labelled" else self.axis
 
-def trends(comparison: RunComparison) -> list[Trend]:
+
+def trends(comparison: Comparison) -> list[Trend]:
     """One for the skew and one for the labels, if they vary."""
     by_skew = sorted(comparison.selected, key=lambda entry: entry.run.task.skew or 0)
     by_labels = sorted(comparison.selected, key=_labels, reverse=True)

@@ -3,14 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from aadcache import tables
-from aadcache.analysis.audit import from_table, spelling
-from aadcache.analysis.audit.request import Request
+from aadcache.analysis.audit import from_table
+from aadcache.analysis.audit.request import AuditRequest
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol import groups
+from aadcache.protocol import groups, questions
+from aadcache.protocol.operating_points import OperatingPoint
+from aadcache.protocol.recoding import (
+    RecodeRules,
+    check_recodes_are_used,
+    parse_recodes,
+    recoded,
+    renamed,
+)
 from aadcache.reporting.report import Report
 
 
@@ -24,8 +34,11 @@ def audit(
     score: str | Sequence[str] | None = None,
     positive: str | int | None = None,
     threshold: float | None = None,
+    operating_point: str | None = None,
+    against: str | None = None,
     map: str | Sequence[str] | Mapping[Any, Any] | None = None,
     subject: str | Sequence[str] | None = None,
+    recode: RecodeRules = None,
     keep: groups.Rules = None,
     cut: groups.Rules = None,
     by: str | None = None,
@@ -43,18 +56,26 @@ def audit(
         prediction: A column of predicted classes for each model. By default `prediction`, unless
             there is a `score`.
         score: Columns of scores for the positive class. If there are as many as of `prediction`,
-            each adds AUC to its model. Otherwise each is a model of its own.
-        positive: The class that a high score means. It may be left out if that is 1 or true.
+            and no `threshold`, each adds AUC to the predictions that it decides. Otherwise each
+            is a model of its own.
+        positive: The class that a high score means, and that recall and the false-positive rate
+            are about. It may be left out if that is 1, true or yes.
         threshold: The least score that counts as positive. By default 0.5.
+        operating_point: `"fpr=0.001"` or `"recall=0.95"` gives each score a threshold of its own,
+            chosen on the validation rows, else on the training rows, else on the audited rows.
+        against: The column of the model that the others are tested against. By default the first.
         map: Renames predicted values, all at once: `"Man=male"`, a list of such texts, or a
             mapping such as `{0: 1, 1: 0}`.
         subject: The column that says who each row shows. By default `subject`, if it is there.
-            Give two columns if each row is a pair of people, as in face verification.
+            Give two columns if each row is a pair of people, as in face verification. `"none"`
+            says that the rows are independent, though a column looks like a person's id.
+        recode: Renames or merges a column's values, before `keep` and `cut` apply: `"dx:mel=bad"`,
+            a list of such texts, or a mapping such as `{"dx": {"mel": "bad"}}`.
         keep: The rows to keep, as `"ethnicity=White,Asian"`, `"age=5.."` or a mapping.
         cut: The edges that cut numbers into bands, as `"age=26"` or `{"age": [5, 13]}`.
         by: A further column. The report shows the gap within each of its bands.
         require: What the models must meet, such as `"worst_cell>=80"`, or a list of such texts.
-            Of several models the first is the reference, and is not judged. The report's
+            Of several models, the reference is not judged. The report's
             `requirements` and `passed` have the result.
 
     Returns:
@@ -81,29 +102,50 @@ def audit(
             raise AadcacheError(f"{flag} takes one column, not {listing(found)}.")
         return found[0] if found else None
 
+    recodes = parse_recodes(recode, rows)
     scores = columns(score)
     truth_column = one_column(truth, "--truth") or tables.column(rows, "truth")
     predictions = columns(prediction)
     if not predictions and not scores:
         predictions = columns("prediction")
-    request = Request(
+    attrs, by_column = columns(attr), one_column(by, "--by")
+    labels = [truth_column, *predictions, *attrs, *as_list(by_column)]
+    # Read 1.0 as 1, so that classes and groups match however they were saved.
+    rows = recoded(rows, recodes)
+    for name in set(labels):
+        rows[name] = renamed(
+            rows[name], {text: tables.plain_number(text) for text in rows[name].unique()}
+        )
+    request = AuditRequest(
         truth=truth_column,
         predictions=predictions,
         scores=scores,
-        positive=None if positive is None else str(positive),
+        positive=positive,
         threshold=threshold,
-        attrs=columns(attr),
-        subjects=columns(subjects),
-        by=one_column(by, "--by"),
+        operating_point=None if operating_point is None else OperatingPoint.parse(operating_point),
+        against=against,
+        attrs=attrs,
+        subjects=_subject_columns(rows, subjects, in_use=[*labels, *scores]),
+        by=by_column,
+        recodes=recodes,
         keep=groups.rules_by_column(keep, rows, "--keep"),
         cuts=groups.parse_cuts(cut, rows),
         renames=as_rules(map),
     )
-    # Read 1.0 as 1, so that classes and groups match however they were saved.
-    for name in {request.truth, *request.predictions, *request.grouping_columns}:
-        plain = {text: tables.plain_number(text) for text in rows[name].unique()}
-        rows[name] = spelling.respell(rows[name], plain)
+    check_recodes_are_used(recodes, [*labels, *scores, *request.subjects, *request.keep, "split"])
     return Report([from_table.comparison(rows, request)], requirements=requirements)
+
+
+def _subject_columns(rows: pd.DataFrame, named: Sequence[str], in_use: Sequence[str]) -> list[str]:
+    """Those that the user named, or else `subject` if it has any names."""
+    if len(named) == 1 and tables.means_none(named[0], rows):
+        return []
+    if named:
+        return as_list(tables.column(rows, name) for name in named)
+    if "subject" in rows and (rows["subject"] != "").any():
+        return ["subject"]
+    questions.check_subject_is_named(rows, "give --subject", in_use)
+    return []
 
 
 def as_rules(renames: str | Sequence[str] | Mapping[Any, Any] | None) -> list[str]:

@@ -5,17 +5,22 @@ from typing import Any
 
 from aadcache.analysis.evaluation import from_cache
 from aadcache.analysis.evaluation.columns import label_columns
-from aadcache.analysis.evaluation.request import Request
+from aadcache.analysis.from_runs import check_against
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.auditing import as_rules
+from aadcache.api.results import with_reference
+from aadcache.api.tasks import named_attributes
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol import groups
+from aadcache.protocol.recoding import RecodeRules, Recodes, parse_recodes, recoded
 from aadcache.reporting.report import Report
-from aadcache.store.cache import open_cache
+from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
+from aadcache.store.runs import Run
 from aadcache.store.selection import select_runs
+from aadcache.store.skips import labels_with_skipped
 from aadcache.training.lookup import own_methods_for
 
 
@@ -25,11 +30,14 @@ def evaluate(
     *,
     cache: str | None = None,
     attr: str | Sequence[str] | None = None,
+    recode: RecodeRules = None,
     keep: groups.Rules = None,
     cut: groups.Rules = None,
     map: str | Sequence[str] | Mapping[Any, Any] | None = None,
     by: str | None = None,
     require: str | Sequence[str] | None = None,
+    positive: str | int | None = None,
+    against: str | None = None,
     unrelated: bool = False,
     method: Any = None,
     data: PathLike | None = None,
@@ -43,14 +51,18 @@ def evaluate(
         runs: Ids of runs, unique prefixes of ids, or runs' folders.
         cache: The cache to test on. By default the one in AADCACHE_CACHE, else the only one.
         attr: The column of groups, or several. By default the runs' own, else the data set's.
+        recode: Renames or merges a column's values, before `keep` and `cut` apply: `"dx:mel=bad"`,
+            a list of such texts, or a mapping such as `{"dx": {"mel": "bad"}}`.
         keep: The rows to keep, as `"split=test"`, `"age=5.."` or a mapping.
         cut: The edges that cut numbers into bands, as `"age=30"` or `{"age": [5, 13]}`.
         map: Renames the runs' classes to the cache's, all at once: `"male=Man"`, a list of such
             texts, or a mapping.
         by: A further column. The report shows the gap within each of its bands.
         require: What the models must meet, such as `"worst_cell>=80"`, or a list of such texts.
-            Of several models the first is the reference, and is not judged. The report's
+            Of several models, the reference is not judged. The report's
             `requirements` and `passed` have the result.
+        positive: The class that recall and the false-positive rate are about. By default the run's.
+        against: The method or run that the others are tested against. By default the first.
         unrelated: Say that the cache's names of files and subjects mean other images and people
             than the same names did in training. Images are still recognised by their content.
         method: Your own methods, as for `fit`, if some runs were trained with them.
@@ -70,27 +82,28 @@ def evaluate(
     if not names:
         raise AadcacheError("Name the runs to evaluate. See `aadcache runs`.")
     requirements = parse_requirements(require)
-    selected = select_runs(folder, names, with_model=True)
+    selected = with_reference(select_runs(folder, names, with_model=True), against, with_model=True)
+    check_against(against, selected)
     own_methods = own_methods_for(selected, method)
     with open_cache(folder, cache) as opened:
-        known = label_columns(opened)
-        request = Request(
-            attrs=_attributes(attr, known),
-            by=None if by is None else one_of("column", str(by), known),
-            keep=groups.parse_keep(keep, opened.labels),
-            cuts=groups.parse_cuts(cut, opened.labels),
+        labels = labels_with_skipped(opened)
+        recodes = _recodes_of_fits(selected, opened) | parse_recodes(recode, labels)
+        request = from_cache.EvaluationRequest(
+            attrs=named_attributes(labels, as_list(attr)) if as_list(attr) else None,
+            by=None if by is None else one_of("column", str(by), label_columns(opened)),
+            recodes=recodes,
+            keep=groups.parse_keep(keep, recoded(labels, recodes)),
+            cuts=groups.parse_cuts(cut, labels),
             renames=as_rules(map),
+            positive=positive,
+            against=against,
             unrelated=unrelated,
         )
-        comparisons = from_cache.comparisons(selected, opened, request, own_methods, folder)
+        comparisons = from_cache.comparisons(selected, opened, request, own_methods)
     return Report(comparisons, requirements=requirements)
 
 
-def _attributes(attr: str | Sequence[str] | None, known: Sequence[str]) -> list[str] | None:
-    """None if none was named, and an empty list for `none`."""
-    names = [str(name) for name in as_list(attr)]
-    if not names:
-        return None
-    if [name.casefold() for name in names] == ["none"] and "none" not in map(str.casefold, known):
-        return []
-    return as_list(one_of("column", name, known) for name in names)
+def _recodes_of_fits(runs: Sequence[Run], cache: Cache) -> Recodes:
+    """What a fit said of its own cache's labels still holds for that cache, and for no other."""
+    own = [run.task.recodes for run in runs if run.cache.name == cache.name]
+    return {name: renames for one in own for name, renames in one.items() if name in cache.labels}

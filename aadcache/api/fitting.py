@@ -94,7 +94,8 @@ def fit(
         operating_point: How probabilities become decisions: `"accuracy"`, `"worst-cell"`,
             `"fpr=0.01"`, `"recall=0.95"`, `"gap=2"`, or a list of these. By default, or as `"own"`,
             the method's own rule. A model that is stored already is not trained again for it.
-        positive: The class that `fpr` and `recall` are about. It may be left out for yes or 1.
+        positive: The class that recall and the false-positive rate are about, here and in later
+            reports. It may be left out for yes, true or 1.
         seeds: How many times to train each setting.
         cache: The cache's name. By default the one in AADCACHE_CACHE, else the only one.
         layer: The cached layer to train on. By default `embedding`.
@@ -165,14 +166,12 @@ def fit(
         if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
         machines = Machines(device=device, jobs=jobs, scheduler=scheduler)
-        runs, failures = sweep(folder, opened, tasks, trials, machines, force=force)
+        runs, failures = sweep(
+            folder, opened, tasks, trials, machines, force=force, positive=positive_name
+        )
 
     _tell_of_failures(failures, all_failed=not runs)
-    found = comparisons(runs, folder)
-    for comparison in found:
-        if positive_name and len(comparison.main.classes) == 2:
-            comparison.named_positive = list(comparison.main.classes).index(positive_name)
-    return Report(found, failures=failures)
+    return Report(comparisons(runs, folder), failures=failures)
 
 
 def _positive_name(

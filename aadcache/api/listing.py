@@ -6,19 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from aadcache.analysis.from_runs import selected_run
+from aadcache.analysis.frames import describe_run
+from aadcache.analysis.from_runs import selected_model
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
-from aadcache.reporting.records import describe_run
 from aadcache.store.cache import cache_names
 from aadcache.store.cache_state import STALE, cache_state, current_digest
 from aadcache.store.files import data_folder
+from aadcache.store.requests import forget_runs, missing_from_last_fit
 from aadcache.store.run_folders import find_folders, foreign_files, remove_run, run_folders
 from aadcache.store.runs import Run
-from aadcache.store.selection import cache_of, readable_runs
+from aadcache.store.selection import cache_of, last_fit_is_missing, readable_runs
 from aadcache.training.methods import METHODS
 from aadcache.training.revisions import of_earlier_revision
 
@@ -43,8 +44,8 @@ def list_runs(
         attr: Keep only the runs that were trained against this attribute.
         target: Keep only the runs that predict this column.
         operating_point: Keep only the runs at this point, such as `"fpr=0.01"` or `"own"`.
-        selected: Of the runs that are left, keep only the one that a report would open with: its
-            lead model's first seed. Of several tasks, the one that was fitted last counts.
+        selected: Of the runs that are left, keep only the one that a report would open with: the
+            first seed of the last fit's lead model.
         stale: Keep only the runs whose cache has changed or gone. A cache that is merely damaged
             or unreadable does not count.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
@@ -57,13 +58,18 @@ def list_runs(
         True
     """
     folder = data_folder(data)
-    runs = _filtered(readable_runs(folder), folder, cache, method, attr)
+    runs = readable_runs(folder)
+    if selected and (
+        missing := missing_from_last_fit(folder, _filtered(runs, folder, cache), cache)
+    ):
+        raise AadcacheError(last_fit_is_missing(missing))
+    runs = _filtered(runs, folder, cache, method, attr)
     runs = _of_target(runs, target)
     if operating_point is not None:
         wanted = [str(point or "") for point in parse_operating_points(operating_point)]
         runs = [run for run in runs if run.settings.operating_point in wanted]
     if selected:
-        runs = [selected_run(runs, folder)]
+        runs = [selected_model(runs, folder).run]
     digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
     records = []
     for run in sorted(runs, key=lambda run: (run.record.created, str(run.settings))):
@@ -98,7 +104,11 @@ def _only_stale(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _filtered(
-    runs: list[Run], folder: Path, cache: str | None, method: str | None, attr: str | None
+    runs: list[Run],
+    folder: Path,
+    cache: str | None,
+    method: str | None = None,
+    attr: str | None = None,
 ) -> list[Run]:
     """Names are matched whatever their case. An unknown name is refused as a mistake."""
     caches = {*cache_names(folder), *map(cache_of, runs)}
@@ -147,4 +157,6 @@ def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> l
             )
     for path in paths:
         remove_run(folder, ids[path])
-    return [ids[path] for path in paths]
+    removed = [ids[path] for path in paths]
+    forget_runs(folder, removed)
+    return removed

@@ -57,7 +57,10 @@ class ReportTable:
     cache: str | None = None
     by: str | None = None
     cut: Any = None
+    recode: Any = None
     faces: bool = False
+    positive: str | int | None = None
+    against: str | None = None
     require: str | list[str] | None = None
     assets: str | None = None
     output: list[str]
@@ -165,7 +168,7 @@ def _report(values: Any) -> ReportTable:
     keywords = _keywords("report", values, report, further=further)
     table = ReportTable(output=as_list(keywords.pop("output", None)), **keywords)
     format_for(None, table.format)
-    check_bands(table.by, table.cut)
+    check_bands(table.by, table.cut, table.recode)
     parse_requirements(table.require)
     return table
 

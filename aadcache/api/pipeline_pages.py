@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from aadcache.analysis.from_runs import comparisons, selected_run
+from aadcache.analysis.from_runs import selected_model
 from aadcache.api.evaluating import evaluate
 from aadcache.api.pipeline_file import FurtherPage
 from aadcache.api.slicing import slices
@@ -33,11 +33,10 @@ def checked_output(page: FurtherPage, usual: Path, inputs: Sequence[object]) -> 
 def write_evaluation(
     page: FurtherPage, output: Path, runs: Sequence[Run], methods: Sequence[Method], data: Path
 ) -> Report:
-    """Test the selected run's model, after the models that the report tests it against."""
-    chosen = selected_run(runs, data)
-    entries = [entry for comparison in comparisons(runs, data) for entry in comparison.entries]
-    lead = next(entry for entry in entries if chosen in entry.runs)
-    tested = [run for entry in (*lead.references, lead) for run in entry.runs]
+    """Test the selected run's model, after the first model that the report tests it against."""
+    lead = selected_model(runs, data)
+    references = [entry.redecided_from or entry for entry in lead.references[:1]]
+    tested = [run for entry in (*references, lead) for run in entry.runs]
     sources = {run.settings.source for run in tested}
     own_methods = [method for method in methods if method.source in sources]
 
@@ -50,5 +49,5 @@ def write_evaluation(
 
 
 def write_slices(page: FurtherPage, output: Path, runs: Sequence[Run], data: Path) -> None:
-    slices(selected_run(runs, data).id, data=data, **page.keywords).save(output, page.format)
+    slices(selected_model(runs, data).run.id, data=data, **page.keywords).save(output, page.format)
     log.info(f"Wrote {output}")

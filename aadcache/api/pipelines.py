@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from aadcache.analysis.from_runs import Choices
 from aadcache.analysis.requirements import parse_requirements
 from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
@@ -25,6 +26,7 @@ from aadcache.reporting.cache_info import CacheInfo
 from aadcache.reporting.formats import check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
+from aadcache.store.requests import note_request
 from aadcache.store.runs import Run
 from aadcache.store.selection import runs_of_cache, select_runs
 from aadcache.training.lookup import find_methods
@@ -93,8 +95,9 @@ def run(
         probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
 
     reported, requirements = runs_of_cache(runs, shown.cache), parse_requirements(shown.require)
+    choices = Choices(judge="selected", against=shown.against, positive=shown.positive)
     result = report_on_runs(
-        reported, folder, shown.by, shown.cut, shown.faces, requirements, are_named=False
+        reported, folder, choices, requirements, shown.by, shown.cut, shown.recode, shown.faces
     )
     result.failures = failures
     for target in outputs:
@@ -132,7 +135,9 @@ def _make_runs(path: Path, stages: Pipeline, folder: Path) -> tuple[list[Run], d
         failures |= fitted.failures
     if not ids:
         raise AadcacheError(f"{path} leaves nothing to fit.")
-    return select_runs(folder, ids), failures
+    runs = select_runs(folder, ids)
+    note_request(runs)  # all of a pipeline's fits are one command
+    return runs, failures
 
 
 def _overridden(path: Path, stages: Pipeline, flags: Keywords) -> Pipeline:

@@ -3,22 +3,26 @@
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from aadcache.analysis.from_runs import comparisons
+from aadcache.analysis.band_column import add_bands
+from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.from_runs import Choices, check_against, comparisons
 from aadcache.analysis.requirements import Requirement, parse_requirements
+from aadcache.analysis.selection import is_meant
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
-from aadcache.reporting import provenance
+from aadcache.protocol.recoding import RecodeRules
+from aadcache.reporting import commands, provenance
 from aadcache.reporting.report import Report
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.files import data_folder
 from aadcache.store.locks import check_writable
 from aadcache.store.runs import Run
-from aadcache.store.selection import cache_of, select_runs
+from aadcache.store.selection import absent_runs, cache_of, readable_runs, select_runs
 from aadcache.training.lookup import method_of, own_methods_for
 from aadcache.training.method import Method
 from aadcache.workers import usable_cores
@@ -34,8 +38,11 @@ def report(
     cache: str | None = None,
     by: str | None = None,
     cut: Rules = None,
+    recode: RecodeRules = None,
     faces: bool = False,
     require: str | Sequence[str] | None = None,
+    positive: str | int | None = None,
+    against: str | None = None,
     data: PathLike | None = None,
 ) -> Report:
     """Report on stored runs.
@@ -45,10 +52,13 @@ def report(
         cache: Report only on this cache's runs.
         by: A column of the labels. The report shows the gap within each of its bands.
         cut: The edges of those bands, as `"age=5,13"` or `{"age": [5, 13]}`.
+        recode: Renames or merges values of that column, as `"skin:-1="`.
         faces: Show misclassified photos. Such a report can be rendered only as HTML.
-        require: What the lead model must meet, such as `"worst_cell>=80"`, or a list of such
+        require: What the last fit's model must meet, such as `"worst_cell>=80"`, or a list of such
             texts. If runs are named, each of their models must, except for a baseline that the
             others are tested against. The report's `requirements` and `passed` have the result.
+        positive: The class that recall and the false-positive rate are about. By default the run's.
+        against: The method or run that the others are tested against. By default the baselines.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
 
     Returns:
@@ -60,18 +70,22 @@ def report(
         ['all rows', 'same mix of bands']
     """
     folder, names = data_folder(data), as_list(runs)
-    check_bands(by, cut)
+    check_bands(by, cut, recode)
     requirements = parse_requirements(require)
-    selected = select_runs(folder, names, cache)
+    # Nothing may pass that cannot be shipped, so the gate has each model checked too.
+    selected = select_runs(folder, names, cache, with_model=bool(requirements))
+    if names:
+        selected = with_reference(selected, against, with_model=False)
+    faults = [] if names else absent_runs(folder, selected, cache)
+    judge: Literal["named", "lead"] = "named" if names else "lead"
+    choices = Choices(judge=judge, against=against, positive=positive, faults=faults)
     while True:
         try:
-            return report_on_runs(
-                selected, folder, by, cut, faces, requirements, are_named=bool(names)
-            )
+            return report_on_runs(selected, folder, choices, requirements, by, cut, recode, faces)
         except AadcacheError:
-            # If some runs were removed meanwhile, go on without them, unless they were named.
+            # If some runs were removed meanwhile, go on without them, unless they matter to a gate.
             remaining = [run for run in selected if run.path.exists()]
-            if names or not remaining or len(remaining) == len(selected):
+            if names or requirements or not remaining or len(remaining) == len(selected):
                 raise
             selected = remaining
 
@@ -79,17 +93,19 @@ def report(
 def report_on_runs(
     runs: Sequence[Run],
     folder: Path,
+    choices: Choices,
+    requirements: Sequence[Requirement],
     by: str | None,
     cut: Rules,
+    recode: RecodeRules,
     faces: bool,
-    requirements: Sequence[Requirement],
-    *,
-    are_named: bool,
 ) -> Report:
-    """If the user named the runs, the requirements hold for each, and not only the lead model."""
-    found = comparisons(runs, folder, by, cut)
-    for comparison in found:
-        comparison.is_of_named_runs = are_named
+    check_against(choices.against, runs)
+    found = comparisons(runs, folder, choices)
+    if requirements and choices.judge == "lead":
+        _check_one_model_each(found, choices, requirements)
+    if by:
+        add_bands(found, by, cut, recode)
     if faces:
         from aadcache.reporting.faces import check_can_be_shown
 
@@ -97,9 +113,47 @@ def report_on_runs(
     return Report(found, faces=faces, requirements=requirements)
 
 
-def check_bands(by: str | None, cut: Rules) -> None:
-    if cut and not by:
-        raise AadcacheError("In a report, --cut draws the bands of --by. Give that too.")
+def with_reference(named: list[Run], against: str | None, *, with_model: bool) -> list[Run]:
+    """The named runs, after those that --against means if none of them is meant.
+
+    A method stands for its stored runs on the same task and split.
+    """
+    if against is None or any(is_meant(run, against) for run in named):
+        return named
+    folder, tasks = named[0].data, {(run.cache.digest, str(run.task)) for run in named}
+    meant = [run for run in readable_runs(folder) if is_meant(run, against)]
+    if against.casefold() in {run.settings.method.casefold() for run in meant}:
+        ids = [run.id for run in meant if (run.cache.digest, str(run.task)) in tasks]
+    else:
+        ids = [against] if meant or Path(against).is_dir() else []
+    return [*select_runs(folder, ids, with_model=with_model), *named] if ids else named
+
+
+def check_bands(by: str | None, cut: Rules, recode: RecodeRules) -> None:
+    if (cut or recode) and not by:
+        flag = "--cut" if cut else "--recode"
+        raise AadcacheError(f"In a report, {flag} draws the bands of --by. Give that too.")
+
+
+def _check_one_model_each(
+    found: Sequence[Comparison], choices: Choices, requirements: Sequence[Requirement]
+) -> None:
+    """Refuse to guess which of a section's models is to be shipped."""
+    flags = [word for one in requirements for word in ("--require", one.text)]
+    if choices.positive is not None:
+        flags += ["--positive", str(choices.positive)]
+    for comparison in found:
+        models = [one for one in comparison.stored if one.selected and not one.is_baseline]
+        if choices.against:
+            models = [one for one in models if not is_meant(one.run, choices.against)]
+        if len(models) < 2 or not comparison.judged:
+            continue
+        lines = [f"'{provenance.title(comparison)}' has several models. Name the one to judge:"]
+        for entry in sorted(models, key=lambda entry: entry.requested, reverse=True):
+            line = commands.command(entry.run, "report", *(run.id for run in entry.runs), *flags)
+            is_last = entry.requested == comparison.lead.requested
+            lines += [f"  # {entry.label}{', of the last fit' if is_last else ''}", f"  {line}"]
+        raise AadcacheError("\n".join(lines))
 
 
 @refusing_lists
@@ -155,7 +209,9 @@ def probe_first_seeds(
                 f"Not probed, since the state of its cache is {comparison.cache_state}: "
                 f"{provenance.title(comparison)}"
             )
-    first_seeds = [entry.run for comparison in chosen for entry in comparison.selected]
+    first_seeds = [
+        entry.run for comparison in chosen for entry in comparison.stored if entry.selected
+    ]
     possible = []
     for run in dict.fromkeys(first_seeds):  # a run with several targets is in several comparisons
         try:

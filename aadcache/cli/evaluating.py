@@ -19,6 +19,7 @@ from aadcache.cli.options import given, show
     metavar="COL",
     help="The attribute; repeat for intersections.  [default: the runs']",
 )
+@options.recode
 @options.keep
 @options.cut
 @option(
@@ -35,6 +36,8 @@ from aadcache.cli.options import given, show
 )
 @options.own_methods
 @options.require
+@options.positive
+@options.against
 @options.output
 @options.assets
 @options.details

@@ -28,11 +28,11 @@ def _setting_flag(setting: Option) -> options.Decorator:
     return option(*names, type=int if setting.kind is int else str, help=help)
 
 
-def _finish(report: "Report") -> None:
-    click.echo(report.render(brief=True), nl=False)
+def _finish(report: "Report", text: str) -> None:
+    click.echo(text, nl=False)
     if report.failures:
         raise SystemExit(1)
-    raise SystemExit(options.REQUIREMENTS_NOT_MET if report.passed is False else 0)
+    options.exit_unless_passed(report)
 
 
 @click.command()
@@ -88,7 +88,7 @@ def demo(data: str | None) -> None:
     metavar="LIST",
     help="accuracy, worst-cell, fpr=0.01, recall=0.95 or gap=2.  [default: the method's own]",
 )
-@option("--positive", metavar="CLASS", help="The class that fpr and recall are about.")
+@options.positive
 @option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
 @option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
 @option("--layer", metavar="NAME", help="[default: embedding]")
@@ -109,7 +109,8 @@ def demo(data: str | None) -> None:
 @click.pass_obj
 def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
     """Train on a cache. Comma lists make a sweep."""
-    _finish(aadcache.fit(**given(flags), standardize=not no_standardize, data=data))
+    report = aadcache.fit(**given(flags), standardize=not no_standardize, data=data)
+    _finish(report, report.render_fit())
 
 
 @click.command()
@@ -122,7 +123,8 @@ def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
 @click.pass_obj
 def run(data: str | None, **flags: Any) -> None:
     """Run a TOML pipeline, from images to one report."""
-    _finish(aadcache.run(**given(flags), data=data))
+    report = aadcache.run(**given(flags), data=data)
+    _finish(report, report.render(brief=True))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 REQUIREMENTS_NOT_MET = 3
 """An exit status. An error is 1, and a mistake in the flags is 2."""
-_FLAGS_ON_THE_OUTPUT = ("format", "output", "assets", "details", "faces", "require")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -91,7 +91,6 @@ def show(
     """Write or print the report, and its --assets. Then exit with 3 if --require is not met."""
     from aadcache.reporting.formats import format_for
 
-    report.command_line = _command_line(click.get_current_context())
     if output:
         report.save(output, format)
         click.echo(f"Wrote {output}", err=True)
@@ -101,33 +100,29 @@ def show(
     if assets:
         files = report.save_assets(assets)
         click.echo(f"Wrote {len(files)} files to {assets}", err=True)
-    if report.passed is False:
-        for unmet in report.requirements.query("status != 'met'").itertuples():
-            log.warning(f"{unmet.requirement} for {unmet.model} on {unmet.target}: {unmet.status}")
-        raise SystemExit(REQUIREMENTS_NOT_MET)
+    exit_unless_passed(report)
 
 
-def _command_line(context: click.Context) -> list[str]:
-    """The words of the running command, without the flags on what to do with its report."""
-    words = ["aadcache"]
-    if context.obj:
-        words += ["--data", context.obj]
-    words.append(str(context.info_name))
-    flags = given(context.params)
-    for parameter in context.command.params:
-        if parameter.name in flags and parameter.name not in _FLAGS_ON_THE_OUTPUT:
-            words += _words(parameter, flags[parameter.name])
-    return words
-
-
-def _words(parameter: click.Parameter, value: Any) -> list[str]:
-    """A parameter's value as it would be typed."""
-    if isinstance(value, tuple):  # it was given several times
-        return [word for item in value for word in _words(parameter, item)]
-    if isinstance(value, bool):
-        return parameter.opts[:1] if value else []
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return [text] if isinstance(parameter, click.Argument) else [parameter.opts[0], text]
+def exit_unless_passed(report: "Report") -> None:
+    """Say on stderr what is not met and why, since the report itself may have gone to a file."""
+    if report.passed is not False:
+        return
+    outcomes = [one.requirements for one in (report, report.evaluation) if one is not None]
+    unmet = [row for table in outcomes for row in table.itertuples() if row.status != "met"]
+    for row in unmet:
+        where = " across ".join([row.target, " × ".join(row.attrs)] if row.attrs else [row.target])
+        measured = (
+            "" if math.isnan(row.low) else f", at {row.value:.4g} [{row.low:.4g}, {row.high:.4g}]"
+        )
+        more = (
+            f" About {row.more_subjects:,.0f} more test subjects would tell."
+            if (row.more_subjects or 0) > 0
+            else ""
+        )
+        log.warning(f"{row.requirement} for {row.model} on {where}: {row.status}{measured}.{more}")
+    for note in dict.fromkeys(row.note for row in unmet if row.note):
+        log.warning(note)
+    raise SystemExit(REQUIREMENTS_NOT_MET)
 
 
 cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
@@ -205,6 +200,14 @@ require = option(
     multiple=True,
     metavar='"FIGURE>=N"',
     help='Exit with 3 unless the whole interval meets this, as in "worst_cell>=80". Repeatable.',
+)
+positive = option(
+    "--positive",
+    metavar="CLASS",
+    help="The class that scores, recall and the false-positive rate are about.",
+)
+against = option(
+    "--against", metavar="MODEL", help="The method, run or column that verdicts compare with."
 )
 details = option(
     "--details", is_flag=True, help="Print every table. Files and other formats always have them."

@@ -27,11 +27,14 @@ def probe(data: str | None, **flags: Any) -> None:
 @_runs
 @options.cache
 @options.require
+@options.positive
+@options.against
 @options.output
 @options.assets
 @options.details
 @options.by
 @options.cut
+@options.recode
 @option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
 @click.pass_obj
 def report(
@@ -59,10 +62,16 @@ def report(
 @option(
     "--score", multiple=True, metavar="COL", help="Scores of the positive class; repeat to compare."
 )
-@option("--positive", metavar="CLASS", help="The class that a high score means.")
+@options.positive
 @option(
     "--threshold", type=float, metavar="X", help="Scores from here up are positive.  [default: 0.5]"
 )
+@option(
+    "--operating-point",
+    metavar="RULE",
+    help="fpr=0.001 or recall=0.95: give each --score a threshold of its own.",
+)
+@options.against
 @option(
     "--map",
     multiple=True,
@@ -73,9 +82,10 @@ def report(
     "--subject",
     multiple=True,
     metavar="COL",
-    help="Who each row shows. Give it twice if each row is a pair of people.  "
+    help="Who each row shows, or none. Give it twice if each row is a pair of people.  "
     "[default: subject, if there]",
 )
+@options.recode
 @options.keep
 @options.cut
 @options.by

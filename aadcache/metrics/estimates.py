@@ -17,7 +17,15 @@ from aadcache.metrics.proportions import (
     difference_lower,
     difference_upper,
 )
-from aadcache.metrics.rates import FigureName, Rates, degree_of_bias, headline
+from aadcache.metrics.rates import (
+    HIGHER_IS_BETTER,
+    OF_THE_POSITIVE_CLASS,
+    FigureName,
+    Rates,
+    degree_of_bias,
+    headline,
+    of_class,
+)
 
 Interval = tuple[float, float]
 _UNDEFINED = (np.nan, np.nan)
@@ -39,6 +47,8 @@ class Estimate:
     grouping: Grouping
     predictions: np.ndarray
     """Class numbers, with the shape (seed, row)."""
+    positive: int | None = None
+    """The class that recall and the false-positive rate are about. Without it, they are absent."""
     _measured: dict[Rate, Proportions] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -52,7 +62,9 @@ class Estimate:
 
     @cached_property
     def seed_figures(self) -> dict[FigureName, np.ndarray]:
-        return headline(self.by_seed)
+        if self.positive is None:
+            return headline(self.by_seed)
+        return headline(self.by_seed) | of_class(self.by_seed, self.pooled.by_seed, self.positive)
 
     @cached_property
     def figures(self) -> dict[FigureName, float]:
@@ -101,15 +113,17 @@ class Estimate:
     def interval(self, name: FigureName, growth: float = 1.0) -> Interval:
         """One figure's 95% interval, had the same rates come from `growth` times the subjects."""
         rates = self._rates_behind(name).grown(growth)
-        if name in ("accuracy", "worst_cell"):
+        if name in HIGHER_IS_BETTER:
             low, high = _least_interval(rates)
+        elif name in OF_THE_POSITIVE_CLASS:
+            low, high = _greatest_interval(rates)
         elif name == "dob":
             low, high = _dob_interval(rates)
         else:
             low, high = _range_interval(rates)
         # Seeds that fail in turn make a figure worse than that of their mean rates. The interval
         # is stretched as far on that side, and stays as it is on the other.
-        shift = self.figures[name] - float(headline(self.rates)[name])
+        shift = self.figures[name] - float(self._figures_of_mean_rates[name])
         stretched = np.clip([low + min(shift, 0), high + max(shift, 0)], 0, 100)
         return float(stretched[0]), float(stretched[1])
 
@@ -117,7 +131,19 @@ class Estimate:
     def noise_floor(self) -> NoiseFloor:
         return _noise_floor(self.accuracy)
 
+    @cached_property
+    def _figures_of_mean_rates(self) -> dict[FigureName, np.ndarray]:
+        if self.positive is None:
+            return headline(self.rates)
+        return headline(self.rates) | of_class(self.rates, self.pooled.rates, self.positive)
+
     def _rates_behind(self, name: FigureName) -> Proportions:
+        if name in OF_THE_POSITIVE_CLASS:
+            assert self.positive is not None
+            rate = Rate(
+                "recall" if name in HIGHER_IS_BETTER else "false_positive_rate", self.positive
+            )
+            return (self if name.startswith("worst") else self.pooled).proportions([rate])
         if name == "accuracy":
             return self.pooled.accuracy
         if name == "worst_cell":
@@ -160,6 +186,12 @@ def _least_interval(rates: Proportions) -> Interval:
     if not len(rates.value):
         return _UNDEFINED
     return rates.lower().min(), rates.upper(EACH_SIDE / len(rates.value)).min()
+
+
+def _greatest_interval(rates: Proportions) -> Interval:
+    """The interval for the greatest of some rates, which is the least of their complements."""
+    low, high = _least_interval(replace(rates, value=100 - rates.value))
+    return 100 - high, 100 - low
 
 
 def _range_interval(rates: Proportions) -> Interval:

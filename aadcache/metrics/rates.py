@@ -3,13 +3,24 @@
 Every array may have leading axes, such as one for seeds. What is undefined is NaN.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 FigureName = Literal[
-    "accuracy", "worst_cell", "dob", "accuracy_gap", "equalized_odds_gap", "demographic_parity_gap"
+    "accuracy",
+    "worst_cell",
+    "dob",
+    "accuracy_gap",
+    "equalized_odds_gap",
+    "demographic_parity_gap",
+    "recall",
+    "false_positive_rate",
+    "worst_recall",
+    "worst_false_positive_rate",
 ]
+HIGHER_IS_BETTER: tuple[FigureName, ...] = ("accuracy", "worst_cell", "recall", "worst_recall")
+OF_THE_POSITIVE_CLASS: tuple[FigureName, ...] = get_args(FigureName)[-4:]
 
 
 class Rates(NamedTuple):
@@ -43,6 +54,18 @@ def headline(rates: Rates) -> dict[FigureName, np.ndarray]:
         "accuracy_gap": _range(rates.accuracy, axis=-1),
         "equalized_odds_gap": np.fmax.reduce(odds_gaps, axis=-1),
         "demographic_parity_gap": np.fmax.reduce(selection_gaps, axis=-1),
+    }
+
+
+def of_class(rates: Rates, pooled: Rates, class_: int) -> dict[FigureName, np.ndarray]:
+    """The figures about one class: over all rows, and in the group where each is worst."""
+    return {
+        "recall": pooled.recall[..., 0, class_],
+        "false_positive_rate": pooled.false_positive_rate[..., 0, class_],
+        "worst_recall": np.fmin.reduce(rates.recall[..., class_], axis=-1),
+        "worst_false_positive_rate": np.fmax.reduce(
+            rates.false_positive_rate[..., class_], axis=-1
+        ),
     }
 
 

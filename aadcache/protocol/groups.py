@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
 
@@ -20,6 +21,26 @@ JOIN = " / "
 """Stands between the values of a combined group, as in `Asian / young`."""
 
 _RANGE = re.compile(r"(?P<low>-?\d+(?:\.\d+)?)?\.\.(?P<high>-?\d+(?:\.\d+)?)?")
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a column of numbers is cut into bands."""
+
+    edges: tuple[float, ...]
+    names: tuple[str, ...] | None = None
+    """Words for the bands, such as young and old, where a data set has them."""
+
+    @property
+    def bands(self) -> list[str]:
+        return list(self.names or _band_names(self.edges))
+
+    def apply(self, values: pd.Series) -> pd.Categorical:
+        return grouped(values, self.edges, self.names)
+
+    def splits_bin(self, values: pd.Series) -> np.ndarray:
+        """Which values are bins with an edge inside, as 20-29 has 26."""
+        return _in_two_bands(*_spans(values), self.edges)
 
 
 def parse_keep(rules: Rules, table: pd.DataFrame) -> dict[str, str]:
@@ -81,11 +102,6 @@ def grouped(
         )
     bands = pd.Index(names or _band_names(edges), dtype=object)
     return pd.Categorical.from_codes(np.where(np.isnan(low), -1, codes), bands)
-
-
-def across_edges(values: pd.Series, edges: Sequence[float]) -> np.ndarray:
-    """Which cells are bins that a cut at these edges would fall inside."""
-    return _in_two_bands(*_spans(values), edges)
 
 
 def can_cut(values: pd.Series) -> bool:

@@ -85,6 +85,16 @@ def split_renaming(renaming: str, values: Collection[str]) -> tuple[list[str], s
     return [], ""
 
 
+def describe_recodes(recodes: Recodes) -> list[str]:
+    """A clause for each column whose values change."""
+    clauses = []
+    for column, renames in recodes.items():
+        changed = {old: new for old, new in renames.items() if old != new}
+        changes = [f"{old or 'empty'} as {new or 'missing'}" for old, new in changed.items()]
+        clauses += [f"{column} read with {listing(changes)}"] if changes else []
+    return clauses
+
+
 def recode_words(recodes: Recodes) -> list[str]:
     """The command-line words that give these recodes."""
     words = []

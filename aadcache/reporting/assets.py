@@ -16,6 +16,7 @@ import pandas as pd
 from aadcache.errors import AadcacheError, listing
 from aadcache.reporting import latex
 from aadcache.reporting.blocks import Block, Chart, Details, Heading, Opening, Table
+from aadcache.reporting.charts.canvas import COLUMN, as_files
 from aadcache.store.files import file_sha256, replacing
 from aadcache.store.outputs import check_output
 from aadcache.tables.writing import to_csv
@@ -82,8 +83,6 @@ def _section_of(name: str) -> str:
 
 def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:
     """Each file's content, by its name."""
-    from aadcache.reporting.drawing import as_file
-
     contents: dict[str, bytes] = {}
     for section, block in _with_sections(blocks):
         if isinstance(block, Table):
@@ -92,11 +91,9 @@ def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:
             contents[f"{stem}.tex"] = latex.fragment(block, section, stem).encode()
             contents[f"{stem}.csv"] = to_csv(table).encode()
         elif isinstance(block, Chart):
-            figure = block.draw()
-            if figure is not None:
-                stem = _free_stem(section, block.name, ".pdf", contents)
-                contents[f"{stem}.pdf"] = as_file(figure, "pdf")
-                contents[f"{stem}.png"] = as_file(figure, "png")
+            stem = _free_stem(section, block.name, ".pdf", contents)
+            for format, content in as_files(block.draw, COLUMN, ["pdf", "png"]).items():
+                contents[f"{stem}.{format}"] = content
     return contents
 
 
@@ -107,7 +104,7 @@ def _with_sections(blocks: Iterable[Block], section: str = "") -> Iterator[tuple
             section = block.text
         elif isinstance(block, Details):
             yield from _with_sections(block.blocks, block.title if block.is_section else section)
-        elif isinstance(block, Opening) and block.chart:
+        elif isinstance(block, Opening):
             yield section, block.chart
         else:
             yield section, block

@@ -1,13 +1,9 @@
 """The pieces of a report, free of any format. Their text is plain; each renderer escapes it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from typing import Any, Literal, NamedTuple, Self
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,10 @@ class Table:
     bold: frozenset[tuple[int, int]] = frozenset()
     """The (row, column) of each cell that holds the best figure of its column."""
 
+    @classmethod
+    def of_columns(cls, title: str, columns: Mapping[str, Sequence[str]], **more: Any) -> Self:
+        return cls(title, list(columns), list(zip(*columns.values(), strict=True)), **more)
+
     def split(self, widths: Sequence[int], room: int) -> list[list[int]]:
         """Split the columns, which have these widths, into parts that each fit into `room`."""
         label_columns = list(range(min(self.labels, len(widths))))
@@ -82,11 +82,11 @@ class Picture:
 
 @dataclass(frozen=True)
 class Chart:
-    """Drawn only for the HTML page and the assets. `draw` gives None if it has no data."""
+    """Drawn only for the HTML page and the assets. `draw` is a `charts.canvas.Draw`."""
 
     name: str
     caption: str
-    draw: Callable[[], "Figure | None"]
+    draw: Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -131,12 +131,6 @@ class Answer:
         return " ".join(self.sentences)
 
 
-@dataclass(frozen=True)
-class Step:
-    text: str
-    commands: Sequence[str]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Opening:
     """A section's first screen. On the HTML page, the chart stands beside the answers."""
@@ -144,18 +138,12 @@ class Opening:
     summary: str
     answers: Sequence[Answer]
     warnings: Sequence[str]
-    steps: Sequence[Step]
-    chart: Chart | None
+    chart: Chart
 
     def unfolded(self) -> Sequence["Block"]:
         """For a format with one column and no charts."""
-        blocks: list[Block] = [Paragraph(self.summary, "finding"), *self.answers]
-        blocks += [Paragraph(warning, "warning") for warning in self.warnings]
-        for step in self.steps:
-            blocks.append(Paragraph(f"Next: {step.text}"))
-            if step.commands:
-                blocks.append(Commands(step.commands))
-        return blocks
+        warnings = [Paragraph(warning, "warning") for warning in self.warnings]
+        return [Paragraph(self.summary, "finding"), *self.answers, *warnings]
 
 
 Block = (
@@ -171,19 +159,6 @@ Block = (
     | Answer
     | Opening
 )
-
-
-def later(module_name: str, function: str, *arguments: object) -> Callable[[], Any]:
-    """A call of a function in this package, whose module is imported only when it is made.
-
-    matplotlib takes longer to load than a text report takes to run.
-    """
-
-    def call() -> Any:
-        module = import_module(f"aadcache.reporting.{module_name}")
-        return getattr(module, function)(*arguments)
-
-    return call
 
 
 def printable(text: str) -> str:

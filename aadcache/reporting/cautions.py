@@ -1,50 +1,64 @@
 """The warnings of a report, in sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from aadcache.analysis import findings
-from aadcache.analysis.comparison import Comparison, RunComparison, TableComparison
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.pooling import group_by
 from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
-from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.reporting.numbers import number, percent, ranged
+from aadcache.training.revisions import guesses_group, is_told_the_group, of_earlier_revision
 
 _MOST_EMPTY_CELLS = 60
+_MOST_CANCELLING = 12
+
+
+class Caution(NamedTuple):
+    brief: str
+    """A few words, for the end of a fit. Empty if the report alone is to say it."""
+    text: str
+
+
+def cautions(comparison: Comparison) -> list[Caution]:
+    """What a reader of the opening must know: first of the rows, then of the models."""
+    problems = comparison.ledger.problems
+    found = [Caution("no requirement can pass on these rows", text) for text in problems]
+    found += [Caution("", text) for text in dict.fromkeys(comparison.notes.warnings)]
+    if comparison.lead.runs:
+        found += [*_on_use_of_the_group(comparison), *_on_the_runs(comparison)]
+    if comparison.is_of_stored_rows:
+        found += _on_training_rows(comparison)
+    if names := [entry.label for entry in comparison.selected if entry.has_constant_seed]:
+        text = f"{listing(names)} predicts one class for every test row, so its gaps mean nothing."
+        found.append(Caution(f"{listing(names)} predicts one class", text))
+    bands = comparison.bands.get(comparison.lead)
+    if bands and bands.vanishes:
+        found.append(Caution("", _explained_gap(comparison, bands)))
+    return found
 
 
 def warnings(comparison: Comparison) -> list[str]:
-    """What a reader of the opening must know: first of the models, then of the data and runs."""
-    sentences = _on_use_of_the_group(comparison)
-    if isinstance(comparison, TableComparison):
-        sentences += comparison.warnings
-    if isinstance(comparison, RunComparison):
-        sentences += _on_the_runs(comparison)
-    constant = findings.constant_models(comparison)
-    if constant:
-        names = listing(entry.label for entry in constant)
-        sentences.append(
-            f"One class is predicted for every test row by {names}, so its gaps mean nothing."
-        )
-    bands = findings.bands_that_explain_the_gap(comparison)
-    if bands:
-        sentences.append(_explained_gap(comparison, bands))
-    return sentences
+    return [caution.text for caution in cautions(comparison)]
 
 
 def on_the_table(comparison: Comparison) -> list[str]:
     """What the figures in the table of accuracies could hide."""
     return [
-        _cancelling_errors(entry.label, comparison.estimate(entry))
-        for entry in findings.models_with_cancelling_errors(comparison)
+        f"{one.model} has a Degree of Bias of only {number(one.dob)}, yet its worst cell "
+        f"({one.worst_cell_name}) scores {percent(one.worst_cell)}: "
+        "errors of different classes cancel within each group."
+        for one in findings.with_cancelling_errors(comparison).head(_MOST_CANCELLING).itertuples()
     ]
 
 
 def on_selection(comparison: Comparison) -> list[str]:
     """A sentence if the lead model surely predicts some class more often for one group."""
-    disparity = findings.disparities(comparison).in_selection
+    disparity = findings.in_selection(comparison)
     if not disparity:
         return []
     main, class_ = comparison.main, disparity.rate.class_
@@ -57,7 +71,7 @@ def on_selection(comparison: Comparison) -> list[str]:
         for group in (higher, lower)
     )
     return [
-        f"The model {comparison.lead.label} predicts the class {main.classes[class_]} for "
+        f"The model predicts the class {main.classes[class_]} for "
         f"{percent(disparity.higher)} of {main.groups[higher]} and {percent(disparity.lower)} of "
         f"{main.groups[lower]}, where the true shares are {true_higher} and {true_lower}."
     ]
@@ -65,110 +79,98 @@ def on_selection(comparison: Comparison) -> list[str]:
 
 def small_cells(grouping: Grouping) -> str:
     """The note under a table. It is empty if no cell is small."""
-    cells = findings.small_cells(grouping)
+    undefined, uncertain = findings.small_cells(grouping)
     sentences = []
-    if cells.undefined:
+    if undefined:
         sentences.append(
             f"Undefined or too small, with under {FEWEST_SHOWN} test subjects, and left out of the "
-            f"worst cell and the gaps: {_cell_names(cells.undefined)}."
+            f"worst cell and the gaps: {listing(undefined, 4)}."
         )
-    if cells.uncertain:
+    if uncertain:
         sentences.append(
             f"Very uncertain, with under {FEWEST_JUDGED} effective test subjects: "
-            f"{_cell_names(cells.uncertain)}."
+            f"{listing(uncertain, 4)}."
         )
     return " ".join(sentences)
 
 
-def _on_use_of_the_group(comparison: Comparison) -> list[str]:
+def _models(comparison: Comparison) -> list[Entry]:
+    return [entry for entry in comparison.stored if entry.selected]
+
+
+def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
     """Treating groups differently may be unlawful, even if it makes their errors more even."""
-    sentences = []
-    attribute = comparison.main.name
-    guessing = findings.models_that_guess_the_group(comparison)
-    if guessing:
-        sentences.append(
-            f"{_models(guessing, 'guesses', 'guess')} the group ({attribute}) from each input, "
-            "and that guess shifts the decision. So groups are treated differently: check that "
-            "this is acceptable and lawful where you deploy."
+
+    def groups_of(entry: Entry) -> str:
+        """Those that it was trained on, which need not be the ones that it is tested on."""
+        record = entry.run.record
+        return "; ".join(
+            f"{attr}: {listing(record.categories[attr], 7)}" for attr in record.task.attrs
         )
-    told = findings.models_told_the_group(comparison)
-    if told:
-        sentences.append(
-            f"{_models(told, 'is', 'are')} told each row's true group ({attribute}) when "
-            "predicting. So that label will be needed in use, and groups may be treated "
-            "differently."
+
+    guessing = [entry for entry in _models(comparison) if guesses_group(entry.run)]
+    for entries in group_by(guessing, groups_of):
+        names = listing(entry.label for entry in entries)
+        yield Caution(
+            f"{names} guesses the group",
+            f"The model {names} guesses the group ({groups_of(entries[0])}) from each input, and "
+            "that guess shifts the decision. So groups are treated differently: check that this "
+            "is acceptable and lawful where you deploy.",
         )
-    return sentences
+    if told := [entry.label for entry in _models(comparison) if is_told_the_group(entry.run)]:
+        yield Caution(
+            f"{listing(told)} is told the group",
+            f"The model {listing(told)} is told each row's true group ({comparison.main.name}) "
+            "when predicting. So that label will be needed in use, and groups may be treated "
+            "differently.",
+        )
 
 
-def _models(entries: Sequence[Entry], singular_verb: str, plural_verb: str) -> str:
-    names = listing(entry.label for entry in entries)
-    if len(entries) == 1:
-        return f"The model {names} {singular_verb}"
-    return f"The models {names} {plural_verb}"
+def _on_the_runs(comparison: Comparison) -> Iterator[Caution]:
+    models = _models(comparison)
+    if comparison.lead.run.cache.recipe.untrained:
+        yield Caution(
+            "the backbone is untrained",
+            "The backbone is untrained (random weights): this says nothing of a trained one.",
+        )
+    if names := [entry.label for entry in models if of_earlier_revision(entry.run)]:
+        yield Caution(
+            "",
+            f"An earlier revision of aadcache made {listing(names)}, and the same command may give "
+            "another result today (the changelog says why). Fit again.",
+        )
+    if names := [entry.label for entry in models if findings.did_not_learn(entry)]:
+        yield Caution(
+            "",  # the table marks them
+            f"The training loss of {listing(names)} stayed at that of a "
+            "blind guess, so it did not learn. Its figures say nothing of its method.",
+        )
+    if names := [one.label for one in models if not all(run.record.converged for run in one.runs)]:
+        yield Caution(
+            f"{listing(names)} had not converged",
+            f"Training had not converged when it ended, for {listing(names)}: "
+            "the loss was still falling. More --epochs may change the figures.",
+        )
 
 
-def _on_the_runs(comparison: RunComparison) -> list[str]:
-    sentences = []
-    if comparison.cache.recipe.untrained:
-        sentences.append(
-            "The backbone is untrained (random weights): this says nothing of a trained one."
-        )
-    if comparison.cache_state == "older":
-        sentences.append(
-            "These runs are of an older state of the cache, and are kept apart from newer ones."
-        )
-    if comparison.earlier_revision:
-        sentences.append(
-            "An earlier revision of aadcache made these runs, and the same command may give "
-            "another result today (the changelog says why). They are kept apart from newer runs. "
-            "Fit them again."
-        )
-    unconverged = findings.unconverged_models(comparison)
-    if unconverged:
-        names = listing(entry.label for entry in unconverged)
-        sentences.append(
-            f"Training had not converged when it ended, for {names}: "
-            "the loss was still falling. More --epochs may change the figures."
-        )
-    sentences += _empty_cells(comparison)
-    overlap = comparison.record.split.overlap
-    if overlap:
+def _on_training_rows(comparison: Comparison) -> Iterator[Caution]:
+    if overlap := comparison.lead.run.split.overlap:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())
-        sentences.append(
-            f"The given split has {counts} on more than one side, which can flatter the figures."
-        )
-    return sentences
+        text = f"The given split has {counts} on more than one side, which can flatter the figures."
+        yield Caution("the given split leaks", text)
 
-
-def _empty_cells(comparison: RunComparison) -> list[str]:
-    """A sentence for each set of cells that some models had no training rows in."""
-    models_of: dict[tuple[str, ...], list[Entry]] = {}
-    for entry in comparison.selected:
-        cells = findings.cells_without_training_rows(comparison, entry)
-        if cells:
-            models_of.setdefault(tuple(cells), []).append(entry)
-
-    sentences = []
-    for names, entries in models_of.items():
+    models = _models(comparison)
+    empty = {entry: findings.cells_without_training_rows(comparison, entry) for entry in models}
+    for entries in group_by(filter(empty.get, models), lambda entry: tuple(empty[entry])):
         rows = "training rows"
         if any(entry.run.split.train_without_attribute for entry in entries):
             rows = "labelled training rows"
-        if len(entries) < len(comparison.selected):
+        if len(entries) < len(models):
             rows += f" for {listing(entry.label for entry in entries)}"
-        sentences.append(
-            f"These groups and classes had no {rows}: {listing(names, _MOST_EMPTY_CELLS)}."
+        cells = listing(empty[entries[0]], _MOST_EMPTY_CELLS)
+        yield Caution(
+            "some cells had no training rows", f"These groups and classes had no {rows}: {cells}."
         )
-    return sentences
-
-
-def _cancelling_errors(label: str, estimate: Estimate) -> str:
-    figures = estimate.figures
-    return (
-        f"{label} has a Degree of Bias of only {number(figures['dob'])}, yet its worst cell "
-        f"({estimate.worst_cell_name}) scores {number(figures['worst_cell'])}%: "
-        "errors of different classes cancel within each group."
-    )
 
 
 def _explained_gap(comparison: Comparison, bands: Bands) -> str:
@@ -183,7 +185,3 @@ def _explained_gap(comparison: Comparison, bands: Bands) -> str:
         f"groups. The band {band.band} is harder, and holds {share_of_worst:.0%} of the "
         f"{bands.worst} rows against {share_of_best:.0%} of the {bands.best} rows."
     )
-
-
-def _cell_names(cells: Sequence[tuple[str, str]]) -> str:
-    return listing((f"({group}, {class_})" for group, class_ in cells), 4)

@@ -1,12 +1,12 @@
-"""The command lines that a report prints: those that repeat its runs, or add a baseline."""
+"""The command lines that a report prints, such as those that repeat its runs."""
 
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 
-from aadcache.analysis.baselines import MissingBaseline
 from aadcache.protocol.recoding import recode_words
-from aadcache.protocol.settings import SHARED, Settings, Task, plain, usual_settings
+from aadcache.protocol.settings import Settings, Task, plain, usual_settings
+from aadcache.store.files import data_folder
 from aadcache.store.run_record import CacheReference
 from aadcache.store.runs import Run
 
@@ -16,14 +16,18 @@ def repeat_run(run: Run, seeds: int) -> str:
     if run.record.own_method:
         # A class or an instance from Python has no name that the command line could take.
         method = run.record.own_method.reference or "YOUR_METHOD"
-    flags = _setting_flags(run.settings, run.record.uses, run.task)
-    return _fit_command(run, method, flags, seeds)
+    words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(run.task)]
+    words += ["--method", method, *_setting_flags(run.settings, run.record.uses, run.task)]
+    if seeds > 1:
+        words += ["--seeds", str(seeds)]
+    return shlex.join(words)
 
 
-def add_baseline(run: Run, baseline: MissingBaseline) -> str:
-    """The command that fits a baseline on this run's task."""
-    flags = _setting_flags(baseline.settings, SHARED, run.task)
-    return _fit_command(run, baseline.settings.method, flags, baseline.seeds)
+def command(run: Run, *words: str) -> str:
+    """A command line, with --data if the run is not in the folder that it would use."""
+    is_in_usual_folder = run.data.resolve() == data_folder(None).resolve()
+    data = [] if is_in_usual_folder else ["--data", str(run.data)]
+    return shlex.join(["aadcache", *data, *words])
 
 
 def make_cache(cache: CacheReference) -> str:
@@ -40,14 +44,6 @@ def make_cache(cache: CacheReference) -> str:
         words.append("--weights random")
     words.append(f"--align {recipe.align} --precision {recipe.precision}")
     return " ".join(words)
-
-
-def _fit_command(run: Run, method: str, setting_flags: list[str], seeds: int) -> str:
-    words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(run.task)]
-    words += ["--method", method, *setting_flags]
-    if seeds > 1:
-        words += ["--seeds", str(seeds)]
-    return shlex.join(words)
 
 
 def _task_flags(task: Task) -> list[str]:

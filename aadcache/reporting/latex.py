@@ -1,5 +1,6 @@
 """Blocks as a LaTeX document with booktabs tables, which pdflatex compiles."""
 
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -25,10 +26,12 @@ _PREAMBLE = r"""\documentclass{article}
 """
 _ROWS_A_PAGE = 48
 _ROOM = 126  # characters across the page
-_ROOM_IN_A_PAPER = 140  # such a table is scaled down to the line
+_ROOM_IN_A_COLUMN = 56
+_ROOM_ACROSS_COLUMNS = 104
 _LONGEST_LABEL = 34
+_LONGEST_LINE_OF_A_HEADING = 12
 _FITTED_TO_THE_LINE = r"""\smallskip\footnotesize\setlength{\tabcolsep}{4pt}
-\providecommand{\resizebox}[3]{#3}% Without graphicx, a wide table is not scaled down.
+\providecommand{\resizebox}[3]{#3}% Without graphicx, a table is not scaled to a narrow page.
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"""
 _SYMBOLS = {
     "&": r"\&",
@@ -70,19 +73,24 @@ def render(blocks: Iterable[Block]) -> str:
 
 
 def fragment(table: Table, section: str, label: str) -> str:
-    """A captioned float to `\\input` into a paper that loads booktabs."""
+    """A captioned float to `\\input` into a paper that loads booktabs.
+
+    A table that is too wide for one of two columns spans both, so that it need not shrink.
+    """
+    is_narrow = sum(_padded_widths(table)) <= _ROOM_IN_A_COLUMN
+    environment = "table" if is_narrow else "table*"
+    notes = [table.legend, table.note, "Bold: the best figure of its column." if table.bold else ""]
     lines = [r"% Made by aadcache. It needs \usepackage{booktabs}."]
-    for index, tabular in enumerate(_tabulars(table, _ROOM_IN_A_PAPER)):
-        lines += [r"\begin{table}[htbp]", r"\centering"]
+    for index, tabular in enumerate(_tabulars(table, _ROOM_ACROSS_COLUMNS)):
+        lines += [rf"\begin{{{environment}}}[tp]", r"\centering"]
         if index == 0:
-            sentences = [f"{section}.", f"{table.title}.", table.legend, table.note]
-            if table.bold:
-                sentences.append("The best figure of each column is in bold.")
-            caption = " ".join(sentence for sentence in sentences if sentence)
-            lines += [_command("caption", caption), r"\label{tab:" + label + "}"]
+            lines += [_command("caption", f"{section}. {table.title}."), rf"\label{{tab:{label}}}"]
         else:
             lines.append(_command("caption", f"{table.title} (continued)."))
-        lines += [_FITTED_TO_THE_LINE, tabular + "}", r"\end{table}"]
+        lines += [_FITTED_TO_THE_LINE, tabular + "}"]
+        if index == 0 and any(notes):
+            lines.append(r"\par\smallskip\raggedright " + _escape(" ".join(filter(None, notes))))
+        lines.append(rf"\end{{{environment}}}")
     return "\n".join(lines) + "\n"
 
 
@@ -129,13 +137,10 @@ def _table(table: Table) -> Iterator[str]:
 
 def _tabulars(table: Table, room: int) -> Iterator[str]:
     """A table that is too wide or too long for a page is split into several."""
-    widths = [
-        max(map(len, [heading, *table.column(index)])) for index, heading in enumerate(table.header)
-    ]
-    padded_widths = [min(width, _LONGEST_LABEL) + 2 for width in widths]
-    for columns in table.split(padded_widths, room):
+    widths = _widths(table)
+    for columns in table.split(_padded_widths(table), room):
         types = "".join(_column_type(table, column, widths[column]) for column in columns)
-        header = _row([_escape(table.header[column]) for column in columns])
+        header = _row([_heading(table, column) for column in columns])
         rows = [
             _row([_cell(table, row, column) for column in columns])
             for row in range(len(table.rows))
@@ -144,6 +149,31 @@ def _tabulars(table: Table, room: int) -> Iterator[str]:
             lines = [r"\begin{tabular}{" + types + "}", r"\toprule", header, r"\midrule"]
             lines += rows[start : start + _ROWS_A_PAGE]
             yield "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _lines_of_heading(table: Table, column: int) -> list[str]:
+    """A heading wraps where it is wider than its column's cells."""
+    width = max(_LONGEST_LINE_OF_A_HEADING, *map(len, table.column(column)), 0)
+    return textwrap.wrap(table.header[column], min(width, _LONGEST_LABEL), break_on_hyphens=False)
+
+
+def _widths(table: Table) -> list[int]:
+    return [
+        max(map(len, [*_lines_of_heading(table, column), *table.column(column)]), default=0)
+        for column in range(len(table.header))
+    ]
+
+
+def _padded_widths(table: Table) -> list[int]:
+    return [min(width, _LONGEST_LABEL) + 2 for width in _widths(table)]
+
+
+def _heading(table: Table, column: int) -> str:
+    lines = list(map(_escape, _lines_of_heading(table, column)))
+    if len(lines) < 2:
+        return "".join(lines)
+    side = "l" if column < table.labels else "r"
+    return rf"\shortstack[{side}]{{" + r"\\".join(lines) + "}"
 
 
 def _column_type(table: Table, column: int, width: int) -> str:

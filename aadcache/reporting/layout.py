@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from aadcache.analysis import calibration, thresholds
 from aadcache.analysis.backbones import BackboneComparison
-from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
+from aadcache.analysis.gate import Outcome
 from aadcache.analysis.pooling import group_by
-from aadcache.analysis.requirements import Outcome
 from aadcache.analysis.trends import trends
 from aadcache.reporting import (
     cautions,
     commands,
+    group_tables,
     model_card,
     model_tables,
+    opening,
     paper,
-    probability_section,
     provenance,
-    study_tables,
-    tabulate,
 )
 from aadcache.reporting.blocks import (
     Block,
@@ -27,21 +28,20 @@ from aadcache.reporting.blocks import (
     Details,
     Heading,
     Items,
+    Opening,
     Paragraph,
     Picture,
-    later,
 )
-from aadcache.reporting.opening import assembly, shipping, steps
-from aadcache.reporting.palette import Palette
+from aadcache.reporting.charts import errors as error_charts
+from aadcache.reporting.charts import models as model_charts
+from aadcache.reporting.charts import probabilities as probability_charts
+from aadcache.reporting.charts.palette import Palette
 
 _MOST_DETAILED_MODELS = 24
 _MOST_CLASSES_IN_MATRIX = 10
+_MOST_CURVES = 6
+_MOST_ROWS_UNFOLDED = 24
 _MOST_IDS = 5
-_CURVES_CAPTION = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
-_TSNE_CAPTION = (
-    "A map of test rows in which similar rows lie close together (t-distributed stochastic "
-    "neighbour embedding, t-SNE): the features, and what the main head reads."
-)
 HOW_TO_SEE_MORE = Paragraph(
     "For intervals, paired tests, each group and calibration, add --details to `aadcache report`, "
     "`audit` or `evaluate`. For the charts, add --output report.html.",
@@ -56,23 +56,16 @@ class View:
     brief: bool
     faces: bool
     outcomes: Sequence[Outcome]
-    command_line: Sequence[str]
-    """The words of the command that made the report, if one did."""
-    will_be_shared: bool
 
 
 def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
     """Each experiment's first split in full, then its other splits in brief."""
     palette = Palette(comparisons)
-    for family in group_by(comparisons, lambda comparison: comparison.family):
+    for family in _families(comparisons):
         first, *other_splits = family
-        outcomes = shipping.of_family(first, view.outcomes)
-        next_steps = steps.next_steps(first, outcomes, view.command_line)
-        if view.will_be_shared:
-            next_steps = [steps.with_relative_paths(step) for step in next_steps]
-
+        outcomes = [one for one in view.outcomes if one.comparison in family]
         yield Heading(provenance.title(first))
-        yield assembly.opening(first, view.outcomes, next_steps, palette)
+        yield _opening(first, view.outcomes, palette)
         if view.brief:
             yield from _overview(family, outcomes, palette, published=False)
             yield from _bands(first, [first.lead])
@@ -81,20 +74,41 @@ def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
 
         yield Heading("About this model", 3)
         yield model_card.whole(first, outcomes)
+        if first.ledger.counts:
+            yield group_tables.ledger(first)
         yield Heading("The models side by side", 3)
         yield from _overview(family, outcomes, palette, published=True)
-        yield from _evidence(first, palette)
-        if isinstance(first, RunComparison):
+        entries = first.selected
+        if len(entries) > _MOST_DETAILED_MODELS:
+            entries = [*first.lead.references, first.lead]
+        yield from _uncertainty(first, palette)
+        yield from _probabilities(first, entries, palette)
+        yield from _groups(first, entries)
+        if first.is_of_stored_rows:
             yield from _training(first, palette, view.faces)
         for split in other_splits:
-            assert isinstance(split, RunComparison)  # an audit has only one comparison
             yield _other_split(split, palette)
+
+
+def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
+    """The table, one verdict, what was left out, and the next command."""
+    for family in _families(comparisons):
+        first = family[0]
+        yield Heading(provenance.title(first))
+        yield model_tables.accuracy(first, bare=True)
+        yield from _range_over_splits(family)
+        yield Paragraph(opening.one_verdict(first))
+        yield Paragraph(f"Left out: {first.ledger.left_out(with_training=False) or 'nothing'}.")
+        if notes := dict.fromkeys(one.brief for one in cautions.cautions(first) if one.brief):
+            yield Paragraph(f"{'; '.join(notes)}.", "warning")
+    run = comparisons[0].lead.run
+    yield Paragraph(f"Next: {commands.command(run, 'report', '--cache', run.cache.name)}")
 
 
 def backbone_blocks(comparisons: Sequence[BackboneComparison]) -> Iterator[Block]:
     for compared in comparisons:
         yield Heading(provenance.backbones_title(compared.first))
-        yield study_tables.backbones(compared)
+        yield model_tables.backbones(compared)
 
 
 def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
@@ -102,77 +116,114 @@ def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     for comparison in comparisons:
         if comparison.probes:
             yield Heading(provenance.title(comparison))
-            yield tabulate.probes(comparison)
+            yield group_tables.probes(comparison)
+
+
+def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+    return group_by(comparisons, lambda comparison: comparison.family)
+
+
+def _opening(comparison: Comparison, outcomes: Sequence[Outcome], palette: Palette) -> Opening:
+    """A cause that the last answer gives is not repeated among the warnings."""
+    answers = opening.answers(comparison, outcomes)
+    warnings = [text for text in cautions.warnings(comparison) if text not in answers[-1].sentences]
+    draw = partial(error_charts.by_group, comparison, palette)
+    chart = Chart("error rates", error_charts.caption(comparison), draw)
+    return Opening(
+        summary=opening.summary(comparison), answers=answers, warnings=warnings, chart=chart
+    )
 
 
 def _overview(
     family: Sequence[Comparison], outcomes: Sequence[Outcome], palette: Palette, published: bool
 ) -> Iterator[Block]:
     first = family[0]
-    yield model_tables.accuracy(first, published)
+    yield model_tables.accuracy(first, published=published)
     for text in cautions.on_the_table(first):
         yield Paragraph(text, "warning")
     if outcomes:
         yield model_tables.requirements(outcomes)
-    if isinstance(first, RunComparison):
-        yield from _trends(first, palette)
-    spread = model_tables.splits(family)
-    if len(family) > 1 and spread.rows:
-        yield spread
-
-
-def _trends(comparison: RunComparison, palette: Palette) -> Iterator[Block]:
-    for trend in trends(comparison):
-        table = study_tables.trend(comparison, trend)
+    for trend in trends(first) if first.is_of_stored_rows else []:
+        table = model_tables.trend(first, trend)
         yield table
-        draw = later("figures", "trend", comparison, trend, palette)
+        draw = partial(model_charts.trend, first, trend, palette)
         yield Chart(f"trend {trend.axis}", f"{table.title}.", draw)
+    yield from _range_over_splits(family)
 
 
-def _evidence(comparison: Comparison, palette: Palette) -> Iterator[Block]:
-    entries = comparison.selected
-    if len(entries) > _MOST_DETAILED_MODELS:
-        entries = [*comparison.lead.references, comparison.lead]
-    yield from _uncertainty(comparison, palette)
-    yield from probability_section.blocks(comparison, entries, palette)
-    yield from _groups(comparison, entries)
+def _range_over_splits(family: Sequence[Comparison]) -> Iterator[Block]:
+    if len(family) > 1 and (table := model_tables.splits(family)).rows:
+        yield table
 
 
 def _uncertainty(comparison: Comparison, palette: Palette) -> Iterator[Block]:
     yield Heading("How sure is that?", 3)
     caption = "Each model, with 95% intervals over test subjects."
-    yield _chart(comparison, palette, "error_bars", caption)
+    yield Chart("error_bars", caption, partial(model_charts.error_bars, comparison, palette))
     yield model_tables.intervals(comparison, comparison.main)
     if comparison.paired_tests:
         yield model_tables.verdicts(comparison)
     if any(len(entry.runs) > 1 for entry in comparison.selected):
         yield model_tables.over_seeds(comparison)
-    if comparison.has_rejected_settings:
+    if not all(entry.selected for entry in comparison.entries):
         yield Details("Every setting that was tried", [model_tables.settings(comparison)])
     if comparison.attrs and len(comparison.entries) > 2:
         caption = "Accuracy against the gap, for every setting. Up and left is better."
-        yield _chart(comparison, palette, "trade_off", caption)
+        yield Chart("trade_off", caption, partial(model_charts.trade_off, comparison, palette))
+
+
+def _probabilities(
+    comparison: Comparison, entries: Sequence[Entry], palette: Palette
+) -> Iterator[Block]:
+    """Nothing, for models that have only predictions."""
+    drawn = list(dict.fromkeys([comparison.lead, *comparison.lead.references, *entries]))
+    drawn = drawn[:_MOST_CURVES]
+
+    if with_scores := [entry for entry in drawn if thresholds.can_trade_off(comparison, entry)]:
+        change = "moving the decision threshold"
+        if len(comparison.main.classes) > 2:
+            change = "favouring the rare classes more and more"
+        caption = (
+            f"The trade-off that {change} offers. A dot is the rule in use, and can lie off its "
+            "line if that rule is of another kind. These are test rows, so choose no rule by them."
+        )
+        yield Heading("What would another decision rule give?", 3)
+        draw = partial(probability_charts.threshold, comparison, with_scores, palette)
+        yield Chart("threshold", caption, draw)
+
+    if with_probabilities := list(filter(calibration.has_probabilities, drawn)):
+        yield Heading("Can the probabilities be trusted?", 3)
+        caption = (
+            "Calibration in the largest groups. On the dotted line, a probability of 30% comes "
+            "true 30% of the time. Below it, the model's probabilities are too high."
+        )
+        caption = " ".join([caption, *model_card.on_even_shares(comparison.lead)])
+        curves = partial(probability_charts.reliability, comparison, with_probabilities, palette)
+        yield Chart("calibration", caption, curves)
+        table = group_tables.calibration(comparison, entries)
+        is_long = len(table.rows) > _MOST_ROWS_UNFOLDED
+        yield Details("Calibration of each group and class", [table]) if is_long else table
 
 
 def _groups(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     main, *other_groupings = comparison.groupings
     yield Heading("Each group" if comparison.attrs else "Each class", 3)
-    if comparison.match_class is not None:
-        yield tabulate.match_errors(comparison, entries)
+    if comparison.is_verification:
+        yield group_tables.match_errors(comparison, entries)
     if comparison.attrs:
-        yield tabulate.groups(comparison, main, entries)
+        yield group_tables.groups(comparison, main, entries)
     for text in cautions.on_selection(comparison):
         yield Paragraph(text)
-    by_class = [tabulate.cells(comparison, main, entries)]
+    by_class = [group_tables.cells(comparison, main, entries)]
     if len(main.classes) <= _MOST_CLASSES_IN_MATRIX:
-        by_class.append(tabulate.confusion(comparison, entries))
+        by_class.append(group_tables.confusion(comparison, entries))
     yield Details("Rates by class, and confusion matrices", by_class)
     yield from _bands(comparison, entries)
 
     for grouping in other_groupings:
         yield model_tables.intervals(comparison, grouping)
-        by_group = tabulate.groups(comparison, grouping, entries)
-        by_cell = tabulate.cells(comparison, grouping, entries)
+        by_group = group_tables.groups(comparison, grouping, entries)
+        by_cell = group_tables.cells(comparison, grouping, entries)
         yield Details(f"Each group of {grouping.name}", [by_group, by_cell])
 
 
@@ -180,47 +231,51 @@ def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     lead = comparison.lead
     if lead not in comparison.bands:
         return
-    yield tabulate.bands(comparison, lead)
-    others = [entry for entry in entries if entry is not lead and entry in comparison.bands]
-    if others:
-        tables = [tabulate.bands(comparison, entry) for entry in others]
+    yield group_tables.bands(comparison, lead)
+    if others := [entry for entry in entries if entry is not lead and entry in comparison.bands]:
+        tables = [group_tables.bands(comparison, entry) for entry in others]
         yield Details("The other models within bands", tables)
 
 
-def _training(comparison: RunComparison, palette: Palette, faces: bool) -> Iterator[Block]:
+def _training(comparison: Comparison, palette: Palette, faces: bool) -> Iterator[Block]:
     """What only stored runs have: probes, loss curves, photos and the commands that made them."""
     if comparison.probes:
         yield Heading("Is the attribute still there?", 3)
-        yield tabulate.probes(comparison)
-        yield Chart("tsne", _TSNE_CAPTION, later("figures", "tsne", comparison))
+        yield group_tables.probes(comparison)
+        caption = (
+            "A map of test rows in which similar rows lie close together (t-distributed stochastic "
+            "neighbour embedding, t-SNE): the features, and what the main head reads."
+        )
+        yield Chart("tsne", caption, partial(model_charts.tsne, comparison))
     if faces:
+        from aadcache.reporting.faces import misclassified  # it imports the image decoders
+
         caption = (
             f"The surest mistakes of {comparison.lead.label}. "
             "Check the photos' licence before sharing."
         )
-        yield Picture(caption, later("faces", "misclassified", comparison))
+        yield Picture(caption, partial(misclassified, comparison))
     if paper.has_ablation(comparison):
-        yield _chart(comparison, palette, "ablation", paper.ABLATION_CAPTION)
+        draw = partial(model_charts.ablation, comparison, palette)
+        yield Chart("ablation", paper.ABLATION_CAPTION, draw)
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
     yield from _choices(comparison)
     if any(entry.run.record.curves for entry in comparison.selected):
-        yield _chart(comparison, palette, "curves", _CURVES_CAPTION)
+        caption = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
+        yield Chart("curves", caption, partial(model_charts.curves, comparison, palette))
     yield Details("Repeating these runs", _how_to_repeat(comparison))
 
 
-def _choices(comparison: RunComparison) -> Iterator[Block]:
-    lines = [
-        f"{entry.label}: {entry.run.record.choice}"
-        for entry in comparison.selected
-        if entry.run.record.choice
-    ]
-    if lines:
+def _choices(comparison: Comparison) -> Iterator[Block]:
+    chosen = [entry for entry in comparison.stored if entry.selected and entry.run.record.choice]
+    if chosen:
+        lines = [f"{entry.label}: {entry.run.record.choice}" for entry in chosen]
         yield Items("What each training chose", lines)
 
 
-def _other_split(split: RunComparison, palette: Palette) -> Details:
-    inner: list[Block] = [Paragraph(assembly.finding(split))]
+def _other_split(split: Comparison, palette: Palette) -> Details:
+    inner: list[Block] = [Paragraph(opening.finding(split))]
     inner += [Paragraph(text, "warning") for text in cautions.warnings(split)]
     inner += _overview([split], [], palette, published=False)
     if split.paired_tests:
@@ -229,25 +284,20 @@ def _other_split(split: RunComparison, palette: Palette) -> Details:
     return Details(provenance.title(split), inner, is_section=True)
 
 
-def _how_to_repeat(comparison: RunComparison) -> list[Block]:
-    record, cache = comparison.record, comparison.cache
+def _how_to_repeat(comparison: Comparison) -> list[Block]:
+    record = comparison.lead.run.record
     facts = (
-        f"aadcache {record.aadcache} on {record.device}. Cache digest {cache.digest[:16]}, "
+        f"aadcache {record.aadcache} on {record.device}. Cache digest {record.cache.digest[:16]}, "
         f"test rows' digest {record.split.test_digest[:16]}."
     )
-    if cache.origin.weights_sha256:
-        facts += f" Weights' SHA-256 {cache.origin.weights_sha256}."
+    if record.cache.origin.weights_sha256:
+        facts += f" Weights' SHA-256 {record.cache.origin.weights_sha256}."
 
-    lines = [commands.make_cache(cache)]
-    for entry in comparison.entries:
+    lines = [commands.make_cache(record.cache)]
+    for entry in comparison.stored:
         ids = " ".join(run.id for run in entry.runs[:_MOST_IDS])
         if len(entry.runs) > _MOST_IDS:
             ids += " ..."
         seeds = max(run.settings.seed for run in entry.runs) + 1
         lines += [f"# {entry.label}: {ids}", commands.repeat_run(entry.run, seeds)]
     return [Paragraph(facts, "note"), Commands(lines)]
-
-
-def _chart(comparison: Comparison, palette: Palette, function: str, caption: str) -> Chart:
-    """The chart that this function of `figures.py` draws."""
-    return Chart(function, caption, later("figures", function, comparison, palette))

@@ -5,25 +5,17 @@ from collections.abc import Sequence
 from datetime import date
 
 from aadcache import __version__
-from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis import gate
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
-from aadcache.analysis.operating_point import on_test_rows
-from aadcache.analysis.requirements import Outcome, Status
+from aadcache.analysis.gate import Outcome
+from aadcache.analysis.requirements import Status
 from aadcache.errors import listing
-from aadcache.protocol.operating_points import Goal, OperatingPoint
-from aadcache.reporting import provenance
+from aadcache.protocol.operating_points import OperatingPoint
+from aadcache.reporting import names, opening, provenance
 from aadcache.reporting.blocks import Fact, Facts
-from aadcache.reporting.numbers import between, number
-from aadcache.reporting.opening import names
 
 _MOST_IDS = 5
-_AIMED_AT: dict[Goal, str] = {
-    "accuracy": "overall accuracy",
-    "worst-cell": "accuracy in the worst cell",
-    "fpr": "the false-positive rate",
-    "recall": "the share that it found",
-    "gap": "the widest gap between the groups' error rates",
-}
 _WHETHER_IT_HELD: dict[Status, str] = {
     "met": "So the limit held.",
     "failed": "So the limit did not hold.",
@@ -60,8 +52,19 @@ def brief(comparison: Comparison) -> Facts:
     facts = [Fact("Data", provenance.about(comparison))]
     if comparison.lead.runs:
         facts.append(Fact("Model", [_runs(comparison.lead)]))
+    if comparison.lead.operating_point:
         facts.append(Fact("Operating point", [_rule(comparison.lead), *_on_test_rows(comparison)]))
     return Facts(facts)
+
+
+def on_even_shares(entry: Entry) -> list[str]:
+    """The paper's protocol balances the classes, and calibration follows the training rows."""
+    if not entry.runs or entry.run.task.protocol != "paper" or not entry.run.record.decisions:
+        return []
+    return [
+        "Under the paper's protocol, probabilities hold at even shares of the classes, and not "
+        "where one class is commoner."
+    ]
 
 
 def _dates(lead: Entry) -> str:
@@ -74,11 +77,13 @@ def _dates(lead: Entry) -> str:
 def _model(comparison: Comparison) -> list[str]:
     lead = comparison.lead
     classes = listing(comparison.main.classes)
-    lines = [f"{names.model(lead)} predicts {comparison.target}, as one of: {classes}."]
+    lines = [f"The model {names.model(lead)}. Its classes of {comparison.target}: {classes}."]
     if lead.runs:
         lines.append(_runs(lead))
-    if isinstance(comparison, RunComparison) and len(comparison.selected) > 1:
-        lines.append("This page leads with it because of its method, and not of its test figures.")
+    if comparison.is_of_stored_rows and len(comparison.selected) > 1:
+        lines.append(
+            "This page leads with it because of the last fit, and not of its test figures."
+        )
     return lines
 
 
@@ -92,6 +97,8 @@ def _runs(entry: Entry) -> str:
 def _operating_point(comparison: Comparison) -> list[str]:
     """How the lead model's scores become probabilities, and those become decisions."""
     lead = comparison.lead
+    if not lead.runs and lead.operating_point:
+        return [_rule(lead), *_on_test_rows(comparison)]
     if not lead.runs:
         return ["The model's own predictions, or the threshold under Data. aadcache chose nothing."]
     lines = [_rule(lead)]
@@ -101,29 +108,26 @@ def _operating_point(comparison: Comparison) -> list[str]:
     for target, decision in zip(targets, decisions, strict=False):
         if decision.explanation and (target == comparison.target or len(targets) == 1):
             lines.append(decision.explanation)
-    return [*lines, *_on_test_rows(comparison)]
+    return [*lines, *on_even_shares(lead), *_on_test_rows(comparison)]
 
 
 def _on_test_rows(comparison: Comparison) -> list[str]:
-    """What became of the operating point's aim. Nothing, for a method's own rule."""
-    found = on_test_rows(comparison)
+    """Whether the operating point's limit held. Nothing, if it has none."""
+    found = gate.own_limit(comparison, comparison.lead)
     if found is None:
         return []
-    subject = f"On the test rows, {_AIMED_AT[found.goal]}"
-    if any(map(math.isnan, (found.value, *found.interval))):
-        return [f"{subject} cannot be measured."]
-    unit = " points" if found.goal == "gap" else "%"
-    sentence = f"{subject} was {number(found.value)}{unit} (probably {between(*found.interval)})."
-    if found.status:
-        sentence += f" {_WHETHER_IT_HELD[found.status]}"
-    return [sentence]
+    figure = names.figure(comparison, found.requirement.figure, comparison.lead.positive)
+    if math.isnan(found.low):
+        return [f"On the test rows, {figure} cannot be measured."]
+    measured = opening.with_interval(found)
+    return [f"On the test rows, {figure} was {measured}. {_WHETHER_IT_HELD[found.status]}"]
 
 
 def _rule(entry: Entry) -> str:
     if not entry.operating_point:
         return "The method's own rule. To choose another, fit with --operating-point."
     point = OperatingPoint.parse(entry.operating_point)
-    limit, positive = point.limit or 0.0, entry.run.settings.positive or "the positive class"
+    limit, positive = point.limit or 0.0, entry.positive or "the positive class"
     aims = {
         "accuracy": "the best overall accuracy",
         "worst-cell": "the best accuracy in the worst cell",
@@ -131,4 +135,5 @@ def _rule(entry: Entry) -> str:
         "recall": f"finding at least {100 * limit:g}% of the rows that are {positive}",
         "gap": f"the best accuracy with the groups' error rates within {limit:g} points",
     }
-    return f"{entry.operating_point}, which aims at {aims[point.goal]}. No test row chose it."
+    sentence = f"{entry.operating_point}, which aims at {aims[point.goal]}."
+    return f"{sentence} No test row chose it." if entry.runs else sentence

@@ -37,9 +37,27 @@ def percent(value: float) -> str:
     return UNDEFINED if math.isnan(value) else f"{number(value)}%"
 
 
-def between(low: float, high: float) -> str:
-    """An interval in a sentence."""
-    return f"{number(low)} to {number(high)}"
+def points(value: float) -> str:
+    """A difference between percentages, in a sentence."""
+    text = _fixed(value, 1)
+    return "less than 0.1 points" if value > 0 and float(text) == 0 else f"{text} points"
+
+
+def probably(low: float, high: float) -> str:
+    """An interval in a sentence. Both ends have the decimals that its width needs."""
+    digits = max(1, _digits_needed(min(high - low, _NARROW_INTERVAL)))
+    if float(_fixed(low, digits)) == 0:
+        return f"probably at most {_fixed(high, digits)}"
+    return f"probably {_fixed(low, digits)} to {_fixed(high, digits)}"
+
+
+def moved(before: float, after: float, unit: Literal["%", " points"]) -> str:
+    """A change in a sentence, such as `fell from 12.0% to 9.5%`."""
+    first, second = number(before), number(after)
+    if first == second:
+        return f"stayed at {first}{unit}"
+    verb = "rose" if after > before else "fell"
+    return f"{verb} from {first}{unit if unit == '%' else ''} to {second}{unit}"
 
 
 def plus_or_minus(mean: float, spread: float) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from jinja2 import Environment, PackageLoader
 
 from aadcache import __version__
-from aadcache.reporting.blocks import Block, Chart, Heading, Table
+from aadcache.reporting.blocks import Block, Heading, Table
+from aadcache.reporting.charts.canvas import as_data_uri
 
 _ROOM = 128  # characters across the page, on paper too
 _PADDING = 3
@@ -23,17 +24,10 @@ def render(blocks: Iterable[Block]) -> str:
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["parts"] = _parts
     environment.filters["pieces"] = _pieces
-    environment.filters["drawn"] = _drawn
+    environment.filters["drawn"] = as_data_uri
     sections = [block for block in blocks if isinstance(block, Heading) and block.level == 2]
     template = environment.get_template("page.html.jinja")
     return template.render(blocks=blocks, sections=sections, version=__version__)
-
-
-def _drawn(chart: Chart) -> str | None:
-    from aadcache.reporting.drawing import as_data_uri
-
-    figure = chart.draw()
-    return None if figure is None else as_data_uri(figure)
 
 
 def _pieces(figure: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from aadcache.analysis.comparison import Comparison, RunComparison
+from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
 from aadcache.errors import listing
 from aadcache.protocol.settings import Settings, plain
@@ -107,9 +107,9 @@ _EXPERIMENTS = {
 
 def experiment(comparison: Comparison) -> Experiment | None:
     """The published figures, if this comparison repeats one of the paper's four experiments."""
-    if not isinstance(comparison, RunComparison):
+    if not comparison.is_of_stored_rows:
         return None
-    task, name = comparison.task, comparison.cache.dataset
+    task, name = comparison.lead.run.task, comparison.lead.run.cache.dataset
     published = _EXPERIMENTS.get((name, comparison.main.name))
     if published is None or task.protocol != "paper" or comparison.target != "gender":
         return None
@@ -117,6 +117,7 @@ def experiment(comparison: Comparison) -> Experiment | None:
         return None
     protocol = dataset(name).protocol
     has_the_papers_groups = task.keep == protocol.paper_keep and task.cuts == protocol.cuts
+    has_the_papers_groups &= not task.recodes
     return published if has_the_papers_groups else None
 
 
@@ -130,10 +131,10 @@ def has_ablation(comparison: Comparison) -> bool:
     return set(ABLATION) <= set(methods_in(comparison))
 
 
-def deviations(comparison: RunComparison) -> list[str]:
+def deviations(comparison: Comparison) -> list[str]:
     """A sentence for each way in which these runs differ from the paper's."""
     sentences = []
-    recipe = comparison.cache.recipe
+    recipe = comparison.lead.run.cache.recipe
     if recipe.backbone != "lightcnn29" or recipe.variant != "v1" or recipe.untrained:
         sentences.append(
             f"Features: {provenance.backbone(recipe)}. The paper uses LightCNN-29 trained on "

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from aadcache.analysis.comparison import Comparison, RunComparison, TableComparison
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import listing
+from aadcache.protocol.recoding import describe_recodes
 from aadcache.protocol.settings import Task, plain
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.run_record import SkipCount, SplitRecord
+from aadcache.training.revisions import of_earlier_revision
 
 _PROTOCOLS = {
     "paper": "the paper's groups, balanced",
@@ -20,40 +22,41 @@ def title(comparison: Comparison) -> str:
     topic = _topic(comparison)
     if comparison.tested_on:
         return f"Tested on {comparison.tested_on}: {topic}"
-    if not isinstance(comparison, RunComparison):
+    if not comparison.is_of_stored_rows:
         return topic
-    cache = comparison.cache.name
+    run = comparison.lead.run
+    cache = run.cache.name
     if comparison.cache_state == "older":
-        cache += f" (older state {comparison.cache.digest[:8]})"
-    if comparison.earlier_revision:
+        cache += f" (older state {run.cache.digest[:8]})"
+    if of_earlier_revision(run):
         cache += " (earlier revision)"
     return f"{cache}: {topic}"
 
 
-def backbones_title(first: RunComparison) -> str:
+def backbones_title(first: Comparison) -> str:
     return f"Backbones compared: {_topic(first)}"
 
 
 def _topic(comparison: Comparison) -> str:
     topic = f"{comparison.target} across {comparison.main.name}"
-    if isinstance(comparison, RunComparison) and comparison.task.split_seed:
-        topic += f", split {comparison.task.split_seed}"
+    if comparison.is_of_stored_rows and comparison.lead.run.task.split_seed:
+        topic += f", split {comparison.lead.run.task.split_seed}"
     return topic
 
 
 def about(comparison: Comparison) -> list[str]:
     """Sentences on the data and the split."""
-    if isinstance(comparison, TableComparison):
-        return comparison.about
-    assert isinstance(comparison, RunComparison)
-    task, split = comparison.task, comparison.record.split
+    if not comparison.is_of_stored_rows:
+        return list(dict.fromkeys(comparison.notes.about))
+    run = comparison.lead.run
+    task, split = run.task, run.split
     source = "given with the data" if split.given else f"drawn with seed {task.split_seed}"
     return [
-        f"Features: {backbone(comparison.cache.recipe)}.",
+        f"Features: {backbone(run.cache.recipe)}.",
         _protocol(task),
         f"Split unit: {split.unit}, {source}.",
-        *_rows_of_models(comparison.selected),
-        _skipped_images(comparison.record.skipped),
+        *_rows_of_models([entry for entry in comparison.stored if entry.selected]),
+        _skipped_images(run.record.skipped),
     ]
 
 
@@ -70,6 +73,7 @@ def backbone(recipe: RecipeRecord) -> str:
 
 def _protocol(task: Task) -> str:
     clauses = [f"Protocol: {task.protocol} ({_PROTOCOLS[task.protocol]})"]
+    clauses += describe_recodes(task.recodes)
     for name, values in task.keep.items():
         clauses.append(f"{name} = {values}")
     for name, edges in task.cuts.items():

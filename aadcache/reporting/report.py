@@ -11,15 +11,15 @@ from typing import Any
 
 import pandas as pd
 
+from aadcache.analysis import frames, gate
 from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.requirements import Outcome, Requirement, check
+from aadcache.analysis.frames import Record
+from aadcache.analysis.requirements import Requirement
 from aadcache.errors import AadcacheError
-from aadcache.reporting import assets, cautions, layout, provenance, records, text
+from aadcache.reporting import assets, cautions, layout, opening, provenance, text
 from aadcache.reporting.blocks import Block
 from aadcache.reporting.formats import format_for
-from aadcache.reporting.opening import assembly
-from aadcache.reporting.records import Record
 from aadcache.store.files import write_output
 from aadcache.store.outputs import check_output
 from aadcache.tables.writing import to_csv
@@ -34,8 +34,6 @@ class Report:
     Attributes:
         failures: For each run that diverged, the reason, by the run's id.
         evaluation: The report of a pipeline's [evaluate] table. Its requirements count here too.
-        command_line: The words of the command that made the report, if one did. The next steps
-            that the report suggests build on it.
 
     Example:
         >>> report = aadcache.report()
@@ -54,10 +52,9 @@ class Report:
     ) -> None:
         self._comparisons = comparisons
         self._faces = faces
-        self._outcomes: list[Outcome] = check(comparisons, requirements)
+        self._outcomes = gate.check(comparisons, requirements)
         self.failures = dict(failures or {})
         self.evaluation: Report | None = None
-        self.command_line: Sequence[str] = ()
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -102,12 +99,12 @@ class Report:
     @property
     def calibration(self) -> pd.DataFrame:
         """A class's mean probability in each group, its real share, and the calibration error."""
-        rows = [
-            records.identity(comparison) | record
-            for comparison in self._comparisons
-            for record in records.calibration_by_group(comparison)
-        ]
-        return pd.DataFrame(rows)
+        return self._frame("calibration")
+
+    @property
+    def ledger(self) -> pd.DataFrame:
+        """How many rows of each group and class were scored, and why the others were not."""
+        return self._frame("ledger")
 
     @property
     def requirements(self) -> pd.DataFrame:
@@ -147,8 +144,20 @@ class Report:
         # Each other format has a module. It is imported now, so that text does not load Jinja.
         module_name = "page" if format == "html" else format
         renderer = import_module(f"aadcache.reporting.{module_name}")
-        blocks = self._blocks(brief=brief, will_be_shared=format != "text")
+        blocks = self._blocks(brief=brief)
         return renderer.render(blocks) + "\n"
+
+    def render_fit(self) -> str:
+        """Give the few lines that `aadcache fit` ends with. This is for reports on stored runs.
+
+        Returns:
+            The main table, one verdict, what was left out, and the next command.
+
+        Example:
+            >>> aadcache.report().render_fit().splitlines()[-1]
+            'Next: aadcache report --cache table'
+        """
+        return text.render(layout.after_a_fit(self._comparisons)) + "\n"
 
     def render_probes(self) -> str:
         """Give only the probes' tables, as `aadcache probe` prints them.
@@ -193,7 +202,7 @@ class Report:
             >>> sorted({file.suffix for file in files})
             ['.csv', '.pdf', '.png', '.tex']
         """
-        return assets.save(self._blocks(brief=False, will_be_shared=True), Path(folder))
+        return assets.save(self._blocks(brief=False), Path(folder))
 
     def without_faces(self) -> "Report":
         """Drop the photos of a report that was made with `faces=True`.
@@ -211,56 +220,47 @@ class Report:
     def __repr__(self) -> str:
         return self.render(brief=True)
 
-    def _blocks(self, *, brief: bool, will_be_shared: bool) -> list[Block]:
-        view = layout.View(
-            brief=brief,
-            faces=self._faces,
-            outcomes=self._outcomes,
-            command_line=self.command_line,
-            will_be_shared=will_be_shared,
-        )
+    def _blocks(self, *, brief: bool) -> list[Block]:
+        view = layout.View(brief=brief, faces=self._faces, outcomes=self._outcomes)
         blocks = [*layout.blocks(self._comparisons, view), *layout.backbone_blocks(self._backbones)]
         if brief and blocks:
             blocks.append(layout.HOW_TO_SEE_MORE)
         return blocks
 
     @cached_property
-    def _tables(self) -> dict[Comparison, dict[str, list[Record]]]:
-        return {comparison: records.tables(comparison) for comparison in self._comparisons}
-
-    @cached_property
     def _runs(self) -> list[Record]:
-        return [run for comparison in self._comparisons for run in records.runs(comparison)]
+        return [run for comparison in self._comparisons for run in frames.runs(comparison)]
 
     @cached_property
     def _backbones(self) -> list[BackboneComparison]:
         return backbone_comparisons(self._comparisons)
 
     def _backbone_records(self) -> list[Record]:
-        return [record for compared in self._backbones for record in records.backbones(compared)]
+        return [record for compared in self._backbones for record in compared.records()]
 
     def _requirement_records(self) -> list[Record]:
-        return [records.requirement(outcome) for outcome in self._outcomes]
+        return [outcome.record() for outcome in self._outcomes]
 
     def _frame(self, name: str) -> pd.DataFrame:
         """The table of this name from all comparisons, with columns that tell them apart."""
         rows = []
-        for comparison, tables in self._tables.items():
-            identity = records.identity(comparison)
-            rows += [identity | record for record in tables[name]]
+        for comparison in self._comparisons:
+            identity = frames.identity(comparison)
+            rows += [identity | record for record in _records(comparison, name)]
         return pd.DataFrame(rows)
 
     def _json(self) -> str:
         comparisons = []
-        for comparison, tables in self._tables.items():
-            record = records.identity(comparison)
-            record["finding"] = assembly.finding(comparison)
-            answers = assembly.answers(comparison, self._outcomes)
-            record["answers"] = [records.answer(answer) for answer in answers]
+        for comparison in self._comparisons:
+            record = frames.identity(comparison)
+            record["finding"] = opening.finding(comparison)
+            record["answers"] = [
+                {"question": one.question, "answer": one.verdict, "detail": one.text}
+                for one in opening.answers(comparison, self._outcomes)
+            ]
             record["about"] = provenance.about(comparison)
             record["warnings"] = cautions.warnings(comparison) + cautions.on_the_table(comparison)
-            record["calibration"] = records.calibration_by_group(comparison)
-            comparisons.append(record | tables)
+            comparisons.append(record | {name: _records(comparison, name) for name in frames.NAMES})
         document: Record = {"runs": self._runs, "comparisons": comparisons}
         document["backbones"] = self._backbone_records()
         document["requirements"] = self._requirement_records()
@@ -268,8 +268,14 @@ class Report:
         return json.dumps(_nan_to_none(document), indent=1, allow_nan=False) + "\n"
 
     def _csv(self) -> str:
-        """A row for each run, with a column for each group's accuracy."""
-        verdicts = records.backbone_columns(self._backbones)
+        """A row for each run, with a column for each group's accuracy and each backbone verdict."""
+        verdicts: dict[tuple[str, str], Record] = {}
+        for compared in self._backbones:
+            for result in compared.results:
+                columns = {"against": str(result.against or "")}
+                columns |= {metric: one.verdict for metric, one in result.verdicts.items()}
+                named = {f"backbone.{name}": value for name, value in columns.items()}
+                verdicts |= {(run.id, compared.first.target): named for run in result.entry.runs}
         rows = []
         for record in self._runs:
             row = dict(record)
@@ -281,6 +287,10 @@ class Report:
         if "labelled" in table:  # a count, which gaps in the column would turn into a float
             table["labelled"] = table["labelled"].astype("Int64")
         return to_csv(table)
+
+
+def _records(comparison: Comparison, name: str) -> list[Record]:
+    return frames.every_frame(comparison, name).to_dict("records")
 
 
 def _nan_to_none(value: Any) -> Any:

@@ -29,6 +29,7 @@ def blocks(searches: Sequence[SliceSearch], photos: Photos | None) -> list[Block
 
 def _of_one_target(search: SliceSearch, photos: Photos | None) -> list[Block]:
     laid_out: list[Block] = [Paragraph(_finding(search), "finding")]
+    laid_out += [Paragraph(problem, "warning") for problem in search.ledger.problems]
     if search.slices:
         laid_out.append(_table(search))
     for rank, one in enumerate(search.slices, start=1):

@@ -119,6 +119,7 @@ class SliceReport:
                 "searched_rows": len(search.searched),
                 "confirming_rows": len(search.confirming),
                 "tested": search.tested,
+                "warnings": search.ledger.problems,
             }
             for search in self._searches
         ]

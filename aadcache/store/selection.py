@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from aadcache.errors import AadcacheError, one_of
+from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
+from aadcache.store.requests import missing_from_last_fit
 from aadcache.store.run_folders import find_folders, run_folders
 from aadcache.store.runs import Run
 
@@ -35,6 +36,31 @@ def select_runs(
     return runs_of_cache(runs, cache)
 
 
+def absent_runs(data: Path, runs: Sequence[Run], cache: str | None) -> list[str]:
+    """Sentences on runs that should be among these, which are all the intact ones of `cache`."""
+    present, sentences = {run.id for run in runs}, []
+    damaged = [
+        id_
+        for id_, path in run_folders(data).items()
+        if id_ not in present and not _is_beside_the_point(path, cache)
+    ]
+    if damaged:
+        sentences.append(
+            f"Run {listing(damaged, 3)} is damaged, and may be the one that you mean. Fit it "
+            f"again, or drop it with `aadcache remove {damaged[0]}`."
+        )
+    if missing := [id_ for id_ in missing_from_last_fit(data, runs, cache) if id_ not in damaged]:
+        sentences.append(last_fit_is_missing(missing))
+    return sentences
+
+
+def last_fit_is_missing(ids: Sequence[str]) -> str:
+    return (
+        f"The last fit failed or is unfinished, or its run {listing(ids, 3)} is damaged or gone. "
+        "Fit again, or name the run that you mean."
+    )
+
+
 def readable_runs(data: Path, load: Callable[[Path], Run] = Run.load) -> list[Run]:
     """Every run that can be loaded, with a warning for each other one. An error if none can."""
     runs, problems = [], []
@@ -63,6 +89,16 @@ def runs_of_cache(runs: Sequence[Run], cache: str | None) -> list[Run]:
         return list(runs)
     cache = one_of("cache among the runs", cache, sorted(set(map(cache_of, runs))))
     return [run for run in runs if cache_of(run) == cache]
+
+
+def _is_beside_the_point(path: Path, cache: str | None) -> bool:
+    """Whether a folder holds a copy of another run, or a run of another cache."""
+    try:
+        run = Run.load(path)
+    except (AadcacheError, OSError):
+        return not path.exists()
+    is_of_other_cache = cache is not None and cache.casefold() != cache_of(run).casefold()
+    return is_of_other_cache or not path.name.endswith(run.id)
 
 
 def _check_all_of_cache(runs: Sequence[Run], cache: str | None) -> None:

@@ -78,7 +78,8 @@ def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, l
         Fate.COPY: np.isin(places, np.flatnonzero(experiment.is_copy)),
         Fate.NO_ATTRIBUTE: rows[list(needed)].isna().any(axis=1),
         Fate.NO_TRUTH: rows[list(task.targets)].isna().any(axis=1),
-        Fate.NOT_DRAWN: ~is_tested,
+        Fate.SURPLUS: ~np.isin(places, experiment.rows.index),
+        Fate.DRAWN_FOR_TRAINING: ~is_tested,
         Fate.TRAINED_SUBJECT: np.isin(places, of_trained_subject),
     }
     if experiment.given:

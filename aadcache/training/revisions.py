@@ -16,3 +16,8 @@ def of_earlier_revision(run: Run) -> bool:
 def guesses_group(run: Run) -> bool:
     """Whether the model guesses the group. A run of format 1 says so only in words."""
     return run.record.guesses_group or "by the guessed group" in run.record.choice
+
+
+def is_told_the_group(run: Run) -> bool:
+    """Whether a user's estimator takes the true group when it predicts."""
+    return "told each row's true group" in run.record.choice

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
+from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.locks import check_writable
-from aadcache.store.requests import note_request
+from aadcache.store.requests import note_last_fit, note_request
 from aadcache.store.run_folders import run_folders
 from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run, is_whole
@@ -53,22 +54,32 @@ def sweep(
     machines: Machines,
     *,
     force: bool,
+    positive: str,
 ) -> tuple[list[Run], dict[str, str]]:
     """Every task with every trial. Returns the runs, and for each failed run's id the reason."""
     machines.check()
     planned = [plan_run(cache, task, *trial) for task in tasks for trial in trials]
     stored = {} if force else run_folders(data)
     missing = [run for run in planned if not _can_be_reused(stored.get(run.id))]
+    failures = {}
     if missing:
         check_writable(data / "runs")
-    failures = _make(data, cache, missing, stored, machines) if missing else {}
+        first = experiment_of(cache, missing[0].task)  # refuses mistakes before PyTorch is imported
+        note_last_fit(data, cache.name, [run.id for run in planned])
+        failures = _make(data, cache, missing, first, stored, machines)
 
     stored = run_folders(data)
     runs = [Run.load(stored[run.id]) for run in planned if run.id not in failures]
-    note_request(runs)
+    note_request(runs, positive)
+    # A method that has other settings left is not missed for one that diverged.
+    left = {(run.settings.method, run.settings.operating_point) for run in runs}
+    lost = [
+        run for run in planned if (run.settings.method, run.settings.operating_point) not in left
+    ]
+    note_last_fit(data, cache.name, [*(run.id for run in runs), *(run.id for run in lost)])
     if not missing:
-        first = runs[0]
-        _announce(cache, first.task, first.split.unit, f"{first.record.device} (stored already)")
+        one = runs[0]
+        _announce(cache, one.task, one.split.unit, f"{one.record.device} (stored already)")
     return runs, failures
 
 
@@ -80,10 +91,11 @@ def _make(
     data: Path,
     cache: Cache,
     missing: Sequence[PlannedRun],
+    first: Experiment,
     stored: Mapping[str, Path],
     machines: Machines,
 ) -> dict[str, str]:
-    """Train each model once, unless a run has it already. Then give it its operating points."""
+    """Train each model once, unless a run has it already. `first` is of the first run's task."""
     trainings: dict[str, Training] = {}
     for run in missing:
         model = plan_run(cache, run.task, run.method, run.settings.for_training())
@@ -93,7 +105,9 @@ def _make(
     to_train = [training for id_, training in trainings.items() if id_ not in folder_of]
     outcomes: Outcomes = {}
     if to_train:
-        outcomes = _train(data, cache, to_train, machines)
+        if to_train[0].model.task != missing[0].task:
+            first = experiment_of(cache, to_train[0].model.task)
+        outcomes = _train(data, cache, to_train, first, machines)
     else:
         log.info("The model is stored already. Only its operating point is new.")
     for id_, folder in folder_of.items():
@@ -114,14 +128,13 @@ def _with_same_training(stored: Mapping[str, Path], training_ids: set[str]) -> d
     return found
 
 
-def _train(data: Path, cache: Cache, missing: Sequence[Training], machines: Machines) -> Outcomes:
-    task = missing[0].model.task
-    first = experiment_of(cache, task)  # refuses mistakes before PyTorch is imported
-
+def _train(
+    data: Path, cache: Cache, missing: Sequence[Training], first: Experiment, machines: Machines
+) -> Outcomes:
     from aadcache.training import stacks
 
     devices, scheduler = machines.devices(), machines.scheduler
-    _announce(cache, task, first.unit, scheduler or ", ".join(devices))
+    _announce(cache, missing[0].model.task, first.unit, scheduler or ", ".join(devices))
     cores = usable_cores(machines.jobs)
     if scheduler:
         workers = cluster_threads(scheduler)

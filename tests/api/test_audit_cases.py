@@ -35,22 +35,22 @@ def suggested_maps(path, **options):
 def test_only_held_out_rows_are_scored(name):
     report = aadcache.audit(CASES / f"audit-split/{name}.csv", attr="place")
     assert figures(report) == [66.25, 30.0]
-    assert "leaves out 160 rows" in text(report)
+    assert "Left out: 160 on the training side" in text(report)
 
 
 @pytest.mark.parametrize("name", ["empty", "NA", "nan"])
 def test_missing_predictions_are_counted_for_each_group(name):
     report = aadcache.audit(CASES / f"missing-prediction/{name}.csv", attr="skin")
     assert report.groups["accuracy"][0] == pytest.approx(82.5)
-    assert "20 with no prediction (dark 20 of 60, light 0 of 60)" in text(report)
-    assert "missing unevenly: for 33% of dark" in text(report)
+    assert "20 of 60 in skin = dark, 20 of 120 in all rows" in text(report)
+    assert "Left out: 20 with no prediction" in text(report)
 
 
 @pytest.mark.parametrize("name", ["empty", "NA", "nan"])
 def test_missing_scores_are_left_out_and_counted(name):
     report = aadcache.audit(CASES / f"missing-score/{name}.csv", attr="skin", score="score")
     assert report.summary["accuracy"][0] == pytest.approx(90.35, abs=0.01)
-    assert "6 with no score (dark 0 of 60, light 6 of 60)" in text(report)
+    assert "6 of 60 in skin = light. Left out: 6 with no prediction" in text(report)
 
 
 @pytest.mark.parametrize("name", ["empty", "NA", "nan"])
@@ -121,7 +121,7 @@ def test_bins_are_cut_at_their_edges(file, truth, edge):
     path = CASES / "bins" / file
     ages = read_table(path)["age"]
     young = ages.str.extract(r"(\d+)")[0].astype(int) < edge
-    report = aadcache.audit(path, truth=truth, attr="age", cut={"age": edge})
+    report = aadcache.audit(path, truth=truth, attr="age", cut={"age": edge}, subject="none")
     assert report.groups["rows"].tolist() == [young.sum(), (~young).sum()]
 
 
@@ -133,13 +133,15 @@ def test_a_table_without_a_header_is_refused_as_such():
 def test_the_headline_names_a_gap_that_the_dob_hides():
     report = aadcache.audit(CASES / "headline-hides-gap/in.csv", attr="race")
     headline = text(report).partition("About this model")[0]
-    assert "44.8% of the time for A, against 23.4% for B (false positives)" in headline
+    assert "A, with 44.8% false positives against 23.4% for B" in headline
     assert "Yes, it is more than chance" in headline
 
 
 def test_an_unknown_skin_type_is_in_no_band():
     table = pd.DataFrame({"skin": [1, 2, 5, 6, -1] * 8, "truth": [0, 1] * 20, "prediction": 1})
-    report = aadcache.audit(table, attr="skin", cut="skin=4")
+    with pytest.raises(AadcacheError, match="If it is unknown, give --recode skin:-1=\n"):
+        aadcache.audit(table, attr="skin", cut="skin=4")
+    report = aadcache.audit(table, attr="skin", cut="skin=4", recode="skin:-1=")
     assert report.groups["rows"].tolist() == [16, 16]
-    assert "In skin, -1 is read as unknown (8 rows)" in text(report)
+    assert "skin read with -1 as missing. Left out: 8 with no skin" in text(report)
     assert aadcache.audit(table, attr="skin", keep="skin=-1,1").groups["rows"].tolist() == [8, 8]

@@ -67,14 +67,21 @@ def test_the_report_names_the_rates_even_for_distances(pairs, options):
     assert "false-match rate" in report and "false-non-match rate" in report
 
 
+def test_requirements_on_rates_are_about_matches_even_for_distances(pairs):
+    options = {"score": "distance", "positive": "other", "attr": "group", "subject": BOTH}
+    report = aadcache.audit(pairs, require=["false_positive_rate<=50", "recall>=50"], **options)
+    assert report.requirements["value"].tolist() == pytest.approx([100 / 12, 90])
+
+
 def test_a_file_may_be_in_many_pairs(pairs):
     assert "several rows" not in text(pairs.assign(file=pairs["left"]))
 
 
 def test_doubtful_subjects_are_pointed_out(pairs):
     renamed = pairs.assign(right="g" + pairs["right"].astype(str))
-    assert "No name is in both" in text(renamed)
-    assert "is a match" not in text(renamed)
+    with pytest.raises(AadcacheError, match="No pair has one name in both"):
+        text(renamed)
+    assert "is a match" not in text(renamed, recode="truth:other=other")
     assert "5 pairs lack a subject" in text(pairs.assign(right=pairs["right"][5:]))
     mislabelled = pairs.assign(truth=pairs["truth"].mask(pairs.index < 3, "same"))
     assert "In 3 pairs" in text(mislabelled)

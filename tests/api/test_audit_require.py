@@ -32,7 +32,7 @@ def test_the_later_model_is_judged_and_sets_the_exit_status(table, run):
 
 @pytest.mark.parametrize(
     ("column", "rows", "status"),
-    [("new", 20, "met"), ("new", 21, "too little data"), ("truth", 100, "met")],
+    [("new", 20, "met"), ("new", 21, "too little data"), ("truth", 21, "too little data")],
 )
 def test_a_model_cannot_pass_by_not_answering(table, column, rows, status):
     table[column] = table[column].mask(rows > ROW)
@@ -59,4 +59,4 @@ def test_many_blank_labels_are_warned_of_by_group_even_if_they_are_even():
     rows["truth"] = rows["prediction"].where(rows.index >= 600, "")
     report = aadcache.audit(rows, attr="group", require="worst_cell>=70")
     page = " ".join(repr(report).split())
-    assert "'truth' is missing for 60% of the rows (a 300 of 500, b 300 of 500)" in page
+    assert "300 of 500 in group = a, 300 of 500 in group = b" in page and not report.passed

@@ -87,37 +87,41 @@ def test_training_rows_are_scored_only_when_asked_for(table):
     table["split"] = np.where(HELD_OUT, 2, 0)
     assert accuracy(table, keep="split=test") == accuracy(table, keep="split=2") == 75
     assert accuracy(table, keep="split=train") == 100
-    assert "160 of the rows are training rows" in text(table, keep="split=train,test")
+    assert "160 of 240 in all rows" in text(table, keep="split=train,test")
 
 
 def test_a_row_that_one_model_lacks_is_left_out_for_all(table):
     table["other"] = table["truth"].where(ROWS >= 40)
     options = {"prediction": ["prediction", "other"]}
     assert audit(table, **options).groups["rows"].tolist() == [100] * 4
-    assert "40 with no other (dark 20 of 120, light 20 of 120)" in text(table, **options)
-    assert "unevenly" not in text(table, **options)
+    assert "20 of 120 in skin = dark, 20 of 120 in skin = light" in text(table, **options)
 
 
 def test_a_group_without_any_prediction_is_still_shown(table):
     table.loc[:3, ["skin", "prediction"]] = ["olive", np.nan]
     assert audit(table).groups.set_index("group")["rows"]["olive"] == 0
-    assert "100% of olive" in text(table)
+    assert "4 of 4 in skin = olive" in text(table)
 
 
-def test_none_is_a_class_only_where_both_sides_use_it(table):
+def test_none_is_a_class_where_both_sides_use_it_and_is_otherwise_asked_about(table):
     eyewear = np.array(["None", "glasses", "shades"])[ROWS % 3]
     both = table.assign(truth=eyewear, prediction=np.where(ROWS == 1, "None", eyewear))
     assert audit(both).groups["rows"].sum() == 240
     assert accuracy(both, keep="truth=glasses,shades") == pytest.approx(100 * 159 / 160)
     other = np.where(eyewear == "None", "glasses", eyewear)
-    for sides in ({"truth": eyewear, "prediction": other}, {"truth": other, "prediction": eyewear}):
-        assert audit(table.assign(**sides)).groups["rows"].sum() == 160
+    assert audit(table.assign(truth=other, prediction=eyewear)).groups["rows"].sum() == 160
+    never_predicted = table.assign(truth=eyewear, prediction=other)
+    with pytest.raises(AadcacheError, match="has None, which no model predicts"):
+        audit(never_predicted)
+    assert audit(never_predicted, recode="truth:None=").groups["rows"].sum() == 160
+    assert accuracy(never_predicted, recode="truth:None=None") == pytest.approx(200 / 3)
 
 
 def test_an_abstention_is_an_error_unless_mapped_to_nothing(table):
     table["prediction"] = np.where(ROWS < 24, "no face", table["truth"].astype(str))
     assert accuracy(table) == 90
     assert accuracy(table, map="no face=") == 100
+    table["score"] = 0.2 + 0.6 * table["truth"]
     assert audit(table, prediction="prediction", score="score").groups["auc"].min() > 90
 
 
@@ -175,8 +179,13 @@ def test_a_subject_in_the_index_ties_its_rows_together(table):
     [
         ({"threshold": 0.3}, "--threshold has no effect"),
         ({"score": "score", "threshold": float("nan")}, "finite"),
-        ({"positive": 1}, "needs --score"),
-        ({"score": "score", "positive": 2}, "Unknown class '2'"),
+        ({"operating_point": "fpr=0.1"}, "every model must be a --score"),
+        ({"score": "score", "operating_point": "gap=2"}, "takes fpr=0.01 or recall"),
+        ({"score": "score", "operating_point": "fpr=0.001"}, "nearest point is fpr=0.0083"),
+        ({"against": "prediction"}, "needs a second model"),
+        ({"against": "other"}, "Unknown model 'other'"),
+        ({"recode": "age:20=21"}, "no effect on 'age'"),
+        ({"score": "score", "positive": 2}, "Unknown class for --positive '2'"),
         ({"cut": "age=30"}, "--cut has no effect on 'age'"),
         ({"score": "score", "cut": "score=0.3"}, "use --threshold"),
         ({"map": "7=1"}, "never predicted"),

@@ -83,7 +83,7 @@ def test_a_class_that_the_run_never_saw_counts_as_errors(run_id):
     import_others(gender=lambda labels: labels["gender"].mask(labels.index < 30, "other"))
     report = aadcache.evaluate(run_id, cache="other")
     assert report.cells.query("`class` == 'other'")["recall"].tolist() == [0, 0]
-    assert "not trained on gender other, so those 30 rows" in notes(report)
+    assert "never trained on gender = other. Its rows count as errors" in notes(report)
 
 
 def test_another_attribute_and_bands(run_id):

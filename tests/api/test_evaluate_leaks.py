@@ -50,7 +50,7 @@ def test_last_months_model_against_todays_on_the_grown_cache():
     new_to_old = stored_test_files(old) | set(labels["file"][OLD:])
     expected = new_to_old & stored_test_files(new)
     assert set(report._comparisons[0].rows["file"]) == expected
-    assert f"tuned on them: {ALL - len(expected)} images." in report.render("json")
+    assert f"tuned on {ALL - len(expected)} images." in report.render("json")
     assert report.summary["model"].nunique() == 2
     assert len(report.verdicts)
 

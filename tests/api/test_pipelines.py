@@ -148,7 +148,9 @@ def test_a_pipeline_holds_its_model_to_requirements(cache, run):
     assert Path("r.txt").exists() and list(Path("paper").glob("*--requirements.tex"))
 
 
-def test_a_pipelines_requirements_are_for_its_lead_model_alone(cache):
-    fit = '[[fit]]\nmethod = ["dfr", "leace"]\nseeds = 1\n'
-    Path("p.toml").write_text(f'{fit}[report]\noutput = "r.txt"\nrequire = "accuracy>=50"\n')
-    assert len(aadcache.run("p.toml").requirements) == 1
+def test_a_pipelines_requirements_are_for_each_model_but_its_baselines(cache):
+    fits = '[[fit]]\nmethod = ["dfr", "leace"]\n[[fit]]\nmethod = "linear"\n'
+    report = '[report]\noutput = "r.txt"\nrequire = "recall>=50"\npositive = "male"\n'
+    Path("p.toml").write_text(fits + report)
+    assert aadcache.run("p.toml").requirements["model"].tolist() == ["dfr", "leace"]
+    assert aadcache.list_runs(selected=True)["method"].tolist() == ["dfr"]

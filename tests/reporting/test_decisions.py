@@ -9,7 +9,6 @@ import pytest
 from helpers import people
 
 import aadcache
-from aadcache.analysis.baselines import is_balanced
 from aadcache.analysis.from_runs import comparisons
 from aadcache.store.runs import Run
 from aadcache.store.selection import readable_runs
@@ -91,16 +90,4 @@ def test_the_references_are_each_samplings_baseline_that_is_nearest_in_lambda(st
 def test_the_lead_model_is_not_chosen_by_its_figures(stored):
     others = [variant(stored, method=name) for name in ("traditional", "mtl", "aad")]
     (found,) = compare(*others, variant(stored, [], method="auto"))
-    assert [entry.method for entry in found.featured] == ["auto", "aad"]
-
-
-@pytest.mark.parametrize(
-    ("rows", "expected"),
-    [([50, 10, 45, 10], True), ([50, 10, 30, 10], False), ([50, 0, 0, 50], False)],
-)
-def test_balance_is_judged_within_each_class_and_counts_empty_cells(stored, rows, expected):
-    names = ["Asian / female", "Asian / male", "White / female", "White / male"]
-    assert set(stored.split.train_cells) == set(names)
-    cells = {name: count for name, count in zip(names, rows, strict=True) if count}
-    run = with_record(stored, split=msgspec.structs.replace(stored.split, train_cells=cells))
-    assert is_balanced(run.record) == expected
+    assert found.lead.method == "auto"

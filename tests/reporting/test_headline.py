@@ -49,35 +49,33 @@ def skewed():
 def test_it_names_a_disparity_that_equal_accuracies_hide():
     report = audit(LIKE_COMPAS)
     text = finding(report)
-    assert "really 0, the model is wrong 44.8% of the time for A, against 23.4% for B" in text
-    assert "Is that real? Yes" in text and "A in false positives" in text
+    assert "The group A, with 44.8% false positives against 23.4% for B." in text
+    assert "Is that real? Yes" in text and "rows whose true class is 0" in text
     assert "Equalised-odds (EO) gap" in flat(report) and "parity (DP) gap" in flat(report)
 
 
 def test_the_two_largest_groups_are_named_even_if_another_pair_differs_more():
     text = finding(audit({**LIKE_COMPAS, "D": (208, 36, 90, 43)}))
-    assert "It depends on the mistake: D in false negatives and A in false positives." in text
-    assert "wrong 67.7% of the time for D, against 28.0% for A (false negatives)" in text
-    assert "44.8% of the time for A, against 14.8% for D and 23.4% for B (false positives)" in text
+    assert "The group D, with 67.7% false negatives against 28.0% for A." in text
+    assert "A, with 44.8% false positives against 23.4% for B." in text
 
 
-def test_where_the_data_cannot_tell_it_says_so():
+def test_where_the_data_cannot_tell_it_names_the_group_and_says_so():
     text = finding(audit({"A": (9, 1, 1, 9), "B": (6, 4, 3, 7)}))
-    assert "cannot tell" in text and "do not show that they are equal" in text
+    assert "The group B, with 40.0% false positives against 10.0% for A." in text
+    assert "Cannot tell" in text and "do not show that the groups are served equally" in text
 
 
 def test_a_larger_disparity_across_another_attribute_is_named():
     labels = people(4000)[1].assign(truth=lambda rows: rows["gender"], old=lambda r: r["age"] > 25)
     wrong = labels["old"] & (np.arange(4000) % 3 == 0)
     labels["prediction"] = labels["truth"].where(~wrong, "male")
-    assert "The old = true group, when truth is really female." in finding(
-        aadcache.audit(labels, attr=["ethnicity", "old"])
-    )
+    assert "old = true, with" in finding(aadcache.audit(labels, attr=["ethnicity", "old"]))
 
 
 def test_low_rates_are_printed_with_their_digits():
     text = flat(audit({"A": (39_996, 4, 0, 50), "B": (39_920, 80, 0, 50)}))
-    assert "wrong 0.20% of the time for B, against 0.010% for A (false positives)" in text
+    assert "B, with 0.20% false positives against 0.010% for A" in text
     assert [number(v) for v in (0, 1e-13, 0.01, 99.99, 100, 45.06)] == [
         *("0.0", "0.0", "0.010", "99.990", "100.0", "45.1")
     ]
@@ -89,21 +87,20 @@ def test_the_samplers_gain_is_stated_apart_from_the_methods(skewed):
     aadcache.fit(method="traditional", sampling="natural", **options)
     aadcache.fit(method="aad", **options)
     report = aadcache.report()
-    assert "due to the sampling alone is not known" in finding(report)
-    assert "--method traditional --lambda 6 --epochs 2 --seeds 3" in flat(report)
+    assert "may be due to the sampling alone" in finding(report)
 
-    aadcache.fit(method="traditional", **options)
+    aadcache.fit(method=["traditional", "aad"], **options)
     text = finding(aadcache.report())
     assert "compared with plain training (traditional natural)" in text
     assert "Against traditional with the same sampling, aad" in text
-    assert "not known" not in text and "about these trained models" in text
+    assert "sampling alone" not in text and "about these trained models" in text
 
 
 def test_it_never_says_no_other_model_above_two(skewed):
     two_methods = aadcache.fit(attr="ethnicity", method=["aad", "linear"], epochs=1)
     assert "compared with linear" in finding(two_methods)
     two_settings = aadcache.fit(attr="ethnicity", lambda_=[1, 6], epochs=1)
-    assert "chosen from 2 settings" in finding(two_settings)
+    assert "No other method is here" in finding(two_settings)
 
 
 def test_each_model_gets_its_own_training_size(skewed):
@@ -113,13 +110,6 @@ def test_each_model_gets_its_own_training_size(skewed):
     whole, reduced = report.runs["n_train"]
     assert f"Rows of traditional: {whole:,} training, " in flat(report)
     assert f"Rows of aad val=0.2: {reduced:,} training, {whole - reduced:,} val" in flat(report)
-
-
-def test_the_suggested_baseline_has_the_learning_rate_that_won(skewed):
-    report = aadcache.fit(attr="ethnicity", lr=[1e-7, 0.02, 3.0], lambda_=1, epochs=2)
-    assert report.runs.query("put_forward")["lr"].tolist() == [0.02]
-    suggested = " ".join(report.render(brief=True).replace("\\\n", "").split())
-    assert "--lr 0.02 --epochs 2 --sampling natural" in suggested
 
 
 def test_bands_of_the_attribute_itself_are_refused(cache):

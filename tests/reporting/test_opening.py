@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,8 @@ from helpers import people, stored
 
 import aadcache
 from aadcache.analysis.from_runs import comparisons
-from aadcache.reporting.palette import Palette
+from aadcache.reporting.charts.palette import Palette
+from aadcache.reporting.numbers import points, probably
 from aadcache.store.files import data_folder
 from aadcache.store.selection import readable_runs
 from aadcache.training.methods import METHODS
@@ -42,20 +42,15 @@ def answers(report):
     return [f"{answer['answer']} {answer['detail']}" for answer in found]
 
 
-def next_commands(text):
-    opening = text.partition("\nAccuracy across")[0].replace("\\\n", "")
-    return [shlex.split(line)[1:] for line in opening.splitlines() if line.startswith("  aadcache")]
-
-
 def test_the_five_answers_for_a_fix_that_helps_at_a_price():
     report = audit(old=[0.01, 0.6, 0.01, 0.02], new=[0.2, 0.35, 0.2, 0.2])
     who, real, helped, cost, ship = answers(report)
-    assert who.startswith("The men group, when truth is really yes.")
-    assert "wrong 35.0% of the time for men, against 20.0% for women" in who
+    assert who.startswith("The group men, with 35.0% false negatives against 20.0% for women.")
+    assert "rows whose true class is yes" in who
     assert real.startswith("Yes")
     assert helped.startswith("Yes, compared with old.") and "from 60.0% to 35.0%" in helped
-    assert cost.startswith("7.8 points of overall accuracy.")
-    assert "men with truth = no: from 1.0% to 20.0%" in cost
+    assert cost.startswith("7.8 points of accuracy.")
+    assert "men with class = no, errors rose from 1.0% to 20.0%" in cost
     assert ship.startswith("Not decided.")
 
 
@@ -115,7 +110,7 @@ def test_pairs_are_told_in_false_matches_and_not_in_accuracy():
     rows["b"] = rows["a"].where(rows["truth"] == "yes", "other " + rows["a"])
     report = aadcache.audit(rows, attr="group", subject=["a", "b"])
     who, real, *_ = answers(report)
-    assert "False matches are 2.0% in each" in who and real.startswith("Cannot tell")
+    assert who.startswith("No group") and real.startswith("Cannot tell")
     assert "False-match and false-non-match rates" in report.render()
 
 
@@ -140,34 +135,67 @@ def test_the_terminal_keeps_the_detail_for_those_who_ask(run, tmp_path):
     run("audit p.csv --attr group --output r.txt")
     assert "noise floor" in (tmp_path / "r.txt").read_text()
 
-    (decide,) = next_commands(brief)
-    assert "May we ship? No:" in run(shlex.join(decide), status=3).stdout
 
-
-def test_the_suggested_commands_lead_from_a_fit_to_a_deployed_model(run, tmp_path):
+@pytest.mark.parametrize("dataset", ["table", "utkface"])
+def test_a_fit_of_two_methods_ends_in_few_words_and_a_command_that_runs(run, dataset):
     features, labels = people(900, rare=0.25)
-    aadcache.import_features(features, labels=labels, data="my data")
-    fitted = run("--data 'my data' fit --attr ethnicity --method auto").stdout
-    assert "Did the fix help? Not known." in fitted and "auto guesses the group" in fitted
-    decide, baseline = next_commands(fitted)
-    run(shlex.join([*baseline, "--epochs", "1"]))
-
-    decide[-1] = "worst_cell>=50"
-    (export,) = next_commands(run(shlex.join(decide)).stdout)
-    run(shlex.join(export))
-    assert (tmp_path / "model.onnx").exists()
-
-    page = aadcache.report(data=tmp_path / "my data").render("markdown")
-    assert "--data 'my data'" in page and str(tmp_path) not in page
+    labels.loc[:9, "gender"] = ""
+    aadcache.import_features(features, labels=labels, dataset=dataset, data="my data")
+    fitted = run("--data 'my data' fit --attr ethnicity --method traditional,auto")
+    assert len(fitted.output.split()) < 120
+    text = " ".join(fitted.stdout.split())
+    for part in ("worst cell EO gap", "Against traditional, auto", "10 with no gender", "guesses"):
+        assert part in text
+    following = run(text.partition("Next: aadcache ")[2]).stdout
+    assert re.search(r"The model auto\b", following)
 
 
-def test_plain_training_alone_is_no_fix_and_leads_to_the_recommended_one(run):
-    features, labels = people(600, rare=0.2)
-    aadcache.import_features(features, labels=labels)
-    plain = run("fit --attr ethnicity --method traditional --sampling natural --epochs 1").stdout
-    assert "No fix was tried." in plain and "guesses the group" not in plain
-    run(shlex.join(next_commands(plain)[-1]))
-    assert re.search(r"The model auto\b", run("report").stdout)
+def test_the_opening_is_about_the_last_fit_even_if_that_is_a_baseline(cache):
+    aadcache.fit(method="auto")
+    aadcache.fit(method="linear", sampling="natural")
+    report = aadcache.report()
+    assert "The model linear natural" in repr(report)
+    assert answers(report)[2].startswith("This model has no fix. Against plain training")
+    aadcache.fit(method="linear", attr="age")
+    assert repr(aadcache.report()).startswith("utkface: gender across age")
+
+
+def test_the_sentences_are_ones_that_a_person_would_write():
+    same = [0.1, 0.291, 0.1, 0.1]
+    report = audit(old=same, prediction=same)
+    assert "stayed at 29.2%." in answers(report)[2]
+    assert "The model in the column 'prediction' is right on" in repr(report)
+    assert probably(0.051, 10.6) == "probably 0.1 to 10.6"
+    assert probably(0.048, 10.6) == "probably at most 10.6"
+    assert points(0.048) == "less than 0.1 points"
+
+
+def test_a_figure_has_one_interval_on_the_whole_page():
+    """A small cell has a lower bound than the worst one, so the two intervals would differ."""
+    small = table(rows=12, model=[0.2] * 4).assign(group="few")
+    rows = pd.concat([table(model=[0.1, 0.4, 0.1, 0.1]), small])
+    report = aadcache.audit(rows, attr="group", prediction="model", require="worst_cell>=50")
+    page, summary = " ".join(report.render().split()), report.summary.iloc[0]
+    worst_cell = {(f"{summary.worst_cell_low:.1f}", f"{summary.worst_cell_high:.1f}")}
+    assert (
+        set(re.findall(r"[46]0\.0%? (?:\[|\(probably )([\d.]+)(?:,| to) ([\d.]+)", page))
+        == worst_cell
+    )
+    gap = probably(summary.equalized_odds_gap_low, summary.equalized_odds_gap_high)
+    assert gap in answers(report)[1]
+
+
+def test_a_model_whose_loss_stays_at_chance_is_marked(cache):
+    aadcache.fit(method="traditional", lr=0.05, epochs=3)
+    aadcache.fit(method="aad", lr=1e-9, epochs=3, standardize=False)
+    page = aadcache.report().render("markdown")
+    assert re.findall(r"^\| (\w+)[^|]* \(did not learn\) \|", page, re.MULTILINE)[0] == "aad"
+    assert not re.search(r"traditional[^|\n]*\(did not learn\)", page)
+
+
+def test_probabilities_are_said_to_hold_at_even_shares_under_the_papers_protocol(cache):
+    assert "at even shares" in aadcache.fit(method="linear").render("markdown")
+    assert "even shares" not in aadcache.fit(method="linear", protocol="all").render("markdown")
 
 
 def test_a_model_keeps_its_colour_across_sections_and_skews():
@@ -196,8 +224,8 @@ def test_errors_that_fell_are_not_said_to_have_risen_where_the_verdict_is_open()
 
 def test_the_cost_names_or_counts_every_cell_that_got_worse():
     cost = answers(audit(old=[0.01, 0.6, 0.01, 0.1], new=[0.15, 0.3, 0.25, 0.1]))[3]
-    assert "women with truth = no: from 1.0% to 25.0%; for men with truth = no: from" in cost
-    assert "and for 1 more." in answers(audit(old=[0.01] * 4, new=[0.2] * 4))[3]
+    assert "women with class = no, errors rose from 1.0% to 25.0%. For men with class = no" in cost
+    assert "They also rose in 1 more." in answers(audit(old=[0.01] * 4, new=[0.2] * 4))[3]
 
 
 def test_errors_are_not_said_to_cancel_among_pairs():
@@ -217,27 +245,16 @@ def plain_linear():
 
 
 def test_any_method_without_debiasing_can_be_the_plain_training(plain_linear):
-    assert answers(aadcache.report())[2].startswith("No fix was tried.")
-    aadcache.fit(attr="ethnicity", method="auto", operating_point="own,worst-cell")
+    assert answers(aadcache.report())[2].startswith("This model has no fix.")
+    aadcache.fit(attr="ethnicity", method="auto")
     report = aadcache.report()
     assert "compared with plain training (linear natural)" in answers(report)[2]
-    assert "linear natural is logistic regression" in answers(report)[2]
     assert set(report.verdicts["against"]) == {"linear natural"}
-    assert all(words[0] != "fit" for words in next_commands(repr(report)))
 
     aadcache.fit(attr="ethnicity", method="traditional", epochs=1)
     assert set(aadcache.report().verdicts["against"]) == {"linear natural", "traditional"}
     aadcache.fit(attr="ethnicity", method="traditional", sampling="natural", epochs=1)
     assert set(aadcache.report().verdicts["against"]) == {"traditional natural", "traditional"}
-
-
-def test_a_model_that_is_stored_already_is_not_suggested_again(plain_linear, run):
-    fitted = aadcache.fit(attr="ethnicity", method="auto", operating_point="worst-cell")
-    for report in (fitted, aadcache.report(plain_linear)):
-        assert next_commands(repr(report))[-1] == ["report", "--cache", "table"]
-    assert "compared with plain training" in " ".join(run("report --cache table").stdout.split())
-    other_split = aadcache.fit(attr="ethnicity", method="auto", split_seed=1)
-    assert next_commands(repr(other_split))[-1][0] == "fit"
 
 
 @pytest.mark.parametrize(

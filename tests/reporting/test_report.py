@@ -101,22 +101,19 @@ def test_every_attribute_and_intersection_is_reported_with_the_papers_figures(ca
     assert "published" not in aadcache.fit(epochs=1, protocol="all").render()
 
 
-def test_printed_commands_repeat_the_runs_and_add_the_before(run):
+def test_printed_commands_repeat_the_runs(run):
     features, labels = people(rare=0.2)
     aadcache.import_features(features, labels=labels)
     aadcache.fit(attr="age", cut="age=20", keep="age=3..", epochs=1, standardize=False)
-    skewed = aadcache.fit(
-        attr="ethnicity", method=["mtl", "linear"], epochs=1, split_seed=4, seeds=2
-    )
-    assert "--sampling natural" in skewed.render()
+    options = {"recode": "ethnicity:Asian=East Asian", "split_seed": 4, "seeds": 2}
+    aadcache.fit(attr="ethnicity", method=["mtl", "linear"], epochs=1, **options)
     before = set(aadcache.list_runs()["id"])
-    for line in aadcache.report().render().replace("\\\n", "").splitlines():
+    lines = aadcache.report().render().replace("\\\n", "").splitlines()
+    aadcache.remove_runs(before)
+    for line in lines:
         if line.startswith("  aadcache fit"):
             run(shlex.join(shlex.split(line)[1:]))
-    added = aadcache.list_runs().set_index("id").drop(list(before))
-    assert set(added["method"]) == {"traditional"}
-    assert set(added["sampling"]) == {"natural", "groups"}
-    assert "unbalanced" not in aadcache.report().render()
+    assert set(aadcache.list_runs()["id"]) == before
 
 
 def test_a_group_without_test_rows_is_undefined():

@@ -94,12 +94,12 @@ def test_probabilities_that_are_nan_name_no_class():
 
 
 def test_labels_stay_text_in_the_csv(run):
-    labels = LABELS.assign(gender=LABELS["gender"].map({"male": "=1+1", "female": "-1"}))
+    labels = LABELS.assign(gender=LABELS["gender"].map({"male": "=1+1", "female": "-2"}))
     id_ = trained_on(FEATURES, labels)
     np.save("x.npy", FEATURES)
     table = pd.read_csv(io.StringIO(run(f"predict {id_} x.npy").stdout), dtype=str)
-    assert set(table["prediction"]) == {"'=1+1", "-1"}
-    assert set(aadcache.predict(id_, FEATURES)["prediction"]) == {"=1+1", "-1"}
+    assert set(table["prediction"]) == {"'=1+1", "-2"}
+    assert set(aadcache.predict(id_, FEATURES)["prediction"]) == {"=1+1", "-2"}
 
 
 def test_columns_are_matched_by_name_and_rows_keep_their_names():

@@ -235,8 +235,9 @@ def test_a_point_that_makes_no_sense_is_refused(fit, flags, message):
 
 
 def test_the_selected_run_is_one_run_after_any_number_of_fits(fit, run):
+    cells = fit(method="linear", sampling="cells").runs["id"][0]
+    assert run("runs --selected --ids").stdout.split() == [cells]
     fit(method=["linear", "auto"])
-    fit(method="linear", sampling="cells")
     (own,) = aadcache.list_runs(method="auto")["id"]
     assert run("runs --selected --ids").stdout.split() == [own]
     fit(operating_point="worst-cell")

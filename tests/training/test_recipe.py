@@ -215,7 +215,7 @@ def test_a_report_says_when_a_model_predicts_one_class():
     features, labels = people(400)
     aadcache.import_features(features, labels=labels)
     report = aadcache.fit(attr="ethnicity", method=DummyClassifier())
-    assert "One class is predicted for every test row" in report.render("markdown")
+    assert "predicts one class for every test row" in report.render("markdown")
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -1,186 +1,154 @@
-"""The steps of an audit, from a table of any models' predictions or scores to a comparison."""
-
-from collections.abc import Mapping, Sequence
+"""A user's table as a source of predictions: any models' classes or scores, in columns."""
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.audit import scores as scoring
-from aadcache.analysis.audit import spelling
-from aadcache.analysis.audit.classes import Predictions, read_predictions, read_truth
-from aadcache.analysis.audit.codings import check_coding
-from aadcache.analysis.audit.held_out import choose_rows
-from aadcache.analysis.audit.missing import complete_rows, often_unanswered
-from aadcache.analysis.audit.notes import Notes
-from aadcache.analysis.audit.pairs import match_class
-from aadcache.analysis.audit.request import Request
-from aadcache.analysis.audit.result import AuditComparison
-from aadcache.analysis.audit.rows import (
-    check_groups,
-    describe_units,
-    group_rows,
-    name_files,
-    subjects_per_class,
-)
+from aadcache.analysis import codings, scoring
+from aadcache.analysis.audit import pairs
+from aadcache.analysis.audit import scores as score_columns
+from aadcache.analysis.audit.request import AuditRequest
+from aadcache.analysis.audit.sides import Sides, find_sides
+from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
-from aadcache.analysis.groupings import groupings
-from aadcache.errors import AadcacheError, listing
-from aadcache.protocol import groups
-from aadcache.protocol.limits import check_size
+from aadcache.analysis.scoring import Answers, Predictions
+from aadcache.errors import AadcacheError, one_of
+from aadcache.protocol import coding, groups
+from aadcache.protocol.fates import Fate
+from aadcache.protocol.recoding import recode_flags
 
 
-def comparison(whole_table: pd.DataFrame, request: Request) -> AuditComparison:
+def comparison(table: pd.DataFrame, request: AuditRequest) -> Comparison:
+    """`table` has been recoded already."""
     notes = Notes()
+    sides = find_sides(table, request)
+    for name in request.subjects:
+        _check_subjects(table.loc[sides.audited, name])
+    _ask_about_a_word_for_nothing(table[sides.kept], request)
 
-    # Choose the rows, and read their groups, truth, predictions and scores.
-    table = whole_table[choose_rows(whole_table, request, notes)]
-    rows = group_rows(table, request, notes)
-    table = table.loc[rows.index]
-    truth = read_truth(table, request)
-    renames = _renames(whole_table, request, truth.cat.categories.tolist(), notes)
-    models = read_predictions(whole_table, truth, request, renames)
-    scores = {name: scoring.read_scores(table[name]) for name in request.scores}
-
-    # Keep the rows that lack none of these.
-    group_of_row, group_names = groups.combine([rows[name] for name in request.attrs])
-    missing = _missing_values(truth, models, scores)
-    complete = complete_rows(missing, group_of_row, group_names, notes)
-    if not complete.any():
-        raise AadcacheError(f"No rows are left to audit. {' '.join(notes.about)}")
-    unanswered = often_unanswered(missing, request.truth, group_of_row, group_names)
-    table = table[complete].reset_index(drop=True)
-    rows = name_files(rows[complete].reset_index(drop=True))
-    truth = truth[complete].cat.remove_unused_categories().reset_index(drop=True)
-    models = [model.only(complete) for model in models]
-    scores = {name: values[complete] for name, values in scores.items()}
-
-    # Refuse what would give wrong or meaningless figures.
-    check_groups(rows, truth, request, notes)
-    subjects = subjects_per_class(rows, truth)
-    for model in models:
-        check_coding(truth, model, subjects, renames, notes)
-    classes = _all_classes(truth, models)
-    _, group_names = groups.combine([rows[name] for name in request.attrs])
-    check_size(len(group_names), len(classes))
-
-    # Make an entry for each model. Each is tested against the first.
-    entries = [_entry(model.name, classes.get_indexer(model.classes)) for model in models]
-    positive = None
-    if scores:
-        positive = scoring.positive_class(truth.cat.categories.tolist(), request.positive)
-        entries = _with_scores(entries, scores, truth, subjects, request, renames, notes)
-        _add_probabilities(entries[-len(scores) :], scores, positive, len(classes), request)
-    for entry in entries[1:]:
-        entry.references = [entries[0]]
-    if len(entries) > 1 and not complete.all():
-        notes.about.append("A row that one model lacks is left out for all of them.")
-
-    # For pairs of people a match is the positive class, even if the scores are distances.
-    partners, match = None, None
-    if request.rows_are_pairs:
-        partners = table[request.subjects[1]]
-        match = match_class(rows["subject"], partners, truth, notes)
-
-    truth = truth.cat.set_categories(classes)
-    return AuditComparison(
-        target=request.truth,
-        attrs=tuple(request.attrs),
-        rows=rows,
-        groupings=groupings(rows, truth, request.attrs, partners=partners),
-        entries=entries,
-        about=[describe_units(table, request, notes), *notes.about],
-        warnings=notes.warnings,
-        by=rows[request.by] if request.by else None,
-        named_positive=positive if match is None else match,
-        is_verification=match is not None,
-        often_unanswered=unanswered,
-    )
-
-
-def _entry(label: str, predicted_classes: np.ndarray) -> Entry:
-    """An audited model counts as one seed."""
-    return Entry(label=label, predictions=predicted_classes[np.newaxis])
-
-
-def _missing_values(
-    truth: pd.Series, models: Sequence[Predictions], scores: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """For each column, a mask of the rows that have no value in it."""
-    missing = {str(truth.name): truth.isna().to_numpy()}
-    for model in models:
-        missing[model.name] = (model.classes == "").to_numpy()
-    for name, values in scores.items():
-        missing[name] = np.isnan(values)
-    return missing
-
-
-def _renames(
-    table: pd.DataFrame, request: Request, classes: Sequence[str], notes: Notes
-) -> dict[str, str]:
-    """The rules of --map. One may name a value that occurs only in rows that are left out."""
-    if not request.renames:
-        return {}
-    if not request.predictions:
-        renames = spelling.parse_map(request.renames, classes, classes)
-        scoring.check_renames(renames)
-        return renames
-    predicted = {text for name in request.predictions for text in table[name].unique()} - {""}
-    renames = spelling.parse_map(request.renames, predicted, classes)
-    changes = [f"{old} as {new or 'missing'}" for old, new in renames.items() if old != new]
-    if changes:
-        notes.about.append(f"Predictions are read with {listing(changes)}.")
-    return renames
-
-
-def _all_classes(truth: pd.Series, models: Sequence[Predictions]) -> pd.Index:
-    """The true classes, then the values that only predictions have."""
-    true = truth.cat.categories.tolist()
-    predicted = {value for model in models for value in model.classes.unique()}
-    return pd.Index([*true, *sorted(predicted - set(true))], dtype=object)
-
-
-def _with_scores(
-    entries: list[Entry],
-    scores: Mapping[str, np.ndarray],
-    truth: pd.Series,
-    subjects: np.ndarray,
-    request: Request,
-    renames: Mapping[str, str],
-    notes: Notes,
-) -> list[Entry]:
-    """Give each model its scores, or add a model for each column of scores."""
-    classes = truth.cat.categories.tolist()
-    positive = scoring.positive_class(classes, request.positive)
-    confirmed = all(renames.get(name) == name for name in classes)
-    for name, values in scores.items():
-        scoring.check_direction(name, values, truth, positive, subjects, confirmed, notes)
-
-    scored_models = entries
+    # Read every row's labels, and each model's answer.
+    cuts = {name: groups.Cut(edges) for name, edges in request.cuts.items()}
+    columns = request.grouping_columns
+    rows = scoring.labelled_rows(table, sides.kept, request.truth, columns, cuts, request)
+    rows["subject"] = table[request.subjects[0]] if request.subjects else ""
+    truth = rows[request.truth]
+    scores = {name: score_columns.read_scores(table[name], sides) for name in request.scores}
+    answers = _predicted_answers(table, truth, scores, cuts.get(request.truth), request, notes)
     if request.scores_are_models:
-        scored_models = []
-        for name, values in scores.items():
-            high = scoring.reach_threshold(name, values, request.threshold, notes)
-            predicted = np.where(high, positive, 1 - positive)
-            scored_models.append(_entry(name, predicted))
-        entries = [*entries, *scored_models]
-        threshold = scoring.DEFAULT_THRESHOLD if request.threshold is None else request.threshold
-        notes.about.append(f"A score of {threshold:g} or more counts as {classes[positive]}.")
-    for entry, values in zip(scored_models, scores.values(), strict=True):
-        # An entry's scores are high for the last class.
-        entry.scores = values if positive == 1 else -values
-    return entries
+        answers += score_columns.as_models(scores, truth, sides, request, notes)
 
+    # Test each model against the first, or against the one that the user chose.
+    by_label = {one.entry.label: one.entry for one in answers}
+    reference = by_label[one_of("model", request.against, by_label)] if request.against else None
+    if reference and len(by_label) == 1:
+        raise AadcacheError("--against needs a second model to compare with the first.")
+    predictions = Predictions(
+        rows=rows,
+        target=request.truth,
+        attrs=request.attrs,
+        partners=table[request.subjects[1]] if request.rows_are_pairs else None,
+        answers=answers,
+        reference=reference or answers[0].entry,
+        known_fates={
+            Fate.NOT_KEPT: ~sides.kept,
+            Fate.TRAINING: ~sides.audited,
+            Fate.TRAINED_SUBJECT: _shows_a_trained_subject(table, sides, request),
+        },
+    )
+    for answer in answers:
+        if answer.entry is not predictions.reference:
+            answer.entry.references = [predictions.reference]
+    found = scoring.scored(predictions, request, notes)
 
-def _add_probabilities(
-    scored_models: Sequence[Entry],
-    scores: Mapping[str, np.ndarray],
-    positive: int,
-    classes: int,
-    request: Request,
-) -> None:
-    """A score from 0 to 1 is taken for a probability, unless it is a likeness of two people."""
+    scored_rows = table.loc[found.rows.index]
     if request.rows_are_pairs:
-        return
-    for entry, values in zip(scored_models, scores.values(), strict=True):
-        if scoring.could_be_probabilities(values):
-            entry.probabilities = scoring.as_probabilities(values, positive, classes)
+        pairs.read_as_pairs(found, scored_rows, request)
+    else:
+        _describe_units(scored_rows, request, notes)
+    if scores:
+        score_columns.give_to_models(scores, found, request)
+    return found
+
+
+def _check_subjects(names: pd.Series) -> None:
+    if (names == "").all():
+        raise AadcacheError(
+            f"'{names.name}' is empty in the rows to audit, so it names no subjects."
+        )
+    coding.check_subjects(names)
+
+
+def _ask_about_a_word_for_nothing(table: pd.DataFrame, request: AuditRequest) -> None:
+    """Among words, `None` or `?` may be a class or a gap. A model that predicts it settles that."""
+    values = pd.Series(table[request.truth].unique(), dtype=object)
+    predicted = [text for name in request.predictions for text in table[name].unique()]
+    named = request.recodes.get(request.truth, {}).values()
+    is_unclear = coding.is_missing(values, classes=[*predicted, *named]) & ~coding.is_missing(
+        values
+    )
+    if is_unclear.any() and (~coding.is_missing(values, classes=[])).sum() >= 2:
+        word = values[is_unclear].iloc[0]
+        raise AadcacheError(
+            f"'{request.truth}' has {word}, which no model predicts.\n"
+            f"If it is a class, give {recode_flags(request.truth, {word: word})}\n"
+            f"If it stands for a missing value, give {recode_flags(request.truth, {word: ''})}"
+        )
+
+
+def _predicted_answers(
+    table: pd.DataFrame,
+    truth: pd.Series,
+    scores: dict[str, np.ndarray],
+    cut: groups.Cut | None,
+    request: AuditRequest,
+    notes: Notes,
+) -> list[Answers]:
+    """One for each column of predictions. A row lacks its answer if it lacks the model's score."""
+    classes = truth.cat.categories.tolist()
+    # A class such as `none` is still a class where --keep has left out its rows.
+    labels = table[request.truth].drop_duplicates()
+    labels = labels[~coding.is_missing(labels)]
+    said = {text for name in request.predictions for text in table[name].unique()} - {""}
+    renames = codings.parse_map(request.renames, said or classes, classes, notes)
+    if not request.predictions and any(old != new for old, new in renames.items()):
+        raise AadcacheError(
+            "--map renames the values of --prediction, and there is none. "
+            "Say with --positive which class a high score means."
+        )
+
+    answers = []
+    for place, name in enumerate(request.predictions):
+        is_missing = coding.is_missing(table[name], classes=labels) & ~table[name].isin(renames)
+        if scores and not request.scores_are_models:
+            is_missing |= np.isnan(scores[request.scores[place]])
+        written = table[name].where(truth.notna() & ~is_missing, "")
+        meanings = codings.meanings_of(written, classes, cut, renames)
+        answers.append(Answers(entry=Entry(label=name), written=[written], meanings=meanings))
+    return answers
+
+
+def _shows_a_trained_subject(
+    table: pd.DataFrame, sides: Sides, request: AuditRequest
+) -> np.ndarray:
+    """Which rows are training rows themselves, or share a person or a file with one."""
+    learned_from = sides.training | sides.validation
+    shows = sides.training.copy()
+    for columns in (list(request.subjects), ["file"] if "file" in table else []):
+        names = set(table.loc[learned_from, columns].to_numpy().ravel()) - {""}
+        shows |= table[columns].isin(names).any(axis=1).to_numpy()
+    return shows
+
+
+def _describe_units(table: pd.DataFrame, request: AuditRequest, notes: Notes) -> None:
+    """Say what counts as a subject, and warn if the rows look like several models' stacked."""
+    unit = next(iter(request.subjects), "file" if "file" in table else "row")
+    sentence = f"{len(table):,} rows, with intervals by {unit}."
+    files = table["file"][table["file"] != ""] if "file" in table else pd.Series([])
+    repeated = files.duplicated(keep=False).sum()
+    if repeated > len(table) / 2:
+        notes.warnings.append(
+            "Most files have several rows, and all are scored as one model's. If they come from "
+            "several models, seeds or epochs, choose one with --keep."
+        )
+    if repeated:
+        sentence += f" {repeated:,} of them share their file with another, and all count."
+    notes.about.insert(0, sentence)

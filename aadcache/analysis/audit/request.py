@@ -1,30 +1,24 @@
 """What an audit is asked for, and the combinations of flags that it refuses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from aadcache.analysis.scoring import Request
 from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.operating_points import OperatingPoint
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """Columns are named as the table spells them."""
-
+class AuditRequest(Request):
     truth: str
     predictions: Sequence[str]
     scores: Sequence[str]
-    positive: str | None
     threshold: float | None
+    operating_point: OperatingPoint | None
     attrs: Sequence[str]
     subjects: Sequence[str]
-    """The columns given to --subject. There are two if the rows are pairs of people."""
-    by: str | None
-    keep: Mapping[str, str]
-    """The values to keep of each column, as typed."""
-    cuts: Mapping[str, tuple[float, ...]]
-    renames: Sequence[str]
-    """The rules of --map, such as `Man=male`."""
+    """The columns that say who a row shows. There are two if the rows are pairs of people."""
 
     def __post_init__(self) -> None:
         self._check_roles()
@@ -41,8 +35,10 @@ class Request:
 
     @property
     def scores_are_models(self) -> bool:
-        """With as many scores as predictions, each belongs to its prediction instead."""
-        return bool(self.scores) and len(self.scores) != len(self.predictions)
+        """Without a threshold, as many scores as predictions belong to those instead."""
+        return bool(self.scores) and (
+            len(self.scores) != len(self.predictions) or self.threshold is not None
+        )
 
     def _check_roles(self) -> None:
         for flag, names in [
@@ -72,15 +68,22 @@ class Request:
                 )
 
     def _check_scores(self) -> None:
-        if self.positive is not None and not self.scores:
-            raise AadcacheError("--positive says what a high score means, so it needs --score.")
+        if both := set(self.scores) & set(self.predictions):
+            raise AadcacheError(
+                f"'{both.pop()}' is given to both --prediction and --score. Keep one."
+            )
+        point = self.operating_point
+        if point and (self.predictions or self.threshold is not None):
+            raise AadcacheError(
+                "--operating-point chooses each model's threshold, so every model must be a "
+                "--score. Leave out --prediction and --threshold."
+            )
+        if point and not point.needs_positive:
+            raise AadcacheError("In an audit, --operating-point takes fpr=0.01 or recall=0.95.")
         if self.threshold is None:
             return
-        if not self.scores_are_models:
-            raise AadcacheError(
-                "--threshold has no effect beside --prediction, which already names each row's "
-                "class. Leave it out, or give --score without --prediction."
-            )
+        if not self.scores:
+            raise AadcacheError("--threshold has no effect without --score. Leave it out.")
         if not math.isfinite(self.threshold):
             raise AadcacheError(f"--threshold must be a finite number, not {self.threshold}.")
 

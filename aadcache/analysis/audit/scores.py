@@ -1,102 +1,205 @@
-"""Reading columns of scores, and turning them into classes."""
+"""Columns of scores. Each is a model with a threshold, or belongs to a column of predictions."""
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.audit import spelling
-from aadcache.analysis.audit.notes import Notes
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.analysis.audit.request import AuditRequest
+from aadcache.analysis.audit.sides import Sides
+from aadcache.analysis.codings import map_flags
+from aadcache.analysis.comparison import Comparison, Notes
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.groupings import subjects_per_class
+from aadcache.analysis.scoring import Answers
+from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
 from aadcache.metrics.rates import area_under_curve
+from aadcache.protocol.operating_points import OperatingPoint, positive_class
+from aadcache.protocol.recoding import renamed
+from aadcache.training.rules.rates import highest_allowed
 
-DEFAULT_THRESHOLD = 0.5
-_PLAINLY_ORDERED = (["0", "1"], ["-1", "1"], ["false", "true"])
+_DEFAULT_THRESHOLD = 0.5
 _INFINITY = re.compile(r"inf(inity)?$", re.IGNORECASE)
+_DECIDING_AUC = 99.9
+"""How well a model's own score tells its predictions apart, even if it was rounded."""
+
+Scores = Mapping[str, np.ndarray]
+"""Each column's numbers, for every row of the table."""
 
 
-def read_scores(values: pd.Series) -> np.ndarray:
+def read_scores(values: pd.Series, sides: Sides) -> np.ndarray:
     """NaN where a score is missing. Infinite ones, as log-odds can be, rank beyond all others."""
+    values = values.where(sides.kept, "")
     # `tables.numbers` refuses the word, but reads a number this large as infinite.
     overflowing = {text: _INFINITY.sub("1e999", text) for text in values.unique()}
-    return tables.numbers(spelling.respell(values, overflowing))
+    return tables.numbers(renamed(values, overflowing))
 
 
-def positive_class(classes: Sequence[str], positive: str | None) -> int:
-    """The place of the class that a high score means."""
+def as_models(
+    scores: Scores, truth: pd.Series, sides: Sides, request: AuditRequest, notes: Notes
+) -> list[Answers]:
+    """A model for each column, which says the positive class from its threshold up."""
+    positive, negative = _two_classes(truth[sides.audited], request)
+    answers = []
+    for name, values in scores.items():
+        entry, point = Entry(label=name), request.operating_point
+        if point:
+            entry.operating_point, entry.positive = str(point), positive
+            threshold = _threshold_at(point, name, values, truth, positive, sides, notes)
+        else:
+            threshold = _given_threshold(name, values[sides.audited], request.threshold, notes)
+            notes.about.append(f"A {name} of {threshold:g} or more counts as {positive}.")
+        said = np.select([np.isnan(values), values >= threshold], ["", positive], negative)
+        answers.append(Answers(entry=entry, written=[pd.Series(said, truth.index, dtype=object)]))
+    return answers
+
+
+def give_to_models(scores: Scores, comparison: Comparison, request: AuditRequest) -> None:
+    """Hand each model its scores on the scored rows, once they are known to be that model's."""
+    truth = comparison.rows[comparison.target].cat.remove_unused_categories()
+    positive = comparison.main.classes.index(_two_classes(truth, request)[0])
+    tested = {name: values[comparison.rows.index] for name, values in scores.items()}
+    for name, values in tested.items():
+        _check_direction(name, values, positive, comparison, request)
+    if len(scores) == len(request.predictions):
+        _check_pairing(tested, positive, comparison, request)
+
+    for entry, values in zip(comparison.entries[-len(scores) :], tested.values(), strict=True):
+        entry.scores = values if positive == 1 else -values
+        if _could_be_probabilities(values) and not request.rows_are_pairs:
+            # With the shape (seed, row, class). Classes without test rows come last, and get 0.
+            entry.probabilities = np.zeros((1, len(values), len(comparison.main.classes)))
+            entry.probabilities[0, :, positive] = values
+            entry.probabilities[0, :, 1 - positive] = 1 - values
+
+
+def _two_classes(truth: pd.Series, request: AuditRequest) -> tuple[str, str]:
+    """The class that a high score means, and the other one."""
+    classes = truth.cat.remove_unused_categories().cat.categories.tolist()
     if len(classes) != 2:
         raise AadcacheError(f"--score needs two classes, and there are {listing(classes)}.")
-    if positive is not None:
-        meant = spelling.find([positive], classes).get(positive, positive)
-        return classes.index(one_of("class", meant, classes))
-    if list(classes) not in _PLAINLY_ORDERED:
-        raise AadcacheError(
-            f"Say with --positive which class a high score means: {listing(classes)}."
-        )
-    return 1
+    positive = positive_class(request.positive, classes, "A high score")
+    return positive, classes[1 - classes.index(positive)]
 
 
-def could_be_probabilities(scores: np.ndarray) -> bool:
-    return bool(0 <= scores.min() <= scores.max() <= 1)
+def _could_be_probabilities(scores: np.ndarray) -> bool:
+    return not ((scores < 0) | (scores > 1)).any()
 
 
-def as_probabilities(scores: np.ndarray, positive: int, classes: int) -> np.ndarray:
-    """With the shape (seed, row, class). Values that only predictions have come last, and get 0."""
-    probabilities = np.zeros((1, len(scores), classes))
-    probabilities[0, :, positive] = scores
-    probabilities[0, :, 1 - positive] = 1 - scores
-    return probabilities
-
-
-def reach_threshold(
-    name: str, scores: np.ndarray, threshold: float | None, notes: Notes
-) -> np.ndarray:
-    """Which rows count as the positive class."""
+def _given_threshold(name: str, scores: np.ndarray, given: float | None, notes: Notes) -> float:
+    scores = scores[~np.isnan(scores)]
+    threshold = _DEFAULT_THRESHOLD if given is None else given
+    if not len(scores):
+        return threshold
     span = f"'{name}' runs from {scores.min():g} to {scores.max():g}"
-    if threshold is None and not could_be_probabilities(scores):
+    if given is None and not _could_be_probabilities(scores):
         raise AadcacheError(f"{span}, so it is no probability. Give --threshold.")
-    threshold = DEFAULT_THRESHOLD if threshold is None else threshold
-    positive = scores >= threshold
-    if positive.all() or not positive.any():
+    if not scores.min() < threshold <= scores.max():
         notes.warnings.append(f"{span}, so a threshold of {threshold:g} gives every row one class.")
-    return positive
+    return threshold
 
 
-def check_direction(
+def _threshold_at(
+    point: OperatingPoint,
     name: str,
     scores: np.ndarray,
     truth: pd.Series,
-    positive: int,
-    subjects_per_class: np.ndarray,
-    confirmed: bool,
+    positive: str,
+    sides: Sides,
     notes: Notes,
+) -> float:
+    """Chosen on validation rows, else on training rows, else on the audited rows themselves."""
+    is_at_risk = (
+        truth.notna() & ~np.isnan(scores) & ((truth == positive) == (point.goal == "recall"))
+    )
+    choices = {
+        "validation": is_at_risk & sides.validation,
+        "training": is_at_risk & sides.training & ~sides.audited,
+        "audited": is_at_risk & sides.audited,
+    }
+    side = next((side for side, rows in choices.items() if rows.any()), "audited")
+    at_risk = scores[choices[side]]
+    weights = np.ones(len(at_risk))
+    if point.goal == "fpr":
+        threshold = np.nextafter(highest_allowed(at_risk, weights, point), np.inf)
+    else:
+        threshold = -highest_allowed(-at_risk, weights, point)
+    notes.about.append(
+        f"For {point}, a {name} of {threshold:g} or more counts as {positive}. That was chosen on "
+        f"{len(at_risk):,} {side} rows."
+    )
+    if side == "audited":
+        notes.warnings.append(
+            "The table has no validation or training rows, so the threshold was chosen on the "
+            f"audited rows themselves. On new rows, {point} may not hold."
+        )
+    return float(threshold)
+
+
+def _check_direction(
+    name: str, scores: np.ndarray, positive: int, comparison: Comparison, request: AuditRequest
 ) -> None:
-    """Refuse scores that are clearly high for the wrong class, unless the user has `confirmed`."""
-    auc = area_under_curve((truth.cat.codes == positive).to_numpy(), scores)
-    if not swaps.ranks_backwards(auc / 100, subjects_per_class):
+    """Refuse scores that are clearly high for the wrong class, unless --map confirms them."""
+    main, rows = comparison.main, comparison.rows
+    auc = area_under_curve(main.truth == positive, scores)
+    truth = rows[comparison.target].cat.remove_unused_categories()
+    if not swaps.ranks_backwards(auc / 100, subjects_per_class(rows, truth)):
         return
-    named, other = truth.cat.categories[[positive, 1 - positive]]
+    named, other = main.classes[positive], main.classes[1 - positive]
     finding = (
         f"'{name}' is far below chance as a score for {named} (AUC {auc:.1f}), "
         f"so a high one seems to mean {other}."
     )
-    if confirmed:
-        notes.warnings.append(finding)
+    if {f"{named}={named}", f"{other}={other}"} <= set(request.renames):
+        comparison.notes.warnings.append(finding)
         return
     raise AadcacheError(
         f"{finding}\nIf it does, give --positive {shlex.quote(other)}\n"
-        f"To keep it as it is, give {spelling.map_flags({named: named, other: other})}"
+        f"To keep it as it is, give {map_flags({named: named, other: other})}"
     )
 
 
-def check_renames(renames: Mapping[str, str]) -> None:
-    """With scores alone, all that --map can do is confirm the classes as they are."""
-    if any(old != new for old, new in renames.items()):
+def _check_pairing(
+    scores: Scores, positive: int, comparison: Comparison, request: AuditRequest
+) -> None:
+    """A score belongs to the predictions beside it only if it decides them."""
+    pairs = list(zip(comparison.entries, scores, strict=False))
+    strangers = [
+        pair for pair in pairs if not _decides(scores[pair[1]], pair[0], positive, comparison)
+    ]
+    if request.scores_are_models and not strangers:
         raise AadcacheError(
-            "--map renames the values of --prediction, and there is none. "
-            "Say with --positive which class a high score means."
+            "--threshold has no effect beside --prediction, which already names each row's "
+            "class. Leave it out, or give --score without --prediction."
         )
+    if request.scores_are_models or not strangers:
+        return
+    entry, name = strangers[0]
+    finding = f"'{name}' does not decide the prediction beside it, '{entry.label}'."
+    low, high = scores[name].min(), scores[name].max()
+    if 0.5 <= low <= high <= 1 or 50 <= low <= high <= 100:
+        raise AadcacheError(
+            f"{finding} It looks like the confidence in whichever class was predicted. Leave it "
+            f"out, or give --score a column that is high for {comparison.main.classes[positive]}."
+        )
+    threshold = _DEFAULT_THRESHOLD if _could_be_probabilities(scores[name]) else "NUMBER"
+    raise AadcacheError(
+        f"{finding} If it is another kind of number, leave it out.\n"
+        f"To judge it as a model of its own, give --threshold {threshold}"
+    )
+
+
+def _decides(scores: np.ndarray, entry: Entry, positive: int, comparison: Comparison) -> bool:
+    """Whether some threshold gives the predictions. Each group may have its own."""
+    said, group = entry.predictions[0], comparison.main.group
+    aucs = []
+    for number in np.unique(group):
+        rows = (group == number) & (said < 2)
+        aucs.append(area_under_curve(said[rows] == positive, scores[rows]))
+    if np.isnan(aucs).all():  # each group is given one class
+        aucs = [area_under_curve(said[said < 2] == positive, scores[said < 2])]
+    return bool(np.fmin.reduce(aucs) >= _DECIDING_AUC)

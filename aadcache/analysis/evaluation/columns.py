@@ -1,49 +1,21 @@
-"""A cache's labels as the classes and groups that an evaluation reports on."""
+"""Which of a cache's columns answer to a run's targets and attributes, and how they are cut."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.audit.notes import Notes
-from aadcache.analysis.evaluation.request import Request
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol import coding, groups
-from aadcache.protocol.settings import plain
+from aadcache.protocol import groups
+from aadcache.protocol.groups import Cut
+from aadcache.protocol.recoding import spelled_as
+from aadcache.protocol.settings import Protocol, plain
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cut:
-    edges: tuple[float, ...]
-    names: tuple[str, ...] | None = None
-    """Words for the bands, such as young and old, where a data set has them."""
-
-    @classmethod
-    def of_run(cls, run: Run, column: str) -> "Cut | None":
-        for name, edges in run.task.cuts.items():
-            if name.casefold() == column.casefold():
-                names = dataset(run.cache.dataset).protocol.names_for(name, run.task.cuts)
-                return cls(edges=edges, names=names)
-        return None
-
-    @property
-    def bands(self) -> list[str]:
-        return self.apply(pd.Series([], dtype=object)).categories.tolist()
-
-    def apply(self, values: pd.Series) -> pd.Categorical:
-        return groups.grouped(values, self.edges, self.names)
-
-    def splits_bin(self, values: pd.Series) -> np.ndarray:
-        """Which values are bins with an edge inside, as 20-29 has 26."""
-        return groups.across_edges(values, self.edges)
-
-
-def shared_targets(runs: Sequence[Run], cache: Cache, notes: Notes) -> list[str]:
+def shared_targets(runs: Sequence[Run], cache: Cache) -> list[str]:
     """The targets that every run predicts, and that the cache has labels for."""
     every = list(dict.fromkeys(target for run in runs for target in run.task.targets))
     shared = [target for target in every if all(target in run.task.targets for run in runs)]
@@ -58,9 +30,6 @@ def shared_targets(runs: Sequence[Run], cache: Cache, notes: Notes) -> list[str]
             f"It has: {listing(label_columns(cache), 50)}. Give the column that name in the label "
             "table, and extract or import again."
         )
-    if labelled != every:
-        others = listing(target for target in every if target not in labelled)
-        notes.about.append(f"Not evaluated, since a run or the cache lacks it: {others}.")
     return labelled
 
 
@@ -69,7 +38,7 @@ def label_columns(cache: Cache) -> list[str]:
 
 
 def attributes(
-    runs: Sequence[Run], cache: Cache, request: Request, truth: str
+    runs: Sequence[Run], cache: Cache, named: Sequence[str] | None, truth: str
 ) -> tuple[list[str], list[str]]:
     """The attributes to group by together, and the data set's others to report on as well."""
 
@@ -78,14 +47,13 @@ def attributes(
         columns = [tables.column(cache.labels, name) for name in found]
         return [name for name in dict.fromkeys(columns) if name != truth]
 
-    trained_against = list(dict.fromkeys(name for run in runs for name in run.task.attrs))
-    usual = present(dataset(cache.dataset).protocol.attrs)
-    if request.attrs is not None and not request.attrs:  # --attr none
+    if named is not None and not named:  # --attr none
         return [], []
-    main = [name for name in request.attrs or () if name != truth]
-    if request.attrs and not main:
+    main = [name for name in named or () if name != truth]
+    if named and not main:
         raise AadcacheError(f"'{truth}' is what the runs predict. Give --attr another column.")
-    main = main or present(trained_against) or usual[:1]
+    usual = present(dataset(cache.dataset).protocol.attrs)
+    main = main or present([name for run in runs for name in run.task.attrs]) or usual[:1]
     candidates = [name for name in label_columns(cache) if name != truth]
     if not main and candidates:
         raise AadcacheError(
@@ -95,45 +63,63 @@ def attributes(
     return main, [name for name in usual if name not in main]
 
 
-def attribute_cut(name: str, runs: Sequence[Run], cache: Cache, request: Request) -> Cut | None:
-    """The user's cut, else the first of the runs' and the data set's that suits these labels."""
-    if name in request.cuts:
-        return Cut(edges=request.cuts[name])
-    values = cache.labels[name]
-    candidates = [Cut.of_run(run, name) for run in runs]
-    protocol = dataset(cache.dataset).protocol
+def counterpart(run: Run, attr: str, labels: pd.DataFrame, tested: Sequence[str]) -> str | None:
+    """The tested column that stands for one of a run's attributes.
+
+    It has the same name. If the cache has no such column, it holds some of the same groups.
+    """
+    if tables.has_column(labels, attr):
+        name = tables.column(labels, attr)
+        return name if name in tested else None
+    trained = run.record.categories[attr]
+    own = [name.casefold() for name in run.task.attrs]
+    others = [name for name in tested if name.casefold() not in own]
+    return next((name for name in others if spelled_as(trained, labels[name].unique())), None)
+
+
+def trained_values(run: Run, column: str, values: pd.Series, read: pd.Series) -> list[str]:
+    """The groups or classes that a run was trained with, as the cache spells those that it has.
+
+    `values` are the cache's cells, and `read` is the same column as it is tested. If that is cut
+    otherwise than in training, only the run's bands without any row are given.
+    """
+    trained, cut = run.record.categories[column], cut_of_run(run, column)
+    present = read.cat.categories.tolist()
+    if cut and groups.can_cut(values) and not set(present) <= set(cut.bands):
+        values = values.where(read.notna(), "")
+        covered = cut.apply(values.mask(cut.splits_bin(values), "")).unique()
+        return [band for band in trained if band not in covered]
+    spellings = spelled_as(trained, present)
+    return [spellings.get(value, value) for value in trained]
+
+
+def cut_of_run(run: Run, column: str) -> Cut | None:
+    for name, edges in run.task.cuts.items():
+        if name.casefold() == column.casefold():
+            return Cut(edges, dataset(run.cache.dataset).protocol.names_for(name, run.task.cuts))
+    return None
+
+
+def attribute_cut(values: pd.Series, runs: Sequence[Run], protocol: Protocol) -> Cut | None:
+    """The first of the runs' cuts and the data set's that suits these labels."""
+    name = str(values.name)
+    candidates = [cut_of_run(run, name) for run in runs]
     if name in protocol.cuts:
-        candidates.append(Cut(edges=protocol.cuts[name], names=protocol.band_names.get(name)))
+        candidates.append(Cut(protocol.cuts[name], protocol.band_names.get(name)))
     for cut in candidates:
         if cut and groups.can_cut(values) and not cut.splits_bin(values).any():
             return cut
     return None
 
 
-def target_cut(name: str, runs: Sequence[Run], request: Request) -> Cut | None:
+def target_cut(values: pd.Series, runs: Sequence[Run], given: Cut | None) -> Cut | None:
     """A model's classes are the bands that it was trained on, so those cannot be moved."""
-    cuts = [Cut.of_run(run, name) for run in runs]
-    if name in request.cuts:
-        cuts.append(Cut(edges=request.cuts[name]))
-    present = [cut for cut in cuts if cut]
-    edges = dict.fromkeys(",".join(map(plain, cut.edges)) for cut in present)
+    name = str(values.name)
+    cuts = [cut for cut in (*(cut_of_run(run, name) for run in runs), given) if cut]
+    edges = dict.fromkeys(",".join(map(plain, cut.edges)) for cut in cuts)
     if len(edges) > 1:
         raise AadcacheError(
             f"'{name}' is cut at {' and at '.join(edges)}, and a run predicts only the bands that "
             "it was trained on. Name runs with the same cut, and give no other with --cut."
         )
-    return present[0] if present else None
-
-
-def true_classes(values: pd.Series, cut: Cut | None, notes: Notes) -> pd.Categorical:
-    """A row whose class is missing or cannot be told gets NaN."""
-    values = values.mask(coding.is_missing(values), "")
-    if cut is None or not groups.can_cut(values):
-        return groups.grouped(values)
-    split = cut.splits_bin(values)
-    if split.any():
-        notes.warnings.append(
-            f"The cut of {values.name} falls inside the bin {listing(values[split].unique())}, so "
-            "those rows have no class. They are left out, and they may be the hardest."
-        )
-    return cut.apply(values.mask(split, ""))
+    return cuts[0] if cuts and groups.can_cut(values) else None

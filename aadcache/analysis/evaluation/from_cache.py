@@ -1,305 +1,359 @@
-"""The steps of an evaluation, from stored runs and a cache to comparisons."""
+"""Stored runs on another cache as a source of predictions: the rows that are new to them."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.audit import spelling
-from aadcache.analysis.audit.classes import Predictions
-from aadcache.analysis.audit.codings import check_coding
-from aadcache.analysis.audit.missing import often_unanswered
-from aadcache.analysis.audit.notes import Notes
-from aadcache.analysis.audit.result import AuditComparison
-from aadcache.analysis.audit.rows import subjects_per_class
+from aadcache.analysis import codings, pooling, scoring, selection
+from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
-from aadcache.analysis.evaluation import columns, pools, remarks
-from aadcache.analysis.evaluation import rows as choosing
-from aadcache.analysis.evaluation.classes import Answers, meanings
+from aadcache.analysis.evaluation import columns
 from aadcache.analysis.evaluation.models import AppliedModel
-from aadcache.analysis.evaluation.request import Request
-from aadcache.analysis.evaluation.unseen import unseen_rows
-from aadcache.analysis.groupings import groupings
-from aadcache.errors import AadcacheError
-from aadcache.protocol import groups
+from aadcache.analysis.evaluation.unseen import seen_in_training
+from aadcache.analysis.labels import label_entries
+from aadcache.analysis.scoring import Answers, Predictions
+from aadcache.datasets import dataset
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol import copies, groups, questions
+from aadcache.protocol.experiment import given_sides
+from aadcache.protocol.fates import Fate, Masks
 from aadcache.protocol.identities import Identities
-from aadcache.protocol.limits import check_size
+from aadcache.protocol.recoding import check_recodes_are_used, recoded
 from aadcache.store.cache import Cache
-from aadcache.store.probe_record import ProbeRecord
+from aadcache.store.requests import request_of
 from aadcache.store.runs import Run
+from aadcache.store.skips import labels_with_skipped
 from aadcache.training.method import Method
 
 
-@dataclass(kw_only=True, eq=False)
-class Evaluation(AuditComparison):
-    """A comparison of stored runs on the rows of a cache that are new to them."""
-
-    cache_name: str
-    cache_digest: str
-
-    @property
-    def tested_on(self) -> str:
-        return self.cache_name
-
-    @cached_property
-    def lead(self) -> Entry:
-        """The last model named: in `evaluate OLD NEW`, the report is about NEW."""
-        return self.entries[-1]
-
-    @cached_property
-    def featured(self) -> list[Entry]:
-        return [self.lead]
-
-    @cached_property
-    def probes(self) -> dict[Entry, ProbeRecord]:
-        """A run's probes were measured on other rows."""
-        return {}
+@dataclass(frozen=True, kw_only=True)
+class EvaluationRequest(scoring.Request):
+    attrs: Sequence[str] | None
+    """None stands for those of the runs or of the data set."""
+    unrelated: bool
+    """Whether equal names of files and subjects are a coincidence."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Setup:
-    """What the comparisons of all targets share."""
+    """What the comparisons of all targets share. Masks cover the skipped images too."""
 
     cache: Cache
-    request: Request
-    models: Mapping[Run, AppliedModel]
+    labels: pd.DataFrame
+    request: EvaluationRequest
+    runs: Sequence[Run]
+    own_methods: Sequence[Method]
+    targets: Sequence[str]
     identities: Identities
     kept: np.ndarray
-    unseen: np.ndarray
-    """Masks of the rows that pass --keep, and of those among them that are new to every run."""
-    renames: Mapping[str, str]
-
-    @property
-    def runs(self) -> list[Run]:
-        return list(self.models)
+    seen: np.ndarray
 
 
 def comparisons(
-    runs: Sequence[Run], cache: Cache, request: Request, own_methods: Sequence[Method], data: Path
-) -> list[Evaluation]:
-    """A comparison for each target. Later models are tested against the first."""
+    runs: Sequence[Run], cache: Cache, request: EvaluationRequest, own_methods: Sequence[Method]
+) -> list[Comparison]:
+    """A comparison for each target."""
     notes = Notes()
-    models = {run: AppliedModel.of(run, cache, own_methods, notes) for run in runs}
-    one_per_training_set = [models[same[0]] for same in pools.by_training_rows(runs)]
-    for model in one_per_training_set:
+    targets = columns.shared_targets(runs, cache)
+    labels = recoded(labels_with_skipped(cache), request.recodes)
+    if "subject" not in labels:
+        in_use = [*targets, *(request.attrs or (name for run in runs for name in run.task.attrs))]
+        questions.check_subject_is_named(labels, questions.IMPORT_AGAIN, in_use)
+    _check_flags_are_used(runs, cache, labels, request, targets)
+    if "split" not in request.keep and given_sides(labels) is not None:
+        notes.about.append("Rows on every side of the cache's own split count.")
+
+    one_of_each_training = [same[0] for same in pooling.by_training_rows(runs)]
+    models = [AppliedModel.of(run, cache, own_methods, notes) for run in one_of_each_training]
+    for model in models:
         model.check_range(notes)
-
-    targets = columns.shared_targets(runs, cache, notes)
-    _check_cuts_are_used(runs, cache, request, targets)
-    renames = _renames(runs, cache, request, targets, notes)
-
-    identities = Identities.of(cache.labels)
-    kept = choosing.kept_rows(cache.labels, request.keep, notes)
-    unseen = unseen_rows(
-        one_per_training_set, identities, kept, data, notes, unrelated=request.unrelated
-    )
-    choosing.check_some_left(unseen, notes)
+    identities, kept = Identities.of(cache.labels), groups.kept(labels, request.keep)
+    seen = seen_in_training(models, identities, notes, unrelated=request.unrelated)
     setup = _Setup(
         cache=cache,
+        labels=labels,
         request=request,
-        models=models,
+        runs=runs,
+        own_methods=own_methods,
+        targets=targets,
         identities=identities,
         kept=kept,
-        unseen=unseen,
-        renames=renames,
+        seen=np.pad(seen, (0, len(cache.skipped))),
     )
     return [_comparison(setup, target, deepcopy(notes)) for target in targets]
 
 
-def _comparison(setup: _Setup, target: str, notes: Notes) -> Evaluation:
-    cache, request, runs = setup.cache, setup.request, setup.runs
-
-    # Read the truth and the groups, and choose the rows.
-    truth, cut = _truth(runs, cache, request, target, notes)
-    attrs, others = columns.attributes(runs, cache, request, str(truth.name))
+def _comparison(setup: _Setup, target: str, notes: Notes) -> Comparison:
+    cache, request = setup.cache, setup.request
+    truth = tables.column(setup.labels, target)
+    attrs, others = columns.attributes(setup.runs, cache, request.attrs, truth)
     if request.by in attrs and len(attrs) == 1:
         raise AadcacheError(f"--by {request.by} is the attribute itself. Name another column.")
-    banded_by = [request.by] if request.by else []
-    rows = _grouped_rows(setup, [*attrs, *others, *banded_by])
-    usable = choosing.usable_rows(rows, truth, attrs, setup.identities, setup.unseen, notes)
-    rows, truth = _with_kept_groups(rows, setup.kept)[usable], truth[usable]
 
-    # Predict. A class that --map renames to nothing is no answer.
-    answers = {}
-    for run, model in setup.models.items():
-        answers[run] = Answers(
-            written=np.array(run.record.categories[target], object),
-            meant=meanings(run, target, truth.cat.categories.tolist(), cut, setup.renames),
-            predicted=model.predict(np.flatnonzero(usable), target),
-        )
-    lacking = {"prediction": np.any([one.classes == "" for one in answers.values()], axis=0)}
-    answered = choosing.rows_lacking_nothing(rows, attrs, lacking, notes)
-    lacking["truth"] = truth.isna().to_numpy()
-    unanswered = often_unanswered(lacking, "truth", *choosing.group_numbers(rows, attrs))
-    answers = {run: one.only(answered) for run, one in answers.items()}
-    rows = rows[answered].reset_index(drop=True)
-    truth = truth[answered].cat.remove_unused_categories().reset_index(drop=True)
+    # Read every row's labels, and find the rows that the models can be tested on.
+    names = [name for name in (*attrs, *others, request.by) if name and name != truth]
+    labels, cuts = _labels_and_cuts(setup, truth, names, notes)
+    rows, cut = scoring.labelled_rows(labels, setup.kept, truth, names, cuts, request), cuts[truth]
+    compared = {
+        one: scoring.as_categories(labels[one], cuts[one], one == truth) for one in (truth, *attrs)
+    }
+    fates = _known_fates(setup, pd.DataFrame(compared))
+    is_new = ~np.any(list(fates.values()), axis=0) & rows[truth].notna().to_numpy()
 
-    # Refuse what would give meaningless figures.
-    choosing.check_enough_values(truth, "class", notes)
-    for name in [*attrs, *banded_by]:
-        choosing.check_enough_values(rows[name], "group", notes)
-        groups.check_attribute(name, rows[name].array)
-    classes = _all_classes(truth, list(answers.values()), request)
-    for name in attrs:
-        if name not in request.keep:
-            rows[name] = _with_trained_groups(rows[name], runs)
-    _, group_names = choosing.group_numbers(rows, attrs)
-    check_size(len(group_names), len(classes))
-
-    entries = [_entry(seeds, answers, classes) for seeds in pools.seeds_of_each_model(runs)]
-    pools.name_models(entries)
+    # Predict, with the reference at the operating point of each model that it is tested against.
+    entries = _entries(setup.runs)
+    reference = _reference(entries, request.against)
     for entry in entries:
-        _check_classes(entry.label, answers[entry.run], rows, truth, setup.renames, notes)
-    for entry in entries[1:]:
-        entry.references = [entries[0]]
+        entry.references = [] if entry is reference else [reference]
+    entries = selection.with_references_at_one_point(entries, notes)
+    label_entries(entries)
+    renames = _renames(setup, notes)
+    answers = [_answers(setup, one, target, rows[truth], cut, is_new, renames) for one in entries]
 
-    choosing.note_skipped_images(cache, [str(truth.name), *attrs], notes)
-    about = [remarks.on_the_rows(cache, rows), *notes.about, *map(remarks.on_training, entries)]
-    return Evaluation(
-        target=str(truth.name),
-        attrs=tuple(attrs),
+    candidates = [
+        one for one in answers if one.entry is not reference and not one.entry.redecided_from
+    ]
+    trained_with, faults = _expectations(setup, candidates or answers, target, rows, attrs, notes)
+    predictions = Predictions(
         rows=rows,
-        groupings=groupings(rows, truth.cat.set_categories(classes), attrs, others),
-        entries=entries,
-        family=target,
-        by=rows[request.by] if request.by else None,
-        named_positive=_positive_class(entries[-1].run, answers, classes),
-        about=list(dict.fromkeys(about)),
-        warnings=list(dict.fromkeys([*remarks.warnings(cache, entries), *notes.warnings])),
-        is_verification=False,
-        often_unanswered=unanswered,
-        cache_name=cache.name,
-        cache_digest=cache.digest,
+        target=truth,
+        attrs=attrs,
+        others=others,
+        answers=answers,
+        reference=reference,
+        known_fates=fates,
+        trained_with=trained_with,
+        faults=faults,
+    )
+    found = scoring.scored(predictions, request, notes)
+    found.tested_on = cache.name
+    for one in answers:
+        one.entry.read_probabilities = partial(_probabilities, one, found)
+    _describe(found, cache)
+    return found
+
+
+def _labels_and_cuts(
+    setup: _Setup, truth: str, names: Sequence[str], notes: Notes
+) -> tuple[pd.DataFrame, dict[str, groups.Cut | None]]:
+    """The cut of each column, and the labels without the true values that it cannot place."""
+    labels = setup.labels.copy(deep=False)
+    given = {name: groups.Cut(edges) for name, edges in setup.request.cuts.items()}
+    protocol = dataset(setup.cache.dataset).protocol
+    cuts = {
+        name: given.get(name) or columns.attribute_cut(labels[name], setup.runs, protocol)
+        for name in names
+    }
+    cut = cuts[truth] = columns.target_cut(labels[truth], setup.runs, given.get(truth))
+    if cut and (is_split := cut.splits_bin(labels[truth])).any():
+        notes.warnings.append(
+            f"The cut of {truth} falls inside the bin {listing(labels[truth][is_split].unique())}, "
+            "so those rows have no class."
+        )
+        labels[truth] = labels[truth].mask(is_split, "")
+    return labels, cuts
+
+
+def _known_fates(setup: _Setup, labels: pd.DataFrame) -> Masks:
+    """`labels` are those in which copies of an image must agree, whether or not they are kept."""
+    cached, identities = labels[: setup.cache.rows], setup.identities
+    # The copy to keep is an unseen one that passes --keep, as it would be a test row in a fit.
+    sides = np.where(setup.kept & ~setup.seen, "test", "")[: len(cached)]
+    is_copy = copies.conflicting_copies(cached, identities)
+    is_copy |= copies.further_copies(cached, identities, sides)
+
+    # Where aadcache drew this very cache's split, it trained on the rows without an attribute
+    # because it could not test them. They stay in the account, as in a report on the run.
+    of_this_cache = [run for run in setup.runs if run.cache.digest == setup.cache.digest]
+    drew_it = any(not run.split.given for run in of_this_cache)
+    return {
+        Fate.NOT_KEPT: ~setup.kept,
+        Fate.DRAWN_FOR_TRAINING if drew_it else Fate.TRAINING: setup.seen,
+        Fate.SKIPPED: np.arange(len(labels)) >= len(cached),
+        Fate.COPY: np.pad(is_copy, (0, len(labels) - len(cached))),
+    }
+
+
+def _entries(runs: Sequence[Run]) -> list[Entry]:
+    """The seeds of each model, in the order in which the models were named."""
+    pools = [pool for same in pooling.by_training_rows(runs) for pool in pooling.by_setting(same)]
+    pools.sort(key=lambda pool: min(map(runs.index, pool)))
+    return [Entry.of_runs(sorted(pool, key=lambda run: run.settings.seed)) for pool in pools]
+
+
+def _reference(entries: Sequence[Entry], against: str | None) -> Entry:
+    if against is None:
+        return entries[0]
+    meant = [one for one in entries if any(selection.is_meant(run, against) for run in one.runs)]
+    if len(meant) > 1 or len(entries) == 1:
+        raise AadcacheError(
+            f"--against {against} must name one model, and another must be there to compare with "
+            "it. Give the id of a run."
+        )
+    return meant[0]
+
+
+def _renames(setup: _Setup, notes: Notes) -> dict[str, str]:
+    """The rules of --map. They apply to every run and target."""
+    predicted, classes = set(), set()
+    for target in setup.targets if setup.request.renames else []:
+        predicted |= {name for run in setup.runs for name in run.record.categories[target]}
+        truth = tables.column(setup.labels, target)
+        labels, cuts = _labels_and_cuts(setup, truth, [], Notes())
+        classes |= set(scoring.as_categories(labels[truth], cuts[truth], True).categories)
+    return codings.parse_map(setup.request.renames, predicted, sorted(classes), notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RunAnswers(Answers):
+    meant: Sequence[str]
+    """The truth's word for each of the runs' classes."""
+    probabilities: np.ndarray
+    """Of the runs' classes, with the shape (seed, row, class)."""
+
+
+def _answers(
+    setup: _Setup,
+    entry: Entry,
+    target: str,
+    truth: pd.Series,
+    cut: groups.Cut | None,
+    is_new: np.ndarray,
+    renames: Mapping[str, str],
+) -> _RunAnswers:
+    run = entry.run
+    classes = run.record.categories[target]
+    if cut and (trained_cut := columns.cut_of_run(run, target)):
+        # The edges are the same, but one data set may have words for the bands.
+        renames = dict(zip(trained_cut.bands, cut.bands, strict=True)) | dict(renames)
+    own_words = pd.Series(classes, dtype=object, name=entry.label)
+    meanings = codings.meanings_of(own_words, truth.cat.categories.tolist(), cut, renames)
+    entry.positive = meanings.get(entry.positive or request_of(run).positive, "")
+
+    written, probabilities = [], np.zeros((len(entry.runs), len(truth), len(classes)), np.float32)
+    for seed, of_seed in zip(entry.runs, probabilities, strict=True):
+        model = AppliedModel.of(seed, setup.cache, setup.own_methods, Notes())
+        said = np.full(len(truth), "", object)
+        if is_new.any():
+            predicted = model.predict(np.flatnonzero(is_new), target)
+            said[is_new] = own_words.to_numpy()[predicted.classes]
+            of_seed[is_new] = predicted.probabilities
+        written.append(pd.Series(said, dtype=object))
+    meant = [meanings[name] for name in classes]
+    return _RunAnswers(
+        entry=entry, written=written, meanings=meanings, meant=meant, probabilities=probabilities
     )
 
 
-def _truth(
-    runs: Sequence[Run], cache: Cache, request: Request, target: str, notes: Notes
-) -> tuple[pd.Series, columns.Cut | None]:
-    """Every row's class, and the cut that made the classes."""
-    name = tables.column(cache.labels, target)
-    cut = columns.target_cut(name, runs, request)
-    return pd.Series(columns.true_classes(cache.labels[name], cut, notes), name=name), cut
+def _probabilities(answers: _RunAnswers, comparison: Comparison) -> np.ndarray | None:
+    """None if some of the probability belongs to none of the comparison's classes."""
+    classes = np.array(comparison.main.classes, object)
+    belongs_to = np.array(answers.meant, object)[:, np.newaxis] == classes
+    if not belongs_to.any(axis=1).all():
+        return None
+    return answers.probabilities[:, comparison.rows.index] @ belongs_to
 
 
-def _check_cuts_are_used(
-    runs: Sequence[Run], cache: Cache, request: Request, targets: Sequence[str]
+def _expectations(
+    setup: _Setup,
+    models: Sequence[_RunAnswers],
+    target: str,
+    rows: pd.DataFrame,
+    attrs: Sequence[str],
+    notes: Notes,
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The classes and groups that the models were trained with, and what cannot be tested at all.
+
+    A column that --keep names has the values that the user chose.
+    """
+    truth = tables.column(setup.labels, target)
+    trained_with: dict[str, list[str]] = {name: [] for name in (truth, *attrs)}
+    faults = []
+    for model in models:
+        run, label = model.entry.run, model.entry.label
+        trained_with[truth] += filter(None, model.meant)
+        _warn_of_new_values(label, rows[truth], model.meant, "Its rows count as errors.", notes)
+        if untested := [name for name in run.task.targets if name not in setup.targets]:
+            faults.append(
+                f"{label} also predicts {listing(untested)}, which was not tested. Give the cache "
+                "that column, and name only runs that predict it."
+            )
+        for attr in run.task.attrs:
+            name = columns.counterpart(run, attr, setup.labels, attrs)
+            if name is None:
+                faults.append(
+                    f"{label} was trained with the attribute {attr}, which was not tested. "
+                    "Name each attribute's column in this cache with an --attr of its own."
+                )
+                continue
+            values = columns.trained_values(run, attr, setup.labels[name], rows[name])
+            trained_with[name] += values
+            if not columns.cut_of_run(run, attr):
+                known = f"It knows only {listing(run.record.categories[attr])}."
+                _warn_of_new_values(label, rows[name], values, known, notes)
+    chosen_by_user = setup.request.keep.keys()
+    return {
+        name: list(dict.fromkeys(values))
+        for name, values in trained_with.items()
+        if name not in chosen_by_user
+    }, faults
+
+
+def _warn_of_new_values(
+    model: str, column: pd.Series, trained: Sequence[str], consequence: str, notes: Notes
+) -> None:
+    if new := [value for value in column.cat.categories if value not in trained]:
+        notes.warnings.append(
+            f"{model} was never trained on {column.name} = {listing(new)}. {consequence}"
+        )
+
+
+def _check_flags_are_used(
+    runs: Sequence[Run],
+    cache: Cache,
+    labels: pd.DataFrame,
+    request: EvaluationRequest,
+    targets: Sequence[str],
 ) -> None:
     used = {request.by}
     for target in targets:
-        truth = tables.column(cache.labels, target)
-        attrs, others = columns.attributes(runs, cache, request, truth)
+        truth = tables.column(labels, target)
+        attrs, others = columns.attributes(runs, cache, request.attrs, truth)
         used |= {truth, *attrs, *others}
+    inherited = {name for run in runs for name in run.task.recodes}
+    check_recodes_are_used(
+        request.recodes, {*used, *request.keep, *inherited} - {"file", "subject"}
+    )
     for name in request.cuts:
         if name not in used:
             raise AadcacheError(
                 f"--cut has no effect on '{name}'. Add --attr {name} or --by {name}, or leave the "
                 "cut out."
             )
-        if not groups.can_cut(cache.labels[name]):
+        if not groups.can_cut(labels[name]):
             raise AadcacheError(f"'{name}' does not hold numbers, so --cut cannot cut it.")
 
 
-def _renames(
-    runs: Sequence[Run], cache: Cache, request: Request, targets: Sequence[str], notes: Notes
-) -> dict[str, str]:
-    """The rules of --map. They apply to every run and target."""
-    predicted, classes = set(), []
-    for target in targets:
-        predicted |= {name for run in runs for name in run.record.categories[target]}
-        truth, _ = _truth(runs, cache, request, target, Notes())
-        classes += truth.cat.categories.tolist()
-    renames = spelling.parse_map(request.renames, predicted, classes)
-    changes = [f"{old} as {new or 'missing'}" for old, new in renames.items() if old != new]
-    if changes:
-        notes.about.append(f"Predictions are read with {', '.join(changes)}.")
-    return renames
-
-
-def _grouped_rows(setup: _Setup, names: Sequence[str]) -> pd.DataFrame:
-    """Every row's file and subject, and these columns as categories."""
-    labels = setup.cache.labels
-    rows = labels.filter(["file", "subject"]).copy()
-    for name in names:
-        cut = columns.attribute_cut(name, setup.runs, setup.cache, setup.request)
-        rows[name] = cut.apply(labels[name]) if cut else groups.grouped(labels[name])
-    return rows
-
-
-def _with_kept_groups(rows: pd.DataFrame, kept: np.ndarray) -> pd.DataFrame:
-    """Only --keep removes a group. One whose rows were all trained on is shown as having none."""
-    rows = rows.copy()
-    for name in rows.select_dtypes("category"):
-        present = rows.loc[kept, name].cat.remove_unused_categories()
-        rows[name] = rows[name].cat.set_categories(present.cat.categories)
-    return rows
-
-
-def _with_trained_groups(column: pd.Series, runs: Sequence[Run]) -> pd.Series:
-    """If the cache has only some of a run's groups, the others are shown as having no rows."""
-    for run in runs:
-        trained = run.record.categories.get(str(column.name), [])
-        if set(column.cat.categories) < set(trained):
-            column = column.cat.set_categories(pd.Index(trained, dtype=object))
-    return column
-
-
-def _all_classes(truth: pd.Series, answers: Sequence[Answers], request: Request) -> pd.Index:
-    """The true classes, then the runs' other ones.
-
-    A class without rows is shown as having none, so that no requirement passes without it. If
-    --keep chose the classes, the others count only where they are predicted.
-    """
-    true = truth.cat.categories.tolist()
-    predicted = {name for one in answers for name in one.classes}
-    if truth.name not in request.keep:
-        predicted |= {name for one in answers for name in one.meant if name}
-    return pd.Index([*true, *sorted(predicted - set(true))], dtype=object)
-
-
-def _positive_class(run: Run, answers: Mapping[Run, Answers], classes: pd.Index) -> int | None:
-    """The number of the class that the run's operating point calls positive, if it has one."""
-    meaning_of = dict(zip(answers[run].written, answers[run].meant, strict=True))
-    positive = meaning_of.get(run.settings.positive)
-    return classes.get_loc(positive) if positive in classes else None
-
-
-def _entry(seeds: Sequence[Run], answers: Mapping[Run, Answers], classes: pd.Index) -> Entry:
-    predictions = [classes.get_indexer(answers[run].classes) for run in seeds]
-
-    def read_probabilities() -> np.ndarray | None:
-        by_seed = [answers[run].probabilities(classes) for run in seeds]
-        return None if by_seed[0] is None else np.array(by_seed)
-
-    return Entry(
-        label="",  # a label depends on the other entries, so it is given later
-        predictions=np.array(predictions),
-        runs=seeds,
-        read_probabilities=read_probabilities,
+def _describe(comparison: Comparison, cache: Cache) -> None:
+    rows, notes = comparison.rows, comparison.notes
+    has_subjects = "subject" in rows and (rows["subject"] != "").any()
+    notes.about.insert(
+        0,
+        f"Tested on {len(rows):,} of the {cache.rows + len(cache.skipped):,} rows of the cache "
+        f"'{cache.name}', with intervals by {'subject' if has_subjects else 'image'}. "
+        f"Features: {cache.recipe.backbone}.",
     )
-
-
-def _check_classes(
-    label: str,
-    answers: Answers,
-    rows: pd.DataFrame,
-    truth: pd.Series,
-    renames: Mapping[str, str],
-    notes: Notes,
-) -> None:
-    """Refuse a model whose classes are coded otherwise than the truth."""
-    predictions = Predictions(
-        name=label,
-        written=pd.Series(answers.written[answers.predicted.classes], dtype=object),
-        classes=pd.Series(answers.classes, dtype=object),
-    )
-    check_coding(truth, predictions, subjects_per_class(rows, truth), renames, notes)
-    unknown = [name for name in truth.cat.categories if name not in answers.meant]
-    if unknown:
-        notes.warnings.append(remarks.on_unknown_classes(label, truth, unknown))
+    for entry in comparison.stored:
+        run, ids = entry.run, listing((seed.id for seed in entry.runs), 5)
+        sentence = (
+            f"{entry.label} ({ids}) trained on {run.split.n_train:,} rows of '{run.cache.name}'"
+        )
+        rules = [f"{name} = {values}" for name, values in run.task.keep.items()]
+        notes.about.append(
+            f"{sentence}, with only {'; '.join(rules)}." if rules else f"{sentence}."
+        )

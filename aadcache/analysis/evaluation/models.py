@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.comparison import Notes
 from aadcache.analysis.evaluation.recipes import feature_reader, other_features
 from aadcache.errors import AadcacheError
 from aadcache.store.cache import Cache

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.comparison import Notes
 from aadcache.errors import AadcacheError, listing
 from aadcache.extraction.columns import check_numbered_in_order, check_same_columns
 from aadcache.store.cache import Cache

@@ -1,11 +1,10 @@
-"""Finding the rows of a cache that none of the compared runs learned from."""
+"""Finding the rows of a cache that some of the compared runs learned from."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from aadcache.analysis.audit.notes import Notes
+from aadcache.analysis.comparison import Notes
 from aadcache.analysis.evaluation import older_runs
 from aadcache.analysis.evaluation.matching import seen_rows
 from aadcache.analysis.evaluation.models import AppliedModel
@@ -28,21 +27,13 @@ _DOUBTS = {
 }
 
 
-def unseen_rows(
-    models: Sequence[AppliedModel],
-    identities: Identities,
-    wanted: np.ndarray,
-    data: Path,
-    notes: Notes,
-    *,
-    unrelated: bool,
+def seen_in_training(
+    models: Sequence[AppliedModel], identities: Identities, notes: Notes, *, unrelated: bool
 ) -> np.ndarray:
-    """A mask of the `wanted` rows that are new to every model. The notes count the others."""
-    images = np.zeros(len(wanted), bool)
-    subjects = np.zeros(len(wanted), bool)
-    unproven = np.zeros(len(wanted), bool)
+    """A mask of the cache's rows whose image or subject some model may have learned from."""
+    images, subjects, unproven = np.zeros((3, len(identities.units)), bool)
     for model in models:
-        trained = _fingerprints_of(model.run, data)
+        trained = _fingerprints_of(model.run)
         if trained is None:
             unproven |= _not_known_to_be_new(model, identities, notes)
             continue
@@ -54,17 +45,14 @@ def unseen_rows(
 
     # The cache's own labels may link a training image to its subject's other images.
     seen_units = _with_their_units(images | subjects, identities)
-    notes.about.append(_counts(wanted & images, wanted & seen_units, identities))
-    unproven &= wanted & ~seen_units
-    if unproven.any():
-        notes.about.append(f"Left out: {unproven.sum():,} that a run may have trained on.")
-    return wanted & ~seen_units & ~unproven
+    notes.about.append(_counts(images, seen_units, identities))
+    return seen_units | unproven
 
 
-def _fingerprints_of(run: Run, data: Path) -> Fingerprints | None:
+def _fingerprints_of(run: Run) -> Fingerprints | None:
     if TRAINED_ON in run.record.files:
         return Fingerprints.from_bytes(run.read(TRAINED_ON))
-    return older_runs.rebuilt_fingerprints(run, data)
+    return older_runs.rebuilt_fingerprints(run, run.data)
 
 
 def _not_known_to_be_new(model: AppliedModel, identities: Identities, notes: Notes) -> np.ndarray:
@@ -87,7 +75,7 @@ def _with_their_units(rows: np.ndarray, identities: Identities) -> np.ndarray:
 def _counts(images: np.ndarray, left_out: np.ndarray, identities: Identities) -> str:
     if not left_out.any():
         return "No image or subject here was found among those that the runs trained on."
-    sentence = f"Left out, since a run trained or was tuned on them: {left_out.sum():,} images"
+    sentence = f"The runs trained or were tuned on {left_out.sum():,} images"
     subjects = set(identities.subjects[left_out]) - {""}
     if subjects:
         sentence += f" of {len(subjects):,} subjects"

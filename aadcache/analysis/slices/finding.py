@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aadcache.analysis.from_runs import ledger_of
+from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.slices.candidates import Candidate, Kind, among_labels, among_regions
 from aadcache.analysis.slices.conditions import FEWEST_ROWS, label_conditions
 from aadcache.analysis.slices.confirmation import Evidence, beats_guessing, weigh_evidence
 from aadcache.analysis.slices.rows import Rows, held_out_halves
 from aadcache.analysis.slices.traits import Trait, traits_of
+from aadcache.protocol.recoding import recoded
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run
 
@@ -37,6 +40,7 @@ class Slice:
 class SliceSearch:
     run: Run
     target: str
+    ledger: Ledger
     searched: Rows
     confirming: Rows
     tested: int
@@ -55,7 +59,7 @@ def find_slices(run: Run, target: str | None = None) -> SliceSearch:
     if target is None:
         (target,) = run.task.targets
     with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
-        labels = cache.labels
+        labels = recoded(cache.labels, run.task.recodes)
         searched, confirming = held_out_halves(run, cache, target)
         conditions, candidates = [], []
         if min(len(searched), len(confirming)) >= FEWEST_ROWS:
@@ -82,6 +86,7 @@ def find_slices(run: Run, target: str | None = None) -> SliceSearch:
     return SliceSearch(
         run=run,
         target=target,
+        ledger=ledger_of(run, target, "current"),
         searched=searched,
         confirming=confirming,
         tested=len(candidates),

@@ -1,0 +1,255 @@
+"""Whether the models meet the requirements. The gate fails closed.
+
+A requirement is met only if its whole interval meets it, and the ledger is clean as well.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from aadcache.analysis import frames
+from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.requirements import Requirement, Status
+from aadcache.errors import AadcacheError, listing
+from aadcache.metrics.estimates import Estimate, Interval
+from aadcache.metrics.grouping import FEWEST_SHOWN
+from aadcache.metrics.rates import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, FigureName
+from aadcache.protocol.groups import JOIN
+from aadcache.protocol.operating_points import OperatingPoint, positive_class
+
+_OVER_ALL_GROUPS: tuple[FigureName, ...] = ("accuracy", "recall", "false_positive_rate")
+_GROWTHS = np.geomspace(1.05, 1000, 64)
+"""The multiples of the test subjects that are tried, to see how many would tell."""
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """One model against one requirement."""
+
+    comparison: Comparison
+    entry: Entry
+    requirement: Requirement
+    value: float
+    low: float
+    high: float
+    """The figure and its 95% interval, or the first seed's if only that falls short."""
+    status: Status
+    causes: Sequence[str] = ()
+    """What keeps it from being met, whatever its interval is. Each says what to do."""
+    more_subjects: int | None = None
+    """With too little data, roughly how many more test subjects would tell, if any number would."""
+    remarks: Sequence[str] = ()
+
+    @property
+    def note(self) -> str:
+        return " ".join([*self.causes, *self.remarks])
+
+    def record(self) -> frames.Record:
+        return frames.identity(self.comparison) | {
+            "model": self.entry.label,
+            "requirement": self.requirement.text,
+            "value": self.value,
+            "low": self.low,
+            "high": self.high,
+            "status": self.status,
+            "more_subjects": self.more_subjects,
+            "note": self.note,
+        }
+
+
+def check(comparisons: Sequence[Comparison], requirements: Sequence[Requirement]) -> list[Outcome]:
+    """An outcome for each comparison, each model that is judged in it, and each requirement."""
+    if requirements and not comparisons:
+        raise AadcacheError("There is no model to hold to --require. Fit one first.")
+    for comparison, requirement in product(comparisons, requirements):
+        if requirement.figure in OF_THE_POSITIVE_CLASS and comparison.positive is None:
+            positive_class(None, comparison.main.classes, requirement.text)  # this asks for it
+    return [
+        _outcome_with_first_seed(comparison, entry, requirement)
+        for comparison in comparisons
+        for entry in comparison.judged
+        for requirement in requirements
+    ]
+
+
+def own_limit(comparison: Comparison, entry: Entry) -> Outcome | None:
+    """The limit of a model's operating point as a requirement. None if it sets no limit."""
+    point = OperatingPoint.parse(entry.operating_point) if entry.operating_point else None
+    if point is None or point.limit is None:
+        return None
+    if point.goal == "gap":
+        requirement = Requirement(figure="equalized_odds_gap", sign="<=", limit=point.limit)
+        return _by_interval(comparison, entry, requirement)
+    if entry.positive not in comparison.main.classes:
+        return None
+    positive = comparison.main.classes.index(entry.positive)
+    if positive != comparison.positive:
+        comparison = replace(comparison, positive=positive)
+    if point.goal == "fpr":
+        requirement = Requirement(figure="false_positive_rate", sign="<=", limit=100 * point.limit)
+    else:
+        requirement = Requirement(figure="recall", sign=">=", limit=100 * point.limit)
+    return _by_interval(comparison, entry, requirement)
+
+
+def _outcome_with_first_seed(
+    comparison: Comparison, entry: Entry, requirement: Requirement
+) -> Outcome:
+    """A mean over seeds cannot be shipped. So the first seed, which is, must meet it too."""
+    outcome = _outcome(comparison, entry, requirement)
+    seeds = len(entry.predictions)
+    if outcome.status == "met" and seeds > 1:
+        first = replace(
+            entry, predictions=entry.predictions[:1], runs=entry.runs[:1], selected=True
+        )
+        of_first = _outcome(comparison, first, requirement)
+        if of_first.status != "met":
+            remark = (
+                f"The mean of {seeds} seeds meets it, but this is the figure of the first seed, "
+                "which is the one to be shipped. To judge another seed, name its run alone."
+            )
+            return replace(of_first, entry=entry, remarks=[remark, *of_first.remarks])
+    return replace(outcome, remarks=[*outcome.remarks, *_remarks(outcome)])
+
+
+def _outcome(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
+    outcome = _by_interval(comparison, entry, requirement)
+    failings = _failings(comparison, entry)
+    doubts = [*comparison.ledger.problems, *_unmeasured(outcome)]
+    causes = [*failings, *doubts]
+    if failings:
+        return replace(outcome, status="failed", causes=causes)
+    if doubts:  # they can only hide something worse, so a failure stands
+        status: Status = "failed" if outcome.status == "failed" else "too little data"
+        return replace(outcome, status=status, causes=causes)
+    if outcome.status != "too little data":
+        return outcome
+    if more := _subjects_that_would_tell(comparison.estimate(entry), requirement):
+        return replace(outcome, more_subjects=more)
+    remark = "The figure is so near the limit that hardly any number of subjects can tell."
+    return replace(outcome, remarks=[remark])
+
+
+def _by_interval(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
+    figures, name = frames.figures(comparison, entry), requirement.figure
+    interval: Interval = figures[f"{name}_low"], figures[f"{name}_high"]
+    return Outcome(
+        comparison=comparison,
+        entry=entry,
+        requirement=requirement,
+        value=float(figures[name]),
+        low=float(interval[0]),
+        high=float(interval[1]),
+        status=requirement.judge(interval),
+    )
+
+
+def _failings(comparison: Comparison, entry: Entry) -> list[str]:
+    """What the rows show to be wrong with the model itself, whatever is required of it."""
+    failings = []
+    if entry.has_constant_seed:
+        subject = "The model" if len(entry.predictions) == 1 else "A seed of the model"
+        failings.append(f"{subject} predicts one class for every row, so its figures mean nothing.")
+    limit = own_limit(comparison, entry)
+    if limit and limit.status == "failed" and limit.requirement.figure in OF_THE_POSITIVE_CLASS:
+        rate = "recall" if limit.requirement.figure == "recall" else "false-positive rate"
+        failings.append(
+            f"The model's own limit, {entry.operating_point}, is broken here: its {rate} for "
+            f"{entry.positive} is {limit.value:.3g}%. Choose the operating point on rows like "
+            "these, or choose a stricter one."
+        )
+    return failings
+
+
+def _unmeasured(outcome: Outcome) -> list[str]:
+    """A sentence if the figure speaks for groups or cells that it has to leave out."""
+    comparison, figure = outcome.comparison, outcome.requirement.figure
+    if not comparison.attrs and figure not in (*HIGHER_IS_BETTER, *OF_THE_POSITIVE_CLASS):
+        return ["There is no attribute, so there are no groups to compare."]
+    if too_small := [] if figure in _OVER_ALL_GROUPS else _too_small(comparison, figure):
+        return [
+            f"The figure leaves out {listing(too_small, _MOST_NAMED)}, with fewer than "
+            f"{FEWEST_SHOWN} test subjects. Add test subjects there, or narrow the groups with "
+            "--keep, --recode or --cut."
+        ]
+    if np.isnan([outcome.low, outcome.high]).any():
+        return ["The test rows have too few subjects or groups for this figure."]
+    return []
+
+
+def _too_small(comparison: Comparison, figure: FigureName) -> list[str]:
+    main = comparison.main
+    names = [f"({name})" for name in _absent_intersections(comparison)]
+    # A class without any test row is the ledger's concern, or is only a word such as `unsure`.
+    needed = np.flatnonzero(main.rows.any(axis=0)).tolist()
+    if figure not in ("worst_cell", "equalized_odds_gap"):
+        needed = [comparison.class_of_interest] if figure == "worst_recall" else []
+    rates = comparison.estimate(comparison.lead).rates
+    for group, name in enumerate(main.groups):
+        has_no_negatives = np.isnan(rates.false_positive_rate[group, comparison.class_of_interest])
+        if main.group_subjects[group] < FEWEST_SHOWN:
+            names.append(f"({name})")
+        elif figure == "worst_false_positive_rate" and has_no_negatives:
+            names.append(f"({name}, not {main.classes[comparison.class_of_interest]})")
+        else:
+            too_small = [one for one in needed if main.cell_subjects[group, one] < FEWEST_SHOWN]
+            names += [f"({name}, {main.classes[one]})" for one in too_small]
+    return names
+
+
+def _absent_intersections(comparison: Comparison) -> list[str]:
+    """The combinations of several attributes that no test row has. A grouping omits them."""
+    if len(comparison.attrs) < 2:
+        return []
+    values = [comparison.rows[attr].cat.categories for attr in comparison.attrs]
+    every_group = [JOIN.join(combination) for combination in product(*values)]
+    present = set(comparison.main.groups)
+    return [name for name in every_group if name not in present]
+
+
+def _subjects_that_would_tell(estimate: Estimate, requirement: Requirement) -> int | None:
+    """How many further subjects would more likely than not decide, if the rates seen are true."""
+    subjects = int(estimate.grouping.pooled.group_subjects[0])
+    for growth in _GROWTHS:
+        # New subjects narrow the interval, but also move the rates. So it is widened by one
+        # standard deviation of that move, which is at most half of a 95% margin.
+        widening = 1 + math.sqrt(1 - 1 / growth) / 2
+        interval = estimate.interval(requirement.figure, growth / widening**2)
+        if requirement.judge(interval) != "too little data":
+            return _round_up((growth - 1) * subjects)
+    return None
+
+
+def _round_up(number: float) -> int:
+    """To two significant digits."""
+    step = 10 ** max(math.floor(math.log10(number)) - 1, 0)
+    return int(math.ceil(number / step) * step)
+
+
+def _remarks(outcome: Outcome) -> list[str]:
+    """What a reader might wrongly take the outcome to say."""
+    comparison, requirement = outcome.comparison, outcome.requirement
+    if outcome.status != "met":
+        limit = requirement.limit
+        if requirement.may_be_a_share:
+            return [f"The limit is {limit:g} in percent, and not {100 * limit:g}."]
+        return []
+
+    remarks = []
+    by_seed = comparison.estimate(outcome.entry).seed_figures[requirement.figure]
+    if misses := sum(not requirement.holds_for(value) for value in by_seed):
+        remarks.append(
+            f"This is the mean of {len(by_seed)} seeds, and {misses} of them would not meet it "
+            "alone. The first seed does. To ship another, judge its run alone."
+        )
+    others = [
+        one.label for one in comparison.stored if one.selected and one not in comparison.judged
+    ]
+    if others:
+        remarks.append(f"Not judged: {listing(others, _MOST_NAMED)}. To judge one, name it alone.")
+    return remarks

@@ -1,0 +1,1 @@
+"""The charts. matplotlib loads slowly, so it is imported only when one of them is drawn."""

@@ -1,0 +1,343 @@
+"""The five answers that a report opens with. Each is a template, filled from the frames."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from aadcache.analysis import findings, frames
+from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.entries import Entry
+from aadcache.analysis.findings import Gap, Progress
+from aadcache.analysis.gate import Outcome
+from aadcache.analysis.requirements import Sign, Status
+from aadcache.metrics.grouping import ACCURACY
+from aadcache.metrics.rates import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, FigureName
+from aadcache.metrics.verdicts import ONE_SEED, TOO_FEW, UNDECIDED
+from aadcache.reporting import names
+from aadcache.reporting.blocks import Answer, Tone
+from aadcache.reporting.numbers import moved, percent, points, probably
+
+_WHO = "Who is served worst?"
+_REAL = "Is that real?"
+_HELP = "Did the fix help?"
+_COST = "What did it cost?"
+_SHIP = "May we ship?"
+_MOST_NAMED = 3
+_PROGRESS: dict[Progress, tuple[str, str, Tone]] = {
+    "helped": ("Yes", "helped", "good"),
+    "narrowed a gap": (
+        "In part",
+        "narrowed a gap, with no clear gain for the worst served",
+        "open",
+    ),
+    "mixed": (
+        "In some ways, and it hurt in others",
+        "helped in some ways and hurt in others",
+        "open",
+    ),
+    "hurt": ("No, it did worse", "did worse", "bad"),
+    "unclear": ("Not clearly", "made no clear difference", "open"),
+    "untested": ("Cannot tell", "had too few test subjects to judge", "open"),
+}
+"""The answer, the same as a clause, and its tone."""
+_WORST_FIRST: tuple[Status, ...] = ("failed", "too little data", "met")
+_SIGNS: dict[Sign, str] = {">=": "at least", "<=": "at most", ">": "over", "<": "under"}
+_GAPS: tuple[FigureName, ...] = ("equalized_odds_gap", "accuracy_gap")
+
+
+def summary(comparison: Comparison) -> str:
+    figures = frames.figures(comparison, comparison.lead)
+    model = f"The model {names.model(comparison.lead)}"
+    rows = f"{len(comparison.rows):,} {names.rows(comparison)}"
+    if math.isnan(figures["accuracy"]):
+        return f"{model} has too few test subjects for any figure."
+    if not comparison.is_verification:
+        return f"{model} is right on {percent(figures['accuracy'])} of {rows}."
+    return (
+        f"{model} takes two people for one {percent(figures['false_positive_rate'])} of the time "
+        f"(false matches), and one person for two {percent(100 - figures['recall'])} of the time "
+        f"(false non-matches), in {rows}."
+    )
+
+
+def answers(comparison: Comparison, outcomes: Sequence[Outcome]) -> list[Answer]:
+    """`outcomes` are those of the whole report."""
+    return [*_on_the_model(comparison), _may_we_ship(comparison, outcomes)]
+
+
+def finding(comparison: Comparison) -> str:
+    """The summary and the answers that need no requirements, as one paragraph."""
+    answered = [
+        f"{one.question} {one.verdict} {one.text}".strip() for one in _on_the_model(comparison)
+    ]
+    return " ".join([summary(comparison), *answered])
+
+
+def one_verdict(comparison: Comparison) -> str:
+    """What `fit` says: how the lead model did against its reference, or else where it is worst."""
+    lead = comparison.lead
+    if not lead.references:
+        return " ".join(_worst_cell(comparison, explained=False))
+    reference = _references(lead)[0]
+    verdicts = findings.verdicts_on(comparison, lead, reference)
+    _, clause, _ = _PROGRESS[findings.progress(verdicts)]
+    change = _change(comparison, reference, verdicts, "worst_cell")
+    return f"Against {reference.label}, {lead.label} {clause}. {change}"
+
+
+def with_interval(outcome: Outcome) -> str:
+    """A figure that a requirement is about, as in `91.2% (probably 88.0 to 93.5)`."""
+    amount = _amount(outcome.requirement.figure, outcome.value)
+    return (
+        amount if math.isnan(outcome.low) else f"{amount} ({probably(outcome.low, outcome.high)})"
+    )
+
+
+def _on_the_model(comparison: Comparison) -> list[Answer]:
+    gaps = findings.gaps(comparison)
+    return [
+        _who_is_served_worst(comparison, gaps),
+        _is_that_real(comparison, gaps),
+        _did_the_fix_help(comparison),
+        _what_did_it_cost(comparison),
+    ]
+
+
+def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
+    worst_cell = _worst_cell(comparison, explained=True)
+    if not gaps:
+        reason = f"Too few groups of {comparison.main.name} have test subjects to measure a gap."
+        if not comparison.attrs:
+            reason = "No attribute was given, so there are no groups to compare."
+        return Answer(_WHO, "Not known.", [reason, *worst_cell], "open")
+
+    first, *further = gaps
+    if first.worse == first.better:
+        return Answer(
+            _WHO, "No group: those large enough to measure have the same errors.", worst_cell
+        )
+    sentences = [f"That counts {names.rows_of(comparison, first.rate)}."]
+    for gap in further:
+        sentences.append(
+            f"Among {names.rows_of(comparison, gap.rate)}, it is {_errors(comparison, gap)}."
+        )
+    return Answer(_WHO, f"The group {_errors(comparison, first)}.", [*sentences, *worst_cell])
+
+
+def _errors(comparison: Comparison, gap: Gap) -> str:
+    worse, better = (
+        names.group(comparison, gap.grouping.groups[one], gap.grouping)
+        for one in (gap.worse, gap.better)
+    )
+    return (
+        f"{worse}, with {percent(gap.worse_errors)} {names.mistakes(comparison, gap.rate)} against "
+        f"{percent(gap.better_errors)} for {better}"
+    )
+
+
+def _worst_cell(comparison: Comparison, *, explained: bool) -> list[str]:
+    """A sentence, unless no cell is large enough. Its interval is in the tables."""
+    cells = frames.cells(comparison, [comparison.lead]).dropna(subset="recall")
+    if cells.empty:
+        return []
+    worst = cells.loc[cells["recall"].idxmin()]
+    subject = f"The worst {names.unit(comparison)}"
+    if explained and comparison.attrs:
+        subject += " (one group with one true class)"
+    return [
+        f"{subject} is {names.cell(comparison, worst['group'], worst['class'])}: wrong on "
+        f"{percent(100 - worst['recall'])} of {worst['rows']:,} {names.rows(comparison)}."
+    ]
+
+
+def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
+    if not gaps:
+        sentence = "The model may still serve some group badly."
+        return Answer(_REAL, "Nothing was tested.", [sentence], "open")
+
+    first = gaps[0]
+    name: FigureName = "accuracy_gap" if first.rate == ACCURACY else "equalized_odds_gap"
+    figures = frames.figures(comparison, comparison.lead, first.grouping)
+    low, high = figures[f"{name}_low"], figures[f"{name}_high"]
+    sentences = [
+        f"Allowing for the luck of who was tested, {names.figure(comparison, name)} is "
+        f"{probably(low, high)} percentage points."
+    ]
+    if first.is_sure:
+        if findings.may_be_the_mix_of_classes(gaps):
+            sentences.append(
+                "No single class shows a clear gap, so it may arise because the groups have "
+                "different mixes of classes."
+            )
+        return Answer(_REAL, "Yes, it is more than chance.", sentences, "bad")
+    # The accuracy on pairs of people only follows from how many of each kind were drawn.
+    if low > 0 or (figures["accuracy_gap_low"] > 0 and comparison.main.partner is None):
+        sentences.append("The evidence falls just short, since every kind of mistake was searched.")
+        return Answer(_REAL, "Possibly.", sentences, "open")
+    sentences.append("These rows do not show that the groups are served equally, either.")
+    return Answer(_REAL, "Cannot tell: it could be chance.", sentences, "open")
+
+
+def _references(entry: Entry) -> list[Entry]:
+    """Plain training comes first."""
+    return sorted(entry.references, key=lambda reference: not reference.is_plain_training)
+
+
+def _did_the_fix_help(comparison: Comparison) -> Answer:
+    lead = comparison.lead
+    others = [entry for entry in comparison.selected if entry.references and entry is not lead]
+    others = [entry for entry in others if entry not in lead.references]
+    also = [_in_brief(comparison, entry, _references(entry)) for entry in others[:_MOST_NAMED]]
+    if len(others) > _MOST_NAMED:
+        also.append(f"The tables have {len(others) - _MOST_NAMED} more models.")
+    if not lead.references:
+        verdict = "This model has no fix." if lead.is_plain_training else "Not known."
+        return Answer(_HELP, verdict, also or [_how_to_compare(lead)], "open")
+
+    first, *further = _references(lead)
+    verdicts = findings.verdicts_on(comparison, lead, first)
+    word, _, tone = _PROGRESS[findings.progress(verdicts)]
+    # Of the gaps, one that clearly narrowed is named, and one that clearly widened.
+    decided = verdicts[verdicts.index.isin(_GAPS) & (verdicts["verdict"] != UNDECIDED)]
+    metrics: list[FigureName] = ["worst_cell", *decided[::-1].drop_duplicates("verdict").index]
+    sentences = [_change(comparison, first, verdicts, metric) for metric in metrics]
+    if further:
+        sentences.append(_in_brief(comparison, lead, further))
+    elif lead.sampling and first.is_baseline and first.sampling != lead.sampling:
+        sentences += (
+            [] if lead.is_baseline else ["Some of any change may be due to the sampling alone."]
+        )
+    if (verdicts["note"] == ONE_SEED).any():
+        sentences.append("With one seed, this is about these trained models and not their methods.")
+    verdict = f"{word}, compared with {names.reference(lead, first)}."
+    return Answer(_HELP, verdict, [*sentences, *also], tone)
+
+
+def _how_to_compare(lead: Entry) -> str:
+    if not lead.runs:
+        return "To compare models, give --prediction or --score once for each."
+    flags = "--method auto" if lead.is_plain_training else "--method linear --sampling natural"
+    return f"No other method is here to compare it with. Repeat the fit with {flags}."
+
+
+def _in_brief(comparison: Comparison, entry: Entry, references: Sequence[Entry]) -> str:
+    """A sentence for each reference, so that no method takes the credit for its sampler."""
+    sentences = []
+    for reference in references:
+        _, clause, _ = _PROGRESS[
+            findings.progress(findings.verdicts_on(comparison, entry, reference))
+        ]
+        sentences.append(f"Against {names.reference(entry, reference)}, {entry.label} {clause}.")
+    return " ".join(sentences)
+
+
+def _change(
+    comparison: Comparison, reference: Entry, verdicts: pd.DataFrame, metric: FigureName
+) -> str:
+    """A sentence on how one figure moved from the reference to the lead model."""
+    verdict = verdicts.loc[metric]
+    before, after = frames.summary(comparison, [reference, comparison.lead])[metric]
+    subject, difference = names.figure(comparison, metric), verdict["difference"]
+    if metric == "worst_cell":
+        subject = f"errors in the worst {names.unit(comparison)}"
+        before, after, difference = 100 - before, 100 - after, -difference
+    if verdict["note"] == TOO_FEW:
+        return f"There are too few test subjects to judge {subject}."
+
+    how = moved(before, after, "%" if metric in HIGHER_IS_BETTER else " points")
+    if verdict["left_out"]:
+        subject = f"leaving aside those too small to judge, {subject}"
+        how = f"{'rose' if difference > 0 else 'fell'} by {points(abs(difference))}"
+    chance = "could be chance" if verdict["verdict"] == UNDECIDED else "is more than chance"
+    ending = "" if how.startswith("stayed") else f", which {chance}"
+    return f"{names.capitalised(subject)} {how}{ending}."
+
+
+def _what_did_it_cost(comparison: Comparison) -> Answer:
+    lead = comparison.lead
+    if not lead.references:
+        return Answer(_COST, "There is nothing to weigh it against.", [], "open")
+    reference = _references(lead)[0]
+    verdicts = findings.verdicts_on(comparison, lead, reference)
+    accuracy = verdicts.loc["accuracy"]
+    sentences = [_change(comparison, reference, verdicts, "accuracy")]
+
+    tone: Tone
+    if accuracy["note"] == TOO_FEW:
+        verdict, tone = "Cannot tell.", "open"
+    elif accuracy["verdict"] == "worse":
+        verdict, tone = f"{names.capitalised(points(-accuracy['difference']))} of accuracy.", "bad"
+    elif accuracy["verdict"] == "better":
+        verdict, tone = "Nothing that these rows show.", "good"
+    else:
+        verdict, tone = "No clear loss of overall accuracy.", "plain"
+        if accuracy["low"] < 0:
+            sentences.append(f"A loss of up to {points(-accuracy['low'])} cannot be ruled out.")
+
+    lost = findings.cells_that_lost(comparison, lead, reference)
+    if len(lost):
+        before, after = (frames.cells(comparison, [one]) for one in (reference, lead))
+        for place in lost[:_MOST_NAMED]:
+            cell = names.cell(comparison, after["group"][place], after["class"][place])
+            how = moved(100 - before["recall"][place], 100 - after["recall"][place], "%")
+            sentences.append(f"For {cell}, errors {how}.")
+        if len(lost) > _MOST_NAMED:
+            sentences.append(f"They also rose in {len(lost) - _MOST_NAMED} more.")
+        if tone != "bad":
+            verdict, tone = f"More errors in at least one {names.unit(comparison)}.", "open"
+    return Answer(_COST, verdict, sentences, tone)
+
+
+def _may_we_ship(comparison: Comparison, every_outcome: Sequence[Outcome]) -> Answer:
+    """Only the user's own requirements can answer that. A section's other splits count too."""
+    outcomes = [one for one in every_outcome if one.comparison.family == comparison.family]
+    if every_outcome and not outcomes:
+        return Answer(_SHIP, "Not judged.", ["A later fit has taken these runs' place."], "open")
+    if not outcomes:
+        sentence = 'Say what is good enough, as in --require "worst_cell>=80".'
+        return Answer(_SHIP, "Not decided.", [sentence], "open")
+
+    outcomes.sort(key=lambda outcome: _WORST_FIRST.index(outcome.status))
+    sentences = [_outcome(comparison, outcome) for outcome in outcomes[:_MOST_NAMED]]
+    if len(outcomes) > _MOST_NAMED:
+        sentences.append(f"The table of requirements has {len(outcomes) - _MOST_NAMED} more.")
+    sentences += dict.fromkeys(text for one in outcomes for text in (*one.causes, *one.remarks))
+
+    worst = outcomes[0]
+    if worst.status == "failed":
+        return Answer(_SHIP, "No: a requirement failed.", sentences, "bad")
+    if any(outcome.causes for outcome in outcomes):
+        return Answer(_SHIP, "No: the evidence is incomplete.", sentences, "bad")
+    if worst.status == "too little data":
+        return Answer(_SHIP, "Not yet: there is too little data to tell.", sentences, "open")
+    if any(outcome.status != "met" for outcome in every_outcome):
+        verdict = "This model meets the requirements, but one in another section does not."
+        return Answer(_SHIP, verdict, sentences, "open")
+    return Answer(_SHIP, "Yes, as far as the stated requirements go.", sentences, "good")
+
+
+def _outcome(first: Comparison, outcome: Outcome) -> str:
+    requirement, comparison = outcome.requirement, outcome.comparison
+    subject = names.figure(comparison, requirement.figure)
+    if comparison is not first:
+        subject = f"on split {outcome.entry.run.task.split_seed}, {subject}"
+    if outcome.entry is not comparison.lead:
+        subject = f"for {outcome.entry.label}, {subject}"
+    unit = "%" if _is_a_rate(requirement.figure) else " point" + "s" * (requirement.limit != 1)
+    measured = "cannot be measured" if math.isnan(outcome.value) else f"is {with_interval(outcome)}"
+    if outcome.causes and not math.isnan(outcome.value):
+        measured += " on the rows that were scored"
+    wanted = f"must be {_SIGNS[requirement.sign]} {requirement.limit:g}{unit}"
+    sentence = f"{names.capitalised(subject)} {wanted}, and {measured}."
+    if outcome.more_subjects:
+        sentence += f" About {outcome.more_subjects:,} more test subjects would tell."
+    return sentence
+
+
+def _is_a_rate(figure: FigureName) -> bool:
+    return figure in (*HIGHER_IS_BETTER, *OF_THE_POSITIVE_CLASS)
+
+
+def _amount(figure: FigureName, value: float) -> str:
+    return percent(value) if _is_a_rate(figure) else points(value)

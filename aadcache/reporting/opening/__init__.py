@@ -1,1 +1,0 @@
-"""The first screen of a report: five questions, answered in plain words, and what to run next."""
