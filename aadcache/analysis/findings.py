@@ -46,9 +46,10 @@ class Gap:
 
 
 def gaps(comparison: Comparison) -> list[Gap]:
-    """The gaps that are sure, best supported first. If there are none, the widest that was seen.
+    """The sure gaps across the attribute, best supported first, or else the widest that was seen.
 
-    The groupings share the allowed false alarms, so that more attributes raise no more.
+    A sure gap across another attribute follows, if it is larger. The groupings share the allowed
+    false alarms, so that more attributes raise no more.
     """
     main, *others = (comparison.estimate(comparison.lead, one) for one in comparison.groupings)
     error_rate = _main_error_rate(comparison)
@@ -62,7 +63,8 @@ def gaps(comparison: Comparison) -> list[Gap]:
         if not any(_tell_the_same(gap, earlier) for earlier in found):
             found.append(gap)
 
-    # Of the other attributes, only a gap that is larger than all of those is named.
+    found = found or _widest_seen(main)
+
     elsewhere = [
         (disparity.at_least, _as_gap(estimate.grouping, disparity))
         for estimate in others
@@ -71,7 +73,7 @@ def gaps(comparison: Comparison) -> list[Gap]:
     ]
     if elsewhere:
         found.append(max(elsewhere, key=lambda pair: pair[0])[1])
-    return found or _widest_seen(main)
+    return found
 
 
 def in_selection(comparison: Comparison) -> Disparity | None:

@@ -52,6 +52,9 @@ class Ledger:
         then = " Then fit again." if self.needs_refit else ""
         return [*self.faults, *(problem + then for problem in found if problem)]
 
+    def rows(self, fate: Fate) -> int:
+        return self._fates[_ALL][fate]
+
     def left_out(self, *, with_training: bool = True) -> str:
         """The rows that were not scored, as in `3 copies, 20 with no truth`."""
         passed_over = SCORED if with_training else (*SCORED, Fate.TRAINING, Fate.DRAWN_FOR_TRAINING)
@@ -114,8 +117,8 @@ class Ledger:
         if not untested:
             return ""
         return (
-            f"No row was tested of {listing(untested, 2 * _MOST_NAMED)}, which the training or "
-            "the table has. Add test rows of it, or rename or merge it with --recode, or leave it "
+            f"No row was tested of {listing(untested, 2 * _MOST_NAMED)}, although the training or "
+            "the labels have it. Add such test rows, or mend the names with --recode, or leave it "
             "out by naming the other values with --keep."
         )
 

@@ -25,9 +25,9 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}
 """
 _ROWS_A_PAGE = 48
-_ROOM = 126  # characters across the page
+_ROOM = 116  # characters across the page
 _ROOM_IN_A_COLUMN = 56
-_ROOM_ACROSS_COLUMNS = 104
+_ROOM_ACROSS_COLUMNS = 124
 _LONGEST_LABEL = 34
 _LONGEST_LINE_OF_A_HEADING = 12
 _FITTED_TO_THE_LINE = r"""\smallskip\footnotesize\setlength{\tabcolsep}{4pt}
@@ -154,7 +154,7 @@ def _tabulars(table: Table, room: int) -> Iterator[str]:
 def _lines_of_heading(table: Table, column: int) -> list[str]:
     """A heading wraps where it is wider than its column's cells."""
     width = max(_LONGEST_LINE_OF_A_HEADING, *map(len, table.column(column)), 0)
-    return textwrap.wrap(table.header[column], min(width, _LONGEST_LABEL), break_on_hyphens=False)
+    return textwrap.wrap(table.header[column], min(width, _LONGEST_LABEL), break_long_words=False)
 
 
 def _widths(table: Table) -> list[int]:

@@ -22,11 +22,10 @@ _FIGURES: dict[FigureName, str] = {
 }
 
 
-def group(comparison: Comparison, name: str, grouping: Grouping | None = None) -> str:
+def group(grouping: Grouping, name: str) -> str:
     """A name such as `no` or `3` says nothing without its attribute."""
-    grouping = grouping or comparison.main
     is_telling = any(map(str.isalpha, name)) and name.casefold() not in _UNTELLING
-    return name if is_telling and grouping is comparison.main else f"{grouping.name} = {name}"
+    return name if is_telling else f"{grouping.name} = {name}"
 
 
 def rows_of(comparison: Comparison, rate: Rate) -> str:
@@ -43,7 +42,7 @@ def rows_of(comparison: Comparison, rate: Rate) -> str:
 def cell(comparison: Comparison, group_name: str, class_name: str) -> str:
     if not comparison.attrs:
         return f"{_target(comparison)} = {class_name}"
-    who = group(comparison, group_name)
+    who = group(comparison.main, group_name)
     if comparison.is_verification:
         rate = Rate("recall", comparison.main.classes.index(class_name))
         return f"{who} with {rows_of(comparison, rate)}"
@@ -60,17 +59,19 @@ def unit(comparison: Comparison) -> str:
 
 
 def mistakes(comparison: Comparison, rate: Rate) -> str:
-    """What the field calls the errors that a rate counts."""
+    """What the field calls the errors that a rate counts, or else which rows they are on."""
+    if rate.kind == "accuracy":
+        return "errors overall"
     name = comparison.main.classes[rate.class_]
     if rate.kind == "false_positive_rate":
         return f"false calls of {name}"
     is_positive = rate.class_ == comparison.positive
-    if rate.kind == "recall" and comparison.is_verification:
+    if comparison.is_verification:
         return "false non-matches" if is_positive else "false matches"
     has_two_classes = comparison.main.rows.any(axis=0).sum() == 2
-    if rate.kind == "recall" and comparison.positive is not None and has_two_classes:
+    if comparison.positive is not None and has_two_classes:
         return "false negatives" if is_positive else "false positives"
-    return "errors"
+    return f"errors on {_target(comparison)} = {name}"
 
 
 def figure(comparison: Comparison, name: FigureName, positive: str | None = None) -> str:

@@ -37,7 +37,7 @@ _PROGRESS: dict[Progress, tuple[str, str, Tone]] = {
         "open",
     ),
     "hurt": ("No, it did worse", "did worse", "bad"),
-    "unclear": ("Not clearly", "made no clear difference", "open"),
+    "unclear": ("Not clearly", "made no clear difference to the bias", "open"),
     "untested": ("Cannot tell", "had too few test subjects to judge", "open"),
 }
 """The answer, the same as a clause, and its tone."""
@@ -81,9 +81,8 @@ def one_verdict(comparison: Comparison) -> str:
         return " ".join(_worst_cell(comparison, explained=False))
     reference = _references(lead)[0]
     verdicts = findings.verdicts_on(comparison, lead, reference)
-    _, clause, _ = _PROGRESS[findings.progress(verdicts)]
     change = _change(comparison, reference, verdicts, "worst_cell")
-    return f"Against {reference.label}, {lead.label} {clause}. {change}"
+    return f"Against {reference.label}, {lead.label} {_clause(verdicts)}. {change}"
 
 
 def with_interval(outcome: Outcome) -> str:
@@ -113,23 +112,23 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
         return Answer(_WHO, "Not known.", [reason, *worst_cell], "open")
 
     first, *further = gaps
+    verdict, sentences = f"The group {_errors(comparison, first)}.", []
     if first.worse == first.better:
-        return Answer(
-            _WHO, "No group: those large enough to measure have the same errors.", worst_cell
-        )
-    sentences = [f"That counts {names.rows_of(comparison, first.rate)}."]
-    for gap in further:
-        sentences.append(
-            f"Among {names.rows_of(comparison, gap.rate)}, it is {_errors(comparison, gap)}."
-        )
-    return Answer(_WHO, f"The group {_errors(comparison, first)}.", [*sentences, *worst_cell])
+        verdict = "No group: those large enough to measure have the same errors."
+    elif not names.mistakes(comparison, first.rate).startswith("errors"):
+        sentences.append(f"Those are errors on {names.rows_of(comparison, first.rate)}.")
+    also = [f"{_across(comparison, gap) or 'Also'}: {_errors(comparison, gap)}." for gap in further]
+    return Answer(_WHO, verdict, [*sentences, *worst_cell, *also])
+
+
+def _across(comparison: Comparison, gap: Gap) -> str:
+    """Empty for the attribute that the section is about."""
+    return "" if gap.grouping is comparison.main else f"Across {gap.grouping.name}"
 
 
 def _errors(comparison: Comparison, gap: Gap) -> str:
-    worse, better = (
-        names.group(comparison, gap.grouping.groups[one], gap.grouping)
-        for one in (gap.worse, gap.better)
-    )
+    groups = gap.grouping.groups
+    worse, better = (names.group(gap.grouping, groups[one]) for one in (gap.worse, gap.better))
     return (
         f"{worse}, with {percent(gap.worse_errors)} {names.mistakes(comparison, gap.rate)} against "
         f"{percent(gap.better_errors)} for {better}"
@@ -171,12 +170,19 @@ def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
                 "different mixes of classes."
             )
         return Answer(_REAL, "Yes, it is more than chance.", sentences, "bad")
+
     # The accuracy on pairs of people only follows from how many of each kind were drawn.
     if low > 0 or (figures["accuracy_gap_low"] > 0 and comparison.main.partner is None):
+        verdict = "Possibly."
         sentences.append("The evidence falls just short, since every kind of mistake was searched.")
-        return Answer(_REAL, "Possibly.", sentences, "open")
-    sentences.append("These rows do not show that the groups are served equally, either.")
-    return Answer(_REAL, "Cannot tell: it could be chance.", sentences, "open")
+    else:
+        verdict = "Cannot tell: it could be chance."
+        sentences.append("These rows do not show that the groups are served equally, either.")
+    if gaps[-1].is_sure:
+        return Answer(
+            _REAL, f"{verdict} The gap across {gaps[-1].grouping.name} is real.", sentences, "bad"
+        )
+    return Answer(_REAL, verdict, sentences, "open")
 
 
 def _references(entry: Entry) -> list[Entry]:
@@ -193,7 +199,7 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
         also.append(f"The tables have {len(others) - _MOST_NAMED} more models.")
     if not lead.references:
         verdict = "This model has no fix." if lead.is_plain_training else "Not known."
-        return Answer(_HELP, verdict, also or [_how_to_compare(lead)], "open")
+        return Answer(_HELP, verdict, also or [_how_to_compare(comparison)], "open")
 
     first, *further = _references(lead)
     verdicts = findings.verdicts_on(comparison, lead, first)
@@ -214,7 +220,10 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
     return Answer(_HELP, verdict, [*sentences, *also], tone)
 
 
-def _how_to_compare(lead: Entry) -> str:
+def _how_to_compare(comparison: Comparison) -> str:
+    lead = comparison.lead
+    if comparison.tested_on:
+        return "To compare models, name a second run."
     if not lead.runs:
         return "To compare models, give --prediction or --score once for each."
     flags = "--method auto" if lead.is_plain_training else "--method linear --sampling natural"
@@ -225,11 +234,16 @@ def _in_brief(comparison: Comparison, entry: Entry, references: Sequence[Entry])
     """A sentence for each reference, so that no method takes the credit for its sampler."""
     sentences = []
     for reference in references:
-        _, clause, _ = _PROGRESS[
-            findings.progress(findings.verdicts_on(comparison, entry, reference))
-        ]
+        clause = _clause(findings.verdicts_on(comparison, entry, reference))
         sentences.append(f"Against {names.reference(entry, reference)}, {entry.label} {clause}.")
     return " ".join(sentences)
+
+
+def _clause(verdicts: pd.DataFrame) -> str:
+    progress = findings.progress(verdicts)
+    _, clause, _ = _PROGRESS[progress]
+    lost_accuracy = verdicts["verdict"]["accuracy"] == "worse" and progress != "hurt"
+    return f"{clause}, and lost accuracy" if lost_accuracy else clause
 
 
 def _change(

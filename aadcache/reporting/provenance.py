@@ -6,6 +6,7 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import listing
+from aadcache.protocol.fates import Fate
 from aadcache.protocol.recoding import describe_recodes
 from aadcache.protocol.settings import Task, plain
 from aadcache.store.recipe_record import RecipeRecord
@@ -56,7 +57,7 @@ def about(comparison: Comparison) -> list[str]:
         _protocol(task),
         f"Split unit: {split.unit}, {source}.",
         *_rows_of_models([entry for entry in comparison.stored if entry.selected]),
-        _skipped_images(run.record.skipped),
+        *_skipped_images(run.record.skipped, comparison.ledger.rows(Fate.SKIPPED)),
     ]
 
 
@@ -117,11 +118,17 @@ def _rows(split: SplitRecord) -> str:
     return " ".join(sentences)
 
 
-def _skipped_images(groups: Sequence[SkipCount]) -> str:
+def _skipped_images(groups: Sequence[SkipCount], in_ledger: int) -> list[str]:
     counts = [
         f"{one.group} {one.skipped:,} of {one.skipped + one.rows:,}"
         for one in groups
         if one.skipped
     ]
-    rest = "; none in the other groups" if 0 < len(counts) < len(groups) else ""
-    return f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}."
+    if not counts:
+        return (
+            [f"Images skipped in extraction: {in_ledger:,}, of no known group."]
+            if in_ledger
+            else []
+        )
+    rest = "; none in the other groups" if len(counts) < len(groups) else ""
+    return [f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}."]

@@ -73,6 +73,14 @@ def test_requirements_on_rates_are_about_matches_even_for_distances(pairs):
     assert report.requirements["value"].tolist() == pytest.approx([100 / 12, 90])
 
 
+def test_an_operating_point_is_about_matches_even_for_distances(pairs):
+    pairs["distance"] = np.random.default_rng(0).random(840) + 0.5 * (pairs["truth"] == "other")
+    options = {"score": "distance", "positive": "other", "attr": "group", "subject": BOTH}
+    report = aadcache.audit(pairs, operating_point="fpr=0.05", **options)
+    assert report.summary["false_positive_rate"][0] == pytest.approx(5, abs=0.2)
+    assert "or less counts as same" in report.render("json")
+
+
 def test_a_file_may_be_in_many_pairs(pairs):
     assert "several rows" not in text(pairs.assign(file=pairs["left"]))
 

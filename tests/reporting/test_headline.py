@@ -70,7 +70,9 @@ def test_a_larger_disparity_across_another_attribute_is_named():
     labels = people(4000)[1].assign(truth=lambda rows: rows["gender"], old=lambda r: r["age"] > 25)
     wrong = labels["old"] & (np.arange(4000) % 3 == 0)
     labels["prediction"] = labels["truth"].where(~wrong, "male")
-    assert "old = true, with" in finding(aadcache.audit(labels, attr=["ethnicity", "old"]))
+    assert "Across old: old = true, with" in finding(
+        aadcache.audit(labels, attr=["ethnicity", "old"])
+    )
 
 
 def test_low_rates_are_printed_with_their_digits():

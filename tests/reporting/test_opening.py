@@ -160,6 +160,15 @@ def test_the_opening_is_about_the_last_fit_even_if_that_is_a_baseline(cache):
     assert repr(aadcache.report()).startswith("utkface: gender across age")
 
 
+def test_a_real_gap_across_another_attribute_does_not_pass_for_one_across_this():
+    features, labels = people(3000)
+    features[labels["age"] < 26, :4] = 0
+    aadcache.import_features(features, labels=labels, dataset="utkface")
+    who, real, *_ = answers(aadcache.fit(method="linear"))
+    assert re.match(r"The group (Asian|White), with .* Across .*young, with", who)
+    assert not real.startswith("Yes") and re.search(r"The gap across .*age is real", real)
+
+
 def test_the_sentences_are_ones_that_a_person_would_write():
     same = [0.1, 0.291, 0.1, 0.1]
     report = audit(old=same, prediction=same)

@@ -31,10 +31,11 @@ def comparison(table: pd.DataFrame, request: AuditRequest) -> Comparison:
     rows = scoring.labelled_rows(table, sides.kept, request.truth, columns, cuts, request)
     rows["subject"] = table[request.subjects[0]] if request.subjects else ""
     truth = rows[request.truth]
+    match = pairs.match_class(table, truth[sides.audited], request)
     scores = {name: score_columns.read_scores(table[name], sides) for name in request.scores}
     answers = _predicted_answers(table, truth, scores, cuts.get(request.truth), request, notes)
     if request.scores_are_models:
-        answers += score_columns.as_models(scores, truth, sides, request, notes)
+        answers += score_columns.as_models(scores, truth, match, sides, request, notes)
 
     # Test each model against the first, or against the one that the user chose.
     by_label = {one.entry.label: one.entry for one in answers}
@@ -61,7 +62,7 @@ def comparison(table: pd.DataFrame, request: AuditRequest) -> Comparison:
 
     scored_rows = table.loc[found.rows.index]
     if request.rows_are_pairs:
-        pairs.read_as_pairs(found, scored_rows, request)
+        pairs.read_as_pairs(found, scored_rows[list(request.subjects)], match)
     else:
         _describe_units(scored_rows, request, notes)
     if scores:

@@ -8,32 +8,38 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol import questions
 
 
-def read_as_pairs(comparison: Comparison, rows: pd.DataFrame, request: AuditRequest) -> None:
-    """Describe the pairs. Of two classes, make the one that means "the same person" positive."""
-    first, second = (rows[name] for name in request.subjects)
+def match_class(table: pd.DataFrame, truth: pd.Series, request: AuditRequest) -> str | None:
+    """Of the two classes in `truth`, the one that means "the same person". None for other tasks."""
+    if not request.rows_are_pairs or truth.nunique() != 2:
+        return None
+    first, second = (table.loc[truth.index, name] for name in request.subjects)
+    of_genuine_pairs = truth[(first == second) & (first != "")].dropna()
+    if len(of_genuine_pairs):
+        return str(of_genuine_pairs.mode().iloc[0])
+    if questions.is_confirmed(request.truth, request.recodes):
+        return None
+    raise AadcacheError(
+        f"No pair has one name in both '{first.name}' and '{second.name}', although some pairs "
+        "must be genuine. So these columns seem to name photos, and not people. Give --subject "
+        "two columns in which each person has one name.\n"
+        f"If no class means the same person, as for kinship, give {questions.confirming(truth)}"
+    )
+
+
+def read_as_pairs(comparison: Comparison, people: pd.DataFrame, match_name: str | None) -> None:
+    """Describe the scored pairs, whose two names are in `people`. A match is the positive class."""
+    first, second = (people[name] for name in people)
     _describe(first, second, comparison.notes)
-    main, truth = comparison.main, comparison.rows[comparison.target]
-    if main.rows.any(axis=0).sum() != 2:
+    if match_name is None:
         return
-
-    named = ((first != "") & (second != "")).to_numpy()
-    is_genuine, class_of_row = (first == second).to_numpy()[named], main.truth[named]
-    if not is_genuine.any():
-        if questions.is_confirmed(comparison.target, request.recodes):
-            return
-        raise AadcacheError(
-            f"No pair has one name in both '{first.name}' and '{second.name}', although some pairs "
-            "must be genuine. So these columns seem to name photos, and not people. Give --subject "
-            "two columns in which each person has one name.\n"
-            f"If no class means the same person, as for kinship, give {questions.confirming(truth)}"
-        )
-
-    match = round(class_of_row[is_genuine].mean())  # the class of most genuine pairs
+    main, target = comparison.main, comparison.target
+    match = main.classes.index(match_name)
     comparison.positive, comparison.is_verification = match, True
-    if contradictions := ((class_of_row == match) != is_genuine).sum():
+    is_named = (first != "") & (second != "")
+    if contradictions := (is_named & ((first == second) != (main.truth == match))).sum():
         comparison.notes.warnings.append(
-            f"In {contradictions:,} pairs, '{truth.name}' and the two subjects disagree on whether "
-            f"they are the same person. The figures follow '{truth.name}'."
+            f"In {contradictions:,} pairs, '{target}' and the two subjects disagree on whether "
+            f"they are the same person. The figures follow '{target}'."
         )
     comparison.notes.about.append(
         f"The class {main.classes[match]} is a match. So the false-match rate (FMR) is the share "

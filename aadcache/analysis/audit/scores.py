@@ -40,20 +40,32 @@ def read_scores(values: pd.Series, sides: Sides) -> np.ndarray:
 
 
 def as_models(
-    scores: Scores, truth: pd.Series, sides: Sides, request: AuditRequest, notes: Notes
+    scores: Scores,
+    truth: pd.Series,
+    match: str | None,
+    sides: Sides,
+    request: AuditRequest,
+    notes: Notes,
 ) -> list[Answers]:
-    """A model for each column, which says the positive class from its threshold up."""
-    positive, negative = _two_classes(truth[sides.audited], request)
+    """A model for each column, which decides by a threshold.
+
+    For pairs, an operating point is about the class `match`, even if a high score is a distance.
+    """
+    high, low = _two_classes(truth[sides.audited], request)
+    point = request.operating_point
+    positive, negative, sign = (low, high, -1) if point and match == low else (high, low, 1)
     answers = []
     for name, values in scores.items():
-        entry, point = Entry(label=name), request.operating_point
+        entry, merits = Entry(label=name), sign * values
         if point:
             entry.operating_point, entry.positive = str(point), positive
-            threshold = _threshold_at(point, name, values, truth, positive, sides, notes)
+            threshold, origin = _threshold_at(point, merits, truth, positive, sides, notes)
         else:
             threshold = _given_threshold(name, values[sides.audited], request.threshold, notes)
-            notes.about.append(f"A {name} of {threshold:g} or more counts as {positive}.")
-        said = np.select([np.isnan(values), values >= threshold], ["", positive], negative)
+            origin = ""
+        reach = f"{sign * threshold:g} or {'more' if sign > 0 else 'less'}"
+        notes.about.append(f"In '{name}', {reach} counts as {positive}.{origin}")
+        said = np.select([np.isnan(merits), merits >= threshold], ["", positive], negative)
         answers.append(Answers(entry=entry, written=[pd.Series(said, truth.index, dtype=object)]))
     return answers
 
@@ -105,14 +117,13 @@ def _given_threshold(name: str, scores: np.ndarray, given: float | None, notes: 
 
 def _threshold_at(
     point: OperatingPoint,
-    name: str,
     scores: np.ndarray,
     truth: pd.Series,
     positive: str,
     sides: Sides,
     notes: Notes,
-) -> float:
-    """Chosen on validation rows, else on training rows, else on the audited rows themselves."""
+) -> tuple[float, str]:
+    """On validation rows, else training rows, else the audited ones. A sentence says which."""
     is_at_risk = (
         truth.notna() & ~np.isnan(scores) & ((truth == positive) == (point.goal == "recall"))
     )
@@ -128,16 +139,12 @@ def _threshold_at(
         threshold = np.nextafter(highest_allowed(at_risk, weights, point), np.inf)
     else:
         threshold = -highest_allowed(-at_risk, weights, point)
-    notes.about.append(
-        f"For {point}, a {name} of {threshold:g} or more counts as {positive}. That was chosen on "
-        f"{len(at_risk):,} {side} rows."
-    )
     if side == "audited":
         notes.warnings.append(
             "The table has no validation or training rows, so the threshold was chosen on the "
             f"audited rows themselves. On new rows, {point} may not hold."
         )
-    return float(threshold)
+    return float(threshold), f" That was chosen for {point}, on {len(at_risk):,} {side} rows."
 
 
 def _check_direction(

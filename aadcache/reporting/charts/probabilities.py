@@ -111,9 +111,7 @@ def _draw_errors(
 
 
 def _axis_label(comparison: Comparison, class_: int) -> str:
-    mistakes = names.mistakes(comparison, Rate("recall", class_))
-    if mistakes == "errors":
-        mistakes += f" on {short(comparison.main.classes[class_], 20)}"
+    mistakes = short(names.mistakes(comparison, Rate("recall", class_)), 36)
     return f"{names.capitalised(mistakes)} (%)"
 
 
