@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.rates import Rates, share
@@ -151,7 +152,7 @@ class Grouping:
     def _distinct(self, codes: np.ndarray, count: int) -> np.ndarray:
         """How many different subjects have each code."""
         people = np.stack([self.subject] if self.partner is None else [self.subject, self.partner])
-        combinations = np.unique((people * count + codes)[:, self.group >= 0])
+        combinations = pd.unique((people * count + codes)[:, self.group >= 0].ravel())
         return np.bincount(combinations % count, minlength=count)
 
 

@@ -93,10 +93,11 @@ def check_subjects(subjects: pd.Series) -> None:
     Someone may really be called `NA`, so it must also have far more rows than a typical subject.
     """
     counts = subjects[subjects != ""].value_counts()
-    suspect = _lower_case(counts.index.to_series()).isin(_PLACEHOLDERS).to_numpy()
+    suspect = counts.to_numpy() >= _MIN_PLACEHOLDER_ROWS
+    suspect[suspect] = _lower_case(counts.index[suspect].to_series()).isin(_PLACEHOLDERS)
     typical = 0 if suspect.all() else counts[~suspect].median()
     for name, rows in counts[suspect].items():
-        if rows >= max(_MIN_PLACEHOLDER_ROWS, _MIN_PLACEHOLDER_RATIO * typical):
+        if rows >= _MIN_PLACEHOLDER_RATIO * typical:
             raise AadcacheError(
                 f"'{name}' is the subject of {rows:,} rows, which would all count as one person. "
                 "Leave the cell empty where the subject is not known. If this is one person, "
