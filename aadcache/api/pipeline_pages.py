@@ -37,8 +37,8 @@ def write_evaluation(
     lead = selected_model(runs, data)
     references = [entry.redecided_from or entry for entry in lead.references[:1]]
     tested = [run for entry in (*references, lead) for run in entry.runs]
-    sources = {run.settings.source for run in tested}
-    own_methods = [method for method in methods if method.source in sources]
+    names = {run.settings.method for run in tested}
+    own_methods = [method for method in methods if method.name in names]
 
     report = evaluate([run.id for run in tested], method=own_methods, data=data, **page.keywords)
     report.save(output, page.format)

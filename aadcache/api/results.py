@@ -23,7 +23,7 @@ from aadcache.store.files import data_folder
 from aadcache.store.locks import check_writable
 from aadcache.store.runs import Run
 from aadcache.store.selection import absent_runs, cache_of, readable_runs, select_runs
-from aadcache.training.lookup import method_of, own_methods_for
+from aadcache.training.lookup import methods_of, own_methods_for
 from aadcache.training.method import Method
 from aadcache.workers import usable_cores
 
@@ -236,7 +236,7 @@ def _check_can_be_probed(run: Run, own_methods: Sequence[Method]) -> None:
             "so what its head reads is not known."
         )
     if run.probe() is None:
-        method_of(run, own_methods)  # this refuses a user's method whose code was not given
+        methods_of(run, own_methods)  # this refuses a user's method whose code was not given
 
 
 def _probe_missing(

@@ -108,7 +108,7 @@ class Settings:
     options: dict[str, Value] = field(default_factory=dict, hash=False)
     """The method's own options, where they differ from its defaults."""
     source: str = ""
-    """For a user's own method, a digest of its code."""
+    """For a user's own method, a random name for the version that one fit trained."""
     operating_point: str = ""
     """How probabilities become decisions, as `fpr=0.01`. Empty for the method's own rule."""
     positive: str = ""

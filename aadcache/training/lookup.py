@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.store.runs import Run
-from aadcache.training.method import Method
+from aadcache.training.method import CodeDiffers, Method
 from aadcache.training.methods import METHODS
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 def find_methods(given: Any) -> list[Method]:
     """From one method or a list of them. A pipeline or a module can be iterated, yet is one."""
     is_several = isinstance(given, list | tuple | set | dict) or type(given).__module__ == "numpy"
-    methods = [find_method(one) for one in given] if is_several else [find_method(given)]
-    return list({(method.name, method.source): method for method in methods}.values())
+    listed = given if is_several else [given]
+    distinct = {one if isinstance(one, str) else id(one): one for one in listed}
+    return list(dict.fromkeys(find_method(one) for one in distinct.values()))
 
 
 def find_method(given: Any) -> Method:
@@ -57,34 +59,28 @@ def _own_method(given: Any, reference: "Reference | None") -> Method:
 def own_methods_for(runs: Sequence[Run], given: Any) -> list[Method]:
     """The code that the user supplies for stored runs of their own methods."""
     methods = [] if given is None else find_methods(given)
-    sources = {run.settings.source for run in runs} - {""}
-    unused = [method.name for method in methods if method.source not in sources]
+    names = {run.settings.method for run in runs if run.record.own_method}
+    unused = [method.name for method in methods if method.name not in names]
     if unused:
         raise AadcacheError(
-            f"No run here is of your own method {listing(unused)} as it is now. "
+            f"No run here is of your own method {listing(unused)}. "
             "--method only supplies the code for such runs."
         )
     return methods
 
 
-def method_of(run: Run, offered: Sequence[Method] = ()) -> Method:
+def methods_of(run: Run, offered: Sequence[Method] = ()) -> list[Method]:
     """A run never brings code of its own, so a user's method must be among the `offered` ones."""
     own = run.record.own_method
     if own is None:
-        return METHODS[one_of("method", run.settings.method, METHODS)]
+        return [METHODS[one_of("method", run.settings.method, METHODS)]]
     if own.kind == "estimator":
         raise AadcacheError(
             f"Run {run.id} is of the estimator {run.settings.method}, and keeps predictions only. "
             "Estimators are never stored, since opening one could run any code."
         )
-    for method in offered:
-        if method.source == run.settings.source:
-            return method
-    if offered:
-        raise AadcacheError(
-            f"That is not the {run.settings.method} that run {run.id} was trained with, or its "
-            "source has changed since. Restore that version, or fit again."
-        )
+    if namesakes := [method for method in offered if method.name == run.settings.method]:
+        return namesakes
     how = f"--method {own.reference}" if own.reference else "method= in Python"
     raise AadcacheError(
         f"Run {run.id} is of your own method, and a run holds no code. Name it again, with {how}."
@@ -98,5 +94,11 @@ def load_model(run: Run, offered: Sequence[Method] = ()) -> "TrainedModel":
         return tuple(len(run.record.categories[name]) for name in columns)
 
     shape = Shape(run.cache.width, sizes(run.task.targets), sizes(run.task.attrs))
-    model = method_of(run, offered).load(shape, run.settings.options, run.tensors())
-    return model.decide_by(run.record.decisions) if run.record.decisions else model
+    for method in methods_of(run, offered):
+        with suppress(CodeDiffers):
+            model = method.load(shape, run.settings.options, run.tensors())
+            return model.decide_by(run.record.decisions) if run.record.decisions else model
+    raise AadcacheError(
+        f"That is not the {run.settings.method} that run {run.id} was trained with, or it "
+        "has changed since. Restore that version, or fit again."
+    )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Option, Value
 from aadcache.protocol.settings import SHARED, Settings
 
@@ -19,6 +20,10 @@ GRADIENT_SETTINGS = (*SHARED, "seed")
 """What a method uses if the gradient loop trains it."""
 
 
+class CodeDiffers(AadcacheError):
+    """A user's code does not compute what it did when the run was trained."""
+
+
 class Method(ABC):
     name: str
     revision: int
@@ -28,7 +33,7 @@ class Method(ABC):
     stacks: bool = False
     """Whether several of its runs can be trained at once."""
     source: str = ""
-    """For a user's own method, a digest of its code."""
+    """For a user's own method, a random name for the version that one fit trains."""
     own_record: "OwnMethodRecord | None" = None
 
     @abstractmethod

@@ -1,6 +1,6 @@
-"""Whatever changes what a user's method computes makes a new run, which runs the new code."""
+"""A user's method is trained anew by each fit, which runs the code as it is then."""
 
-from functools import partial
+import os
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,9 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from torch import nn
 
 import aadcache
 from aadcache.training.lookup import find_method
-from aadcache.training.methods.own.fingerprint import fingerprint
 
 FLIPPING = """
 from sklearn.linear_model import LogisticRegression
@@ -58,29 +56,25 @@ def test_a_neighbouring_file_is_read_as_it_is_now_and_from_its_own_folder(parts)
     assert accuracies("a/mine.py:Flipping") == [flipped]
 
 
-def test_captured_values_count_but_a_log_does_not():
+def test_methods_that_differ_only_in_a_captured_value_are_two():
     def on_columns(columns):
         return make_pipeline(FunctionTransformer(lambda X: X[:, columns]), LogisticRegression())
 
     assert len(set(accuracies([on_columns([0, 1]), on_columns([12, 13])]))) == 2
-    assert fingerprint(FunctionTransformer(partial(np.clip, a_min=0))) != fingerprint(
-        FunctionTransformer(partial(np.clip, a_min=1))
-    )
-    fits = []
-
-    class Logging(LogisticRegression):
-        def fit(self, X, y):
-            fits.append(len(X))
-            return super().fit(X, y)
-
-    assert accuracies(Logging) == accuracies(Logging)
-    assert fits == [211, 168]  # once on all the training rows, and once for the calibration
 
 
-def test_layers_of_one_kind_in_another_order_are_another_method():
-    first = nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Tanh(), nn.LazyLinear(2))
-    second = nn.Sequential(nn.Tanh(), nn.Sigmoid(), nn.Sigmoid(), nn.LazyLinear(2))
-    assert fingerprint(first) != fingerprint(second)
+def test_the_gate_judges_a_change_that_no_source_file_shows(monkeypatch):
+    class Switched(LogisticRegression):
+        def predict(self, X):
+            return super().predict(X) ^ int(os.environ["FLIP"])
+
+    monkeypatch.setenv("FLIP", "0")
+    right = accuracies(Switched, seeds=3)
+    monkeypatch.setenv("FLIP", "1")
+    assert accuracies(Switched) == [pytest.approx(100 - right[0])]
+    selected = aadcache.list_runs(selected=True)["id"].tolist()
+    assert len(selected) == 1
+    assert aadcache.report(selected, require="accuracy>=50").passed is False
 
 
 def test_an_option_is_obeyed_even_if_it_equals_its_default_as_a_number():

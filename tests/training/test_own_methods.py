@@ -101,7 +101,6 @@ def test_an_edit_makes_a_new_run_that_is_never_pooled_with_the_old():
     Path("helper_of_mine.py").write_text("SCALE = 1\n")
     Path("mine.py").write_text("import helper_of_mine\n" + PLAIN)
     first = id_()
-    assert id_() == first
     Path("mine.py").write_text("import helper_of_mine\n" + PLAIN.replace("0.1", "0.2"))
     second = id_()
     Path("helper_of_mine.py").write_text("SCALE = 2\n")
@@ -110,19 +109,24 @@ def test_an_edit_makes_a_new_run_that_is_never_pooled_with_the_old():
     assert len(summary) == 3 and summary["model"].str.contains("source=").all()
 
 
-def test_a_class_without_a_file_is_known_by_its_code():
+def test_a_class_without_a_file_is_known_by_what_it_computes(skewed):
     def defined(source):
         namespace = {"__name__": "a_notebook"}
         exec(source, namespace)
-        return fit(namespace["Plain"], epochs=1).runs["id"][0]
+        return namespace["Plain"]
 
-    assert defined(PLAIN) == defined(PLAIN) != defined(PLAIN.replace("gain * ", "gain + "))
+    id_ = fit(defined(PLAIN), epochs=1).runs["id"][0]
+    assert len(aadcache.predict(id_, skewed, method=defined(PLAIN + "# a comment"))) == 900
+    for old, new in (("gain * ", "gain + "), ("hidden=8", "hidden=9")):
+        with pytest.raises(AadcacheError, match="has changed since"):
+            aadcache.predict(id_, skewed, method=defined(PLAIN.replace(old, new)))
 
 
-def test_options_sweep_and_their_defaults_make_no_new_run(run):
-    default = fit("mine.py:Plain", epochs=1, validation=0.15).runs["id"][0]
+def test_options_sweep_and_their_default_is_the_plain_method(run):
+    default = fit("mine.py:Plain", epochs=1, validation=0.15)
     report = fit("mine.py:Plain", epochs=1, set={"hidden": [4, 8]})
-    assert report.runs["set.hidden"].tolist() == [4, 8] and report.runs["id"][1] == default
+    assert report.runs["set.hidden"].tolist() == [4, 8]
+    assert np.array_equal(scores(report, 1), scores(default))
     assert report.runs["put_forward"].sum() == 1
     assert "--method mine.py:Plain" in report.render() and "--set hidden=4" in report.render()
     refused = run("fit --attr ethnicity --method mine.py:Plain --set hiden=4", status=1).stderr
@@ -215,8 +219,7 @@ def test_instances_are_told_apart_by_their_arguments_and_are_left_untouched():
     module = Linear(16, 2)
     before = module.weight.detach().clone()
     methods = [module, Linear(16, 2), LogisticRegression(C=1), LogisticRegression(C=2)]
-    ids = set(fit(methods, epochs=1).runs["id"])
-    assert len(ids) == 4 and ids == set(fit(methods, epochs=1).runs["id"])
+    assert len(set(fit([*methods, module], epochs=1).runs["id"])) == 4
     assert torch.equal(module.weight, before)
 
 

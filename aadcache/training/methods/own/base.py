@@ -1,5 +1,6 @@
 """What the two kinds of a user's own method share."""
 
+import secrets
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,6 @@ from aadcache.errors import AadcacheError
 from aadcache.store.run_record import OwnMethodKind, OwnMethodRecord
 from aadcache.training.method import Method
 from aadcache.training.methods import METHODS
-from aadcache.training.methods.own.fingerprint import fingerprint
 from aadcache.training.methods.own.loading import Reference
 
 
@@ -19,7 +19,10 @@ class OwnMethod(Method):
     def __init__(self, given: Any, reference: Reference | None) -> None:
         self.given = given
         self.reference = reference
-        self.source = fingerprint(given)
+        # Nothing can tell whether a user's code, and all that it reads, is as it was before.
+        # So each fit makes a version of its own, which is trained anew and pooled with no other.
+        self.source = secrets.token_hex(8)
+        self._files = reference.digest() if reference else ""
         name = self.given_class.__name__
         self.name = f"own-{name}" if name.casefold() in METHODS else name
 
@@ -43,10 +46,9 @@ class OwnMethod(Method):
     def given(self) -> Any:
         """On a worker, a method from a file is loaded from that file again."""
         assert self.reference is not None
-        given = self.reference.load()
-        if fingerprint(given) != self.source:
+        if self.reference.digest() != self._files:
             raise AadcacheError(f"{self.reference} has changed during the sweep. Start it again.")
-        return given
+        return self.reference.load()
 
     def __getstate__(self) -> dict[str, Any]:
         is_in_a_file = self.reference is not None

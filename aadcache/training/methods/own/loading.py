@@ -50,6 +50,12 @@ class Reference:
                 f"{self.source} has no '{self.name}'. It has: {listing(classes)}."
             ) from None
 
+    def digest(self) -> str:
+        """Of the method's file, and of the user's other files that it imports."""
+        path = self.folder / self.source
+        files = [path, *imported_files(path, self.folder).values()] if path.is_file() else []
+        return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
     def prepare_imports(self) -> None:
         """Make the method import its neighbouring files as they are now, as a new script would.
 

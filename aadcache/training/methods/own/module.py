@@ -15,7 +15,7 @@ from aadcache.training.batches import Batch, Rows
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.layers import copy_of, dense_layers
 from aadcache.training.loop import Loop
-from aadcache.training.method import GRADIENT_SETTINGS
+from aadcache.training.method import GRADIENT_SETTINGS, CodeDiffers
 from aadcache.training.methods.own.base import OwnMethod
 from aadcache.training.methods.own.loading import Reference
 from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
@@ -23,6 +23,8 @@ from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
 
 _TRIAL_ROWS = 64
+_WITNESS = "logits_on_noise"
+"""Stored with the weights, to tell whether the code that is named later computes the same."""
 
 
 class ModuleMethod(OwnMethod):
@@ -52,8 +54,19 @@ class ModuleMethod(OwnMethod):
     def load(
         self, shape: Shape, options: Mapping[str, Value], tensors: Mapping[str, np.ndarray]
     ) -> TrainedModel:
+        weights = dict(tensors)
+        expected = weights.pop(_WITNESS, None)  # runs of format 1 and 2 have none
         with showing_users_line(self.name), torch.random.fork_rng(devices=[]):
-            return TrainedModel.from_tensors(self._build(shape, options), tensors)
+            model = self._build(shape, options)
+            try:
+                trained = TrainedModel.from_tensors(model, weights)
+            except RuntimeError as error:  # the weights have other names or shapes
+                raise CodeDiffers from error
+            found = _logits_on_noise(model, "cpu").numpy()
+        # A GPU rounds otherwise than the CPU does.
+        if expected is not None and np.abs(found - expected).max() > 0.01 * expected.std():
+            raise CodeDiffers
+        return trained
 
     def _fit_one(self, data: TrainingData, settings: Settings, device: str) -> Fitted:
         gpus = [device] if device.startswith("cuda") else []
@@ -62,12 +75,20 @@ class ModuleMethod(OwnMethod):
             model = self._build(data.shape, settings.options)
             takes_offsets = settings.recipe == "adaptive" and _applies_offsets(model, data, device)
             loop = Loop(model, data, [settings], device, stacked=False, takes_offsets=takes_offsets)
-            return loop.results(loop.train())[0]
+            fitted = loop.results(loop.train())[0]
+            model.register_buffer(_WITNESS, _logits_on_noise(model, device))
+            return fitted
 
     def _build(self, shape: Shape, options: Mapping[str, Value]) -> "_Checked":
         self.prepare_imports()
         module = self.given(shape, **options) if self.is_class else copy_of(self.given)
         return _Checked(shape, module, self.name)
+
+
+def _logits_on_noise(model: Model, device: str) -> Tensor:
+    torch.manual_seed(0)
+    noise = torch.randn(_TRIAL_ROWS, model.shape.width)
+    return torch.cat(model(noise.to(device)), dim=1).detach().float()
 
 
 def _takes_a_shape(module_class: type) -> bool:
