@@ -84,11 +84,14 @@ def in_selection(comparison: Comparison) -> Disparity | None:
     return next((one for one in found if not one.is_in_errors), None)
 
 
-def may_be_the_mix_of_classes(found: list[Gap]) -> bool:
+def may_be_the_mix_of_classes(comparison: Comparison, gap: Gap) -> bool:
     """Whether groups are known to differ only in accuracy, and hold the classes unequally."""
-    if any(gap.rate != ACCURACY for gap in found):
+    estimate = comparison.estimate(comparison.lead, gap.grouping)
+    if gap.rate != ACCURACY or any(
+        one.rate != ACCURACY for one in _in_errors(estimate, ERROR_RATE)
+    ):
         return False
-    rows = found[0].grouping.rows[[found[0].worse, found[0].better]]
+    rows = gap.grouping.rows[[gap.worse, gap.better]]
     first, second = rows / rows.sum(axis=1, keepdims=True)
     return bool(np.abs(first - second).max() >= _UNLIKE_SHARES)
 

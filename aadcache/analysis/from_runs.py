@@ -18,7 +18,7 @@ from aadcache.analysis.ledger import Ledger
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate
 from aadcache.protocol.fates import Count
-from aadcache.protocol.operating_points import positive_class, usual_positive
+from aadcache.protocol.operating_points import positive_place
 from aadcache.store.cache import Cache
 from aadcache.store.cache_state import cache_state, current_digest, open_unchanged
 from aadcache.store.requests import request_of
@@ -41,7 +41,7 @@ class Choices:
     """What the user said about the models, and what is wrong with the folder of runs."""
 
     judge: Literal["lead", "selected", "named"] = "lead"
-    """Which models must meet the requirements. In the last two cases, references need not."""
+    """Which models must meet the requirements. Baselines that are only references need not."""
     against: str | None = None
     positive: str | int | None = None
     faults: Sequence[str] = ()
@@ -65,11 +65,12 @@ def comparisons(
             found.append(_comparison(same_rows, target, state, choices))
     found.sort(key=lambda one: (_last_requested(one), _is_up_to_date(one)), reverse=True)
 
-    # Runs that are out of date are not held against the fit that has taken their place.
-    for same_task in pooling.group_by(found, _task_of) if choices.judge == "lead" else []:
-        for comparison in same_task:
-            if _is_up_to_date(same_task[0]) and not _is_up_to_date(comparison):
-                comparison.judged = []
+    # Runs that had to be fitted again are not held against the fit that has taken their place.
+    for last, *others in pooling.group_by(found, _task_of) if choices.judge == "lead" else []:
+        for other in others if _is_up_to_date(last) else []:
+            is_earlier = _last_requested(other) < _last_requested(last)
+            if not _is_up_to_date(other) or (is_earlier and other.ledger.problems):
+                other.judged = []
     return found
 
 
@@ -90,8 +91,8 @@ def ledger_of(run: Run, target: str, state: str, faults: Sequence[str] = ()) -> 
     elif not counts:
         try:
             counts = _counted_again(run)[target]
-        except AadcacheError as error:
-            faults = [*faults, f"Run {run.id} must be fitted again. {' '.join(str(error).split())}"]
+        except AadcacheError:
+            faults = [*faults, f"The split of run {run.id} cannot be checked today. Fit again."]
     return Ledger(
         target=target, attrs=run.task.attrs, counts=counts, faults=faults, needs_refit=True
     )
@@ -114,11 +115,14 @@ def places_in_cache(run: Run, cache: Cache, predictions: pd.DataFrame) -> np.nda
 
 
 def check_against(against: str | None, runs: Sequence[Run]) -> None:
-    if against is not None and not any(selection.is_meant(run, against) for run in runs):
+    if against is None:
+        return
+    meant = [run for run in runs if selection.is_meant(run, against)]
+    if not meant or sum(run.id.startswith(against) for run in meant) > 1:
         methods = sorted({run.settings.method for run in runs})
         raise AadcacheError(
-            f"--against {against} names none of these runs. Give a run's id, or one of their "
-            f"methods: {listing(methods)}."
+            f"--against {against} {'fits several runs' if meant else 'names none of these runs'}. "
+            f"Give a run's id, or one of their methods: {listing(methods)}."
         )
 
 
@@ -146,6 +150,7 @@ def _comparison(runs: Sequence[Run], target: str, state: str, choices: Choices) 
 
     task = lead.run.task
     rows, truth = _rows_and_truth(lead.run, target, "test")
+    classes, of_fit = truth.cat.categories.tolist(), lead.positive or request_of(lead.run).positive
     return Comparison(
         target=target,
         attrs=task.attrs,
@@ -156,7 +161,7 @@ def _comparison(runs: Sequence[Run], target: str, state: str, choices: Choices) 
         lead=lead,
         judged=_judged(entries, lead, against, choices),
         notes=notes,
-        positive=_positive(lead, truth.cat.categories.tolist(), choices.positive),
+        positive=positive_place(classes, choices.positive, of_fit),
         family=(pooling.family_of(lead.run), target),
         cache_state=state,
     )
@@ -177,20 +182,12 @@ def _judged(
     entries: Sequence[Entry], lead: Entry, against: Sequence[Entry], choices: Choices
 ) -> list[Entry]:
     if choices.judge == "lead":
-        return [lead]
+        return selection.may_be_shipped(entries, lead, against)
     # A reference that debiases is a candidate too, unless the user made it the reference.
     references = selection.mere_references(entries)
     exempt = {one for one in references if one.is_baseline or one.redecided_from} | set(against)
     named = [entry for entry in entries if entry.selected or choices.judge == "named"]
     return [entry for entry in named if entry is lead or entry not in exempt]
-
-
-def _positive(lead: Entry, classes: list[str], named: str | int | None) -> int | None:
-    """The class that the user names now, else the one named in the fit, else the usual one."""
-    if named is not None:
-        return classes.index(positive_class(named, classes, "--positive"))
-    of_fit = lead.positive or request_of(lead.run).positive
-    return classes.index(of_fit) if of_fit in classes else usual_positive(classes)
 
 
 def _counted_again(run: Run) -> dict[str, list[Count]]:

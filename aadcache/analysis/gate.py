@@ -17,7 +17,7 @@ from aadcache.analysis.requirements import Requirement, Status
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate, Interval
 from aadcache.metrics.grouping import FEWEST_SHOWN
-from aadcache.metrics.rates import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, FigureName
+from aadcache.metrics.rates import OF_THE_POSITIVE_CLASS, FigureName
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
 
@@ -169,7 +169,7 @@ def _failings(comparison: Comparison, entry: Entry) -> list[str]:
 def _unmeasured(outcome: Outcome) -> list[str]:
     """A sentence if the figure speaks for groups or cells that it has to leave out."""
     comparison, figure = outcome.comparison, outcome.requirement.figure
-    if not comparison.attrs and figure not in (*HIGHER_IS_BETTER, *OF_THE_POSITIVE_CLASS):
+    if not comparison.attrs and figure not in (*_OVER_ALL_GROUPS, "worst_cell"):
         return ["There is no attribute, so there are no groups to compare."]
     if too_small := [] if figure in _OVER_ALL_GROUPS else _too_small(comparison, figure):
         return [

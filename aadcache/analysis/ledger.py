@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from aadcache.errors import listing
-from aadcache.protocol.fates import Count, Fate
+from aadcache.protocol.fates import LOST, SCORED, Count, Fate
 from aadcache.protocol.groups import JOIN
 
 _TOLERATED = 0.05
@@ -16,9 +16,6 @@ _TOLERATED = 0.05
 _BEYOND_CHANCE = 0.001
 _MOST_NAMED = 3
 
-SCORED = (Fate.SCORED, Fate.TRAINED_SUBJECT)
-LOST = (Fate.SKIPPED, Fate.NO_ATTRIBUTE, Fate.NO_TRUTH, Fate.NO_PREDICTION)
-"""These rows should have been scored. They may be the very ones that the model gets wrong."""
 _ELIGIBLE = (*SCORED, *LOST, Fate.SURPLUS, Fate.DRAWN_FOR_TRAINING)
 
 
@@ -90,9 +87,12 @@ class Ledger:
         totals = self._fates[_ALL]
         remedies = {
             Fate.SKIPPED: "Mend the skipped images, which `aadcache info` lists.",
+            Fate.NO_SPLIT: "Fill in the split, or name the sides that you mean with --keep.",
             Fate.NO_ATTRIBUTE: self._remedy_for_empty_attributes(),
+            Fate.ACROSS_THE_CUT: "Name the other bins with --keep, or fit with a cut between bins.",
             Fate.NO_TRUTH: f"Fill in {self.target}, or say what an empty cell means with "
             f"--recode {shlex.quote(f'{self.target}:=CLASS')}.",
+            Fate.NO_OTHER_TRUTH: f"Fill in the other targets, or fit {self.target} alone.",
             Fate.NO_PREDICTION: "Give those rows a prediction.",
         }
         return (
@@ -128,7 +128,8 @@ class Ledger:
             return ""
         return (
             f"Too many test rows show a subject or an image that was trained on: {shares}. That "
-            "flatters a model. Put all of a subject's rows on one side of the split."
+            "flatters a model. Put all of a subject's rows on one side of the split, and give "
+            "different files and people different names."
         )
 
     def _shares_over_tolerance(self, fates: Sequence[Fate], of: Sequence[Fate]) -> str:
@@ -150,8 +151,11 @@ class Ledger:
         words = {
             Fate.NOT_KEPT: "not kept",
             Fate.TRAINING: "on the training side",
-            Fate.SKIPPED: "skipped images",
-            Fate.COPY: "copies",
+            Fate.SKIPPED: "skipped image" if totals[Fate.SKIPPED] == 1 else "skipped images",
+            Fate.COPY: "copy" if totals[Fate.COPY] == 1 else "copies",
+            Fate.NO_SPLIT: "with no split",
+            Fate.ACROSS_THE_CUT: "in a bin that the cut divides",
+            Fate.NO_OTHER_TRUTH: "with no truth for another target",
             Fate.NO_ATTRIBUTE: f"with no {' or '.join(self._empty_attributes()) or 'attribute'}",
             Fate.NO_TRUTH: f"with no {self.target}",
             Fate.SURPLUS: "to balance or skew",

@@ -13,12 +13,12 @@ from aadcache.analysis import codings
 from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
-from aadcache.analysis.ledger import SCORED, Ledger
+from aadcache.analysis.ledger import Ledger
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups, questions
-from aadcache.protocol.fates import Fate, Masks, count_fates, first_fates
+from aadcache.protocol.fates import SCORED, Fate, Masks, count_fates, first_fates
 from aadcache.protocol.limits import check_size
-from aadcache.protocol.operating_points import positive_class, usual_positive
+from aadcache.protocol.operating_points import positive_place
 from aadcache.protocol.recoding import Recodes, describe_recodes, renamed
 
 
@@ -63,8 +63,8 @@ class Predictions:
     partners: pd.Series | None = None
     """Each row's second subject, if the rows are pairs of people."""
     answers: Sequence[Answers]
-    reference: Entry
-    """The model that the others are tested against. It is judged only if it is alone."""
+    exempt: Entry | None
+    """The model that is only there to compare with. It is judged only if it is alone."""
     known_fates: Masks
     """Those that only the source can tell, such as which rows were trained on."""
     trained_with: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -102,7 +102,7 @@ def as_categories(
 
 
 def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparison:
-    """The report opens with the last model that is not the reference."""
+    """The report opens with the last model that is judged."""
     target, attrs = predictions.target, predictions.attrs
     ledger, is_scored = _account(predictions)
     rows = _scored_rows(predictions, is_scored, ledger, request)
@@ -121,7 +121,8 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
 
     # The tested classes come first. Then those without test rows, and what only models say.
     said = {name for seeds in predicted.values() for seed in seeds for name in seed.unique()}
-    names = [*truth.cat.categories, *rows[target].cat.categories, *sorted(said)]
+    tested = truth.cat.categories.tolist()
+    names = [*tested, *rows[target].cat.categories, *sorted(said)]
     classes = pd.Index(list(dict.fromkeys(names)), dtype=object)
     for entry, seeds in predicted.items():
         entry.predictions = np.array([classes.get_indexer(seed) for seed in seeds])
@@ -133,7 +134,7 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
 
     entries = list(predicted)
     stored = [entry for entry in entries if not entry.redecided_from]
-    judged = [entry for entry in stored if entry is not predictions.reference] or stored
+    judged = [entry for entry in stored if entry is not predictions.exempt] or stored
     chosen = [f"{name} = {values}" for name, values in request.keep.items()]
     if clauses := [*describe_recodes(request.recodes), *chosen]:
         notes.about.append(f"As asked: {'; '.join(clauses)}.")
@@ -149,7 +150,7 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
         lead=judged[-1],
         judged=judged,
         notes=notes,
-        positive=_positive(judged[-1], truth, request),
+        positive=positive_place(list(classes), request.positive, judged[-1].positive, tested),
         by=rows[request.by] if request.by else None,
         family=target,
     )
@@ -206,13 +207,3 @@ def _scored_rows(
         absent = [value for value in values if value not in rows[name].cat.categories]
         rows[name] = rows[name].cat.add_categories(absent)
     return rows
-
-
-def _positive(lead: Entry, truth: pd.Series, request: Request) -> int | None:
-    """The class that the user names, else the lead model's, else the usual one."""
-    classes = truth.cat.categories.tolist()
-    if request.positive is not None:
-        return classes.index(positive_class(request.positive, classes, "--positive"))
-    if lead.positive in classes:
-        return classes.index(lead.positive)
-    return usual_positive(truth.cat.remove_unused_categories().cat.categories.tolist())

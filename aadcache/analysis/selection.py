@@ -77,9 +77,21 @@ def lead_model(entries: Sequence[Entry], *, are_named: bool) -> Entry:
     """The model of the last `fit` with the foremost method. A named baseline yields to others."""
 
     def priority(entry: Entry) -> tuple:
-        return are_named and not entry.is_baseline, *_rank(entry), bool(entry.references)
+        standing = (not entry.is_baseline, not entry.is_plain_training, bool(entry.references))
+        return standing[:2] if are_named else (), _rank(entry), standing
 
     return max(entries, key=priority)
+
+
+def may_be_shipped(entries: Sequence[Entry], lead: Entry, against: Sequence[Entry]) -> list[Entry]:
+    """The models that a user who names no run may mean. One of them is always of the last `fit`."""
+    stored = [entry for entry in entries if entry.selected and not entry.redecided_from]
+    meant = [entry for entry in stored if not entry.is_baseline and entry not in against]
+    last = max(entry.requested for entry in stored)
+    if not any(entry.requested == last for entry in meant):
+        of_last_fit = [entry for entry in stored if entry.requested == last]
+        meant += [entry for entry in of_last_fit if entry not in mere_references(of_last_fit)]
+    return list(dict.fromkeys([lead, *meant]))
 
 
 def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list[Entry]:

@@ -87,7 +87,7 @@ def evaluate(
     own_methods = own_methods_for(selected, method)
     with open_cache(folder, cache) as opened:
         labels = labels_with_skipped(opened)
-        recodes = _recodes_of_fits(selected, opened) | parse_recodes(recode, labels)
+        recodes = _with_those_of_fits(parse_recodes(recode, labels), selected, opened)
         request = from_cache.EvaluationRequest(
             attrs=named_attributes(labels, as_list(attr)) if as_list(attr) else None,
             by=None if by is None else one_of("column", str(by), label_columns(opened)),
@@ -103,7 +103,11 @@ def evaluate(
     return Report(comparisons, requirements=requirements)
 
 
-def _recodes_of_fits(runs: Sequence[Run], cache: Cache) -> Recodes:
+def _with_those_of_fits(given: Recodes, runs: Sequence[Run], cache: Cache) -> Recodes:
     """What a fit said of its own cache's labels still holds for that cache, and for no other."""
     own = [run.task.recodes for run in runs if run.cache.name == cache.name]
-    return {name: renames for one in own for name, renames in one.items() if name in cache.labels}
+    merged: dict[str, dict[str, str]] = {}
+    for recodes in (*own, given):
+        for name in recodes.keys() & set(cache.labels):
+            merged[name] = {**merged.get(name, {}), **recodes[name]}
+    return dict(sorted(merged.items()))

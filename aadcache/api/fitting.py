@@ -1,6 +1,7 @@
 """`fit`: from flags to trials and tasks, to runs, to their report."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from aadcache.analysis.from_runs import comparisons
@@ -21,8 +22,10 @@ from aadcache.protocol.settings import SHARED, Task, flag, usual_settings, whole
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
+from aadcache.store.requests import note_last_fit
 from aadcache.training import grid
 from aadcache.training.lookup import find_methods
+from aadcache.training.method import Method
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.plan import experiment_of
 from aadcache.training.sweep import Machines, sweep
@@ -124,7 +127,6 @@ def fit(
         ['traditional', 'groupdro']
     """
     folder = data_folder(data)
-    methods = find_methods(method)
     given = given_settings(
         set, lambda_=lambda_, lr=lr, epochs=epochs, batch_size=batch_size, sampling=sampling
     )
@@ -132,6 +134,7 @@ def fit(
     skews, label_counts = parse_skews(skew), parse_label_counts(labelled)
     points = parse_operating_points(operating_point)
     with open_cache(folder, cache) as opened:
+        methods = _methods(method, folder, opened)
         usual = dataset(opened.dataset).protocol
         recipe = usual_settings(protocol_name(protocol, usual)).recipe
         trials = grid.trials(
@@ -172,6 +175,16 @@ def fit(
 
     _tell_of_failures(failures, all_failed=not runs)
     return Report(comparisons(runs, folder), failures=failures)
+
+
+def _methods(given: Any, folder: Path, cache: Cache) -> list[Method]:
+    """If a user's code no longer loads, its earlier run must not pass for the last fit's."""
+    try:
+        return find_methods(given)
+    except AadcacheError:
+        if any(":" in str(one) for one in as_list(given)):
+            note_last_fit(folder, cache.name, ["none"])
+        raise
 
 
 def _positive_name(

@@ -19,7 +19,7 @@ from aadcache.store.files import data_folder
 from aadcache.store.requests import forget_runs, missing_from_last_fit
 from aadcache.store.run_folders import find_folders, foreign_files, remove_run, run_folders
 from aadcache.store.runs import Run
-from aadcache.store.selection import cache_of, last_fit_is_missing, readable_runs
+from aadcache.store.selection import LAST_FIT_IS_MISSING, cache_of, readable_runs
 from aadcache.training.methods import METHODS
 from aadcache.training.revisions import of_earlier_revision
 
@@ -59,10 +59,8 @@ def list_runs(
     """
     folder = data_folder(data)
     runs = readable_runs(folder)
-    if selected and (
-        missing := missing_from_last_fit(folder, _filtered(runs, folder, cache), cache)
-    ):
-        raise AadcacheError(last_fit_is_missing(missing))
+    if selected and missing_from_last_fit(folder, _filtered(runs, folder, cache), cache):
+        raise AadcacheError(LAST_FIT_IS_MISSING)
     runs = _filtered(runs, folder, cache, method, attr)
     runs = _of_target(runs, target)
     if operating_point is not None:

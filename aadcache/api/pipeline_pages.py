@@ -1,4 +1,4 @@
-"""A pipeline's [evaluate] and [slices], which come after its report."""
+"""A pipeline's [evaluate] and [slices], which are pages of their own."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -95,11 +95,18 @@ def run(
         probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
 
     reported, requirements = runs_of_cache(runs, shown.cache), parse_requirements(shown.require)
-    choices = Choices(judge="selected", against=shown.against, positive=shown.positive)
+    diverged = failures.keys() - {"extract"}
+    faults = ["A run of this pipeline diverged. Mend its settings."] if diverged else []
+    choices = Choices(
+        judge="selected", against=shown.against, positive=shown.positive, faults=faults
+    )
     result = report_on_runs(
         reported, folder, choices, requirements, shown.by, shown.cut, shown.recode, shown.faces
     )
     result.failures = failures
+    if stages.evaluate:  # its requirements count in the report too
+        destination = further_outputs["evaluate"]
+        result.evaluation = write_evaluation(stages.evaluate, destination, runs, methods, folder)
     for target in outputs:
         is_page = format_for(target, format) == "html"
         (result if is_page else result.without_faces()).save(target, format)
@@ -109,9 +116,6 @@ def run(
 
     if stages.slices:
         write_slices(stages.slices, further_outputs["slices"], runs, folder)
-    if stages.evaluate:
-        destination = further_outputs["evaluate"]
-        result.evaluation = write_evaluation(stages.evaluate, destination, runs, methods, folder)
     return result
 
 

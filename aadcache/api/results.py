@@ -143,15 +143,13 @@ def _check_one_model_each(
     if choices.positive is not None:
         flags += ["--positive", str(choices.positive)]
     for comparison in found:
-        models = [one for one in comparison.stored if one.selected and not one.is_baseline]
-        if choices.against:
-            models = [one for one in models if not is_meant(one.run, choices.against)]
-        if len(models) < 2 or not comparison.judged:
+        models = sorted(comparison.judged, key=lambda entry: entry.requested, reverse=True)
+        if len(models) < 2:
             continue
         lines = [f"'{provenance.title(comparison)}' has several models. Name the one to judge:"]
-        for entry in sorted(models, key=lambda entry: entry.requested, reverse=True):
+        for entry in models:
             line = commands.command(entry.run, "report", *(run.id for run in entry.runs), *flags)
-            is_last = entry.requested == comparison.lead.requested
+            is_last = entry.requested == models[0].requested
             lines += [f"  # {entry.label}{', of the last fit' if is_last else ''}", f"  {line}"]
         raise AadcacheError("\n".join(lines))
 

@@ -15,8 +15,13 @@ class Fate(StrEnum):
     TRAINING = "training"
     SKIPPED = "skipped image"
     COPY = "copy"
+    NO_SPLIT = "no split"
     NO_ATTRIBUTE = "no attribute"
+    ACROSS_THE_CUT = "across the cut"
+    """Its truth is a bin, such as 20-29, that lies in two of the model's classes."""
     NO_TRUTH = "no truth"
+    NO_OTHER_TRUTH = "no other truth"
+    """It lacks the truth for another target of the same run."""
     SURPLUS = "surplus"
     """It was dropped to balance or to skew a split that aadcache drew."""
     DRAWN_FOR_TRAINING = "drawn for training"
@@ -26,6 +31,18 @@ class Fate(StrEnum):
     """It was scored, although the model had learned from its subject."""
     SCORED = "scored"
 
+
+SCORED = (Fate.SCORED, Fate.TRAINED_SUBJECT)
+LOST = (
+    Fate.SKIPPED,
+    Fate.NO_SPLIT,
+    Fate.NO_ATTRIBUTE,
+    Fate.ACROSS_THE_CUT,
+    Fate.NO_TRUTH,
+    Fate.NO_OTHER_TRUTH,
+    Fate.NO_PREDICTION,
+)
+"""These rows should have been scored. They may be the very ones that the model gets wrong."""
 
 Masks = Mapping[Fate, np.ndarray | pd.Series]
 """For some of the fates, which rows they apply to."""

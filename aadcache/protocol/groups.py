@@ -84,6 +84,20 @@ def kept(table: pd.DataFrame, keep: Mapping[str, str]) -> np.ndarray:
     return mask
 
 
+def admitted(rule: str, names: Sequence[str], cut: Cut | None) -> list[str]:
+    """Those of a column's values, or of the bands of its cut, that a rule of --keep can leave."""
+    if cut is None:
+        values = pd.DataFrame({"value": pd.Series(names, dtype=object)})
+        return values["value"][kept(values, {"value": rule})].tolist()
+    bounds = _range(rule)
+    spans = [bounds] if bounds else zip(*_spans(pd.Series(_split_values(rule))), strict=True)
+    reached = set()
+    for span in spans:
+        first, last = np.searchsorted(cut.edges, span, side="right")
+        reached.update(cut.bands[first : last + 1])
+    return [name for name in names if name in reached or name not in cut.bands]
+
+
 def grouped(
     values: pd.Series, edges: Sequence[float] | None = None, names: Sequence[str] | None = None
 ) -> pd.Categorical:

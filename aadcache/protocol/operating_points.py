@@ -66,6 +66,18 @@ def usual_positive(classes: Sequence[str]) -> int | None:
     return 1 if [name.casefold() for name in classes] in _NEGATIVE_AND_POSITIVE else None
 
 
+def positive_place(
+    classes: Sequence[str], named: object, of_model: str, tested: Sequence[str] | None = None
+) -> int | None:
+    """That of the class that the user names now, else of the model's own, else of the usual one.
+
+    The `tested` classes, if they are fewer, come first among `classes`.
+    """
+    if named is not None:
+        return classes.index(positive_class(named, classes, "--positive"))
+    return classes.index(of_model) if of_model in classes else usual_positive(tested or classes)
+
+
 def positive_class(named: object, classes: Sequence[str], needed_for: str) -> str:
     """The class that the user named as positive, or else the usual one. Every command asks here."""
     if named is not None:

@@ -13,7 +13,6 @@ ProtocolName = Literal["paper", "all"]
 Sampling = Literal["groups", "cells", "natural"]
 Recipe = Literal["paper", "adaptive"]
 PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
-SAMPLINGS: tuple[Sampling, ...] = get_args(Sampling)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ _FIGURES: dict[FigureName, str] = {
 def group(grouping: Grouping, name: str) -> str:
     """A name such as `no` or `3` says nothing without its attribute."""
     is_telling = any(map(str.isalpha, name)) and name.casefold() not in _UNTELLING
-    return name if is_telling else f"{grouping.name} = {name}"
+    return name if is_telling else _has_value(grouping.name, name)
 
 
 def rows_of(comparison: Comparison, rate: Rate) -> str:
@@ -41,12 +41,12 @@ def rows_of(comparison: Comparison, rate: Rate) -> str:
 
 def cell(comparison: Comparison, group_name: str, class_name: str) -> str:
     if not comparison.attrs:
-        return f"{_target(comparison)} = {class_name}"
+        return _has_value(_target(comparison), class_name)
     who = group(comparison.main, group_name)
     if comparison.is_verification:
         rate = Rate("recall", comparison.main.classes.index(class_name))
-        return f"{who} with {rows_of(comparison, rate)}"
-    return f"{who} with {_target(comparison)} = {class_name}"
+        return f"{who}, in {rows_of(comparison, rate)}"
+    return f"{who} with {_has_value(_target(comparison), class_name)}"
 
 
 def rows(comparison: Comparison) -> str:
@@ -71,7 +71,7 @@ def mistakes(comparison: Comparison, rate: Rate) -> str:
     has_two_classes = comparison.main.rows.any(axis=0).sum() == 2
     if comparison.positive is not None and has_two_classes:
         return "false negatives" if is_positive else "false positives"
-    return f"errors on {_target(comparison)} = {name}"
+    return f"errors on {_has_value(_target(comparison), name)}"
 
 
 def figure(comparison: Comparison, name: FigureName, positive: str | None = None) -> str:
@@ -111,6 +111,11 @@ def reference(entry: Entry, other: Entry) -> str:
 def capitalised(text: str) -> str:
     """`str.capitalize` would lower the case of the labels in it."""
     return text[0].upper() + text[1:]
+
+
+def _has_value(column: str, value: str) -> str:
+    """A band such as `>=60` brings its own sign."""
+    return f"{column} {value}" if value.startswith(("<", ">")) else f"{column} = {value}"
 
 
 def _target(comparison: Comparison) -> str:

@@ -164,7 +164,7 @@ def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
         f"{probably(low, high)} percentage points."
     ]
     if first.is_sure:
-        if findings.may_be_the_mix_of_classes(gaps):
+        if findings.may_be_the_mix_of_classes(comparison, first):
             sentences.append(
                 "No single class shows a clear gap, so it may arise because the groups have "
                 "different mixes of classes."
@@ -179,9 +179,8 @@ def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
         verdict = "Cannot tell: it could be chance."
         sentences.append("These rows do not show that the groups are served equally, either.")
     if gaps[-1].is_sure:
-        return Answer(
-            _REAL, f"{verdict} The gap across {gaps[-1].grouping.name} is real.", sentences, "bad"
-        )
+        across = f"For {first.grouping.name}, {verdict.lower()} For {gaps[-1].grouping.name}, yes."
+        return Answer(_REAL, across, sentences, "bad")
     return Answer(_REAL, verdict, sentences, "open")
 
 
@@ -226,8 +225,8 @@ def _how_to_compare(comparison: Comparison) -> str:
         return "To compare models, name a second run."
     if not lead.runs:
         return "To compare models, give --prediction or --score once for each."
-    flags = "--method auto" if lead.is_plain_training else "--method linear --sampling natural"
-    return f"No other method is here to compare it with. Repeat the fit with {flags}."
+    other = "auto" if lead.is_baseline else "linear"
+    return f"No other method is here to compare it with. Add {other} to the fit's --method."
 
 
 def _in_brief(comparison: Comparison, entry: Entry, references: Sequence[Entry]) -> str:
@@ -306,7 +305,7 @@ def _what_did_it_cost(comparison: Comparison) -> Answer:
 def _may_we_ship(comparison: Comparison, every_outcome: Sequence[Outcome]) -> Answer:
     """Only the user's own requirements can answer that. A section's other splits count too."""
     outcomes = [one for one in every_outcome if one.comparison.family == comparison.family]
-    if every_outcome and not outcomes:
+    if every_outcome and not comparison.judged:
         return Answer(_SHIP, "Not judged.", ["A later fit has taken these runs' place."], "open")
     if not outcomes:
         sentence = 'Say what is good enough, as in --require "worst_cell>=80".'
@@ -319,6 +318,8 @@ def _may_we_ship(comparison: Comparison, every_outcome: Sequence[Outcome]) -> An
     sentences += dict.fromkeys(text for one in outcomes for text in (*one.causes, *one.remarks))
 
     worst = outcomes[0]
+    if worst.requirement.judge((worst.low, worst.high)) != "failed":
+        sentences.sort(key=lambda text: text not in worst.causes)  # the reason comes first
     if worst.status == "failed":
         return Answer(_SHIP, "No: a requirement failed.", sentences, "bad")
     if any(outcome.causes for outcome in outcomes):
@@ -326,7 +327,7 @@ def _may_we_ship(comparison: Comparison, every_outcome: Sequence[Outcome]) -> An
     if worst.status == "too little data":
         return Answer(_SHIP, "Not yet: there is too little data to tell.", sentences, "open")
     if any(outcome.status != "met" for outcome in every_outcome):
-        verdict = "This model meets the requirements, but one in another section does not."
+        verdict = "Not yet: these requirements are met, but not those of another section or page."
         return Answer(_SHIP, verdict, sentences, "open")
     return Answer(_SHIP, "Yes, as far as the stated requirements go.", sentences, "good")
 

@@ -114,10 +114,9 @@ class Report:
     @property
     def passed(self) -> bool | None:
         """Whether every requirement is met. None if none was given, since nothing is decided."""
-        outcomes = self._outcomes + (self.evaluation._outcomes if self.evaluation else [])
-        if not outcomes:
+        if not self._every_outcome:
             return None
-        return all(outcome.status == "met" for outcome in outcomes)
+        return all(outcome.status == "met" for outcome in self._every_outcome)
 
     def render(self, format: str = "text", *, brief: bool = False) -> str:
         """Give the report as a string.
@@ -221,11 +220,15 @@ class Report:
         return self.render(brief=True)
 
     def _blocks(self, *, brief: bool) -> list[Block]:
-        view = layout.View(brief=brief, faces=self._faces, outcomes=self._outcomes)
+        view = layout.View(brief=brief, faces=self._faces, outcomes=self._every_outcome)
         blocks = [*layout.blocks(self._comparisons, view), *layout.backbone_blocks(self._backbones)]
         if brief and blocks:
             blocks.append(layout.HOW_TO_SEE_MORE)
         return blocks
+
+    @property
+    def _every_outcome(self) -> list[gate.Outcome]:
+        return self._outcomes + (self.evaluation._outcomes if self.evaluation else [])
 
     @cached_property
     def _runs(self) -> list[Record]:
@@ -256,7 +259,7 @@ class Report:
             record["finding"] = opening.finding(comparison)
             record["answers"] = [
                 {"question": one.question, "answer": one.verdict, "detail": one.text}
-                for one in opening.answers(comparison, self._outcomes)
+                for one in opening.answers(comparison, self._every_outcome)
             ]
             record["about"] = provenance.about(comparison)
             record["warnings"] = cautions.warnings(comparison) + cautions.on_the_table(comparison)

@@ -9,6 +9,11 @@ from aadcache.store.requests import missing_from_last_fit
 from aadcache.store.run_folders import find_folders, run_folders
 from aadcache.store.runs import Run
 
+LAST_FIT_IS_MISSING = (
+    "The last fit failed or is unfinished, or one of its runs is damaged or gone. "
+    "Fit again, or name the run that you mean."
+)
+
 
 def select_runs(
     data: Path,
@@ -49,16 +54,9 @@ def absent_runs(data: Path, runs: Sequence[Run], cache: str | None) -> list[str]
             f"Run {listing(damaged, 3)} is damaged, and may be the one that you mean. Fit it "
             f"again, or drop it with `aadcache remove {damaged[0]}`."
         )
-    if missing := [id_ for id_ in missing_from_last_fit(data, runs, cache) if id_ not in damaged]:
-        sentences.append(last_fit_is_missing(missing))
+    if set(missing_from_last_fit(data, runs, cache)) - set(damaged):
+        sentences.append(LAST_FIT_IS_MISSING)
     return sentences
-
-
-def last_fit_is_missing(ids: Sequence[str]) -> str:
-    return (
-        f"The last fit failed or is unfinished, or its run {listing(ids, 3)} is damaged or gone. "
-        "Fit again, or name the run that you mean."
-    )
 
 
 def readable_runs(data: Path, load: Callable[[Path], Run] = Run.load) -> list[Run]:

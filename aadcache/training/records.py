@@ -77,13 +77,18 @@ def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, l
         Fate.SKIPPED: places >= cache.rows,
         Fate.COPY: np.isin(places, np.flatnonzero(experiment.is_copy)),
         Fate.NO_ATTRIBUTE: rows[list(needed)].isna().any(axis=1),
-        Fate.NO_TRUTH: rows[list(task.targets)].isna().any(axis=1),
+        Fate.NO_OTHER_TRUTH: rows[list(task.targets)].isna().any(axis=1),
         Fate.SURPLUS: ~np.isin(places, experiment.rows.index),
         Fate.DRAWN_FOR_TRAINING: ~is_tested,
         Fate.TRAINED_SUBJECT: np.isin(places, of_trained_subject),
     }
     if experiment.given:
-        masks[Fate.TRAINING] = (given_sides(labels) != "test") & ~is_tested
-    fates = first_fates(masks)
-    attrs = [rows[name] for name in task.attrs]
-    return {target: count_fates(rows[target], attrs, fates) for target in task.targets}
+        sides = np.asarray(given_sides(labels))
+        masks[Fate.TRAINING] = np.isin(sides, ["train", "val"]) & ~is_tested
+        masks[Fate.NO_SPLIT] = sides == ""
+
+    attrs, counts = [rows[name] for name in task.attrs], {}
+    for target in task.targets:
+        fates = first_fates(masks | {Fate.NO_TRUTH: rows[target].isna()})
+        counts[target] = count_fates(rows[target], attrs, fates)
+    return counts

@@ -104,3 +104,8 @@ def test_subjects_that_cannot_be_used_are_refused(pairs):
         text(pairs.assign(right=pairs["right"].astype(str).mask(pairs["right"] >= 120, "unknown")))
     with pytest.raises(AadcacheError, match="says who or what"):
         aadcache.audit(pairs, attr="right", subject=BOTH)
+
+
+def test_without_a_score_the_positive_class_of_pairs_cannot_be_moved(pairs):
+    with pytest.raises(AadcacheError, match="the positive class is same"):
+        text(pairs, positive="other")

@@ -232,3 +232,72 @@ def test_recall_needs_its_class_and_a_fit_can_name_it_among_three():
     assert aadcache.fit(**TASK | {"target": "grade"}, positive="High").runs["id"][0] == run_id
     for report in (aadcache.report(require=require), aadcache.evaluate(run_id, require=require)):
         assert report.requirements["value"].tolist() == pytest.approx(expected)
+
+
+def test_rows_without_a_side_are_lost_until_they_are_left_out():
+    labels = LABELS.assign(prediction=LABELS["ill"])
+    labels.loc[IS_FAILING & (labels["split"] == "test") & (labels.index % 2 == 0), "split"] = ""
+    fitted(FEATURES, labels)
+    audit = {"truth": "ill", "attr": "site", "require": EASY}
+    for report in (aadcache.report(require=EASY), aadcache.audit(labels, **audit)):
+        assert "150 with no split" in cause(report)
+    assert aadcache.audit(labels, **audit, keep="split=test").passed
+    aadcache.fit(**TASK, keep="split=train,test")
+    assert aadcache.report(require=EASY).passed
+
+
+def test_a_fit_that_follows_the_remedy_takes_the_place_of_the_old_one():
+    fitted(FEATURES, LABELS.assign(site=LABELS["site"].mask(IS_FAILING, "")))
+    assert "--recode site:=unknown" in cause(aadcache.report(require=EASY))
+    aadcache.fit(**TASK, recode="site:=unknown")
+    assert aadcache.report(require=EASY).passed
+
+
+def test_keep_excuses_only_the_trained_values_that_it_leaves_out():
+    def with_ages(labels):
+        return labels.assign(age=labels["site"].map({"North": 20, "South": 50, FAILING: 70}))
+
+    def without_the_old(labels):
+        return with_ages(labels)[labels["site"] != FAILING]
+
+    run_id = fitted(FEATURES, with_ages(LABELS), attr="age", cut="age=40,60")
+    assert ">=60" in cause(evaluated(run_id, without_the_old, keep="age=18.."))
+    assert evaluated(run_id, without_the_old, keep="age=18..59").passed
+    assert evaluated(run_id, without_the_old, keep="age=20,50").passed
+
+
+def test_a_recode_in_evaluate_adds_to_those_of_the_fit():
+    labels = LABELS.assign(site=LABELS["site"].mask(LABELS.index % 12 == 6, "N"))
+    run_id = fitted(FEATURES, labels, recode="site:N=North")
+    report = aadcache.evaluate(run_id, cache="table", recode="site:South=South")
+    assert set(report.groups["group"]) == {"North", "South", FAILING}
+
+
+def test_unlabelled_training_rows_of_a_runs_own_cache_are_no_loss_in_evaluate():
+    labels = LABELS.drop(columns="subject")
+    labels.loc[(labels["split"] == "train") & (labels.index % 5 == 0), "ill"] = ""
+    assert aadcache.evaluate(fitted(FEATURES, labels), cache="table", require=EASY).passed
+
+
+def test_the_remedy_fits_the_reason_why_a_row_has_no_truth():
+    labels = LABELS.assign(tall=np.where(LABELS.index % 5, LABELS["ill"], ""))
+    fitted(FEATURES, labels, target=["ill", "tall"])
+    notes = aadcache.report(require=EASY).requirements.set_index("target")["note"]
+    assert "--recode tall:=CLASS" in notes["tall"]
+    assert "--recode" not in notes["ill"] and "another target" in notes["ill"]
+
+    def in_bins(labels):
+        bins = labels["ill"].map({"no": "10-19", "yes": "30-39"})
+        return labels.assign(age=bins.mask(labels.index % 5 == 0, "20-29"))
+
+    ages = LABELS.assign(age=LABELS["ill"].map({"no": 15, "yes": 35}))
+    run_id = fitted(FEATURES, ages, name="ages", target="age", cut="age=26")
+    message = cause(evaluated(run_id, in_bins))
+    assert "in a bin that the cut divides" in message and "--recode" not in message
+    assert evaluated(run_id, in_bins, keep="age=10-19,30-39").passed
+
+
+@pytest.mark.parametrize("require", ["worst_recall>=20", "worst_false_positive_rate<=80"])
+def test_without_an_attribute_there_is_no_worst_group(require):
+    fitted(FEATURES, LABELS, attr="none")
+    assert "no groups to compare" in cause(aadcache.report(require=require))

@@ -53,6 +53,7 @@ DAMAGE = {
     "move it to the training side": setting("split", "train", "tested"),
     "move it to the validation side": setting("split", "val", "tested"),
     "blank its split": setting("split", "", "tested"),
+    "blank the split of its mistakes": setting("split", "", "wrong"),
     "spell the sites in lower case": respelled(str.lower),
     "respell the sites": respelled(lambda site: site and f"{site} clinic"),
     "rename the column": lambda table: table.rename(columns={"site": "clinic"}),

@@ -166,7 +166,7 @@ def test_a_real_gap_across_another_attribute_does_not_pass_for_one_across_this()
     aadcache.import_features(features, labels=labels, dataset="utkface")
     who, real, *_ = answers(aadcache.fit(method="linear"))
     assert re.match(r"The group (Asian|White), with .* Across .*young, with", who)
-    assert not real.startswith("Yes") and re.search(r"The gap across .*age is real", real)
+    assert not real.startswith("Yes") and re.search(r"For .*age, yes", real)
 
 
 def test_the_sentences_are_ones_that_a_person_would_write():
@@ -285,3 +285,9 @@ def test_the_card_says_whether_the_operating_point_held(point, counted, shifted_
     aadcache.import_features(features, labels=labels.assign(file="x" + labels["file"]), name="new")
     elsewhere = aadcache.evaluate(run_id, cache="new")
     assert f"So the limit {shifted_verdict}." in elsewhere.render("markdown")
+
+
+def test_a_gap_in_every_class_is_not_blamed_on_the_mix_of_classes():
+    rows = table(rows=500, prediction=[0.05, 0.05, 0.3, 0.3])
+    rows = rows[(rows["group"] == "men") | (rows["truth"] == "yes") | (rows.index % 4 > 0)]
+    assert "mixes of classes" not in answers(aadcache.audit(rows, attr="group"))[1]

@@ -39,30 +39,32 @@ def comparison(table: pd.DataFrame, request: AuditRequest) -> Comparison:
 
     # Test each model against the first, or against the one that the user chose.
     by_label = {one.entry.label: one.entry for one in answers}
-    reference = by_label[one_of("model", request.against, by_label)] if request.against else None
-    if reference and len(by_label) == 1:
+    reference = by_label[one_of("model", request.against or answers[0].entry.label, by_label)]
+    if request.against and len(by_label) == 1:
         raise AadcacheError("--against needs a second model to compare with the first.")
+    for entry in by_label.values():
+        entry.references = [] if entry is reference else [reference]
+    # Of a --prediction and a --score, nothing says which was given first.
+    is_mixed = request.predictions and request.scores_are_models
     predictions = Predictions(
         rows=rows,
         target=request.truth,
         attrs=request.attrs,
         partners=table[request.subjects[1]] if request.rows_are_pairs else None,
         answers=answers,
-        reference=reference or answers[0].entry,
+        exempt=None if is_mixed and not request.against else reference,
         known_fates={
             Fate.NOT_KEPT: ~sides.kept,
-            Fate.TRAINING: ~sides.audited,
+            Fate.TRAINING: ~sides.audited & ~sides.unassigned,
+            Fate.NO_SPLIT: sides.unassigned,
             Fate.TRAINED_SUBJECT: _shows_a_trained_subject(table, sides, request),
         },
     )
-    for answer in answers:
-        if answer.entry is not predictions.reference:
-            answer.entry.references = [predictions.reference]
     found = scoring.scored(predictions, request, notes)
 
     scored_rows = table.loc[found.rows.index]
     if request.rows_are_pairs:
-        pairs.read_as_pairs(found, scored_rows[list(request.subjects)], match)
+        pairs.read_as_pairs(found, scored_rows[list(request.subjects)], match, request)
     else:
         _describe_units(scored_rows, request, notes)
     if scores:

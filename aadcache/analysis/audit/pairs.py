@@ -26,7 +26,9 @@ def match_class(table: pd.DataFrame, truth: pd.Series, request: AuditRequest) ->
     )
 
 
-def read_as_pairs(comparison: Comparison, people: pd.DataFrame, match_name: str | None) -> None:
+def read_as_pairs(
+    comparison: Comparison, people: pd.DataFrame, match_name: str | None, request: AuditRequest
+) -> None:
     """Describe the scored pairs, whose two names are in `people`. A match is the positive class."""
     first, second = (people[name] for name in people)
     _describe(first, second, comparison.notes)
@@ -34,6 +36,8 @@ def read_as_pairs(comparison: Comparison, people: pd.DataFrame, match_name: str 
         return
     main, target = comparison.main, comparison.target
     match = main.classes.index(match_name)
+    if request.positive is not None and not request.scores and comparison.positive != match:
+        raise AadcacheError(f"For pairs, the positive class is {match_name}. Leave out --positive.")
     comparison.positive, comparison.is_verification = match, True
     is_named = (first != "") & (second != "")
     if contradictions := (is_named & ((first == second) != (main.truth == match))).sum():

@@ -25,13 +25,15 @@ _MAX_SPLIT_VALUES = 12
 
 
 class Sides(NamedTuple):
-    """Masks of the rows. The last three lie within the first."""
+    """Masks of the rows. The others lie within the first."""
 
     kept: np.ndarray
-    """They pass --keep. A rule on the split only chooses the audited rows."""
+    """They pass --keep. A rule on the split does not leave out training and validation rows."""
     audited: np.ndarray
     training: np.ndarray
     validation: np.ndarray
+    unassigned: np.ndarray
+    """Their split is empty, although others are marked for training. They may be test rows."""
 
 
 def find_sides(table: pd.DataFrame, request: AuditRequest) -> Sides:
@@ -47,7 +49,7 @@ def find_sides(table: pd.DataFrame, request: AuditRequest) -> Sides:
     rules = {name: text for name, text in request.keep.items() if name != split}
     kept = groups.kept(table, groups.parse_keep(rules, table))
     if split is None or not kept.any():
-        return Sides(kept, kept, np.zeros_like(kept), np.zeros_like(kept))
+        return Sides(kept, kept, *np.zeros((3, len(kept)), bool))
 
     words = _side_words(table[split])
     if split in request.keep:
@@ -57,7 +59,10 @@ def find_sides(table: pd.DataFrame, request: AuditRequest) -> Sides:
     training = words == "train"
     if not training.any():  # as in is_test, or where only the held-out rows are marked
         training = (words == "") & ~audited
-    return Sides(kept, audited, kept & training, kept & (words == "val") & ~audited)
+    unassigned = kept & (words == "") & ~audited & ~training
+    if split in request.keep:
+        kept, unassigned = kept & ~unassigned, np.zeros_like(kept)
+    return Sides(kept, audited, kept & training, kept & (words == "val") & ~audited, unassigned)
 
 
 def _split_columns(table: pd.DataFrame, request: AuditRequest) -> list[str]:

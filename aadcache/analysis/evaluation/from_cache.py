@@ -21,7 +21,7 @@ from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import copies, groups, questions
 from aadcache.protocol.experiment import given_sides
-from aadcache.protocol.fates import Fate, Masks
+from aadcache.protocol.fates import Fate
 from aadcache.protocol.identities import Identities
 from aadcache.protocol.recoding import check_recodes_are_used, recoded
 from aadcache.store.cache import Cache
@@ -97,12 +97,13 @@ def _comparison(setup: _Setup, target: str, notes: Notes) -> Comparison:
 
     # Read every row's labels, and find the rows that the models can be tested on.
     names = [name for name in (*attrs, *others, request.by) if name and name != truth]
-    labels, cuts = _labels_and_cuts(setup, truth, names, notes)
+    labels, cuts = _labels_and_cuts(setup, truth, names)
     rows, cut = scoring.labelled_rows(labels, setup.kept, truth, names, cuts, request), cuts[truth]
     compared = {
         one: scoring.as_categories(labels[one], cuts[one], one == truth) for one in (truth, *attrs)
     }
     fates = _known_fates(setup, pd.DataFrame(compared))
+    fates[Fate.ACROSS_THE_CUT] = (labels[truth] != setup.labels[truth]).to_numpy()
     is_new = ~np.any(list(fates.values()), axis=0) & rows[truth].notna().to_numpy()
 
     # Predict, with the reference at the operating point of each model that it is tested against.
@@ -125,7 +126,7 @@ def _comparison(setup: _Setup, target: str, notes: Notes) -> Comparison:
         attrs=attrs,
         others=others,
         answers=answers,
-        reference=reference,
+        exempt=reference,
         known_fates=fates,
         trained_with=trained_with,
         faults=faults,
@@ -139,7 +140,7 @@ def _comparison(setup: _Setup, target: str, notes: Notes) -> Comparison:
 
 
 def _labels_and_cuts(
-    setup: _Setup, truth: str, names: Sequence[str], notes: Notes
+    setup: _Setup, truth: str, names: Sequence[str]
 ) -> tuple[pd.DataFrame, dict[str, groups.Cut | None]]:
     """The cut of each column, and the labels without the true values that it cannot place."""
     labels = setup.labels.copy(deep=False)
@@ -150,16 +151,12 @@ def _labels_and_cuts(
         for name in names
     }
     cut = cuts[truth] = columns.target_cut(labels[truth], setup.runs, given.get(truth))
-    if cut and (is_split := cut.splits_bin(labels[truth])).any():
-        notes.warnings.append(
-            f"The cut of {truth} falls inside the bin {listing(labels[truth][is_split].unique())}, "
-            "so those rows have no class."
-        )
-        labels[truth] = labels[truth].mask(is_split, "")
+    if cut:
+        labels[truth] = labels[truth].mask(cut.splits_bin(labels[truth]), "")
     return labels, cuts
 
 
-def _known_fates(setup: _Setup, labels: pd.DataFrame) -> Masks:
+def _known_fates(setup: _Setup, labels: pd.DataFrame) -> dict[Fate, np.ndarray]:
     """`labels` are those in which copies of an image must agree, whether or not they are kept."""
     cached, identities = labels[: setup.cache.rows], setup.identities
     # The copy to keep is an unseen one that passes --keep, as it would be a test row in a fit.
@@ -171,10 +168,15 @@ def _known_fates(setup: _Setup, labels: pd.DataFrame) -> Masks:
     # because it could not test them. They stay in the account, as in a report on the run.
     of_this_cache = [run for run in setup.runs if run.cache.digest == setup.cache.digest]
     drew_it = any(not run.split.given for run in of_this_cache)
+    is_skipped, for_training = np.arange(len(labels)) >= len(cached), setup.seen
+    if all(run.split.given and run.cache.name == setup.cache.name for run in setup.runs):
+        # The fit could not use these rows, and their own split never meant them for testing.
+        is_unusable = is_skipped | labels.isna().any(axis=1).to_numpy()
+        for_training = setup.seen | (is_unusable & (given_sides(setup.labels) == "train"))
     return {
         Fate.NOT_KEPT: ~setup.kept,
-        Fate.DRAWN_FOR_TRAINING if drew_it else Fate.TRAINING: setup.seen,
-        Fate.SKIPPED: np.arange(len(labels)) >= len(cached),
+        Fate.DRAWN_FOR_TRAINING if drew_it else Fate.TRAINING: for_training,
+        Fate.SKIPPED: is_skipped,
         Fate.COPY: np.pad(is_copy, (0, len(labels) - len(cached))),
     }
 
@@ -204,7 +206,7 @@ def _renames(setup: _Setup, notes: Notes) -> dict[str, str]:
     for target in setup.targets if setup.request.renames else []:
         predicted |= {name for run in setup.runs for name in run.record.categories[target]}
         truth = tables.column(setup.labels, target)
-        labels, cuts = _labels_and_cuts(setup, truth, [], Notes())
+        labels, cuts = _labels_and_cuts(setup, truth, [])
         classes |= set(scoring.as_categories(labels[truth], cuts[truth], True).categories)
     return codings.parse_map(setup.request.renames, predicted, sorted(classes), notes)
 
@@ -267,16 +269,19 @@ def _expectations(
     attrs: Sequence[str],
     notes: Notes,
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """The classes and groups that the models were trained with, and what cannot be tested at all.
+    """The classes and groups that the models were trained with, and what cannot be tested."""
 
-    A column that --keep names has the values that the user chose.
-    """
+    def expect(name: str, values: Sequence[str], cut: groups.Cut | None) -> None:
+        rule = setup.request.keep.get(name)
+        wanted = groups.admitted(rule, values, cut) if rule else values
+        trained_with[name] = list(dict.fromkeys([*trained_with[name], *wanted]))
+
     truth = tables.column(setup.labels, target)
     trained_with: dict[str, list[str]] = {name: [] for name in (truth, *attrs)}
     faults = []
     for model in models:
         run, label = model.entry.run, model.entry.label
-        trained_with[truth] += filter(None, model.meant)
+        expect(truth, list(filter(None, model.meant)), columns.cut_of_run(run, target))
         _warn_of_new_values(label, rows[truth], model.meant, "Its rows count as errors.", notes)
         if untested := [name for name in run.task.targets if name not in setup.targets]:
             faults.append(
@@ -292,16 +297,11 @@ def _expectations(
                 )
                 continue
             values = columns.trained_values(run, attr, setup.labels[name], rows[name])
-            trained_with[name] += values
+            expect(name, values, columns.cut_of_run(run, attr))
             if not columns.cut_of_run(run, attr):
                 known = f"It knows only {listing(run.record.categories[attr])}."
                 _warn_of_new_values(label, rows[name], values, known, notes)
-    chosen_by_user = setup.request.keep.keys()
-    return {
-        name: list(dict.fromkeys(values))
-        for name, values in trained_with.items()
-        if name not in chosen_by_user
-    }, faults
+    return trained_with, faults
 
 
 def _warn_of_new_values(
