@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.store.runs import Run
+from aadcache.store.cache import Cache, cache_path
+from aadcache.store.cache_state import current_digest
+from aadcache.store.runs import Run, column_prefix
 from aadcache.training.method import CodeDiffers, Method
 from aadcache.training.methods import METHODS
 
@@ -97,8 +101,30 @@ def load_model(run: Run, offered: Sequence[Method] = ()) -> "TrainedModel":
     for method in methods_of(run, offered):
         with suppress(CodeDiffers):
             model = method.load(shape, run.settings.options, run.tensors())
-            return model.decide_by(run.record.decisions) if run.record.decisions else model
+            if run.record.decisions:
+                model.decide_by(run.record.decisions)
+            if run.record.own_method and not run.record.fates:
+                _check_on_stored_rows(run, model)
+            return model
     raise AadcacheError(
         f"That is not the {run.settings.method} that run {run.id} was trained with, or it "
         "has changed since. Restore that version, or fit again."
     )
+
+
+def _check_on_stored_rows(run: Run, model: "TrainedModel") -> None:
+    """A run from before format 3 has no logits on noise, so only its cache can vouch for code."""
+    if current_digest(run.data, run.cache.name) != run.cache.digest:
+        return
+    stored, target = (
+        run.predictions().drop_duplicates("file").set_index("file"),
+        run.task.targets[0],
+    )
+    with Cache(cache_path(run.data, run.cache.name)) as cache:
+        files = cache.labels["file"].drop_duplicates(keep=False)
+        files = files[files.isin(stored.index)].head(64)
+        now = model.probabilities(cache.features(run.task.layer, files.index.to_numpy()))[0]
+    prefix = column_prefix(run.task.targets, target)
+    then = stored.loc[files, [f"{prefix}p_{name}" for name in run.record.categories[target]]]
+    if not np.allclose(now, then, atol=0.01):
+        raise CodeDiffers

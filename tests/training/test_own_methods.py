@@ -10,7 +10,7 @@ import pytest
 import torch
 from fairlearn.postprocessing import ThresholdOptimizer
 from fairlearn.reductions import EqualizedOdds, ExponentiatedGradient
-from helpers import ROOT, people, stored
+from helpers import FIXTURES, ROOT, people, stored
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -149,6 +149,18 @@ def test_predict_and_export_need_the_same_file_named_again(skewed, run):
     Path("mine.py").write_text(PLAIN.replace("relu", "tanh"))
     with pytest.raises(AadcacheError, match="has changed since"):
         aadcache.predict(id_, features, method="mine.py:Plain")
+
+
+def test_a_released_run_refuses_code_that_has_changed():
+    for fixture in ("format-2", "own-method-2"):
+        shutil.copytree(FIXTURES / fixture, "released", dirs_exist_ok=True)
+    id_ = next((FIXTURES / "own-method-2/runs").iterdir()).name
+    options = {"method": "released/mine.py:Mine", "data": "released"}
+    assert len(aadcache.evaluate(id_, **options).runs) == 1
+    code = Path("released/mine.py")
+    code.write_text(code.read_text().replace("tanh", "relu"))
+    with pytest.raises(AadcacheError, match="has changed since"):
+        aadcache.evaluate(id_, **options)
 
 
 def test_opening_a_run_never_runs_its_file(run):
