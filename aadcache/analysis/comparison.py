@@ -94,6 +94,11 @@ class Comparison:
         return [entry for entry in self.entries if not entry.redecided_from]
 
     @property
+    def models(self) -> list[Entry]:
+        """The entries that are both selected and stored: what a user could ship."""
+        return [entry for entry in self.stored if entry.selected]
+
+    @property
     def class_of_interest(self) -> int:
         """The positive class if that is known, or else the rarest that has test rows."""
         if self.positive is not None:
@@ -133,9 +138,9 @@ class Comparison:
     def probes(self) -> dict[Entry, ProbeRecord]:
         """For each selected model that was probed on these rows, its first such seed's results."""
         found = {}
-        for entry in self.stored if self.is_of_stored_rows else []:
+        for entry in self.models if self.is_of_stored_rows else []:
             probes = [probe for run in entry.runs if (probe := run.probe())]
-            if entry.selected and probes:
+            if probes:
                 found[entry] = probes[0]
         return found
 

@@ -171,7 +171,7 @@ def _named_references(entries: Sequence[Entry], against: str | None) -> list[Ent
     """The selected settings that --against means, or else the rejected one that it names."""
     if against is None:
         return []
-    meant = [one for one in entries if any(selection.is_meant(run, against) for run in one.runs)]
+    meant = selection.meant_by(against, entries)
     chosen = [entry for entry in meant if entry.selected] or meant
     for entry in chosen:
         entry.selected = True

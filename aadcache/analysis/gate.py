@@ -247,9 +247,7 @@ def _remarks(outcome: Outcome) -> list[str]:
             f"This is the mean of {len(by_seed)} seeds, and {misses} of them would not meet it "
             "alone. The first seed does. To ship another, judge its run alone."
         )
-    others = [
-        one.label for one in comparison.stored if one.selected and one not in comparison.judged
-    ]
+    others = [one.label for one in comparison.models if one not in comparison.judged]
     if others:
         remarks.append(f"Not judged: {listing(others, _MOST_NAMED)}. To judge one, name it alone.")
     return remarks

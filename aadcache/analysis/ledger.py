@@ -1,6 +1,5 @@
 """The account of every row that a source knows, and what in it keeps a gate from passing."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from aadcache.errors import listing
 from aadcache.protocol.fates import LOST, SCORED, Count, Fate
 from aadcache.protocol.groups import JOIN
+from aadcache.protocol.recoding import recode_flags
 
 _TOLERATED = 0.05
 """The share of rows that may go unscored, or may show a trained subject."""
@@ -91,7 +91,7 @@ class Ledger:
             Fate.NO_ATTRIBUTE: self._remedy_for_empty_attributes(),
             Fate.ACROSS_THE_CUT: "Name the other bins with --keep, or fit with a cut between bins.",
             Fate.NO_TRUTH: f"Fill in {self.target}, or say what an empty cell means with "
-            f"--recode {shlex.quote(f'{self.target}:=CLASS')}.",
+            f"{recode_flags(self.target, {'': 'CLASS'})}.",
             Fate.NO_OTHER_TRUTH: f"Fill in the other targets, or fit {self.target} alone.",
             Fate.NO_PREDICTION: "Give those rows a prediction.",
         }
@@ -105,7 +105,7 @@ class Ledger:
         empty = self._empty_attributes()
         if not empty:
             return "Fill in the labels that the paper's protocol balances, or give --protocol all."
-        flags = " ".join(f"--recode {shlex.quote(f'{attr}:=unknown')}" for attr in empty)
+        flags = " ".join(recode_flags(attr, {"": "unknown"}) for attr in empty)
         return f"Fill in {listing(empty)}, or make those rows a group with {flags}."
 
     def _on_untested_parts(self) -> str:

@@ -5,6 +5,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -46,8 +47,10 @@ class Answers:
     meanings: Mapping[str, str] | None = None
     """The truth's word for each of those. None if aadcache itself chose the words."""
 
-    def classes(self, rows: np.ndarray | slice) -> list[pd.Series]:
-        return [renamed(seed[rows], self.meanings or {}) for seed in self.written]
+    @cached_property
+    def classes(self) -> list[pd.Series]:
+        """For each seed, in the truth's words."""
+        return [renamed(seed, self.meanings or {}) for seed in self.written]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +85,7 @@ def labelled_rows(
 ) -> pd.DataFrame:
     """`file` and `subject`, with the target and the columns as categories in the kept rows."""
     if not kept.any():
-        rules = "; ".join(f"{name} = {values}" for name, values in request.keep.items())
+        rules = "; ".join(groups.describe_keep(request.keep))
         raise AadcacheError(f"No row has {rules}. Check --keep.")
     in_use = list(dict.fromkeys([target, *columns, *request.keep]))
     questions.check_codes(table.loc[kept, in_use], in_use, request.recodes, request.keep)
@@ -107,7 +110,9 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
     ledger, is_scored = _account(predictions)
     rows = _scored_rows(predictions, is_scored, ledger, request)
     truth = rows[target].cat.remove_unused_categories()
-    predicted = {one.entry: one.classes(is_scored) for one in predictions.answers}
+    predicted = {
+        one.entry: [seed[is_scored] for seed in one.classes] for one in predictions.answers
+    }
 
     # Refuse what would give wrong or meaningless figures.
     questions.check_classes(truth, request.recodes, [seeds[0] for seeds in predicted.values()])
@@ -135,8 +140,7 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
     entries = list(predicted)
     stored = [entry for entry in entries if not entry.redecided_from]
     judged = [entry for entry in stored if entry is not predictions.exempt] or stored
-    chosen = [f"{name} = {values}" for name, values in request.keep.items()]
-    if clauses := [*describe_recodes(request.recodes), *chosen]:
+    if clauses := [*describe_recodes(request.recodes), *groups.describe_keep(request.keep)]:
         notes.about.append(f"As asked: {'; '.join(clauses)}.")
     if left_out := ledger.left_out():
         notes.about.append(f"Left out: {left_out}.")
@@ -159,7 +163,7 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
 def _account(predictions: Predictions) -> tuple[Ledger, np.ndarray]:
     """The ledger, and which rows are scored. A row that one model lacks is lost to all."""
     rows, target, attrs = predictions.rows, predictions.target, list(predictions.attrs)
-    every_seed = [seed for one in predictions.answers for seed in one.classes(slice(None))]
+    every_seed = [seed for one in predictions.answers for seed in one.classes]
     fates = first_fates(
         {
             **predictions.known_fates,

@@ -59,6 +59,10 @@ def is_meant(run: Run, against: str) -> bool:
     return run.id.startswith(against) or run.path.resolve() == Path(against).resolve()
 
 
+def meant_by(against: str, entries: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in entries if any(is_meant(run, against) for run in entry.runs)]
+
+
 def choose_references(entries: Sequence[Entry], against: Sequence[Entry]) -> None:
     """Test each model against those that the user chose, or else against the baselines.
 
@@ -90,7 +94,8 @@ def may_be_shipped(entries: Sequence[Entry], lead: Entry, against: Sequence[Entr
     last = max(entry.requested for entry in stored)
     if not any(entry.requested == last for entry in meant):
         of_last_fit = [entry for entry in stored if entry.requested == last]
-        meant += [entry for entry in of_last_fit if entry not in mere_references(of_last_fit)]
+        references = mere_references(of_last_fit)
+        meant += [entry for entry in of_last_fit if entry not in references]
     return list(dict.fromkeys([lead, *meant]))
 
 

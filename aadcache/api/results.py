@@ -207,9 +207,7 @@ def probe_first_seeds(
                 f"Not probed, since the state of its cache is {comparison.cache_state}: "
                 f"{provenance.title(comparison)}"
             )
-    first_seeds = [
-        entry.run for comparison in chosen for entry in comparison.stored if entry.selected
-    ]
+    first_seeds = [entry.run for comparison in chosen for entry in comparison.models]
     possible = []
     for run in dict.fromkeys(first_seeds):  # a run with several targets is in several comparisons
         try:

@@ -84,6 +84,11 @@ def kept(table: pd.DataFrame, keep: Mapping[str, str]) -> np.ndarray:
     return mask
 
 
+def describe_keep(keep: Mapping[str, str]) -> list[str]:
+    """A clause for each rule."""
+    return [f"{name} = {values}" for name, values in keep.items()]
+
+
 def admitted(rule: str, names: Sequence[str], cut: Cut | None) -> list[str]:
     """Those of a column's values, or of the bands of its cut, that a rule of --keep can leave."""
     if cut is None:

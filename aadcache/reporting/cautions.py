@@ -94,10 +94,6 @@ def small_cells(grouping: Grouping) -> str:
     return " ".join(sentences)
 
 
-def _models(comparison: Comparison) -> list[Entry]:
-    return [entry for entry in comparison.stored if entry.selected]
-
-
 def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
     """Treating groups differently may be unlawful, even if it makes their errors more even."""
 
@@ -108,7 +104,7 @@ def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
             f"{attr}: {listing(record.categories[attr], 7)}" for attr in record.task.attrs
         )
 
-    guessing = [entry for entry in _models(comparison) if guesses_group(entry.run)]
+    guessing = [entry for entry in comparison.models if guesses_group(entry.run)]
     for entries in group_by(guessing, groups_of):
         names = listing(entry.label for entry in entries)
         yield Caution(
@@ -117,7 +113,7 @@ def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
             "that guess shifts the decision. So groups are treated differently: check that this "
             "is acceptable and lawful where you deploy.",
         )
-    if told := [entry.label for entry in _models(comparison) if is_told_the_group(entry.run)]:
+    if told := [entry.label for entry in comparison.models if is_told_the_group(entry.run)]:
         yield Caution(
             f"{listing(told)} is told the group",
             f"The model {listing(told)} is told each row's true group ({comparison.main.name}) "
@@ -127,7 +123,7 @@ def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
 
 
 def _on_the_runs(comparison: Comparison) -> Iterator[Caution]:
-    models = _models(comparison)
+    models = comparison.models
     if comparison.lead.run.cache.recipe.untrained:
         yield Caution(
             "the backbone is untrained",
@@ -159,7 +155,7 @@ def _on_training_rows(comparison: Comparison) -> Iterator[Caution]:
         text = f"The given split has {counts} on more than one side, which can flatter the figures."
         yield Caution("the given split leaks", text)
 
-    models = _models(comparison)
+    models = comparison.models
     empty = {entry: findings.cells_without_training_rows(comparison, entry) for entry in models}
     for entries in group_by(filter(empty.get, models), lambda entry: tuple(empty[entry])):
         rows = "training rows"

@@ -268,7 +268,7 @@ def _training(comparison: Comparison, palette: Palette, faces: bool) -> Iterator
 
 
 def _choices(comparison: Comparison) -> Iterator[Block]:
-    chosen = [entry for entry in comparison.stored if entry.selected and entry.run.record.choice]
+    chosen = [entry for entry in comparison.models if entry.run.record.choice]
     if chosen:
         lines = [f"{entry.label}: {entry.run.record.choice}" for entry in chosen]
         yield Items("What each training chose", lines)

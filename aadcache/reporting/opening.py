@@ -117,13 +117,11 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
         verdict = "No group: those large enough to measure have the same errors."
     elif not names.mistakes(comparison, first.rate).startswith("errors"):
         sentences.append(f"Those are errors on {names.rows_of(comparison, first.rate)}.")
-    also = [f"{_across(comparison, gap) or 'Also'}: {_errors(comparison, gap)}." for gap in further]
-    return Answer(_WHO, verdict, [*sentences, *worst_cell, *also])
-
-
-def _across(comparison: Comparison, gap: Gap) -> str:
-    """Empty for the attribute that the section is about."""
-    return "" if gap.grouping is comparison.main else f"Across {gap.grouping.name}"
+    sentences += worst_cell
+    for gap in further:
+        where = "Also" if gap.grouping is comparison.main else f"Across {gap.grouping.name}"
+        sentences.append(f"{where}: {_errors(comparison, gap)}.")
+    return Answer(_WHO, verdict, sentences)
 
 
 def _errors(comparison: Comparison, gap: Gap) -> str:
@@ -209,10 +207,8 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
     sentences = [_change(comparison, first, verdicts, metric) for metric in metrics]
     if further:
         sentences.append(_in_brief(comparison, lead, further))
-    elif lead.sampling and first.is_baseline and first.sampling != lead.sampling:
-        sentences += (
-            [] if lead.is_baseline else ["Some of any change may be due to the sampling alone."]
-        )
+    elif first.is_baseline and not lead.is_baseline and lead.sampling not in (None, first.sampling):
+        sentences.append("Some of any change may be due to the sampling alone.")
     if (verdicts["note"] == ONE_SEED).any():
         sentences.append("With one seed, this is about these trained models and not their methods.")
     verdict = f"{word}, compared with {names.reference(lead, first)}."

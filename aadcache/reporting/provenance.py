@@ -7,6 +7,7 @@ from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import listing
 from aadcache.protocol.fates import Fate
+from aadcache.protocol.groups import describe_keep
 from aadcache.protocol.recoding import describe_recodes
 from aadcache.protocol.settings import Task, plain
 from aadcache.store.recipe_record import RecipeRecord
@@ -56,7 +57,7 @@ def about(comparison: Comparison) -> list[str]:
         f"Features: {backbone(run.cache.recipe)}.",
         _protocol(task),
         f"Split unit: {split.unit}, {source}.",
-        *_rows_of_models([entry for entry in comparison.stored if entry.selected]),
+        *_rows_of_models(comparison.models),
         *_skipped_images(run.record.skipped, comparison.ledger.rows(Fate.SKIPPED)),
     ]
 
@@ -74,9 +75,7 @@ def backbone(recipe: RecipeRecord) -> str:
 
 def _protocol(task: Task) -> str:
     clauses = [f"Protocol: {task.protocol} ({_PROTOCOLS[task.protocol]})"]
-    clauses += describe_recodes(task.recodes)
-    for name, values in task.keep.items():
-        clauses.append(f"{name} = {values}")
+    clauses += [*describe_recodes(task.recodes), *describe_keep(task.keep)]
     for name, edges in task.cuts.items():
         clauses.append(f"{name} cut at {listing(map(plain, edges))}")
     return "; ".join(clauses) + "."
@@ -125,10 +124,7 @@ def _skipped_images(groups: Sequence[SkipCount], in_ledger: int) -> list[str]:
         if one.skipped
     ]
     if not counts:
-        return (
-            [f"Images skipped in extraction: {in_ledger:,}, of no known group."]
-            if in_ledger
-            else []
-        )
+        sentence = f"Images skipped in extraction: {in_ledger:,}, of no known group."
+        return [sentence] if in_ledger else []
     rest = "; none in the other groups" if len(counts) < len(groups) else ""
     return [f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}."]

@@ -116,10 +116,8 @@ def _check_on_stored_rows(run: Run, model: "TrainedModel") -> None:
     """A run from before format 3 has no logits on noise, so only its cache can vouch for code."""
     if current_digest(run.data, run.cache.name) != run.cache.digest:
         return
-    stored, target = (
-        run.predictions().drop_duplicates("file").set_index("file"),
-        run.task.targets[0],
-    )
+    target = run.task.targets[0]
+    stored = run.predictions().drop_duplicates("file").set_index("file")
     with Cache(cache_path(run.data, run.cache.name)) as cache:
         files = cache.labels["file"].drop_duplicates(keep=False)
         files = files[files.isin(stored.index)].head(64)

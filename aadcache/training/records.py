@@ -71,16 +71,16 @@ def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, l
     places = np.arange(len(rows))
     is_tested = np.isin(places, experiment.side("test").index)
     trained_units = experiment.units[experiment.side("train", "val").index]
-    of_trained_subject = np.flatnonzero(np.isin(experiment.units, trained_units))
+    for_skipped = (0, len(cache.skipped))
     masks = {
         Fate.NOT_KEPT: ~is_kept,
         Fate.SKIPPED: places >= cache.rows,
-        Fate.COPY: np.isin(places, np.flatnonzero(experiment.is_copy)),
+        Fate.COPY: np.pad(experiment.is_copy, for_skipped),
         Fate.NO_ATTRIBUTE: rows[list(needed)].isna().any(axis=1),
         Fate.NO_OTHER_TRUTH: rows[list(task.targets)].isna().any(axis=1),
         Fate.SURPLUS: ~np.isin(places, experiment.rows.index),
         Fate.DRAWN_FOR_TRAINING: ~is_tested,
-        Fate.TRAINED_SUBJECT: np.isin(places, of_trained_subject),
+        Fate.TRAINED_SUBJECT: np.pad(np.isin(experiment.units, trained_units), for_skipped),
     }
     if experiment.given:
         sides = np.asarray(given_sides(labels))

@@ -191,7 +191,7 @@ def _entries(runs: Sequence[Run]) -> list[Entry]:
 def _reference(entries: Sequence[Entry], against: str | None) -> Entry:
     if against is None:
         return entries[0]
-    meant = [one for one in entries if any(selection.is_meant(run, against) for run in one.runs)]
+    meant = selection.meant_by(against, entries)
     if len(meant) > 1 or len(entries) == 1:
         raise AadcacheError(
             f"--against {against} must name one model, and another must be there to compare with "
@@ -353,7 +353,7 @@ def _describe(comparison: Comparison, cache: Cache) -> None:
         sentence = (
             f"{entry.label} ({ids}) trained on {run.split.n_train:,} rows of '{run.cache.name}'"
         )
-        rules = [f"{name} = {values}" for name, values in run.task.keep.items()]
+        rules = groups.describe_keep(run.task.keep)
         notes.about.append(
             f"{sentence}, with only {'; '.join(rules)}." if rules else f"{sentence}."
         )

@@ -178,7 +178,7 @@ def _ablation_bars(comparison: Comparison, palette: Palette) -> list[_Bar]:
 
 def curves(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figure":
     """A panel for each loss, with a curve for each model that has that loss."""
-    entries = [entry for entry in comparison.stored if entry.selected and entry.run.record.curves]
+    entries = [entry for entry in comparison.models if entry.run.record.curves]
     entries = entries[:_MOST_CURVES]
     loss_names = dict.fromkeys(name for entry in entries for name in entry.run.record.curves)
     figure, panels = canvas.panels(len(loss_names), height=2.4)
