@@ -12,7 +12,7 @@ import pandas as pd
 from aadcache import tables
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol.limits import MAX_GROUPS, MAX_UNCUT_NUMBERS
-from aadcache.tables.bins import find_bins
+from aadcache.tables.cells import find_bins
 
 Rules = str | Iterable[str] | Mapping[str, Any] | None
 """`"age=26"`, a list of such texts, or a mapping such as `{"age": [5, 13]}`."""

@@ -7,7 +7,6 @@ from typing import TypeAlias
 import pandas as pd
 
 from aadcache.errors import AadcacheError
-from aadcache.tables.bins import restore_bins
 from aadcache.tables.cells import (
     NO_NUMBER,
     NO_VALUE,
@@ -16,6 +15,7 @@ from aadcache.tables.cells import (
     numbers,
     one_spelling,
     plain_number,
+    restore_bins,
     without_float_suffix,
 )
 from aadcache.tables.columns import (
@@ -44,7 +44,6 @@ __all__ = [
     "label_key",
     "means_none",
     "numbers",
-    "one_spelling",
     "plain_number",
     "read_table",
     "read_text",

@@ -1,11 +1,13 @@
-"""The columns of a table: the standard ones, and finding any by its name."""
+"""The names of a table's columns: finding the header, tidying it, and looking a name up."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import pandas as pd
 
-from aadcache.errors import AadcacheError, one_of
-from aadcache.tables.cells import is_file_name
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.tables.cells import is_file_name, is_number
 
 LANDMARKS = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y", "mouth_x", "mouth_y")
 IDENTIFIERS = ("file", "sha256", "subject")
@@ -15,15 +17,23 @@ STRUCTURAL = (*IDENTIFIERS, "split", *LANDMARKS)
 STANDARD = (*STRUCTURAL, "gender", "ethnicity", "age")
 UNNAMED = "unnamed"
 """The name given to a first column that has none, unless it can be `file`."""
+SEARCHED_LINES = 200
+"""How many of the first lines are searched for the delimiter and the header."""
+
+_MAX_EMPTY_CELLS = 20_000_000
+_MAX_CELLS_PER_FILLED = 100
+_DIGIT = re.compile(r"\d")
+
+Rows = Sequence[Sequence[str]]
 
 
 def column(table: pd.DataFrame, name: str) -> str:
     """The table's own spelling of a column's name."""
     name = name.strip()
-    if not has_column(table, name) and has_column(table, _copy_name(name, 2)):
+    if not has_column(table, name) and has_column(table, f"{name} (2)"):
         raise AadcacheError(
             f"The table has more than one column named {name}, and they differ. "
-            f"Say which you mean, as in '{_copy_name(name, 1)}' or '{_copy_name(name, 2)}'."
+            f"Say which you mean, as in '{name} (1)' or '{name} (2)'."
         )
     return one_of("column", name, table.columns)
 
@@ -64,7 +74,7 @@ def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
             )
         else:
             for number, values in enumerate(versions, start=1):
-                columns[_copy_name(name, number)] = values
+                columns[f"{name} ({number})"] = values
     return pd.DataFrame(columns, index=table.index)
 
 
@@ -79,5 +89,105 @@ def _name_of_index(table: pd.DataFrame) -> str:
     return UNNAMED
 
 
-def _copy_name(name: str, number: int) -> str:
-    return f"{name} ({number})"
+def split_header(rows: Rows) -> tuple[list[str], list[Sequence[str]]]:
+    """The columns' names, and the rows below them, each with a cell for every column."""
+    start = _header_line(rows)
+    header = [name.strip() for name in rows[start]]
+    body = _body(rows, start, len(header))
+    if not _is_data(header, body[:SEARCHED_LINES]):
+        return header, body
+
+    names = _names_above(rows, start)
+    if not names or _is_data(names, body[:SEARCHED_LINES]):
+        raise ValueError(
+            f"it has no header: its first full line ({listing(header, 5)}) holds values like the "
+            "other lines. Add a line above it with a name for every column"
+        )
+    return names, [rows[start], *body]
+
+
+def _body(rows: Rows, start: int, width: int) -> list[Sequence[str]]:
+    """The rows below the line `start`, padded or trimmed to this width."""
+    check_not_mostly_empty(sum(map(bool, rows)), width, sum(map(len, rows)))
+    body = []
+    for line, row in enumerate(rows[start + 1 :], start + 2):
+        if len(row) > width and "".join(row[width:]).strip():
+            raise ValueError(f"line {line} has {len(row)} cells, but the header has {width}")
+        if 0 < len(row) < width:
+            row = list(row) + [""] * (width - len(row))
+        if row:
+            body.append(row[:width])
+    return body
+
+
+def _names_above(rows: Rows, start: int) -> list[str]:
+    """A header that was taken for a title, since it leaves out a name or begins as a comment."""
+    if start == 0 or len(rows[start - 1]) != len(rows[start]):
+        return []
+    names = [name.strip() for name in rows[start - 1]]
+    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
+    is_title = sum(map(bool, names)) < 2
+    return [] if is_title else names
+
+
+def check_not_mostly_empty(rows: int, columns: int, filled_cells: int) -> None:
+    """Padding many short rows to one very long one would take memory out of all proportion."""
+    if rows * columns > max(_MAX_EMPTY_CELLS, _MAX_CELLS_PER_FILLED * filled_cells):
+        raise ValueError(
+            f"it has {rows:,} rows and {columns:,} columns, but nearly every cell is empty. "
+            "Delete the columns that are not part of the table"
+        )
+
+
+def _header_line(rows: Rows) -> int:
+    """Skip titles: the header is the first line that is about as full as the data."""
+    filled_cells = [sum(bool(cell.strip()) for cell in row) for row in rows[:SEARCHED_LINES]]
+    frequency = Counter(count for count in filled_cells if count)
+    if not frequency:
+        raise ValueError("it is empty")
+    usual = max(frequency, key=lambda count: (frequency[count], count))
+
+    for line, filled in enumerate(filled_cells):
+        row = rows[line]
+        standard_names = sum(cell.strip().casefold() in STANDARD for cell in row)
+        if standard_names > 1:
+            return line
+        if filled > 1 and not row[0].strip():  # pandas leaves the index's heading empty
+            filled += 1
+        if filled >= usual and not row[0].startswith("# "):
+            return line
+    return 0
+
+
+def _is_data(header: list[str], body: Rows) -> bool:
+    """Whether some headings are plainly values, and none is plainly a name."""
+    numbers = [heading for heading in header if is_number(heading)]
+    if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:
+        header = ["" if heading in numbers else heading for heading in header]  # pandas' names
+    others = [row for row in body if [cell.strip() for cell in row] != header]
+
+    plain_values = 0
+    for place, heading in enumerate(header):
+        cells = [row[place].strip() for row in others]
+        if not heading or not cells:
+            continue
+        if is_file_name(heading) and is_file_name(cells[0]):
+            return True
+        if heading in cells:
+            plain_values += 1
+        elif is_number(heading):
+            plain_values += all(map(is_number, cells)) and len(numbers) == len(header)
+        elif _is_plainly_a_name(heading, cells):
+            return False
+    return plain_values > 0
+
+
+def _is_plainly_a_name(heading: str, cells: list[str]) -> bool:
+    """For a word that its column never holds. Among many different words it may be one more."""
+    if heading.casefold() in STANDARD:
+        return True
+    if all(map(is_number, cells)) or all(map(is_file_name, cells)):
+        return True
+    if not _DIGIT.search(heading) and all(map(_DIGIT.search, cells)):  # image_id above ISIC_0027419
+        return True
+    return len(set(cells)) <= len(cells) / 2

@@ -2,18 +2,19 @@
 
 import csv
 import io
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, listing
 from aadcache.tables import archives
-from aadcache.tables.header import SEARCHED_LINES, split_header
-from aadcache.tables.sheets import read_sheet
+from aadcache.tables.columns import SEARCHED_LINES, check_not_mostly_empty, split_header
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 MAX_BYTES = 4 << 30
@@ -28,7 +29,7 @@ def read_file(path: Path) -> pd.DataFrame:
             raise ValueError("save it as .xlsx or CSV")
         if {".tar", ".tgz"} & set(map(str.lower, path.suffixes[-2:])):
             raise ValueError("it is a tar archive; unpack it, and name the table")
-        header, body = read_sheet(path) if suffix == ".xlsx" else split_header(_text_rows(path))
+        header, body = _read_xlsx(path) if suffix == ".xlsx" else _read_csv(path)
     table = as_text(pd.DataFrame(body, columns=header, dtype=object))
     return table[(table != header).any(axis=1)]  # joined files repeat their header
 
@@ -73,15 +74,15 @@ def _check_downloaded(path: Path) -> None:
         raise AadcacheError(f"{path} is a Git LFS pointer, not a table. Run `git lfs pull`.")
 
 
-def _text_rows(path: Path) -> list[Sequence[str]]:
+def _read_csv(path: Path) -> tuple[list[str], list[Sequence[str]]]:
     text = read_text(path)
     delimiter = _find_delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows: list[Sequence[str]] = [tuple(row) for row in reader]
+    rows = [tuple(row) for row in reader]
     if reader.line_num > len(rows):  # a cell spans lines: make sure that its quote is closed
         for _ in csv.reader(io.StringIO(text), delimiter=delimiter, strict=True):
             pass
-    return rows
+    return split_header(rows)
 
 
 def _find_delimiter(text: str) -> str:
@@ -93,6 +94,81 @@ def _find_delimiter(text: str) -> str:
         regular_lines[delimiter] = max(Counter(widths).values(), default=0)
     best = max(regular_lines, key=lambda delimiter: regular_lines[delimiter])
     return best if regular_lines[best] else ","
+
+
+def _read_xlsx(path: Path) -> tuple[list[str], list[Sequence[str]]]:
+    """The cost follows the filled cells, and not how far apart they lie."""
+    archives.check_zip(path)
+    sheets = _filled_cells(path, formulas=True)
+    tables = [name for name, cells in sheets.items() if _is_a_table(cells)]
+    if len(tables) > 1:
+        raise ValueError(f"it has several sheets ({listing(tables)}); keep only the one you mean")
+    if not sheets:
+        raise ValueError("it is empty")
+    sheet = (tables or list(sheets))[0]
+
+    rows: dict[int, dict[int, str]] = {}
+    for cell in _with_results(sheets[sheet], path, sheet):
+        rows.setdefault(cell.row, {})[cell.column] = _cell_as_text(cell)
+    # A column that is empty in all the lines where the header may be has no name.
+    columns = sorted({column for row in islice(rows.values(), SEARCHED_LINES) for column in row})
+    check_not_mostly_empty(len(rows), len(columns), len(sheets[sheet]))
+    lines = [[row.get(column, "") for column in columns] for row in rows.values()]
+
+    header, body = split_header(lines)
+    named = [place for place, name in enumerate(header) if name]
+    # A cell under no heading does not make a row.
+    return header, [line for line in body if any(line[place] for place in named)]
+
+
+def _filled_cells(path: Path, *, formulas: bool) -> dict[str, list[Any]]:
+    """openpyxl's cells, by sheet. With `formulas` false, each formula gives its stored result."""
+    from openpyxl import load_workbook
+
+    sheets: dict[str, list[Any]] = {}
+    try:
+        # The warnings are about styles and drop-down lists.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            workbook = load_workbook(file, read_only=True, data_only=not formulas, keep_links=False)
+            for sheet in workbook.worksheets:
+                sheet.reset_dimensions()  # or every row is padded out to the furthest cell
+                for cell in chain.from_iterable(sheet.iter_rows()):
+                    if cell.value is not None or cell.data_type == "str":  # a formula may give ""
+                        sheets.setdefault(sheet.title, []).append(cell)
+    except Exception as error:  # openpyxl raises a dozen kinds for broken XML or a missing part
+        raise ValueError(
+            f"it is damaged, or not an xlsx workbook ({error}). Save it again, or as CSV"
+        ) from error
+    return sheets
+
+
+def _is_a_table(cells: list[Any]) -> bool:
+    """A sheet of one row or one column is only a note."""
+    return len({cell.row for cell in cells}) > 1 and len({cell.column for cell in cells}) > 1
+
+
+def _with_results(cells: list[Any], path: Path, sheet: str) -> list[Any]:
+    """Replace each formula by its result. Libraries that write formulas store none, or a 0."""
+    formulas = [cell.coordinate for cell in cells if cell.data_type == "f"]
+    if not formulas:
+        return cells
+    computed = _filled_cells(path, formulas=False).get(sheet, [])
+    results = {cell.coordinate: (cell.data_type, cell.value) for cell in computed}
+    uncomputed = [place for place in formulas if place not in results]
+    if uncomputed or (len(formulas) > 1 and all(results[place] == ("n", 0) for place in formulas)):
+        raise ValueError(
+            f"its formulas have no stored values, or only 0 ({listing(uncomputed or formulas, 3)})."
+            " Open it in a spreadsheet program, let it calculate, and save it again, or as CSV"
+        )
+    return computed
+
+
+def _cell_as_text(cell: Any) -> str:
+    if cell.value is None or cell.data_type == "e":  # an error, such as #DIV/0!
+        return ""
+    if isinstance(cell.value, float) and cell.value.is_integer():
+        return str(int(cell.value))
+    return str(cell.value)
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
