@@ -134,7 +134,7 @@ def measure(case: Case, fit: str, options: argparse.Namespace) -> dict[str, str]
         is_hidden = cache.labels["file"].isin(hidden_files).to_numpy()
         features = cache.features(run.task.layer)
 
-    search = find_slices(run)
+    search = find_slices(run, case.target)
     halves = (search.searched, search.confirming)
     ours = [one.rows.places for one in search.slices]
     found = {

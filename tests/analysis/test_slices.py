@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aadcache.analysis.slices.candidates import Candidate, among_labels, among_regions
-from aadcache.analysis.slices.conditions import label_conditions
-from aadcache.analysis.slices.confirmation import weigh_evidence
-from aadcache.analysis.slices.finding import _confirmed
-from aadcache.analysis.slices.regions import Projection
+from aadcache.analysis.slices.finding import confirm, weigh_evidence
+from aadcache.analysis.slices.labels import among_labels, label_conditions
+from aadcache.analysis.slices.regions import Projection, among_regions
 from aadcache.analysis.slices.rows import Rows
+from aadcache.analysis.slices.search import Candidate, Condition
 
 ROWS = 1200
 
@@ -32,11 +31,12 @@ def halves(rows):
 
 
 def is_confirmed(members, rows, kind="labels"):
-    return any_confirmed([Candidate(kind=kind, truth=None, members=members)], rows)
+    conditions = [Condition("label", "any", rows.places)] if kind == "labels" else []
+    return any_confirmed([Candidate(truth=None, members=members, conditions=conditions)], rows)
 
 
 def any_confirmed(candidates, rows):
-    return bool(_confirmed(candidates, rows, searches=1))
+    return bool(confirm(candidates, rows, searches=1))
 
 
 def draw_subjects(rng, *, prolific):

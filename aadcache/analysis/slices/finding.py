@@ -1,21 +1,25 @@
-"""From a run to its confirmed slices: search, confirm, describe."""
+"""From a run to its slices: half of the held-out rows propose them, and the others confirm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from aadcache.analysis.from_runs import ledger_of
 from aadcache.analysis.ledger import Ledger
-from aadcache.analysis.slices.candidates import Candidate, Kind, among_labels, among_regions
-from aadcache.analysis.slices.conditions import FEWEST_ROWS, label_conditions
-from aadcache.analysis.slices.confirmation import Evidence, beats_guessing, weigh_evidence
-from aadcache.analysis.slices.rows import Rows, held_out_halves
-from aadcache.analysis.slices.traits import Trait, traits_of
+from aadcache.analysis.slices.labels import Trait, among_labels, label_conditions, traits_of
+from aadcache.analysis.slices.regions import among_regions
+from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows, held_out_halves
+from aadcache.analysis.slices.search import Candidate
+from aadcache.metrics.clusters import Clusters
+from aadcache.metrics.proportions import ERROR_RATE, Proportions, difference_lower
 from aadcache.protocol.recoding import recoded
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run
 
+_FEWEST_SUBJECTS = 5
+"""Effective subjects. A slice that is mostly one person says nothing of other people."""
 _MOST_SHARED = 0.7
 """A region is not listed if more than this share of it lies in one listed slice of labels."""
 _LEAST_SHORTFALL_OF_A_GUESS = 50
@@ -23,10 +27,23 @@ _LEAST_SHORTFALL_OF_A_GUESS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """Accuracies are in percent."""
+
+    accuracy: float
+    low: float
+    high: float
+    others: float
+    """The accuracy of the other rows, weighted to the slice's mix of true classes."""
+    least_shortfall: float
+    """A lower confidence bound for `others` minus `accuracy`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Slice:
     """Everything here describes the slice's confirming rows."""
 
-    kind: Kind
+    kind: Literal["labels", "region"]
     truth: str | None
     """The one true class that its rows have, if it is confined to one."""
     conditions: list[str]
@@ -54,10 +71,7 @@ class SliceSearch:
         return self.run.record.categories[self.target]
 
 
-def find_slices(run: Run, target: str | None = None) -> SliceSearch:
-    """A run with several targets needs a search for each. `target` may be left out with one."""
-    if target is None:
-        (target,) = run.task.targets
+def find_slices(run: Run, target: str) -> SliceSearch:
     with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
         labels = recoded(cache.labels, run.task.recodes)
         searched, confirming = held_out_halves(run, cache, target)
@@ -67,14 +81,14 @@ def find_slices(run: Run, target: str | None = None) -> SliceSearch:
             candidates += among_labels(conditions, searched, confirming)
             candidates += among_regions(cache, run.task.layer, searched, confirming)
 
-    confirmed = _confirmed(candidates, confirming, searches=len(run.task.targets))
+    confirmed = confirm(candidates, confirming, searches=len(run.task.targets))
     classes = run.record.categories[target]
-    slices = []
-    for candidate, evidence in _without_repeats(confirmed):
+    slices: list[Slice] = []
+    for candidate, evidence in confirmed:
         rows = confirming[candidate.members]
-        slices.append(
-            Slice(
-                kind=candidate.kind,
+        if candidate.conditions or not any(_repeats(rows, evidence, one) for one in slices):
+            found = Slice(
+                kind="labels" if candidate.conditions else "region",
                 truth=None if candidate.truth is None else classes[candidate.truth],
                 conditions=[condition.text for condition in candidate.conditions],
                 traits=traits_of(candidate, conditions, confirming),
@@ -82,7 +96,7 @@ def find_slices(run: Run, target: str | None = None) -> SliceSearch:
                 rows=rows,
                 files=labels["file"].iloc[rows.places].tolist(),
             )
-        )
+            slices.append(found)
     return SliceSearch(
         run=run,
         target=target,
@@ -95,32 +109,56 @@ def find_slices(run: Run, target: str | None = None) -> SliceSearch:
     )
 
 
-def _confirmed(
+def confirm(
     candidates: Sequence[Candidate], rows: Rows, searches: int
 ) -> list[tuple[Candidate, Evidence]]:
     """The searches of a run's targets share the allowed false alarms evenly."""
     confirmed = []
     for candidate in candidates:
         evidence = weigh_evidence(candidate.members, rows, slices_tested=searches * len(candidates))
-        is_guess = candidate.kind == "region" and not beats_guessing(rows)
+        is_guess = not candidate.conditions and not _beats_guessing(rows)
         needed = _LEAST_SHORTFALL_OF_A_GUESS if is_guess else 0
         if evidence and evidence.least_shortfall > needed:
             confirmed.append((candidate, evidence))
     return confirmed
 
 
-def _without_repeats(
-    confirmed: Sequence[tuple[Candidate, Evidence]],
-) -> list[tuple[Candidate, Evidence]]:
-    """Leave out a region that labels already describe, unless it is clearly worse than they say."""
-    named = [(one, evidence) for one, evidence in confirmed if one.kind == "labels"]
+def weigh_evidence(places: np.ndarray, rows: Rows, slices_tested: int) -> Evidence | None:
+    """The bounds hold for all tested slices at once (Bonferroni), so also for those picked out.
 
-    def is_repeat(region: Candidate, evidence: Evidence) -> bool:
-        return any(
-            np.isin(region.members, other.members).mean() > _MOST_SHARED
-            and evidence.high >= other_evidence.accuracy
-            for other, other_evidence in named
-        )
+    The result is None if the slice is too small to judge, or one of its classes has no other rows.
+    """
+    members = np.isin(np.arange(len(rows)), places)
+    inside = np.bincount(rows.truth[members], minlength=rows.class_count)
+    outside = np.bincount(rows.truth[~members], minlength=rows.class_count)
+    if len(places) < FEWEST_ROWS or not outside[inside > 0].all():
+        return None
+    # With the same mix of classes on both sides, a slice is not blamed for a hard class.
+    weights = np.where(members, 1, (inside / outside.clip(min=1))[rows.truth])
+    clusters = Clusters.of(rows.subjects, np.where(members, 0, 1), groups=2)
+    measured = Proportions.measure(clusters, weights, rows.correct[None])
+    if measured.subjects.min() < _FEWEST_SUBJECTS:
+        return None
+    own, others = measured[0], measured[1]
+    error_rate = ERROR_RATE / slices_tested
+    return Evidence(
+        accuracy=float(own.value),
+        low=float(own.lower(error_rate / 2)),
+        high=float(own.upper(error_rate / 2)),
+        others=float(others.value),
+        least_shortfall=float(difference_lower(others, own, error_rate)),
+    )
 
-    regions = [(one, evidence) for one, evidence in confirmed if one.kind == "region"]
-    return named + [(one, evidence) for one, evidence in regions if not is_repeat(one, evidence)]
+
+def _beats_guessing(rows: Rows) -> bool:
+    """Whether the mean of the classes' recalls is above that of a guess, beyond chance."""
+    class_sizes = np.bincount(rows.truth)
+    clusters = Clusters.of(rows.subjects, np.zeros(len(rows), int), groups=1)
+    measured = Proportions.measure(clusters, 1 / class_sizes[rows.truth], rows.correct[None])
+    return bool(measured.lower()[0] > 100 / np.count_nonzero(class_sizes))
+
+
+def _repeats(region: Rows, evidence: Evidence, other: Slice) -> bool:
+    """Whether labels already describe a region, which is not clearly worse than they say."""
+    is_inside = np.isin(region.places, other.rows.places).mean() > _MOST_SHARED
+    return other.kind == "labels" and is_inside and evidence.high >= other.evidence.accuracy

@@ -18,7 +18,8 @@ from sklearn.metrics import euclidean_distances
 from sklearn.utils.extmath import randomized_svd
 
 from aadcache.analysis.slices.rows import Rows
-from aadcache.analysis.slices.search import as_columns, subject_weights
+from aadcache.analysis.slices.search import Candidate, as_columns, promising_rules, subject_weights
+from aadcache.store.cache import Cache
 
 _MOST_COMPONENTS = 64
 _ROWS_FOR_A_COMPONENT = 10
@@ -27,6 +28,31 @@ _ROWS_FOR_A_CLUSTER = 30
 _MOST_CLASSES_CLUSTERED = 4
 _BORDER_SHARE = 0.3
 """This share of a cluster, along its border with the others, is left out of its region."""
+_ROWS_READ_AT_ONCE = 16_384
+
+
+def among_regions(cache: Cache, layer: str, searched: Rows, confirming: Rows) -> list[Candidate]:
+    features = cache.features(layer, searched.places)
+    projection = Projection.fit(features, searched)
+    regions, inside = _find_regions(projection(features), searched)
+    rules = promising_rules(inside, searched, with_pairs=False)
+    if not rules:
+        return []
+
+    # Read in the cache's order and in batches, so that the full features never fill the memory.
+    points = np.empty((len(confirming), projection.matrix.shape[1]), np.float32)
+    order = np.argsort(confirming.places)
+    for start in range(0, len(order), _ROWS_READ_AT_ONCE):
+        batch = order[start : start + _ROWS_READ_AT_ONCE]
+        points[batch] = projection(cache.features(layer, confirming.places[batch]))
+
+    candidates = []
+    for rule in rules:
+        depth = regions[rule.conditions[0]].depth(points)
+        members = np.flatnonzero((depth > 0) & rule.has_class(confirming))
+        deepest_first = members[np.argsort(-depth[members], kind="stable")]
+        candidates.append(Candidate(truth=rule.truth, members=deepest_first))
+    return candidates
 
 
 @dataclass(frozen=True)
@@ -75,8 +101,8 @@ class Region:
 
     def depth(self, points: np.ndarray) -> np.ndarray:
         """How far inside the region each point lies. It is negative outside."""
-        nearest, lead = _nearest_centre(points, self.centres)
-        return np.where(nearest == self.own, lead - self.margin, -1)
+        nearest, nearer_by = _nearest_centre(points, self.centres)
+        return np.where(nearest == self.own, nearer_by - self.margin, -1)
 
 
 def _nearest_centre(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,24 +112,26 @@ def _nearest_centre(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray
     return distances.argmin(axis=1), ascending[:, 1] - ascending[:, 0]
 
 
-def find_regions(points: np.ndarray, rows: Rows) -> tuple[list[Region], np.ndarray]:
+def _find_regions(points: np.ndarray, rows: Rows) -> tuple[list[Region], np.ndarray]:
     """The regions, and which points lie in each, with the shape (point, region)."""
     regions, inside = [], []
     for centres in _clusterings(points, rows):
-        nearest, lead = _nearest_centre(points, centres)
+        nearest, nearer_by = _nearest_centre(points, centres)
         for own in np.unique(nearest).tolist():
-            margin = float(np.quantile(lead[nearest == own], _BORDER_SHARE))
+            margin = float(np.quantile(nearer_by[nearest == own], _BORDER_SHARE))
             regions.append(Region(centres, own, margin))
-            inside.append((nearest == own) & (lead > margin))
+            inside.append((nearest == own) & (nearer_by > margin))
     return regions, as_columns(inside, len(rows))
 
 
 def _clusterings(points: np.ndarray, rows: Rows) -> Iterator[np.ndarray]:
-    """The centres of each clustering."""
+    """The centres of each clustering: of all rows, and within the classes with the most errors."""
     if points.shape[1] == 0:  # the model reads every direction
         return
     weights = subject_weights(rows)
-    for chosen in _sets_to_cluster(rows):
+    errors = np.bincount(rows.truth, ~rows.correct)
+    classes = np.argsort(-errors, kind="stable")[:_MOST_CLASSES_CLUSTERED]
+    for chosen in (np.ones(len(rows), bool), *(rows.truth == truth for truth in classes)):
         for count in _CLUSTER_COUNTS:
             if count * _ROWS_FOR_A_CLUSTER > chosen.sum():
                 break
@@ -112,10 +140,3 @@ def _clusterings(points: np.ndarray, rows: Rows) -> Iterator[np.ndarray]:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 clustering.fit(points[chosen], sample_weight=weights[chosen])
             yield clustering.cluster_centers_
-
-
-def _sets_to_cluster(rows: Rows) -> list[np.ndarray]:
-    """All rows, and then by itself each of the classes with the most errors."""
-    errors = np.bincount(rows.truth, ~rows.correct)
-    classes = np.argsort(-errors, kind="stable")[:_MOST_CLASSES_CLUSTERED]
-    return [np.ones(len(rows), bool), *(rows.truth == truth for truth in classes)]

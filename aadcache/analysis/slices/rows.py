@@ -12,6 +12,8 @@ from aadcache.protocol.identities import Identities
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run, column_prefix
 
+FEWEST_ROWS = 10
+"""A condition or a slice needs this many rows."""
 _CONFIRMING_SHARE = 0.5
 _MOST_SEARCHED = 30_000
 _SMALLEST_PROBABILITY = 1e-12
@@ -78,14 +80,10 @@ def held_out_halves(run: Run, cache: Cache, target: str) -> tuple[Rows, Rows]:
     drawn = split.hold_out(rows.subjects[test], rows.truth[test], keys[test], _CONFIRMING_SHARE)
     confirming = rows[test[drawn]]
     searched = rows[~np.isin(rows.subjects, confirming.subjects)]
-    return _sample(searched), confirming
-
-
-def _sample(rows: Rows) -> Rows:
-    """All the rows, or a seeded sample if they are too many to search quickly."""
-    if len(rows) <= _MOST_SEARCHED:
-        return rows
-    return rows[np.random.default_rng(0).choice(len(rows), _MOST_SEARCHED, replace=False)]
+    if len(searched) > _MOST_SEARCHED:
+        sample = np.random.default_rng(0).choice(len(searched), _MOST_SEARCHED, replace=False)
+        searched = searched[sample]
+    return searched, confirming
 
 
 def _scores(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:

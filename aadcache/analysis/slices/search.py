@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import rel_entr
 
-from aadcache.analysis.slices.conditions import FEWEST_ROWS
-from aadcache.analysis.slices.rows import Rows
+from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows
 
 _MOST_RULES = 8
 _BEAM_WIDTH = 10
@@ -21,6 +20,22 @@ _LEAST_ODDS_RATIO = 1.5
 _MOST_ROWS_OF_A_SUBJECT = 5
 """A subject with more rows weighs only as much as this many."""
 _MOST_COVERED = 0.5
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A column's value lies from `low` to `high`, inclusive."""
+
+    column: str
+    text: str
+    values: np.ndarray
+    """A number for every row of the cache. Words are numbered."""
+    low: float = -np.inf
+    high: float = np.inf
+
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        values = self.values[places]
+        return (values >= self.low) & (values <= self.high)
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,18 @@ class Rule:
         if self.truth is None:
             return np.ones(len(rows), bool)
         return rows.truth == self.truth
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A slice that the search proposes."""
+
+    truth: int | None
+    """The one true class that its rows have, if it is confined to one."""
+    members: np.ndarray
+    """Places among the confirming rows. A region's most typical rows come first."""
+    conditions: Sequence[Condition] = ()
+    """A region of feature space has none."""
 
 
 def as_columns(masks: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -62,23 +89,18 @@ def promising_rules(holds: np.ndarray, rows: Rows, *, with_pairs: bool) -> list[
         candidates = scorer.rules_within(())
         if with_pairs and candidates:
             candidates += scorer.pairs(candidates)
-        rule = _best_new_rule(candidates, holds, rows, covered)
-        if rule is None:
+        new_rules = (
+            rule
+            for rule in _best_first(candidates)
+            if rule.quality >= _LEAST_QUALITY
+            and covered[rule.members(holds, rows)].mean() <= _MOST_COVERED
+        )
+        best = next(new_rules, None)
+        if best is None:
             break
-        rules.append(rule)
-        covered |= rule.members(holds, rows)
+        rules.append(best)
+        covered |= best.members(holds, rows)
     return rules
-
-
-def _best_new_rule(
-    candidates: list[Rule], holds: np.ndarray, rows: Rows, covered: np.ndarray
-) -> Rule | None:
-    for rule in _best_first(candidates):
-        if rule.quality < _LEAST_QUALITY:
-            break
-        if covered[rule.members(holds, rows)].mean() <= _MOST_COVERED:
-            return rule
-    return None
 
 
 def _best_first(rules: list[Rule]) -> list[Rule]:
