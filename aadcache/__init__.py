@@ -34,35 +34,39 @@ if TYPE_CHECKING:
     from aadcache.reporting.report import Report as Report
     from aadcache.training.methods.aad import Aad as Aad
 
-_MODULES = {
-    "api.auditing": ["audit"],
-    "api.caches": ["info", "list_caches"],
-    "api.demonstration": ["demo"],
-    "api.estimator": ["AADClassifier"],
-    "api.evaluating": ["evaluate"],
-    "api.extracting": ["download", "extract"],
-    "api.fitting": ["fit"],
-    "api.importing": ["import_features"],
-    "api.listing": ["list_runs", "remove_runs"],
-    "api.pipelines": ["run"],
-    "api.results": ["probe", "report"],
-    "api.serve": ["export", "predict"],
-    "api.slicing": ["slices"],
-    "errors": ["AadcacheError"],
-    "images.preprocessing": ["Preprocessing"],
-    "protocol.options": ["Search"],
-    "reporting.cache_info": ["CacheInfo"],
-    "reporting.report": ["Report"],
-    "training.methods.aad": ["Aad"],
+_HOMES = {
+    "AADClassifier": "aadcache.api.estimator",
+    "Aad": "aadcache.training.methods.aad",
+    "AadcacheError": "aadcache.errors",
+    "CacheInfo": "aadcache.reporting.cache_info",
+    "Preprocessing": "aadcache.images.preprocessing",
+    "Report": "aadcache.reporting.report",
+    "Search": "aadcache.protocol.options",
+    "audit": "aadcache.api.auditing",
+    "demo": "aadcache.api.demonstration",
+    "download": "aadcache.api.extracting",
+    "evaluate": "aadcache.api.evaluating",
+    "export": "aadcache.api.serve",
+    "extract": "aadcache.api.extracting",
+    "fit": "aadcache.api.fitting",
+    "import_features": "aadcache.api.importing",
+    "info": "aadcache.api.caches",
+    "list_caches": "aadcache.api.caches",
+    "list_runs": "aadcache.api.listing",
+    "predict": "aadcache.api.serve",
+    "probe": "aadcache.api.results",
+    "remove_runs": "aadcache.api.listing",
+    "report": "aadcache.api.results",
+    "run": "aadcache.api.pipelines",
+    "slices": "aadcache.api.slicing",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'aadcache' has no attribute '{name}'")
-    return getattr(import_module(f"aadcache.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
