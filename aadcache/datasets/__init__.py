@@ -1,11 +1,10 @@
 """Data sets: each turns files on disk into a manifest, and states a default protocol.
 
-A data set is a module here that defines `DATASET`, and its name in `DATASETS`. `--help` reads that
-list, so this file imports pandas and the data sets only when they are used.
+To add one, subclass `Dataset` in a module here, and name it in `DATASETS` and `dataset`. `--help`
+reads those names, so this file imports pandas and the data sets only when they are used.
 """
 
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,8 +20,17 @@ DATASETS = ("morph", "utkface", "fairface", "celeba", "waterbirds", "table")
 
 
 def dataset(name: str) -> "Dataset":
-    name = one_of("data set", name, DATASETS)
-    return import_module(f"{__name__}.{name}").DATASET
+    from aadcache.datasets import celeba, fairface, morph, table, utkface, waterbirds
+
+    known = {
+        "morph": morph.Morph(),
+        "utkface": utkface.UtkFace(),
+        "fairface": fairface.FairFace(),
+        "celeba": celeba.CelebA(),
+        "waterbirds": waterbirds.Waterbirds(),
+        "table": table.AnyTable(),
+    }
+    return known[one_of("data set", name, DATASETS)]
 
 
 def manifest(name: str, root: Path, labels: "pd.DataFrame | None") -> "pd.DataFrame":
@@ -50,14 +58,11 @@ def read_labels(name: str, source: "Table", rename: Mapping[str, str | None]) ->
 
     definition = dataset(name)
     labels = load_labels(name, source, rename)
-    published = definition.published_labels
-    if published and published.matches(labels):
-        decoded = published.decode(labels)
+    if definition.is_published(labels):
+        decoded = definition.decode(labels)
         labels = decoded.join(labels.drop(columns=decoded.columns, errors="ignore"))
-    if definition.complete_labels:
-        path = Path(source) if isinstance(source, str | Path) else None
-        labels = definition.complete_labels(labels, path)
-    return check_manifest(labels)
+    path = Path(source) if isinstance(source, str | Path) else None
+    return check_manifest(definition.complete(labels, path))
 
 
 def load_labels(name: str, source: "Table", rename: Mapping[str, str | None]) -> "pd.DataFrame":
@@ -65,6 +70,6 @@ def load_labels(name: str, source: "Table", rename: Mapping[str, str | None]) ->
     from aadcache.tables import read_table
 
     definition = dataset(name)
-    if definition.open_labels and isinstance(source, str | Path):
+    if isinstance(source, str | Path):
         source = definition.open_labels(Path(source))
     return read_table(source, rename=rename, verbatim=definition.verbatim)

@@ -7,20 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from aadcache.datasets.crops import Crops
-from aadcache.datasets.decoding import decode, structural_columns
-from aadcache.datasets.definition import Dataset, PublishedLabels
-from aadcache.datasets.files import ImageFolder, is_image
-from aadcache.datasets.sizes import most, sampled_sizes
+from aadcache.datasets.definition import Crops, Dataset, in_words, structural_columns
+from aadcache.datasets.files import ImageFolder, is_image, most, sampled_sizes
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol.coding import spell_sides
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import STRUCTURAL, column, has_column, read_table, read_text
-
-EXPECTED = "CelebA's list_attr_celeba and list_eval_partition (.txt or .csv), and img_align_celeba/"
-PROTOCOL = Protocol(target="Blond_Hair", attrs=("gender",))
 
 _PARTITION = "list_eval_partition.*"
 _IDENTITIES = "identity_celeba.*"
@@ -36,68 +30,75 @@ _CROPS = Crops(
 )
 
 
-def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
-    if labels is None:
-        labels = open_labels(folder.require("list_attr_celeba.txt", "list_attr_celeba.csv"))
-    decoded = decode_labels(labels)
-    rows = folder.locate_rows(_in_one_edition(folder, decoded))
-    partition = None if "split" in rows else folder.require(_PARTITION)
-    found = _look_up(decoded["file"], partition, folder.find(_IDENTITIES))
-    rows = _add_missing(rows, found)
-    # The order of the columns is part of a cache's digest.
-    first = [name for name in ("file", "split", "subject") if name in rows]
-    return rows[[*first, *rows.columns.drop(first)]]
+class CelebA(Dataset):
+    expected = (
+        "CelebA's list_attr_celeba and list_eval_partition (.txt or .csv), and img_align_celeba/"
+    )
+    protocol = Protocol(target="Blond_Hair", attrs=("gender",))
+    editions = (_CROPS,)
 
+    def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+        if labels is None:
+            path = folder.require("list_attr_celeba.txt", "list_attr_celeba.csv")
+            labels = self.open_labels(path)
+        decoded = self.decode(labels)
+        rows = folder.locate_rows(_in_one_edition(folder, decoded))
+        partition = None if "split" in rows else folder.require(_PARTITION)
+        rows = _with_split_and_subject(rows, decoded["file"], partition, folder.find(_IDENTITIES))
+        # The order of the columns is part of a cache's digest.
+        first = [name for name in ("file", "split", "subject") if name in rows]
+        return rows[[*first, *rows.columns.drop(first)]]
 
-def align_for_faces(root: Path, manifest: pd.DataFrame) -> Alignment:
-    """The aligned edition has a known framing. In larger pictures the face has to be found."""
-    sizes = sampled_sizes(root, manifest).values()
-    if most([_CROPS.framing.has_shape(size) for size in sizes]):
-        return "celeba"
-    return "detect" if most([max(size) > max(_CROPS.framing.size) for size in sizes]) else "none"
+    def default_align(
+        self, root: Path, manifest: pd.DataFrame, *, face_backbone: bool = False
+    ) -> Alignment:
+        """The aligned edition has a known framing. In larger pictures the face has to be found."""
+        if not face_backbone:
+            return "none"
+        sizes = sampled_sizes(root, manifest).values()
+        if most([_CROPS.framing.has_shape(size) for size in sizes]):
+            return "celeba"
+        is_larger = [max(size) > max(_CROPS.framing.size) for size in sizes]
+        return "detect" if most(is_larger) else "none"
 
+    def open_labels(self, path: Path) -> pd.DataFrame:
+        """Kaggle's CSV, or the published text: a count, the attributes' names, then the rows."""
+        if path.suffix.lower() != ".txt" or not path.is_file():
+            return read_table(path)
+        lines = _words(path)
+        if lines and lines[0][0].isdigit():
+            lines = lines[1:]
+        if len(lines) > 1 and lines[0][0] == "image_id":
+            lines[0] = lines[0][1:]
+        if len(lines) < 2 or not lines[0] or len(lines[1]) != len(lines[0]) + 1:
+            return read_table(path)  # an ordinary table, whose header also names the first column
+        return _from_lines(path, lines[1:], lines[0])
 
-def open_labels(path: Path) -> pd.DataFrame:
-    """Kaggle's CSV, or the published text: a count, the attributes' names, then the rows."""
-    if path.suffix.lower() != ".txt" or not path.is_file():
-        return read_table(path)
-    lines = _words(path)
-    if lines and lines[0][0].isdigit():
-        lines = lines[1:]
-    if len(lines) > 1 and lines[0][0] == "image_id":
-        lines[0] = lines[0][1:]
-    if len(lines) < 2 or not lines[0] or len(lines[1]) != len(lines[0]) + 1:
-        return read_table(path)  # an ordinary table, whose header also names the first column
-    return _from_lines(path, lines[1:], lines[0])
+    def is_published(self, labels: pd.DataFrame) -> bool:
+        return has_column(labels, "Male") and "gender" not in labels
 
+    def decode(self, labels: pd.DataFrame) -> pd.DataFrame:
+        rows = structural_columns(labels, file="image_id", split="partition")
+        if "split" in rows:
+            rows["split"] = spell_sides(rows["split"], known_codes=True)
+        rows["gender"] = _decode_attribute(labels, "Male", "male", "female")
+        others = {"male", "image_id", "partition", *STRUCTURAL}
+        for name in labels:
+            if name.casefold() not in others and _is_attribute(labels[name]):
+                rows[name] = _decode_attribute(labels, name, "yes", "no")
+        return rows
 
-def is_published_form(labels: pd.DataFrame) -> bool:
-    return has_column(labels, "Male") and "gender" not in labels
-
-
-def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
-    rows = structural_columns(labels, file="image_id", split="partition")
-    if "split" in rows:
-        rows["split"] = spell_sides(rows["split"], known_codes=True)
-    rows["gender"] = _decode_attribute(labels, "Male", "male", "female")
-    others = {"male", "image_id", "partition", *STRUCTURAL}
-    for name in labels:
-        if name.casefold() not in others and _is_attribute(labels[name]):
-            rows[name] = _decode_attribute(labels, name, "yes", "no")
-    return rows
-
-
-def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
-    """Add the official split and the identities, from the files that lie with the attributes."""
-    if path is None or "file" not in labels or not has_column(labels, "Male"):
+    def complete(self, labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+        """Add the official split and the identities, from the files beside the attributes."""
+        if path is None or "file" not in labels or not has_column(labels, "Male"):
+            return labels
+        partition, identities = _beside(path, _PARTITION), _beside(path, _IDENTITIES)
+        labels = _with_split_and_subject(labels, labels["file"], partition, identities)
+        if "split" not in labels:
+            log.warning(f"There is no list_eval_partition beside {path}, so a split will be drawn.")
+        if "split" not in labels and "subject" not in labels:
+            log.warning("Without identity_CelebA there, one person may be on both sides of it.")
         return labels
-    found = _look_up(labels["file"], _beside(path, _PARTITION), _beside(path, _IDENTITIES))
-    labels = _add_missing(labels, found)
-    if "split" not in labels:
-        log.warning(f"There is no list_eval_partition beside {path}, so a split will be drawn.")
-    if "split" not in labels and "subject" not in labels:
-        log.warning("Without identity_CelebA there, one person may be on both sides of it.")
-    return labels
 
 
 def _in_one_edition(folder: ImageFolder, labels: pd.DataFrame) -> pd.DataFrame:
@@ -116,11 +117,6 @@ def _in_one_edition(folder: ImageFolder, labels: pd.DataFrame) -> pd.DataFrame:
     return labels
 
 
-def _add_missing(table: pd.DataFrame, columns: dict[str, pd.Series]) -> pd.DataFrame:
-    missing = {name: values for name, values in columns.items() if name not in table}
-    return table.assign(**missing)
-
-
 def _is_attribute(values: pd.Series) -> bool:
     return values.str.casefold().isin(["1", "-1", "0", "yes", "no", ""]).mean() > 0.5
 
@@ -129,20 +125,19 @@ def _decode_attribute(labels: pd.DataFrame, name: str, yes: str, no: str) -> pd.
     """The published code for no is -1. Many copies have 0 in its place."""
     values = labels[column(labels, name)]
     no_code = "-1" if (values == "-1").any() else "0"
-    return decode(labels, name, {"1": yes, no_code: no})
+    return in_words(labels, name, {"1": yes, no_code: no})
 
 
-def _look_up(
-    files: pd.Series, partition: Path | None, identities: Path | None
-) -> dict[str, pd.Series]:
-    """`split` and `subject` for these images, from whichever of the two files there are."""
-    found = {}
-    if partition:
-        sides = spell_sides(_by_image(files, partition, "partition"), known_codes=True)
-        found["split"] = pd.Series(sides, index=files.index, dtype=object)
-    if identities:
-        found["subject"] = _by_image(files, identities, "subject")
-    return found
+def _with_split_and_subject(
+    rows: pd.DataFrame, names: pd.Series, partition: Path | None, identities: Path | None
+) -> pd.DataFrame:
+    """Add the columns that the rows lack, by looking their images' names up in these files."""
+    if partition and "split" not in rows:
+        sides = spell_sides(_by_image(names, partition, "partition"), known_codes=True)
+        rows = rows.assign(split=pd.Series(sides, index=rows.index, dtype=object))
+    if identities and "subject" not in rows:
+        rows = rows.assign(subject=_by_image(names, identities, "subject"))
+    return rows
 
 
 def _by_image(files: pd.Series, path: Path, name: str) -> pd.Series:
@@ -183,15 +178,3 @@ def _from_lines(path: Path, rows: list[list[str]], names: list[str]) -> pd.DataF
         if len(row) != len(names) + 1:
             raise AadcacheError(f"{path}: the line of {row[0]} does not have {len(names)} values.")
     return pd.DataFrame(rows, columns=["image_id", *names], dtype=object)
-
-
-DATASET = Dataset(
-    expected=EXPECTED,
-    protocol=PROTOCOL,
-    read=read,
-    align_for_faces=align_for_faces,
-    editions=(_CROPS,),
-    published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
-    open_labels=open_labels,
-    complete_labels=complete_labels,
-)

@@ -1,4 +1,4 @@
-"""Finding images and label files under a data set's root."""
+"""Finding images and label files under a data set's root, and the size of the images."""
 
 import filecmp
 import functools
@@ -13,8 +13,15 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from aadcache.datasets.image_suffixes import IMAGE_SUFFIXES
 from aadcache.errors import AadcacheError, listing
+
+# Of every format that `aadcache.images.decode` reads.
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+_NETPBM_SUFFIXES = (".pbm", ".pgm", ".ppm", ".pnm")
+_OTHER_SUFFIXES = (".png", ".bmp", ".webp", ".avif", ".tif", ".tiff", ".gif")
+_IMAGE_SUFFIXES = _JPEG_SUFFIXES + _NETPBM_SUFFIXES + _OTHER_SUFFIXES
+
+_SAMPLED_FILES = 20
 
 
 def walk(root: Path) -> Iterator[str]:
@@ -36,7 +43,7 @@ def walk(root: Path) -> Iterator[str]:
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
 class ImageFolder:
@@ -159,6 +166,33 @@ class ImageFolder:
             return all(filecmp.cmp(paths[0], path, shallow=False) for path in paths[1:])
         except OSError:
             return False
+
+
+def sampled_sizes(root: Path, manifest: pd.DataFrame) -> dict[str, tuple[int, int]]:
+    """The size of each of a few pictures, evenly spread over the manifest."""
+    usable = manifest["file"][manifest["_reason"] == ""]
+    sizes = {}
+    for file in usable[:: len(usable) // _SAMPLED_FILES + 1]:
+        if size := picture_size(root / file):
+            sizes[file] = size
+    return sizes
+
+
+def most(answers: list[bool]) -> bool:
+    return sum(answers) > len(answers) / 2
+
+
+def picture_size(path: Path) -> tuple[int, int] | None:
+    """Width and height from a file's header, or None if it is not a picture."""
+    from PIL import Image
+
+    try:
+        if not path.is_file():  # opening a named pipe would wait for ever
+            return None
+        with Image.open(path) as image:
+            return image.size
+    except Exception:  # whatever is wrong with the file, the loader will give the reason
+        return None
 
 
 def _in_own_case(name: str, files: list[str]) -> list[str]:

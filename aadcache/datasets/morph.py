@@ -4,22 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from aadcache.datasets.decoding import decode, structural_columns
-from aadcache.datasets.definition import Dataset, PublishedLabels
+from aadcache.datasets.definition import Dataset, in_words, structural_columns
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
+from aadcache.protocol.framing import Alignment
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import LANDMARKS, column, has_column, is_numeric, numbers, read_table
-
-EXPECTED = "MORPH's morph_2008_nonCommercial.csv and its Album2 images"
-PROTOCOL = Protocol(
-    attrs=("ethnicity", "age"),
-    cuts={"age": (36.0,)},
-    band_names={"age": ("young", "old")},
-    paper_keep={"ethnicity": "Black,White"},
-    lambda_=6.0,
-)
-VERBATIM = ("id_num", "photo")
 
 _NAME = r"\d+_\d+(?P<gender>[MF])(?P<age>\d\d)(?:\.\w+)?$"
 _CORRECTED_YEARS = 2  # cleaned editions correct some birth dates, which moves an age a little
@@ -34,40 +24,53 @@ _RACES = {
 }
 
 
-def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
-    if labels is None:
-        path = folder.require("morph_2008_noncommercial.csv", "morph*.csv", "morph*.xlsx")
-        labels = read_table(path, verbatim=VERBATIM)
-    return folder.locate_rows(decode_labels(labels))
-
-
-def is_published_form(labels: pd.DataFrame) -> bool:
-    has_identifier = has_column(labels, "id_num") or has_column(labels, "photo")
-    has_labels = all(has_column(labels, name) for name in ("race", "gender", "age"))
-    return has_identifier and has_labels and "ethnicity" not in labels
-
-
-def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
-    rows = structural_columns(labels, file="photo", subject="id_num")
-    if "subject" not in rows:
-        raise AadcacheError(
-            "MORPH's labels need id_num, or one person's photos would be on both sides of the "
-            "split. If the column has another name, give it with --subject-column."
-        )
-    rows = rows.assign(
-        gender=decode(labels, "gender", {"M": "male", "F": "female"}),
-        ethnicity=decode(labels, "race", _RACES),
-        age=labels[column(labels, "age")],
-        **{name: labels[name] for name in LANDMARKS if name in labels},
+class Morph(Dataset):
+    expected = "MORPH's morph_2008_nonCommercial.csv and its Album2 images"
+    protocol = Protocol(
+        attrs=("ethnicity", "age"),
+        cuts={"age": (36.0,)},
+        band_names={"age": ("young", "old")},
+        paper_keep={"ethnicity": "Black,White"},
+        lambda_=6.0,
     )
-    _check_against_names(rows)
-    return rows
+    verbatim = ("id_num", "photo")
 
+    def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+        if labels is None:
+            path = folder.require("morph_2008_noncommercial.csv", "morph*.csv", "morph*.xlsx")
+            labels = read_table(path, verbatim=self.verbatim)
+        return folder.locate_rows(self.decode(labels))
 
-def complete_labels(labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
-    """`id_num` is the subject even in a table whose labels are already in words."""
-    _check_against_names(labels)
-    return labels.assign(**structural_columns(labels, subject="id_num"))
+    def is_published(self, labels: pd.DataFrame) -> bool:
+        has_identifier = has_column(labels, "id_num") or has_column(labels, "photo")
+        has_labels = all(has_column(labels, name) for name in ("race", "gender", "age"))
+        return has_identifier and has_labels and "ethnicity" not in labels
+
+    def decode(self, labels: pd.DataFrame) -> pd.DataFrame:
+        rows = structural_columns(labels, file="photo", subject="id_num")
+        if "subject" not in rows:
+            raise AadcacheError(
+                "MORPH's labels need id_num, or one person's photos would be on both sides of the "
+                "split. If the column has another name, give it with --subject-column."
+            )
+        rows = rows.assign(
+            gender=in_words(labels, "gender", {"M": "male", "F": "female"}),
+            ethnicity=in_words(labels, "race", _RACES),
+            age=labels[column(labels, "age")],
+            **{name: labels[name] for name in LANDMARKS if name in labels},
+        )
+        _check_against_names(rows)
+        return rows
+
+    def complete(self, labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+        """`id_num` is the subject even in a table whose labels are already in words."""
+        _check_against_names(labels)
+        return labels.assign(**structural_columns(labels, subject="id_num"))
+
+    def default_align(
+        self, root: Path, manifest: pd.DataFrame, *, face_backbone: bool = False
+    ) -> Alignment:
+        return "detect"
 
 
 def _check_against_names(rows: pd.DataFrame) -> None:
@@ -93,14 +96,3 @@ def _check_against_names(rows: pd.DataFrame) -> None:
                 "The genders in the labels disagree with those in most of the file names. "
                 "Correct the column, or use the published table."
             )
-
-
-DATASET = Dataset(
-    expected=EXPECTED,
-    protocol=PROTOCOL,
-    read=read,
-    align="detect",
-    published_labels=PublishedLabels(matches=is_published_form, decode=decode_labels),
-    complete_labels=complete_labels,
-    verbatim=VERBATIM,
-)

@@ -11,20 +11,21 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.progress import log
 from aadcache.protocol.coding import check_subjects, spell_sides
 from aadcache.protocol.questions import check_subject_is_named
-from aadcache.protocol.settings import Protocol
 
 EXPECTED = "the images, and a table (labels.csv) with their paths and labels"
-PROTOCOL = Protocol()
 
 _SAMPLED_ROWS = 200
 
 
-def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
-    if labels is None:
-        labels = tables.read_table(label_file(folder))
-    path_column = _path_column(folder, labels)
-    other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
-    return folder.locate(labels[path_column]).join(other_columns)
+class AnyTable(Dataset):
+    expected = EXPECTED
+
+    def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+        if labels is None:
+            labels = tables.read_table(label_file(folder))
+        path_column = _path_column(folder, labels)
+        other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
+        return folder.locate(labels[path_column]).join(other_columns)
 
 
 def label_file(folder: ImageFolder) -> Path:
@@ -85,6 +86,3 @@ def _names_images_in(folder: ImageFolder, values: pd.Series) -> bool:
     located = folder.locate(values)
     found = located["file"][located["_reason"] == ""]
     return found.map(is_image).sum() > len(values) / 10
-
-
-DATASET = Dataset(expected=EXPECTED, protocol=PROTOCOL, read=read)

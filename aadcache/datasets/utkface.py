@@ -6,15 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from aadcache.datasets.crops import Crops
-from aadcache.datasets.definition import Dataset, PublishedLabels
-from aadcache.datasets.files import ImageFolder, is_image
-from aadcache.datasets.sizes import most, sampled_sizes
+from aadcache.datasets.definition import Crops, Dataset
+from aadcache.datasets.files import ImageFolder, is_image, most, sampled_sizes
 from aadcache.errors import AadcacheError
 from aadcache.protocol.framing import Alignment, Framing
 from aadcache.protocol.settings import Protocol
 
-EXPECTED = "UTKFace's images, named like 25_0_2_20170116174525125.jpg.chip.jpg"
 PROTOCOL = Protocol(
     attrs=("ethnicity", "age"),
     cuts={"age": (26.0,)},
@@ -39,33 +36,48 @@ _CROPS = Crops(
 )
 
 
-def read(folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
-    if labels is not None:
-        raise AadcacheError("UTKFace's labels are its file names. For others, use --dataset table.")
-    files = sorted(filter(is_image, folder.files), key=lambda file: (file.count("/"), file))
-    # Kaggle's archive repeats the images under three folders. Use the copy nearest the root.
-    file_by_name = {posixpath.basename(file): file for file in reversed(files)}
-    crops = [name for name in file_by_name if "chip" in name and _NAME.match(name)]
-    photos = {name for name in file_by_name if "chip" not in name and _NAME.match(name)}
-    if {name.partition(".chip")[0] for name in crops} & photos:
-        raise AadcacheError(
-            f"{folder.root} holds both UTKFace's crops and the photos they were cut from. "
-            "Point --root at one of the two."
-        )
-    rows = _labels_in_names([file for _, file in sorted(file_by_name.items())])
-    reasons = ["" if age else "name is not age_gender_race_stamp" for age in rows["age"]]
-    return rows.assign(_reason=pd.Series(reasons, dtype=object))
+class UtkFace(Dataset):
+    expected = "UTKFace's images, named like 25_0_2_20170116174525125.jpg.chip.jpg"
+    protocol = PROTOCOL
+    editions = (_CROPS,)
 
+    def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+        if labels is not None:
+            raise AadcacheError(
+                "UTKFace's labels are its file names. For others, use --dataset table."
+            )
+        files = sorted(filter(is_image, folder.files), key=lambda file: (file.count("/"), file))
+        # Kaggle's archive repeats the images under three folders. Use the copy nearest the root.
+        file_by_name = {posixpath.basename(file): file for file in reversed(files)}
+        crops = [name for name in file_by_name if "chip" in name and _NAME.match(name)]
+        photos = {name for name in file_by_name if "chip" not in name and _NAME.match(name)}
+        if {name.partition(".chip")[0] for name in crops} & photos:
+            raise AadcacheError(
+                f"{folder.root} holds both UTKFace's crops and the photos they were cut from. "
+                "Point --root at one of the two."
+            )
+        rows = _labels_in_names([file for _, file in sorted(file_by_name.items())])
+        reasons = ["" if age else "name is not age_gender_race_stamp" for age in rows["age"]]
+        return rows.assign(_reason=pd.Series(reasons, dtype=object))
 
-def has_only_names(labels: pd.DataFrame) -> bool:
-    """Whether a table lists UTKFace's files, and has none of the labels that their names hold."""
-    if "file" not in labels or any(name in labels for name in _LABELS):
-        return False
-    return bool((decode_labels(labels)["age"] != "").any())
+    def default_align(
+        self, root: Path, manifest: pd.DataFrame, *, face_backbone: bool = False
+    ) -> Alignment:
+        """The whole photos need aligning. They differ from renamed crops by not being square."""
+        is_photo = []
+        for file, (width, height) in sampled_sizes(root, manifest).items():
+            oblong = width != height and max(width, height) > _CROP_SIDE
+            is_photo.append(oblong and "chip" not in posixpath.basename(file))
+        return "detect" if most(is_photo) else "none"
 
+    def is_published(self, labels: pd.DataFrame) -> bool:
+        """Whether a table lists UTKFace's files, without the labels that their names hold."""
+        if "file" not in labels or any(name in labels for name in _LABELS):
+            return False
+        return bool((self.decode(labels)["age"] != "").any())
 
-def decode_labels(labels: pd.DataFrame) -> pd.DataFrame:
-    return _labels_in_names(labels["file"].tolist())
+    def decode(self, labels: pd.DataFrame) -> pd.DataFrame:
+        return _labels_in_names(labels["file"].tolist())
 
 
 def _labels_in_names(files: list[str]) -> pd.DataFrame:
@@ -78,22 +90,3 @@ def _labels_in_names(files: list[str]) -> pd.DataFrame:
         else:
             rows.append((file, "", "", ""))
     return pd.DataFrame(rows, columns=["file", *_LABELS], dtype=object)
-
-
-def choose_align(root: Path, manifest: pd.DataFrame) -> Alignment:
-    """The whole photos need aligning. They differ from renamed crops by not being square."""
-    is_photo = []
-    for file, (width, height) in sampled_sizes(root, manifest).items():
-        oblong = width != height and max(width, height) > _CROP_SIDE
-        is_photo.append(oblong and "chip" not in posixpath.basename(file))
-    return "detect" if most(is_photo) else "none"
-
-
-DATASET = Dataset(
-    expected=EXPECTED,
-    protocol=PROTOCOL,
-    read=read,
-    choose_align=choose_align,
-    editions=(_CROPS,),
-    published_labels=PublishedLabels(matches=has_only_names, decode=decode_labels),
-)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from aadcache.datasets import DATASETS, dataset
-from aadcache.datasets.crops import Crops
-from aadcache.datasets.sizes import picture_size
+from aadcache.datasets.definition import Crops
+from aadcache.datasets.files import picture_size
 from aadcache.protocol.framing import KNOWN_FRAMINGS
 from aadcache.store.runs import Run
 

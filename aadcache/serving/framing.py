@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from aadcache.datasets.crops import Crops
-from aadcache.datasets.sizes import picture_size
+from aadcache.datasets.definition import Crops
+from aadcache.datasets.files import picture_size
 from aadcache.errors import AadcacheError
 from aadcache.extraction.downloads import find_detector
 from aadcache.images.align import align, standard_framing

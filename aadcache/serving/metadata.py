@@ -5,7 +5,7 @@ from typing import Any
 
 import PIL
 
-from aadcache.datasets.crops import Crops
+from aadcache.datasets.definition import Crops
 from aadcache.images.align import standard_framing
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Framing
