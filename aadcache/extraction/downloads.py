@@ -121,7 +121,9 @@ def download_error(link: str, path: Path, error: Exception) -> AadcacheError:
     )
 
 
-def reason_of(error: Exception) -> str:
+def reason_of(error: BaseException) -> str:
     """A library's message on one line. Drive's own words come after gdown's first line."""
+    if error.__cause__ and hasattr(error.__cause__, "response"):
+        error = error.__cause__  # the hub's library calls a 403 or a 503 a bad connection
     words = " ".join(str(error).split())
     return f"{type(error).__name__}: {words[:600]}"

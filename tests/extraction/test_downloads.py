@@ -37,11 +37,14 @@ WEIGHTS = Path("data/weights")
 class Files(http.server.BaseHTTPRequestHandler):
     """Serves the folder SERVED, with the headers that the hub's library asks for."""
 
+    failure = None
+    """A status to answer every request with."""
+
     def do_HEAD(self):
         path = SERVED / self.path.replace("/resolve/main", "").lstrip("/")
         content = path.read_bytes() if path.is_file() else b""
-        self.send_response(200 if content else 404)
-        if not content:
+        self.send_response(self.failure or (200 if content else 404))
+        if not content and not self.failure:
             self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("X-Repo-Commit", "a" * 40)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
@@ -145,6 +148,16 @@ def test_no_answer_is_refused_at_once_with_the_reason_the_link_and_the_place(
     assert lightcnn29.URL in message and f"data/weights/{lightcnn29.FILE}" in message
     assert message.count(reason) >= 2 and f"data/weights/{downloads.DETECTOR_FILE}" in message
     assert not constants.HF_HUB_OFFLINE
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_the_status_of_a_hub_that_refuses_is_given(server, status, monkeypatch):
+    monkeypatch.setattr(Files, "failure", status)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the hub's retries
+    for fetch in (aadcache.download, lambda: load(MODEL), lambda: load(f"hf-hub:{REPOSITORY}")):
+        with pytest.raises(AadcacheError, match=rf"\b{status} ") as refusal:
+            fetch()
+        assert "check your connection" not in str(refusal.value)
 
 
 def test_drives_reason_is_passed_on_with_the_other_source(monkeypatch):
