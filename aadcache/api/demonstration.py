@@ -67,5 +67,5 @@ def demo(*, data: PathLike | None = None) -> Report:
         )
         ids += fitted.runs["id"].tolist()
     result = report(ids, data=folder)
-    result.save(page_path(data))
+    result.save(page_path(data), overwrite=True)  # the folder is the demo's own
     return result

@@ -20,18 +20,27 @@ def default_output(usual: Path, format: str | None) -> Path:
     return usual.with_name(usual.name + FORMATS[format_for(None, format or "html")])
 
 
-def checked_output(page: FurtherPage, usual: Path, inputs: Sequence[object]) -> Path:
+def checked_output(
+    page: FurtherPage, usual: Path, inputs: Sequence[object], overwrite: bool
+) -> Path:
     """Where the page goes. `usual` lacks only its suffix."""
     output = Path(page.output) if page.output else default_output(usual, page.format)
     by, faces = page.keywords.get("by"), page.keywords.get("faces", False)
-    check_destinations([output], page.format, inputs=inputs, by=by, faces=faces)
+    check_destinations(
+        [output], page.format, inputs=inputs, by=by, faces=faces, overwrite=overwrite
+    )
     if page.assets:
         check_folder(Path(page.assets))
     return output
 
 
 def write_evaluation(
-    page: FurtherPage, output: Path, runs: Sequence[Run], methods: Sequence[Method], data: Path
+    page: FurtherPage,
+    output: Path,
+    runs: Sequence[Run],
+    methods: Sequence[Method],
+    data: Path,
+    overwrite: bool,
 ) -> Report:
     """Test the selected run's model, after the first model that the report tests it against."""
     lead = selected_model(runs, data)
@@ -41,13 +50,16 @@ def write_evaluation(
     own_methods = [method for method in methods if method.name in names]
 
     report = evaluate([run.id for run in tested], method=own_methods, data=data, **page.keywords)
-    report.save(output, page.format)
+    report.save(output, page.format, overwrite=overwrite)
     log.info(f"Wrote {output}")
     if page.assets:
-        report.save_assets(page.assets)
+        report.save_assets(page.assets, overwrite=overwrite)
     return report
 
 
-def write_slices(page: FurtherPage, output: Path, runs: Sequence[Run], data: Path) -> None:
-    slices(selected_model(runs, data).run.id, data=data, **page.keywords).save(output, page.format)
+def write_slices(
+    page: FurtherPage, output: Path, runs: Sequence[Run], data: Path, overwrite: bool
+) -> None:
+    found = slices(selected_model(runs, data).run.id, data=data, **page.keywords)
+    found.save(output, page.format, overwrite=overwrite)
     log.info(f"Wrote {output}")

@@ -43,6 +43,7 @@ def run(
     backbone: str | None = None,
     weights: PathLike | None = None,
     output: PathLike | None = None,
+    overwrite: bool = False,
     data: PathLike | None = None,
 ) -> Report:
     """Run every stage that is not done yet, and write the report.
@@ -56,6 +57,7 @@ def run(
         backbone: The backbone, for [extract].
         weights: The backbone's weights, for [extract].
         output: Where to write the report. By default `reports/<pipeline>.html` in the data folder.
+        overwrite: Replace files that aadcache did not write, or that have been edited since.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
 
     Returns:
@@ -77,14 +79,16 @@ def run(
     shown = stages.report
     outputs, format = _destinations(shown, output, folder / "reports" / path.stem)
     inputs = [stages.source.keywords.get(key) for key in _INPUT_FILES] if stages.source else []
-    check_destinations(outputs, format, inputs=[path, *inputs], by=shown.by, faces=shown.faces)
+    check_destinations(
+        outputs, format, inputs=[path, *inputs], by=shown.by, faces=shown.faces, overwrite=overwrite
+    )
     if shown.assets:
         check_folder(Path(shown.assets))
     further_outputs = {}
     for table, page in (("evaluate", stages.evaluate), ("slices", stages.slices)):
         if page:
             usual = folder / "reports" / f"{path.stem}-{table}"
-            further_outputs[table] = checked_output(page, usual, [path, *inputs])
+            further_outputs[table] = checked_output(page, usual, [path, *inputs], overwrite)
     _check_all_differ([*outputs, *further_outputs.values()])
 
     runs, failures = _make_runs(path, stages, folder)
@@ -106,16 +110,19 @@ def run(
     result.failures = failures
     if stages.evaluate:  # its requirements count in the report too
         destination = further_outputs["evaluate"]
-        result.evaluation = write_evaluation(stages.evaluate, destination, runs, methods, folder)
+        result.evaluation = write_evaluation(
+            stages.evaluate, destination, runs, methods, folder, overwrite
+        )
     for target in outputs:
         is_page = format_for(target, format) == "html"
-        (result if is_page else result.without_faces()).save(target, format)
+        (result if is_page else result.without_faces()).save(target, format, overwrite=overwrite)
         log.info(f"Wrote {target}")
     if shown.assets:
-        log.info(f"Wrote {len(result.save_assets(shown.assets))} files to {shown.assets}")
+        files = result.save_assets(shown.assets, overwrite=overwrite)
+        log.info(f"Wrote {len(files)} files to {shown.assets}")
 
     if stages.slices:
-        write_slices(stages.slices, further_outputs["slices"], runs, folder)
+        write_slices(stages.slices, further_outputs["slices"], runs, folder, overwrite)
     return result
 
 

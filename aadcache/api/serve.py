@@ -13,8 +13,8 @@ from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction import arrays, feature_files
 from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.serving import results
-from aadcache.store.files import data_folder, write_output
-from aadcache.store.outputs import check_output
+from aadcache.store.files import data_folder
+from aadcache.store.outputs import check_output, write_output
 from aadcache.store.run_folders import find_folder
 from aadcache.store.runs import Run
 from aadcache.tables.writing import to_csv
@@ -42,6 +42,7 @@ def predict(
     inputs: PathLike | Sequence[PathLike] | np.ndarray | pd.DataFrame,
     *,
     output: PathLike | None = None,
+    overwrite: bool = False,
     method: Any = None,
     weights: "PathLike | nn.Module | None" = None,
     align: str | None = None,
@@ -58,6 +59,7 @@ def predict(
         inputs: Images, folders of images and tables of images. Or raw features, as one array,
             DataFrame or file.
         output: A CSV file to write the result to as well.
+        overwrite: Replace a file that aadcache did not write, or that has been edited since.
         method: For a run of your own method, that method again: as `fit` took it.
         weights: The backbone's weights, if they have moved since extraction. If the backbone was
             a module of your own, that module.
@@ -84,7 +86,9 @@ def predict(
     loaded = Run.load(find_folder(folder, run))
     paths = _paths_among(inputs)
     if output:
-        check_output(output, [*paths, weights, detector], kind="predictions")
+        check_output(output, [*paths, weights, detector], kind="predictions", overwrite=overwrite)
+    elif overwrite:
+        raise AadcacheError("--overwrite needs --output.")
     if "," in device:
         raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
     model = _model_of(loaded, method)
@@ -103,7 +107,7 @@ def predict(
         )
         results.warn_of_reasons(table, _ADVICE_FOR_IMAGES)
     if output:
-        write_output(output, to_csv(table))
+        write_output(output, to_csv(table), overwrite=overwrite)
     return table
 
 
@@ -112,6 +116,7 @@ def export(
     run: PathLike,
     output: PathLike,
     *,
+    overwrite: bool = False,
     head_only: bool = False,
     method: Any = None,
     weights: "PathLike | nn.Module | None" = None,
@@ -122,6 +127,7 @@ def export(
     Args:
         run: A run's id, a unique prefix of it, or its folder.
         output: The file to write.
+        overwrite: Replace a file that aadcache did not write, or that has been edited since.
         head_only: Leave out the backbone, so that the model takes raw features.
         method: For a run of your own method, that method again: as `fit` took it.
         weights: The backbone's weights, if they have moved since extraction. If the backbone was
@@ -137,7 +143,7 @@ def export(
     """
     folder = data_folder(data)
     loaded = Run.load(find_folder(folder, run))
-    check_output(output, [weights], kind="model")
+    check_output(output, [weights], kind="model", overwrite=overwrite)
     if head_only:
         _refuse_flags("--head-only", weights=weights)
     model = _model_of(loaded, method)
@@ -146,7 +152,7 @@ def export(
     from aadcache.serving.stage_one import backbone_of
 
     backbone = None if head_only else backbone_of(loaded, folder / "weights", weights)
-    write_output(output, to_onnx(loaded, model, backbone))
+    write_output(output, to_onnx(loaded, model, backbone), overwrite=overwrite)
     return Path(output)
 
 

@@ -42,13 +42,7 @@ from aadcache.cli.options import given, show
 @options.assets
 @options.details
 @click.pass_obj
-def evaluate(
-    data: str | None,
-    format: str | None,
-    output: str | None,
-    assets: str | None,
-    details: bool,
-    **flags: Any,
-) -> None:
+def evaluate(data: str | None, **flags: Any) -> None:
     """Test runs on another cache, without the rows that they trained on."""
-    show(aadcache.evaluate(**given(flags), data=data), format, output, assets, details)
+    destination = options.take_destination(flags)
+    show(aadcache.evaluate(**given(flags), data=data), destination)

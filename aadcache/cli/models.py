@@ -120,6 +120,7 @@ def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
 @options.backbone
 @options.weights
 @option("--output", metavar="FILE", help="The report.  [default: DATA/reports/<pipeline>.html]")
+@options.overwrite
 @click.pass_obj
 def run(data: str | None, **flags: Any) -> None:
     """Run a TOML pipeline, from images to one report."""
@@ -131,6 +132,7 @@ def run(data: str | None, **flags: Any) -> None:
 @click.argument("run")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @option("--output", metavar="FILE", help="Write the CSV here, and not to stdout.")
+@options.overwrite
 @options.own_method
 @options.weights
 @option(
@@ -157,6 +159,7 @@ def predict(data: str | None, **flags: Any) -> None:
 @click.command()
 @click.argument("run")
 @option("--output", required=True, metavar="FILE.onnx")
+@options.overwrite
 @option("--head-only", is_flag=True, help="From raw features, without the backbone.")
 @options.own_method
 @options.weights

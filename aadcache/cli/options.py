@@ -1,14 +1,15 @@
 """Flags that several commands share."""
 
-import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click import option
 
+from aadcache.errors import AadcacheError
 from aadcache.progress import log
 
 if TYPE_CHECKING:
@@ -48,58 +49,51 @@ def comma_list(
     return convert
 
 
-def _checking_output_first(command: Callable[..., None]) -> Callable[..., None]:
-    """Refuse a bad --output or --format before the report is worked out."""
+@dataclass(frozen=True)
+class Destination:
+    """Where a report goes, and in which format."""
 
-    @functools.wraps(command)
-    def checked(**flags: Any) -> None:
-        from aadcache.reporting.formats import check_destinations
-
-        check_destinations(
-            [flags["output"]],
-            flags["format"],
-            inputs=[flags.get("table")],
-            by=flags.get("by"),
-            faces=flags.get("faces", False),
-        )
-        command(**flags)
-
-    return checked
+    format: str | None
+    output: str | None
+    overwrite: bool
+    assets: str | None
+    details: bool
 
 
-def _checking_assets_first(command: Callable[..., None]) -> Callable[..., None]:
-    """Refuse a bad --assets before the report is worked out."""
+def take_destination(flags: dict[str, Any]) -> Destination:
+    """Take the destination out of a command's flags, and refuse a bad one before any work."""
+    from aadcache.reporting.assets import check_folder
+    from aadcache.reporting.formats import check_destinations
 
-    @functools.wraps(command)
-    def checked(**flags: Any) -> None:
-        from aadcache.reporting.assets import check_folder
+    to = Destination(*(flags.pop(field.name, None) for field in fields(Destination)))
+    if to.overwrite and not (to.output or to.assets):
+        raise AadcacheError("--overwrite needs a file to write, such as --output.")
+    check_destinations(
+        [to.output],
+        to.format,
+        inputs=[flags.get("table")],
+        by=flags.get("by"),
+        faces=flags.get("faces", False),
+        overwrite=to.overwrite,
+    )
+    if to.assets:
+        check_folder(Path(to.assets))
+    return to
 
-        if flags["assets"]:
-            check_folder(Path(flags["assets"]))
-        command(**flags)
 
-    return checked
-
-
-def show(
-    report: "Report",
-    format: str | None,
-    output: str | None,
-    assets: str | None = None,
-    details: bool = False,
-) -> None:
+def show(report: "Report", to: Destination) -> None:
     """Write or print the report, and its --assets. Then exit with 3 if --require is not met."""
     from aadcache.reporting.formats import format_for
 
-    if output:
-        report.save(output, format)
-        click.echo(f"Wrote {output}", err=True)
+    if to.output:
+        report.save(to.output, to.format, overwrite=to.overwrite)
+        click.echo(f"Wrote {to.output}", err=True)
     else:
-        format = format_for(None, format)
-        click.echo(report.render(format, brief=format == "text" and not details), nl=False)
-    if assets:
-        files = report.save_assets(assets)
-        click.echo(f"Wrote {len(files)} files to {assets}", err=True)
+        format = format_for(None, to.format)
+        click.echo(report.render(format, brief=format == "text" and not to.details), nl=False)
+    if to.assets:
+        files = report.save_assets(to.assets, overwrite=to.overwrite)
+        click.echo(f"Wrote {len(files)} files to {to.assets}", err=True)
     exit_unless_passed(report)
 
 
@@ -178,6 +172,9 @@ columns = together(
     option("--subject-column", metavar="COL", help="Its name for `subject`, or none."),
     option("--split-column", metavar="COL", help="Its name for `split`."),
 )
+overwrite = option(
+    "--overwrite", is_flag=True, help="Replace a file that you edited, or that is not aadcache's."
+)
 output = together(
     option(
         "--format",
@@ -185,15 +182,12 @@ output = together(
         help="text, json, csv, markdown, latex or html.  [default: by --output]",
     ),
     option("--output", metavar="FILE", help="Write here, and not to stdout."),
-    _checking_output_first,
+    overwrite,
 )
-assets = together(
-    option(
-        "--assets",
-        metavar="DIR",
-        help="Also write each table as LaTeX and CSV, and each chart as PDF and PNG.",
-    ),
-    _checking_assets_first,
+assets = option(
+    "--assets",
+    metavar="DIR",
+    help="Also write each table as LaTeX and CSV, and each chart as PDF and PNG.",
 )
 require = option(
     "--require",

@@ -37,16 +37,10 @@ def probe(data: str | None, **flags: Any) -> None:
 @options.recode
 @option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
 @click.pass_obj
-def report(
-    data: str | None,
-    format: str | None,
-    output: str | None,
-    assets: str | None,
-    details: bool,
-    **flags: Any,
-) -> None:
+def report(data: str | None, **flags: Any) -> None:
     """Report on runs: all of them, or those whose ids start with RUN."""
-    show(aadcache.report(**given(flags), data=data), format, output, assets, details)
+    destination = options.take_destination(flags)
+    show(aadcache.report(**given(flags), data=data), destination)
 
 
 @click.command()
@@ -93,13 +87,7 @@ def report(
 @options.output
 @options.assets
 @options.details
-def audit(
-    attr: tuple[str, ...],
-    format: str | None,
-    output: str | None,
-    assets: str | None,
-    details: bool,
-    **flags: Any,
-) -> None:
+def audit(attr: tuple[str, ...], **flags: Any) -> None:
     """Report on any model's predictions in a table."""
-    show(aadcache.audit(attr=attr, **given(flags)), format, output, assets, details)
+    destination = options.take_destination(flags)
+    show(aadcache.audit(attr=attr, **given(flags)), destination)

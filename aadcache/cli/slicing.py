@@ -1,5 +1,7 @@
 """The command that finds where a model fails."""
 
+from typing import Any
+
 import click
 
 import aadcache
@@ -11,11 +13,12 @@ from aadcache.cli import options
 @options.output
 @click.option("--faces", is_flag=True, help="Put each slice's photos on the HTML page.")
 @click.pass_obj
-def slices(data: str | None, run: str, format: str | None, output: str | None, faces: bool) -> None:
+def slices(data: str | None, **flags: Any) -> None:
     """Find where a run fails, in groups that nobody named."""
-    found = aadcache.slices(run, faces=faces, data=data)
-    if output:
-        found.save(output, format)
-        click.echo(f"Wrote {output}", err=True)
+    to = options.take_destination(flags)
+    found = aadcache.slices(**flags, data=data)
+    if to.output:
+        found.save(to.output, to.format, overwrite=to.overwrite)
+        click.echo(f"Wrote {to.output}", err=True)
     else:
-        click.echo(found.render(format or "text"), nl=False)
+        click.echo(found.render(to.format or "text"), nl=False)

@@ -50,12 +50,13 @@ def check_destinations(
     inputs: Iterable[object] = (),
     by: str | None = None,
     faces: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Refuse, before any work, what could not be written or shown. `None` stands for stdout."""
     inputs = list(inputs)
     for output in outputs:
         if output is not None:
-            check_output(output, inputs, kind="report")
+            check_output(output, inputs, kind="report", overwrite=overwrite)
     formats = {format_for(output, format) for output in outputs}
     if faces and "html" not in formats:
         raise AadcacheError("--faces needs --format html.")

@@ -20,8 +20,7 @@ from aadcache.errors import AadcacheError
 from aadcache.reporting import assets, cautions, layout, opening, provenance, text
 from aadcache.reporting.blocks import Block
 from aadcache.reporting.formats import format_for
-from aadcache.store.files import write_output
-from aadcache.store.outputs import check_output
+from aadcache.store.outputs import write_output
 from aadcache.tables.writing import to_csv
 
 
@@ -170,28 +169,32 @@ class Report:
         """
         return text.render(layout.probe_blocks(self._comparisons)) + "\n"
 
-    def save(self, output: str | Path, format: str | None = None) -> None:
+    def save(
+        self, output: str | Path, format: str | None = None, *, overwrite: bool = False
+    ) -> None:
         """Write the report to a file.
 
         Args:
-            output: The file. If it exists, it must be empty or an earlier report.
+            output: The file. It may replace an earlier output that nobody has edited.
             format: As for `render`. By default the one that the suffix stands for, or else text.
+            overwrite: Replace a file that aadcache did not write, or that has been edited since.
 
         Example:
             >>> aadcache.report().save("runs.csv")
             >>> pd.read_csv("runs.csv")["method"].tolist()
             ['linear']
         """
-        check_output(output, kind="report")
-        write_output(output, self.render(format_for(output, format)))
+        content = self.render(format_for(output, format))
+        write_output(output, content, kind="report", overwrite=overwrite)
 
-    def save_assets(self, folder: str | Path) -> list[Path]:
+    def save_assets(self, folder: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write each table as a LaTeX fragment and as CSV, and each chart as PDF and PNG.
 
         Args:
             folder: Where the files go. It is made if need be. A file there is replaced only if
                 it is an earlier asset that nobody has edited. Otherwise nothing is written.
                 Unedited assets of the same sections that this report lacks are removed.
+            overwrite: Replace files that aadcache did not write, or that have been edited since.
 
         Returns:
             The files that were written.
@@ -201,7 +204,7 @@ class Report:
             >>> sorted({file.suffix for file in files})
             ['.csv', '.pdf', '.png', '.tex']
         """
-        return assets.save(self._blocks(brief=False), Path(folder))
+        return assets.save(self._blocks(brief=False), Path(folder), overwrite)
 
     def without_faces(self) -> "Report":
         """Drop the photos of a report that was made with `faces=True`.

@@ -14,8 +14,7 @@ from aadcache.errors import AadcacheError
 from aadcache.reporting import slice_layout
 from aadcache.reporting.faces import Photos
 from aadcache.reporting.formats import format_for
-from aadcache.store.files import write_output
-from aadcache.store.outputs import check_output
+from aadcache.store.outputs import write_output
 from aadcache.tables.writing import to_csv
 
 _CSV_COLUMNS = [
@@ -64,18 +63,21 @@ class SliceReport:
             return to_csv(self.slices[_CSV_COLUMNS])
         return self._document(format)
 
-    def save(self, output: str | Path, format: str | None = None) -> None:
+    def save(
+        self, output: str | Path, format: str | None = None, *, overwrite: bool = False
+    ) -> None:
         """Write the slices to a file.
 
         Args:
-            output: The file. If it exists, it must be empty or an earlier report.
+            output: The file. It may replace an earlier output that nobody has edited.
             format: As for `render`. By default the one that the suffix stands for, or else text.
+            overwrite: Replace a file that aadcache did not write, or that has been edited since.
 
         Example:
             >>> aadcache.slices(run_id).save("slices.html")
         """
-        check_output(output, kind="report")
-        write_output(output, self.render(format_for(output, format)))
+        content = self.render(format_for(output, format))
+        write_output(output, content, kind="report", overwrite=overwrite)
 
     def __repr__(self) -> str:
         return self._document("text")

@@ -2,12 +2,10 @@
 
 import errno
 import hashlib
-import io
 import json
 import os
 import re
 import secrets
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,14 +14,12 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from aadcache.errors import AadcacheError
-from aadcache.store.outputs import check_output, kind_of
 
 CACHE_FORMAT = 1
 RUN_FORMAT = 3
 
 # A sync that fails with one of these has lost data. Others say that it is not offered here.
 _FAILED_WRITES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
-_NAME_KEPT_IN_TEMPORARY = 40  # characters; the whole name may be as long as the system allows
 
 
 class NewerFormat(AadcacheError):
@@ -94,8 +90,7 @@ def _fsync(path: Path) -> None:
 @contextmanager
 def replacing(path: Path, *, mode: int = 0o600) -> Iterator[Path]:
     """Yield a temporary file that takes the place of `path` once the block has succeeded."""
-    name = path.name[:_NAME_KEPT_IN_TEMPORARY]
-    temporary = path.with_name(f".{name}.{secrets.token_hex(4)}.tmp")
+    temporary = path.with_name(f"{_temporary_prefix(path)}.{secrets.token_hex(4)}.tmp")
     temporary.touch(mode, exist_ok=False)
     try:
         yield temporary
@@ -103,6 +98,17 @@ def replacing(path: Path, *, mode: int = 0o600) -> Iterator[Path]:
         move_into_place(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_temporaries(path: Path) -> None:
+    """Remove what `replacing` left beside this file in commands that were killed."""
+    for temporary in path.parent.glob(f"{_temporary_prefix(path)}.*.tmp"):
+        temporary.unlink(missing_ok=True)
+
+
+def _temporary_prefix(path: Path) -> str:
+    """The name itself may already be as long as the system allows."""
+    return f".{checksum(os.fsencode(path.name)):016x}"
 
 
 def move_into_place(finished: Path, path: Path) -> None:
@@ -115,18 +121,3 @@ def move_into_place(finished: Path, path: Path) -> None:
             "Then run the same command again."
         ) from error
     sync(path.parent)
-
-
-def write_output(path: str | Path, content: str | bytes) -> None:
-    """Write a file that the user named, unless `check_output` refuses it."""
-    path = Path(path)
-    if isinstance(content, str):
-        content = content.encode(errors="backslashreplace")  # a file's name need not be Unicode
-    check_output(path, kind=kind_of(io.BytesIO(content)))
-    if path.exists() and not path.is_file():  # a pipe or /dev/stdout
-        path.write_bytes(content)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o666  # private stays private
-    with replacing(path.resolve(), mode=mode) as temporary:
-        temporary.write_bytes(content)

@@ -1,18 +1,24 @@
-"""Where a report, a table of predictions or an exported model may be written.
+"""Writing the files that a user names: reports, assets, predictions and exported models.
 
-An output replaces only an empty file, or an earlier output of its own kind. That is told from the
-file's content, so it holds under any name, through any link, and for files that no command named.
+One rule guards them all. A file is replaced only if aadcache wrote it and nobody has edited it
+since, or if the user says `--overwrite`. Inputs and the store are never replaced.
+
+A hidden list in each folder has the SHA-256 and the name of what aadcache wrote there.
 """
 
-import csv
-import io
+import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from aadcache.errors import AadcacheError
+from aadcache.store.files import file_sha256, remove_temporaries, replacing
+
+DIGESTS = ".aadcache-outputs"
 
 Kind = Literal["report", "predictions", "model"]
 
@@ -33,113 +39,101 @@ _FORMAT_SUFFIXES = {
     *(".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"),
 }
 
-# How a report looks in each format, since the first release. Old patterns must keep matching.
-_REPORTS = {
-    "text": rb"(.+\n){1,8}=+\r?\n\r?\n(?s:.*)\nAccuracy across ",
-    "markdown": rb"## .* across .*\n\r?\n(?s:.*)\n\*\*Accuracy across ",
-    "latex": rb"\\documentclass\{article\}(?s:.{,400})\\tabcolsep\}\{4pt\}\\raggedright",
-    "html": rb"\s*<!doctype html>(?s:.*)<footer>Made by aadcache ",
-    "json": rb'\{\s+"runs": \[\s+\{\s+"id": .*\s+"cache": ',
-    "csv": rb"id,cache,.*,n_test,.*,dob,.*,\"?accuracy\.",
-}
-# A report on slices shares the patterns for LaTeX and HTML.
-_SLICES = {
-    "text": rb"Where run [0-9a-f]{12} fails\r?\n=+\r?\n",
-    "markdown": rb"## Where run [0-9a-f]{12} fails\r?\n",
-    "json": rb'\{\s+"run": "[0-9a-f]{12}",\s+"cache": (?s:.*)"slices": \[',
-    "csv": rb"description,kind,class,rows,subjects,accuracy,low,high,others_accuracy\r?\n",
-}
-_ONNX_METADATA = rb"\n\x07targets\x12(?s:.*)\n\x06recipe\x12"
-_PROBABILITY_COLUMN = r"(.+\.)?p_.*"
-_OTHER_COLUMN_OF_PREDICT = r"file|(.+\.)?prediction|reason"
-_BYTES_AT_EACH_END = 1 << 18
-
 
 def check_output(
-    path: str | Path, inputs: Iterable[object] = (), *, kind: Kind | None = None
+    path: str | Path,
+    inputs: Iterable[object] = (),
+    *,
+    kind: Kind | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Refuse an output that would destroy something, or that cannot be written.
 
-    `inputs` are what the command reads; those that are not paths are passed over. Without `kind`,
-    an earlier output of any kind may be replaced.
+    `inputs` are what the command reads; those that are not paths are passed over. With `kind`, the
+    suffix must not name another format.
     """
     path = Path(path)
-    if path.is_dir():
-        raise _refusal(path, "is a folder")
-    if path.exists() and not path.is_file():  # a pipe or a terminal has nothing to lose
+    if _is_stream(path):
         return
-    if any(_same_file(path, one) for one in inputs if isinstance(one, str | Path)):
-        raise _refusal(path, "is one of the inputs")
-    for folder in (path.parent.absolute(), path.resolve().parent):
-        if place := _protected_place(folder):
-            raise _refusal(path, f"lies in {place}")
-    if path.is_file() and path.stat().st_size > 0:
-        _check_replaceable(path, kind)
-    if kind:
-        _check_suffix(path, kind)
-    _check_writable(path)
-
-
-def kind_of(file: BinaryIO) -> Kind | None:
-    """Which of aadcache's outputs this is, if any."""
-    ends = _both_ends(file)
-    if any(re.match(pattern, ends) for pattern in (*_REPORTS.values(), *_SLICES.values())):
-        return "report"
-    if _is_header_of_predict(ends.partition(b"\n")[0]):
-        return "predictions"
-    if ends.startswith(b"\x08") and re.search(_ONNX_METADATA, ends):
-        return "model"
-    return None
-
-
-def _both_ends(file: BinaryIO) -> bytes:
-    """The start and the end of a file, which are enough to recognise it."""
-    start = file.read(_BYTES_AT_EACH_END)
-    size = file.seek(0, io.SEEK_END)
-    file.seek(max(len(start), size - _BYTES_AT_EACH_END))
-    return start + file.read()
-
-
-def _is_header_of_predict(line: bytes) -> bool:
-    """A column that `predict` does not write, such as the truth, makes the file a label table."""
-    if not line.startswith(b"file,prediction,"):
-        return False
-    try:
-        columns = next(csv.reader([line.decode(errors="replace")]))
-    except csv.Error:
-        return False
-    others = [name for name in columns if not re.fullmatch(_PROBABILITY_COLUMN, name)]
-    has_probabilities = len(others) < len(columns)
-    all_known = all(re.fullmatch(_OTHER_COLUMN_OF_PREDICT, name) for name in others)
-    return has_probabilities and all_known
-
-
-def _check_replaceable(path: Path, kind: Kind | None) -> None:
-    with path.open("rb") as file:
-        found = kind_of(file)
-    if found is None or (kind and kind != found):
-        noun = _NOUNS[kind] if kind else "an output"
+    if cause := _why_never(path, inputs):
+        raise AadcacheError(f"{path} {cause}. Choose another place.")
+    if kind and path.suffix.lower() in _FORMAT_SUFFIXES - set(_SUFFIXES[kind]):
         raise AadcacheError(
-            f"{path} exists, and is not {noun} as aadcache writes it, so it is left alone. "
-            "Choose another --output, or delete that file first."
-        )
-
-
-def _check_suffix(path: Path, kind: Kind) -> None:
-    suffix = path.suffix.lower()
-    if suffix in _FORMAT_SUFFIXES and suffix not in _SUFFIXES[kind]:
-        raise AadcacheError(
-            f"aadcache cannot write {_NOUNS[kind]} as {suffix}. "
+            f"aadcache cannot write {_NOUNS[kind]} as {path.suffix}. "
             f"End the name of --output in one of: {', '.join(_SUFFIXES[kind])}."
         )
+    has_content = path.exists() and path.stat().st_size > 0
+    if has_content and not overwrite and not is_unedited_output(path):
+        raise AadcacheError(
+            f"{path} was not written by aadcache, or has been edited since, so it is left alone. "
+            "Choose another place, or replace it with --overwrite."
+        )
 
 
-def _check_writable(path: Path) -> None:
+def write_output(
+    path: str | Path, content: str | bytes, *, kind: Kind | None = None, overwrite: bool = False
+) -> None:
+    """Write a file in a single step, unless `check_output` refuses it."""
+    check_output(path, kind=kind, overwrite=overwrite)
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")  # a file's name need not be Unicode
+    if _is_stream(Path(path)):
+        Path(path).write_bytes(content)
+        return
+
+    path = Path(path).resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_temporaries(path)
+    # The digest goes first, so that after a kill the old file and the new one are both known.
+    _record(path, hashlib.sha256(content).hexdigest())
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o666  # private stays private
+    with replacing(path, mode=mode) as temporary:
+        temporary.write_bytes(content)
+
+
+def is_unedited_output(path: Path) -> bool:
+    """Whether aadcache wrote these very bytes under this name."""
+    return path.is_file() and _is_recorded(path.resolve(), file_sha256(path))
+
+
+def _line(path: Path, digest: str) -> bytes:
+    return os.fsencode(f"{digest}  {path.name}\n")
+
+
+def _is_recorded(path: Path, digest: str) -> bool:
+    digests = path.with_name(DIGESTS)
+    return os.access(digests, os.R_OK) and _line(path, digest) in digests.read_bytes()
+
+
+def _record(path: Path, digest: str) -> None:
+    """Lines are only ever appended, so commands that share a folder cannot lose each other's."""
+    if _is_recorded(path, digest):
+        return
+    # In a folder such as /tmp, the list may be another user's.
+    with suppress(PermissionError), path.with_name(DIGESTS).open("ab") as digests:
+        digests.write(_line(path, digest))
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a terminal, which has nothing to lose."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def _why_never(path: Path, inputs: Iterable[object]) -> str | None:
+    """Why not even `--overwrite` may write here, if that is so."""
+    if path.is_dir():
+        return "is a folder"
+    if any(_same_file(path, one) for one in inputs if isinstance(one, str | Path)):
+        return "is one of the inputs"
+    for folder in (path.parent.absolute(), path.resolve().parent):
+        if place := _protected_place(folder):
+            return f"lies in {place}"
     nearest = next(folder for folder in path.resolve().parents if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise _refusal(path, f"cannot be written, since {nearest} is not a writable folder")
+        return f"cannot be written, since {nearest} is not a writable folder"
     if path.exists() and not os.access(path, os.W_OK):
-        raise _refusal(path, "is read-only")
+        return "is read-only"
+    return None
 
 
 def _same_file(path: Path, other: str | Path) -> bool:
@@ -165,7 +159,3 @@ def _is_data_folder(folder: Path) -> bool:
     """Writing a cache leaves a lock file beside it."""
     locks = (folder / "cache").glob(".*.lock")
     return any(lock.with_name(f"{lock.stem[1:]}.h5").exists() for lock in locks)
-
-
-def _refusal(path: Path, cause: str) -> AadcacheError:
-    return AadcacheError(f"{path} {cause}. Choose another --output.")

@@ -18,8 +18,9 @@ from aadcache.reporting.blocks import Heading, Table
 HOSTILE = [r"\input{x} 50%", "=1+1", "../a_b & $日本"]
 
 
-def save(cell="1", folder="paper"):
-    return assets.save([Heading("s"), Table("t", ["model", "x"], [["m", cell]])], Path(folder))
+def save(cell="1", overwrite=False):
+    blocks = [Heading("s"), Table("t", ["model", "x"], [["m", cell]])]
+    return assets.save(blocks, Path("paper"), overwrite)
 
 
 def test_tables_and_charts_of_hostile_labels_become_files_that_compile(run):
@@ -67,9 +68,11 @@ def test_earlier_assets_are_replaced_until_someone_edits_one():
     fragment, table = save("2")
     assert "m & 2" in fragment.read_text()
     table.write_text("mine")
-    with pytest.raises(AadcacheError, match="Nothing was written"):
+    with pytest.raises(AadcacheError, match="left alone"):
         save("3")
     assert "m & 2" in fragment.read_text() and table.read_text() == "mine"
+    save("3", overwrite=True)
+    assert "m & 3" in fragment.read_text() and table.read_text() != "mine"
 
 
 @pytest.mark.parametrize("is_link", [False, True])
@@ -88,7 +91,7 @@ def test_a_users_file_of_the_same_name_is_left_alone(is_link):
 @pytest.mark.parametrize("folder", ["a-file", "data/cache"])
 def test_a_bad_folder_is_refused_before_the_work(folder, cache, run):
     Path("a-file").write_text("mine")
-    assert "Choose another --assets" in run(f"report --assets {folder}", status=1).stderr
+    assert "Choose another place" in run(f"report --assets {folder}", status=1).stderr
 
 
 def test_a_sections_own_leftovers_go_unless_they_were_edited():

@@ -1,17 +1,21 @@
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from helpers import FIXTURES, noise_image, people
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.reporting.formats import FORMATS
-from aadcache.store.outputs import check_output
+from aadcache.cli import cli
 
 RUN = "1c90458f0d4c"
+REFUSED = "Choose another place|cannot write"
 
 
 @pytest.fixture(autouse=True)
@@ -46,8 +50,8 @@ def test_no_file_of_the_users_or_of_the_store_is_replaced(victim, link, run):
     if link:
         link(Path("link"), victim)
     output, before = "link" if link else victim, contents()
-    assert "Choose another --output" in run(f"report --output {output}", status=1).stderr
-    with pytest.raises(AadcacheError, match="Choose another --output"):
+    assert re.search(REFUSED, run(f"report --output {output}", status=1).stderr)
+    with pytest.raises(AadcacheError, match=REFUSED):
         predict(output)
     assert contents() == before
 
@@ -63,33 +67,67 @@ def test_a_users_own_folders_may_have_the_stores_names(run):
         assert Path(folder, "report.txt").exists()
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_report_replaces_an_earlier_one(format):
+@pytest.mark.parametrize("suffix", [".txt", ".json", ".csv", ".md", ".tex"])
+def test_an_output_is_replaced_until_someone_edits_it(suffix, run):
+    path = Path(f"p{suffix}")
+    path.touch()
     table = pd.DataFrame({"truth": list("ab") * 20, "prediction": "a", "g": list("xxyy") * 10})
-    Path("out").touch()
-    for report in (aadcache.audit(table, attr="g"), aadcache.report(RUN)):
-        report.save("out", format)
-        assert Path("out").stat().st_size > 0
-        check_output("out", kind="report")
+    aadcache.audit(table, attr="g").save(path)
+    run(f"report {RUN} --output {path}")
+    report = path.read_text()
+
+    path.write_text(report + "My own last line.")
+    assert "--overwrite" in run(f"report {RUN} --output {path}", status=1).stderr
+    assert path.read_text().endswith("My own last line.")
+    run(f"report {RUN} --output {path} --overwrite")
+    assert path.read_text() == report
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("outputs-1/*")), ids=lambda path: path.name)
-def test_the_first_releases_outputs_can_be_replaced(path):
-    shutil.copy(path, path.name)
-    check_output(path.name, kind=path.stem)
-    other = "model" if path.stem == "report" else "report"
-    with pytest.raises(AadcacheError, match="left alone"):
-        check_output(path.name, kind=other)
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"predict {RUN} x.npy --output mine",
+        f"export {RUN} --head-only --output mine",
+        "audit t.csv --attr g --output mine",
+        "run p.toml --output mine",
+    ],
+)
+def test_every_command_obeys_overwrite(command, run):
+    features, labels = people(200)
+    aadcache.import_features(features, labels=labels, name="people")
+    np.save("x.npy", np.zeros((3, aadcache.info("table").layers["embedding"]), np.float32))
+    Path("t.csv").write_text("truth,prediction,g\n" + "a,a,x\nb,a,x\na,a,y\nb,b,y\n" * 10)
+    Path("p.toml").write_text('[[fit]]\ncache = "people"\nattr = "ethnicity"\nmethod = "linear"')
+    Path("mine").write_text("mine")
+    assert "left alone" in run(command, status=1).stderr
+    CliRunner().invoke(cli, [*command.split(), "--overwrite"], catch_exceptions=False)
+    assert Path("mine").read_bytes() != b"mine"
 
 
-def test_predictions_are_replaced_until_they_hold_labels(run):
+def test_not_even_overwrite_replaces_an_input_or_the_store(run):
     predict("p.csv")
-    table = predict("p.csv")
-    assert "is one of the inputs" in run("audit p.csv --attr g --output p.csv", status=1).stderr
-    assert "left alone" in run("report --output p.csv", status=1).stderr
-    table.assign(truth="male").to_csv("p.csv", index=False)
+    Path("link").symlink_to("data/cache/table.h5")
+    before = contents()
+    assert "inputs" in run("audit p.csv --attr g --output p.csv --overwrite", status=1).stderr
+    for output in ("link", f"data/runs/{RUN}/predictions.csv"):
+        assert "lies in" in run(f"report --output {output} --overwrite", status=1).stderr
+    assert contents() == before
+
+
+def test_predictions_are_replaced_until_they_hold_labels():
+    predict("p.csv")
+    predict("p.csv").assign(truth="male").to_csv("p.csv", index=False)
     with pytest.raises(AadcacheError, match="left alone"):
         predict("p.csv")
+
+
+def test_what_a_killed_command_left_beside_an_output_is_gone_after_the_next(run):
+    command = f"report {RUN} --output out/r.txt"
+    killed = "import os, aadcache.cli; os.fsync = lambda _: os._exit(9); aadcache.cli.main()"
+    assert subprocess.run([sys.executable, "-c", killed, *command.split()]).returncode == 9
+    assert list(Path("out").glob(".*.tmp"))
+    run(command)
+    assert {path.name for path in Path("out").iterdir()} == {"r.txt", ".aadcache-outputs"}
 
 
 @pytest.mark.parametrize("suffix", [".pdf", ".PNG", ".svg", ".xlsx", ".docx", ".jpg"])
@@ -107,6 +145,7 @@ def test_text_is_never_written_under_another_formats_name(suffix, run):
         ("--format jsn", "Unknown format"),
         ("--output data", "is a folder"),
         ("--output data/expected.json/r.txt", "not a writable folder"),
+        ("--overwrite", "--overwrite needs"),
         ("--faces --output r.md", "--faces needs"),
         ("--by age --format csv", "no place for the bands"),
     ],
