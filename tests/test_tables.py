@@ -160,3 +160,9 @@ def test_a_subject_saved_as_a_float_in_some_rows_is_one_person(written, meant):
 def test_a_single_letter_keeps_its_case_before_a_full_stop():
     table = read_table(pd.DataFrame({"letter": ["A", "A", "a", "a", "A.", "a."]}))
     assert table["letter"].tolist() == ["A", "A", "a", "a", "A", "a"]
+
+
+def test_a_lone_full_width_digit_or_letter_is_no_class_of_its_own():
+    cells = {"digit": ["1", "1", "\uff11", "0"], "letter": ["A", "A", "\uff21", "a"]}
+    table = read_table(pd.DataFrame(cells))
+    assert table.to_dict("list") == {"digit": list("1110"), "letter": list("AAAa")}

@@ -91,12 +91,10 @@ def without_float_suffix(identifiers: pd.Series) -> pd.Series:
 
 def label_key(text: str) -> str:
     """What all spellings of one label share. Single letters keep their case: `a` is not `A`."""
+    text = unicodedata.normalize("NFKC", text)  # full-width letters, as Asian keyboards type them
     if len(text) > 1:
         text = text.removesuffix(".")  # the test rows of UCI's Adult table have `>50K.`
-    if len(text) < 2:
-        return text
-    text = unicodedata.normalize("NFKC", text)  # full-width letters, as Asian keyboards type them
-    return plain_number(text).casefold()
+    return plain_number(text).casefold() if len(text) > 1 else text
 
 
 def numbers(values: pd.Series) -> np.ndarray:
