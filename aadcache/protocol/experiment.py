@@ -3,19 +3,17 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from aadcache.errors import AadcacheError
-from aadcache.protocol import coding, copies, groups, hiding, questions, split
-from aadcache.protocol.allocation import Allocation, Side, Splitter
-from aadcache.protocol.checks import check_cells, check_columns, check_strata
-from aadcache.protocol.identities import Identities
+from aadcache.errors import AadcacheError, listing
+from aadcache.protocol import coding, groups, questions, skew, split
 from aadcache.protocol.recoding import recoded
 from aadcache.protocol.settings import Protocol, Task
-from aadcache.protocol.skew import Skew
+from aadcache.protocol.split import Allocation, Identities, Side
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,35 +56,37 @@ class Experiment:
 def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     """Group, filter, deduplicate and split the rows, and refuse what cannot be trained."""
     labels = recoded(labels, task.recodes)
-    reported = _reported_attrs(labels, task, protocol)
+    others = [name for name in protocol.attrs if name in labels and name not in task.targets]
+    reported = tuple(dict.fromkeys([*task.attrs, *others]))
     balanced_over = balanced_columns(task, protocol)
     rows = grouped_rows(labels, [*task.targets, *reported, *balanced_over], task, protocol)
     kept = groups.kept(labels, task.keep)
     _ask_what_is_unclear(labels[kept], rows[kept], task, reported)
-    identities = Identities.of(labels)
 
     # The paper's protocol always draws its own split.
-    sides = None if task.protocol == "paper" else given_sides(labels)
-    given = sides is not None
-    if sides is None:
-        sides = np.full(len(rows), "train", object)
+    given = None if task.protocol == "paper" else given_sides(labels)
+    sides = np.full(len(rows), "train", object) if given is None else given
+    identities = Identities.of(labels)
+    allocation = Allocation(identities, sides, task.split_seed)
+    overlap, is_copy = _leave_out_unusable(rows, allocation, task, kept, balanced_over)
+    check_columns(_without_unused_categories(rows[allocation.in_use]), task.targets, task.attrs)
+    _draw_split(rows, allocation, task, balanced_over, draws_test=given is None)
+    if task.labelled is not None:
+        rows = _with_few_labels(rows, allocation, task, task.labelled)
 
-    allocation, overlap, is_copy = _usable_rows(rows, kept, sides, identities, task, balanced_over)
-    _check_usable(rows, allocation, task)
-    allocation = _draw_split(rows, allocation, identities, task, balanced_over, given=given)
-    rows = hiding.with_hidden_labels(rows, allocation, identities, task)
-
-    used = _in_training_order(rows, allocation, identities)
-    if not (used["split"] == "test").any():
+    # Training visits rows by position, so they get an order that ignores the table's.
+    used = allocation.shuffled(np.flatnonzero(allocation.in_use), "order", seed=0)
+    rows.insert(1, "split", pd.Series(allocation.sides, dtype=object))
+    rows = _without_unused_categories(rows.iloc[used])
+    if not (rows["split"] == "test").any():
         raise AadcacheError("There are no test rows. Check the split column, or bring more data.")
-    check_cells(used, task.targets, task.attrs)
-    has_subjects = (identities.subjects[allocation.in_use] != "").any()
+    check_cells(rows, task.targets, task.attrs)
     return Experiment(
-        rows=used,
+        rows=rows,
         reported=reported,
         units=identities.units,
-        unit="subject" if has_subjects else "image",
-        given=given,
+        unit="subject" if (identities.subjects[used] != "").any() else "image",
+        given=given is not None,
         left_out=allocation.left_out,
         overlap=overlap,
         is_copy=is_copy,
@@ -106,24 +106,6 @@ def balanced_columns(task: Task, protocol: Protocol) -> list[str]:
     return [protocol.target, *protocol.attrs] if task.protocol == "paper" else []
 
 
-def _ask_what_is_unclear(
-    labels: pd.DataFrame, rows: pd.DataFrame, task: Task, reported: Sequence[str]
-) -> None:
-    if "subject" in labels:
-        coding.check_subjects(labels["subject"])
-    else:  # only a cache of an earlier release can have this question open
-        questions.check_subject_is_named(labels, questions.IMPORT_AGAIN, [*task.targets, *reported])
-    questions.check_codes(labels, [*task.targets, *reported, *task.keep], task.recodes, task.keep)
-    for name in task.targets:
-        if name not in task.cuts:
-            questions.check_classes(rows[name], task.recodes)
-
-
-def _reported_attrs(labels: pd.DataFrame, task: Task, protocol: Protocol) -> tuple[str, ...]:
-    others = [name for name in protocol.attrs if name in labels and name not in task.targets]
-    return tuple(dict.fromkeys([*task.attrs, *others]))
-
-
 def grouped_rows(
     labels: pd.DataFrame, names: Sequence[str], task: Task, protocol: Protocol
 ) -> pd.DataFrame:
@@ -140,137 +122,167 @@ def grouped_rows(
     return rows
 
 
-def _usable_rows(
+def check_columns(rows: pd.DataFrame, targets: Sequence[str], attrs: Sequence[str]) -> None:
+    """Refuse a target or an attribute that has too few or too many values."""
+    for name in (*targets, *attrs):
+        values = rows[name].cat.categories
+        if len(values) < 2:
+            raise AadcacheError(
+                f"'{name}' has only one {'class' if name in targets else 'group'} in the rows in "
+                f"use ({listing(values)}). At least two are needed: check --keep and --cut."
+            )
+        if name not in targets:
+            groups.check_attribute(name, rows[name].array)
+        elif len(values) > groups.MAX_CLASSES:
+            raise AadcacheError(
+                f"'{name}' has {len(values):,} classes, and the limit is {groups.MAX_CLASSES:,}. "
+                f"If it is numeric, use --cut {name}=NUMBER."
+            )
+
+
+def check_cells(rows: pd.DataFrame, targets: Sequence[str], attrs: Sequence[str]) -> None:
+    """Refuse too many cells, or a class with no training row. A cell may well have none."""
+    group_count = len(groups.combine([rows[name] for name in attrs])[1]) if attrs else 1
+    train = rows[rows["split"] == "train"]
+    for target in targets:
+        classes = rows[target].cat.categories
+        groups.check_size(group_count, len(classes))
+        absent = classes[~classes.isin(train[target].unique())]
+        if len(absent):
+            raise AadcacheError(
+                f"No training rows have {target} {listing(absent, 5)}. "
+                "Leave such classes out with --keep, or merge them with --recode or --cut."
+            )
+
+
+def _ask_what_is_unclear(
+    labels: pd.DataFrame, rows: pd.DataFrame, task: Task, reported: Sequence[str]
+) -> None:
+    if "subject" in labels:
+        coding.check_subjects(labels["subject"])
+    else:  # only a cache of an earlier release can have this question open
+        questions.check_subject_is_named(labels, questions.IMPORT_AGAIN, [*task.targets, *reported])
+    questions.check_codes(labels, [*task.targets, *reported, *task.keep], task.recodes, task.keep)
+    for name in task.targets:
+        if name not in task.cuts:
+            questions.check_classes(rows[name], task.recodes)
+
+
+def _leave_out_unusable(
     rows: pd.DataFrame,
-    kept: np.ndarray,
-    sides: np.ndarray,
-    identities: Identities,
+    allocation: Allocation,
     task: Task,
+    kept: np.ndarray,
     balanced_over: Sequence[str],
-) -> tuple[Allocation, dict[str, int], np.ndarray]:
-    """Leave out unwanted, repeated and unlabelled rows. Also give the overlap and the copies."""
+) -> tuple[dict[str, int], np.ndarray]:
+    """Drop unwanted, repeated and unlabelled rows. Gives the overlap, and which rows are copies."""
+    identities, sides = allocation.identities, allocation.sides
     needed = list(dict.fromkeys([*task.targets, *task.attrs, *balanced_over]))
     compared = rows[needed].assign(_kept=kept)  # copies must also agree on passing --keep
     if task.labelled is not None and (sides == "test").any():
         # A label that may be hidden must not decide which training images stay.
         is_tested = pd.Series(identities.images).isin(identities.images[sides == "test"])
-        compared = hiding.without_attribute(compared, ~is_tested.to_numpy(), task)
-    conflicting = copies.conflicting_copies(compared, identities)
-    further = copies.further_copies(compared, identities, sides)
+        compared = _without_attribute(compared, ~is_tested.to_numpy(), task)
+    conflicting = split.conflicting_copies(compared, identities)
+    further = split.further_copies(compared, identities, sides)
 
-    allocation = Allocation(in_use=np.ones(len(rows), bool), sides=sides)
-    allocation = allocation.without(~kept, "outside the kept groups")
-    allocation = allocation.without(conflicting, "copies of one image with different labels")
-    allocation = allocation.without(sides == "", "with no split")
-    # This is counted before the further copies go, since that removes the overlap of images.
-    overlap = copies.count_overlap(identities, sides, allocation.in_use)
-    allocation = allocation.without(further, "further copies of one image")
+    allocation.leave_out(~kept, "outside the kept groups")
+    allocation.leave_out(conflicting, "copies of one image with different labels")
+    allocation.leave_out(sides == "", "with no split")
+    overlap = allocation.overlap()  # before the further copies go, and with them that of images
+    allocation.leave_out(further, "further copies of one image")
     for name in (*task.targets, *balanced_over):
-        allocation = allocation.without(rows[name].isna(), f"with no {name}")
-    return allocation, overlap, conflicting | further
-
-
-def _check_usable(rows: pd.DataFrame, allocation: Allocation, task: Task) -> None:
+        allocation.leave_out(rows[name].isna(), f"with no {name}")
     if not allocation.in_use.any():
         reasons = [f"{count:,} {reason}" for reason, count in allocation.left_out.items()]
         raise AadcacheError(f"No rows are left: {'; '.join(reasons)}.")
-    check_columns(_without_unused_categories(rows[allocation.in_use]), task.targets, task.attrs)
+    return overlap, conflicting | further
 
 
 def _draw_split(
     rows: pd.DataFrame,
     allocation: Allocation,
-    identities: Identities,
     task: Task,
     balanced_over: list[str],
     *,
-    given: bool,
-) -> Allocation:
+    draws_test: bool,
+) -> None:
     """Draw the test and validation rows that the data lacks, then balance or skew them."""
-    stratified_by = balanced_over or [*task.targets, *task.attrs]
-    splitter = _splitter(rows[stratified_by], allocation, identities, task)
-    if not given:
-        allocation = splitter.hold_out(allocation, "test", split.TEST_SHARE)
+    strata, _ = groups.combine([rows[name] for name in balanced_over or task.targets + task.attrs])
+    if draws_test:
+        allocation.hold_out("test", split.TEST_SHARE, strata)
     if balanced_over:
-        allocation = _balanced(rows[balanced_over], allocation, splitter, ["test", "train"])
+        _balance(rows[balanced_over], allocation, strata, ["test", "train"])
 
-    has_attribute = hiding.has_attribute(rows, task)
+    has_attribute = _has_attribute(rows, task)
     lacks_labels = task.labelled is not None or not has_attribute[allocation.rows_on("train")].any()
     draws_validation = task.validation > 0 and not len(allocation.rows_on("val"))
     if draws_validation and lacks_labels:
-        by_target = _splitter(rows[list(task.targets)], allocation, identities, task)
-        allocation = by_target.hold_out(allocation, "val", task.validation)
+        classes, _ = groups.combine([rows[name] for name in task.targets])
+        allocation.hold_out("val", task.validation, classes)
     elif draws_validation:
-        allocation = splitter.hold_out(allocation, "val", task.validation)
+        allocation.hold_out("val", task.validation, strata)
         if balanced_over:
-            allocation = _balanced(rows[balanced_over], allocation, splitter, ["val", "train"])
+            _balance(rows[balanced_over], allocation, strata, ["val", "train"])
 
     # A row with no attribute can train the main task, but cannot be scored by group.
     # Where labels are scarce, a validation row does without: it is scored by its class.
     needs_attribute = np.isin(allocation.sides, ["test"] if lacks_labels else ["val", "test"])
     for name in task.attrs:
-        unusable = rows[name].isna() & needs_attribute
-        allocation = allocation.without(unusable, f"held out with no {name}")
-    return _skewed(rows, allocation, identities, task, with_validation=draws_validation)
+        allocation.leave_out(rows[name].isna() & needs_attribute, f"held out with no {name}")
+    if task.skew is not None:
+        sides: list[Side] = ["train", "val"] if draws_validation else ["train"]
+        skew.thin(rows, allocation, task, task.skew, sides)
 
 
-def _splitter(
-    columns: pd.DataFrame, allocation: Allocation, identities: Identities, task: Task
-) -> Splitter:
-    """A splitter whose strata are the combinations of these columns."""
-    in_use = columns[allocation.in_use]
-    strata = np.full(len(columns), -1)
-    strata[allocation.in_use] = groups.combine([in_use[name] for name in in_use])[0]
-    return Splitter(identities=identities, strata=strata, seed=task.split_seed)
-
-
-def _skewed(
-    rows: pd.DataFrame,
-    allocation: Allocation,
-    identities: Identities,
-    task: Task,
-    *,
-    with_validation: bool,
-) -> Allocation:
-    """Thin the training rows to the task's skew. Validation rows that we drew get the same."""
-    if task.skew is None:
-        return allocation
-    keys = split.shuffle_keys(identities.images, task.split_seed, "skew")
-    skew = Skew.of(task.skew, rows[task.targets[0]], [rows[name] for name in task.attrs], keys)
-    training = allocation.rows_on("train")
-    validation = allocation.rows_on("val") if with_validation else np.zeros(0, int)
-
-    majority = skew.majority_classes(np.concatenate([training, validation]))
-    surplus = skew.surplus(training, majority) | skew.surplus(validation, majority)
-    allocation = allocation.without(surplus, "to skew the groups")
-    skew.check(training, allocation.rows_on("train"))
-    return allocation
-
-
-def _balanced(
-    columns: pd.DataFrame, allocation: Allocation, splitter: Splitter, sides: Sequence[Side]
-) -> Allocation:
+def _balance(
+    columns: pd.DataFrame, allocation: Allocation, strata: np.ndarray, sides: Sequence[Side]
+) -> None:
     """Give each of these sides equally many rows for every combination of the columns."""
+    in_use = _without_unused_categories(columns[allocation.in_use])
+    combinations = product(*(in_use[name].cat.categories for name in columns))
+    expected = [groups.JOIN.join(combination) for combination in combinations]
     for side in sides:
-        in_use = _without_unused_categories(columns[allocation.in_use])
-        check_strata(in_use[allocation.sides[allocation.in_use] == side], side)
-        allocation = splitter.balance(allocation, side)
-    return allocation
+        on_side = columns.iloc[allocation.rows_on(side)]
+        _, present = groups.combine([on_side[name] for name in columns])
+        if empty := [name for name in expected if name not in present]:
+            raise AadcacheError(
+                f"The paper's protocol balances over {listing(columns)}, but there are no {side} "
+                f"rows for {listing(empty)}. Use --protocol all, or more data."
+            )
+        allocation.balance(side, strata)
 
 
-def _in_training_order(
-    rows: pd.DataFrame, allocation: Allocation, identities: Identities
+def _with_few_labels(
+    rows: pd.DataFrame, allocation: Allocation, task: Task, count: int
 ) -> pd.DataFrame:
-    """The rows in use, with their `split` column.
+    """The rows, with the attribute on only `count` of those that are not for testing.
 
-    Training visits rows by position, so they are shuffled in a way that ignores the table's order.
+    They are chosen by hash, so a larger count keeps the rows of a smaller one.
     """
+    hidden = allocation.sides != "test"
+    candidates = np.flatnonzero(allocation.in_use & hidden & _has_attribute(rows, task))
+    if count > len(candidates):
+        raise AadcacheError(
+            f"--labelled {count} is more than the {len(candidates):,} training and "
+            "validation rows that have the attribute. Lower it, or write `all`."
+        )
+    hidden[allocation.shuffled(candidates, "labelled")[:count]] = False
+    return _without_attribute(rows, hidden, task)
+
+
+def _has_attribute(rows: pd.DataFrame, task: Task) -> np.ndarray:
+    return rows[list(task.attrs)].notna().all(axis=1).to_numpy()
+
+
+def _without_attribute(rows: pd.DataFrame, hidden: np.ndarray, task: Task) -> pd.DataFrame:
+    """Blank the attributes where `hidden` is true, and the numbers that they were cut from."""
     rows = rows.copy()
-    rows.insert(1, "split", pd.Series(allocation.sides, dtype=object))
-    used = np.flatnonzero(allocation.in_use)
-    keys = split.shuffle_keys(identities.images[used], 0, "order")
-    shuffled = used[np.argsort(keys, kind="stable")]
-    return _without_unused_categories(rows.iloc[shuffled])
+    for name in task.attrs:
+        rows[name] = rows[name].mask(hidden)
+        if f"{name}.value" in rows:
+            rows[f"{name}.value"] = rows[f"{name}.value"].mask(hidden, "")
+    return rows
 
 
 def _without_unused_categories(rows: pd.DataFrame) -> pd.DataFrame:

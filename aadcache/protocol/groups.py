@@ -1,4 +1,4 @@
-"""Choosing rows with `keep`, and turning numbers into bands with `cut`."""
+"""From columns to groups: choosing rows with `keep`, and making bands with `cut`."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,6 @@ import pandas as pd
 
 from aadcache import tables
 from aadcache.errors import AadcacheError, one_of
-from aadcache.protocol.limits import MAX_GROUPS, MAX_UNCUT_NUMBERS
 from aadcache.tables.cells import find_bins
 
 Rules = str | Iterable[str] | Mapping[str, Any] | None
@@ -19,6 +18,13 @@ Rules = str | Iterable[str] | Mapping[str, Any] | None
 
 JOIN = " / "
 """Stands between the values of a combined group, as in `Asian / young`."""
+
+# A request past these sizes is a mistake, or would never finish.
+MAX_CLASSES = 1000
+MAX_GROUPS = 200
+MAX_CELLS = 10_000
+MAX_UNCUT_NUMBERS = 20
+"""A numeric attribute with more distinct values than this needs a cut."""
 
 _RANGE = re.compile(r"(?P<low>-?\d+(?:\.\d+)?)?\.\.(?P<high>-?\d+(?:\.\d+)?)?")
 
@@ -141,6 +147,14 @@ def check_attribute(name: str, groups: pd.Categorical) -> None:
         )
     if count > MAX_GROUPS:
         raise AadcacheError(f"'{name}' has {count:,} groups, and the limit is {MAX_GROUPS}.")
+
+
+def check_size(groups: int, classes: int) -> None:
+    if groups > MAX_GROUPS or classes > MAX_CLASSES or groups * classes > MAX_CELLS:
+        raise AadcacheError(
+            f"There are {groups:,} groups and {classes:,} classes. The limits are {MAX_GROUPS} "
+            f"groups, {MAX_CLASSES:,} classes and {MAX_CELLS:,} cells. Use --keep or --cut."
+        )
 
 
 def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:

@@ -6,7 +6,6 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol import groups
-from aadcache.protocol.limits import MAX_GROUPS
 from aadcache.protocol.settings import Protocol
 from aadcache.store.cache import Cache
 from aadcache.tables import STRUCTURAL
@@ -47,7 +46,7 @@ def skipped_by_group(
     counts = []
     for name in columns or label_columns:
         values = pd.concat([cache.labels[name], cache.skipped[name]], ignore_index=True)
-        most_groups = min(MAX_GROUPS, len(values) / 2 + 1)
+        most_groups = min(groups.MAX_GROUPS, len(values) / 2 + 1)
         if columns is None and name not in cuts and values.nunique() > most_groups:
             continue
         try:
