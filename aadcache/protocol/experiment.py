@@ -11,7 +11,6 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups, questions, skew, split
-from aadcache.protocol.recoding import recoded
 from aadcache.protocol.settings import Protocol, Task
 from aadcache.protocol.split import Allocation, Identities, Side
 
@@ -55,7 +54,7 @@ class Experiment:
 
 def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
     """Group, filter, deduplicate and split the rows, and refuse what cannot be trained."""
-    labels = recoded(labels, task.recodes)
+    labels = coding.recoded(labels, task.recodes)
     others = [name for name in protocol.attrs if name in labels and name not in task.targets]
     reported = tuple(dict.fromkeys([*task.attrs, *others]))
     balanced_over = balanced_columns(task, protocol)

@@ -1,17 +1,22 @@
 """The rules by which a user asks for probabilities to become decisions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.protocol.recoding import spelled_as
+from aadcache.protocol.coding import spelled_as
 
 Goal = Literal["accuracy", "worst-cell", "fpr", "recall", "gap"]
 OWN_RULE = "own"
 """What a user writes for the method's own rule. It is stored as an empty text."""
 
-_EXAMPLES = {"fpr": "fpr=0.01", "recall": "recall=0.95", "gap": "gap=2"}
+_LIMITS = {
+    "fpr": (1, "a share from 0 to 1, as in fpr=0.01"),
+    "recall": (1, "a share from 0 to 1, as in recall=0.95"),
+    "gap": (100, "points from 0 to 100, as in gap=2"),
+}
 _NEGATIVE_AND_POSITIVE = (["0", "1"], ["-1", "1"], ["false", "true"], ["no", "yes"])
 
 
@@ -25,23 +30,15 @@ class OperatingPoint:
     def parse(cls, text: str) -> Self:
         name, has_value, value = str(text).partition("=")
         goal = one_of("operating point", name.strip().replace("_", "-"), get_args(Goal))
-        if goal not in _EXAMPLES:
+        if goal not in _LIMITS:
             if has_value:
                 raise AadcacheError(f"--operating-point {goal} takes no value.")
             return cls(goal)
-        try:
-            limit = float(value)
-        except ValueError:
-            raise AadcacheError(
-                f"--operating-point {goal} needs a number, as in {_EXAMPLES[goal]}."
-            ) from None
-        if goal == "gap" and not 0 <= limit <= 100:
-            raise AadcacheError("--operating-point gap takes points from 0 to 100, as in gap=2.")
-        if goal != "gap" and not 0 <= limit <= 1:
-            raise AadcacheError(
-                f"--operating-point {goal} takes a share from 0 to 1, as in {_EXAMPLES[goal]}."
-            )
-        return cls(goal, limit)
+        largest, meaning = _LIMITS[goal]
+        with suppress(ValueError):
+            if 0 <= float(value) <= largest:
+                return cls(goal, float(value))
+        raise AadcacheError(f"--operating-point {goal} needs a number: {meaning}.")
 
     @property
     def needs_positive(self) -> bool:

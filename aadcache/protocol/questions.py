@@ -12,8 +12,8 @@ import pandas as pd
 
 from aadcache import tables
 from aadcache.errors import AadcacheError
+from aadcache.protocol.coding import Recodes, recode_flags
 from aadcache.protocol.groups import MAX_UNCUT_NUMBERS
-from aadcache.protocol.recoding import Recodes, recode_flags
 
 IMPORT_AGAIN = "import or extract the cache again with --subject-column"
 

@@ -14,6 +14,15 @@ Sampling = Literal["groups", "cells", "natural"]
 Recipe = Literal["paper", "adaptive"]
 PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
 
+LATEST_REVISION = 3
+"""The revision of what all methods share. It is part of a task, and so of a run's id.
+
+1. The first release.
+2. Every subject has the same chance of being held out, however many images it has. A target such
+   as `NA` is missing, and no longer a class.
+3. Probabilities are calibrated.
+"""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
@@ -49,7 +58,7 @@ class Task:
     validation: float
     standardize: bool
     revision: int = 1
-    """Of what all methods share, such as the split: see `protocol.revisions`."""
+    """Of what all methods share, such as the split: see `LATEST_REVISION`."""
     skew: float | None = None
     """The training rows are thinned until this share of each group is one class."""
     labelled: int | None = None
