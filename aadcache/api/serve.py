@@ -10,9 +10,8 @@ import pandas as pd
 from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, one_of
-from aadcache.extraction import arrays, feature_files
+from aadcache.extraction import feature_files
 from aadcache.protocol.framing import ALIGNMENTS
-from aadcache.serving import results
 from aadcache.store.files import data_folder
 from aadcache.store.outputs import check_output, write_output
 from aadcache.store.run_folders import find_folder
@@ -25,15 +24,6 @@ if TYPE_CHECKING:
     from torch import nn
 
     from aadcache.training.model import TrainedModel
-
-_ADVICE_FOR_FEATURES = (
-    "Check that the features come from the same backbone and layer, with the same scaling and "
-    "order of columns."
-)
-_ADVICE_FOR_IMAGES = (
-    "Check that they are framed as the training images were. For whole photos and a model of face "
-    "crops, give --align detect."
-)
 
 
 @refusing_lists
@@ -93,19 +83,27 @@ def predict(
         raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
     model = _model_of(loaded, method)
 
+    from aadcache.serving.predict import from_features, from_images
+
     if not paths or any(path.suffix.lower() in feature_files.SUFFIXES for path in paths):
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
         _refuse_flags("features", weights=weights, align=align, detector=detector)
         source = paths[0] if paths else inputs
-        table = _predict_features(loaded, model, source, key, device, cores)
-        results.warn_of_reasons(table, _ADVICE_FOR_FEATURES)
+        table = from_features(loaded, model, source, key=key, device=device, cores=cores)
     else:
         _refuse_flags("images", key=key)
-        table = _predict_images(
-            loaded, model, paths, folder / "weights", weights, align, detector, device, cores
+        table = from_images(
+            loaded,
+            model,
+            paths,
+            folder=folder / "weights",
+            weights=weights,
+            alignment=None if align is None else one_of("alignment", align, ALIGNMENTS),
+            detector=detector,
+            device=device,
+            cores=cores,
         )
-        results.warn_of_reasons(table, _ADVICE_FOR_IMAGES)
     if output:
         write_output(output, to_csv(table), overwrite=overwrite)
     return table
@@ -148,8 +146,8 @@ def export(
         _refuse_flags("--head-only", weights=weights)
     model = _model_of(loaded, method)
 
+    from aadcache.serving.backbone import backbone_of
     from aadcache.serving.export import to_onnx
-    from aadcache.serving.stage_one import backbone_of
 
     backbone = None if head_only else backbone_of(loaded, folder / "weights", weights)
     write_output(output, to_onnx(loaded, model, backbone), overwrite=overwrite)
@@ -162,49 +160,6 @@ def _model_of(run: Run, method: Any) -> "TrainedModel":
     if run.record.own_method is None:
         _refuse_flags(f"a run of the built-in method {run.settings.method}", method=method)
     return load_model(run, [find_method(method)])
-
-
-def _predict_features(
-    run: Run, model: "TrainedModel", source: Any, key: str | None, device: str, cores: int
-) -> pd.DataFrame:
-    from aadcache.devices import resolve_devices
-    from aadcache.serving.predict import from_features, trained_columns
-
-    # A head alone is too small to gain from a GPU, so it goes there only when asked.
-    device = "cpu" if device == "auto" else resolve_devices(device)[0]
-    features = arrays.read_features(source, key, trained_columns=trained_columns(run))
-    return from_features(run, model, features, device, cores)
-
-
-def _predict_images(
-    run: Run,
-    model: "TrainedModel",
-    paths: Sequence[Path],
-    folder: Path,
-    weights: "PathLike | nn.Module | None",
-    align: str | None,
-    detector: PathLike | None,
-    device: str,
-    cores: int,
-) -> pd.DataFrame:
-    from aadcache.devices import resolve_devices
-    from aadcache.serving.framing import loader_of
-    from aadcache.serving.inputs import list_images
-    from aadcache.serving.predict import from_images
-    from aadcache.serving.recipes import recipe_of
-    from aadcache.serving.stage_one import backbone_of
-
-    device = resolve_devices(device)[0]
-    alignment = None if align is None else one_of("alignment", align, ALIGNMENTS)
-    files, items = list_images(paths, alignment or run.cache.recipe.align)
-    backbone = backbone_of(run, folder, weights)
-    recipe = recipe_of(run, backbone, device)
-    loader = loader_of(
-        run, items, backbone.preprocessing, alignment=alignment, detector=detector, folder=folder
-    )
-    return from_images(
-        run, model, files, items, recipe=recipe, loader=loader, device=device, cores=cores
-    )
 
 
 def _paths_among(inputs: Any) -> list[Path]:

@@ -147,13 +147,15 @@ def run(data: str | None, **flags: Any) -> None:
 @click.pass_obj
 def predict(data: str | None, **flags: Any) -> None:
     """Apply a run to images, folders, tables of images, or features."""
-    from aadcache.serving import results
     from aadcache.tables.writing import to_csv
 
     table = aadcache.predict(**given(flags), data=data)
     if not flags["output"]:
         click.echo(to_csv(table), nl=False)
-    raise SystemExit(1 if results.mostly_far(table) else 0)
+
+    from aadcache.serving.predict import mostly_far  # here, since it imports torch
+
+    raise SystemExit(1 if mostly_far(table) else 0)
 
 
 @click.command()

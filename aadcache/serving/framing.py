@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from aadcache.datasets import DATASETS, dataset
 from aadcache.datasets.definition import Crops
 from aadcache.datasets.files import picture_size
 from aadcache.errors import AadcacheError
@@ -17,9 +18,8 @@ from aadcache.images.decode import decode
 from aadcache.images.loader import Item, Loader
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
-from aadcache.protocol.framing import Alignment
-from aadcache.serving.crops import training_crops, training_root
-from aadcache.serving.stage_one import recorded_file
+from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment
+from aadcache.serving.backbone import recorded_file
 from aadcache.store.files import file_sha256
 from aadcache.store.runs import Run
 
@@ -61,61 +61,70 @@ def loader_of(
     folder: Path,
 ) -> Loader:
     """`alignment` and `detector` are the user's, if given. `folder` holds downloaded files."""
-    crops = training_crops(run)
+    recipe, crops = run.cache.recipe, training_crops(run)
     if crops and alignment is None:
-        return _crop_or_photo_loader(run, items, preprocessing, crops, detector, folder)
+        uncertain = [item.path for item in items if _may_be_photo(Path(item.path), crops, run)]
+        found = None
+        if detector:
+            found = find_detector(detector, folder)
+        elif uncertain:  # the detector is fetched only if some picture needs it
+            found = _detector_for_crops(run, uncertain[0], folder)
+        return CropOrPhotoLoader(
+            preprocessing,
+            recipe.align,
+            found,
+            quick_pass=recipe.quick_pass,
+            crops=crops,
+            uncertain=frozenset(uncertain),
+        )
 
-    by_default = alignment is None
-    alignment = alignment or run.cache.recipe.align
+    if alignment is None and recipe.align == "none":
+        log.info(
+            "The images are used whole, as in training. If the run was trained on face crops and "
+            "these are whole photos, give --align detect."
+        )
+    alignment = alignment or recipe.align
     if detector and alignment != "detect":
         raise AadcacheError(
             f"--detector would not be used, since the alignment is '{alignment}'. "
             "Add --align detect, or leave --detector out."
         )
-    if by_default and alignment == "none":
-        log.info(
-            "The images are used whole, as in training. If the run was trained on face crops and "
-            "these are whole photos, give --align detect."
-        )
     found = _detector_of(run, detector, folder) if alignment == "detect" else None
-    used_whole = run.cache.recipe.align == "none"
-    framing = crops.framing if crops and used_whole else None
-    return Loader(preprocessing, alignment, found, framing, run.cache.recipe.quick_pass)
+    framing = crops.framing if crops and recipe.align == "none" else None
+    return Loader(preprocessing, alignment, found, framing, recipe.quick_pass)
 
 
-def _crop_or_photo_loader(
-    run: Run,
-    items: Sequence[Item],
-    preprocessing: Preprocessing,
-    crops: Crops,
-    detector: str | Path | None,
-    folder: Path,
-) -> CropOrPhotoLoader:
-    """The detector is fetched only if some picture needs it."""
-    root = training_root(run)
-    uncertain = [item.path for item in items if _may_be_photo(Path(item.path), crops, root)]
-    found = None
-    if detector:
-        found = find_detector(detector, folder)
-    elif uncertain:
-        found = _detector_for_crops(run, uncertain[0], folder)
-    return CropOrPhotoLoader(
-        preprocessing,
-        run.cache.recipe.align,
-        found,
-        quick_pass=run.cache.recipe.quick_pass,
-        crops=crops,
-        uncertain=frozenset(uncertain),
-    )
+def training_crops(run: Run) -> Crops | None:
+    """The crops that a run was trained on, whole or cut by their known framing; else None.
+
+    A run does not record its images' size. If they are still in place, one of them tells which
+    edition it was. If not, it is taken to be the data set's usual one.
+    """
+    cache = run.cache
+    if known := KNOWN_FRAMINGS.get(cache.recipe.align):
+        every_edition = [crops for name in DATASETS for crops in dataset(name).editions]
+        return next(crops for crops in every_edition if crops.framing == known)
+    if cache.recipe.is_imported or cache.recipe.align != "none":
+        return None
+    editions = dataset(cache.dataset).editions
+    if not editions:
+        return None
+    size = picture_size(Path(cache.origin.root or "", run.predictions(["file"])["file"].iloc[0]))
+    if size is None:
+        return editions[0]
+    same_size = [crops for crops in editions if crops.framing.size == size]
+    same_shape = [crops for crops in editions if crops.framing.has_shape(size)]
+    matching = same_size or same_shape
+    return matching[0] if matching else None
 
 
-def _may_be_photo(path: Path, crops: Crops, root: Path) -> bool:
+def _may_be_photo(path: Path, crops: Crops, run: Run) -> bool:
     """The data set's own files are known by their names, together with their size or place."""
     size = picture_size(path)
     if size is None:
         return False  # the loader will give the reason
     path = Path(os.path.normpath(path))
-    in_training_folder = path.is_relative_to(os.path.normpath(root))
+    in_training_folder = path.is_relative_to(os.path.normpath(run.cache.origin.root or ""))
     return not (crops.has_name(path) and (size == crops.framing.size or in_training_folder))
 
 

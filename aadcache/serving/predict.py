@@ -1,19 +1,28 @@
 """A run's predictions for new features or images, in input order."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
-from aadcache.devices import torch_threads
+from aadcache import tables
+from aadcache.datasets import manifest
+from aadcache.datasets.files import walk
+from aadcache.devices import resolve_devices, torch_threads
 from aadcache.errors import AadcacheError
+from aadcache.extraction.arrays import read_features
 from aadcache.extraction.columns import check_numbered_in_order
-from aadcache.extraction.encoder import shard_size
-from aadcache.extraction.features import Features, finite_batches
-from aadcache.extraction.recipe import Recipe
-from aadcache.images.loader import Item, Loader
+from aadcache.extraction.encoder import Encoder, shard_size
+from aadcache.extraction.features import finite_batches
+from aadcache.images.loader import Item, items_of
 from aadcache.progress import log, progress
-from aadcache.serving.results import FAR, UNDEFINED
+from aadcache.protocol.framing import Alignment
+from aadcache.serving.backbone import backbone_of
+from aadcache.serving.framing import loader_of
 from aadcache.store.runs import Run
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
@@ -21,43 +30,62 @@ from aadcache.training.prediction_table import prediction_columns
 from aadcache.training.predictor import Predicted
 from aadcache.workers import chunks
 
+FAR = "far from the training data"
+UNDEFINED = "the probabilities are NaN"
 
-def trained_columns(run: Run) -> list[str] | None:
-    """The names of a run's features, if it was trained on a table of them."""
-    return run.cache.origin.feature_columns
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
 def from_features(
-    run: Run, model: TrainedModel, features: Features, device: str, cores: int
+    run: Run, model: TrainedModel, source: Any, *, key: str | None, device: str, cores: int
 ) -> pd.DataFrame:
+    # A head alone is too small to gain from a GPU, so it goes there only when asked.
+    device = "cpu" if device == "auto" else resolve_devices(device)[0]
+    trained_columns = run.cache.origin.feature_columns
+    features = read_features(source, key, trained_columns=trained_columns)
     width, given = run.cache.width, features.values.shape[1]
     if given != width:
         raise AadcacheError(f"Run {run.id} takes {width:,} features a row, not {given:,}.")
-    if features.columns and not trained_columns(run):
+    if features.columns and not trained_columns:
         check_numbered_in_order(features.columns, "The table of features")
     with torch_threads(cores):
-        return _table(run, model.to(device), features.files(), finite_batches(features.values))
+        table = _table(run, model.to(device), features.files(), finite_batches(features.values))
+    _warn_of_reasons(
+        table,
+        "Check that the features come from the same backbone and layer, with the same scaling and "
+        "order of columns.",
+    )
+    return table
 
 
 def from_images(
     run: Run,
     model: TrainedModel,
-    files: list[str],
-    items: Sequence[Item],
+    inputs: Sequence[Path],
     *,
-    recipe: Recipe,
-    loader: Loader,
+    folder: Path,
+    weights: str | Path | nn.Module | None,
+    alignment: Alignment | None,
+    detector: str | Path | None,
     device: str,
     cores: int,
 ) -> pd.DataFrame:
     """An image that cannot be used keeps its row, with a `reason` and no prediction."""
-    batches = chunks(items, shard_size(device, recipe.backbone))
+    device = resolve_devices(device)[0]
+    files, items = _list_images(inputs, alignment or run.cache.recipe.align)
+    backbone = backbone_of(run, folder, weights)
+    loader = loader_of(
+        run, items, backbone.preprocessing, alignment=alignment, detector=detector, folder=folder
+    )
+    precision = run.cache.recipe.precision if device.startswith("cuda") else "fp32"
+    encoder = Encoder(backbone, [run.task.layer], device, precision)
     reasons: list[str] = []
     aligned: list[bool] = []
 
     def feature_batches() -> Iterator[np.ndarray]:
+        batches = chunks(items, shard_size(device, backbone))
         with progress(len(items), "images") as advance:
-            for shard in recipe.encoder(device).stream(batches, loader, cores):
+            for shard in encoder.stream(batches, loader, cores):
                 reasons.extend(shard.reasons)
                 aligned.extend(np.isfinite(shard.landmarks).all(axis=1))
                 advance(len(shard.keys))
@@ -69,7 +97,32 @@ def from_images(
     table["reason"] = np.where(unusable, reasons, table["reason"])
     if any(aligned):
         log.info(f"{sum(aligned):,} of {len(items):,} images were cut to the face and aligned.")
+    _warn_of_reasons(
+        table,
+        "Check that they are framed as the training images were. For whole photos and a model of "
+        "face crops, give --align detect.",
+    )
     return table
+
+
+def mostly_far(table: pd.DataFrame) -> bool:
+    """Whether most of the inputs that reached the model are unlike all that it trained on."""
+    far = table["reason"].isin([FAR, UNDEFINED]).sum()
+    return bool(far > (table["reason"] == "").sum())
+
+
+def _warn_of_reasons(table: pd.DataFrame, advice: str) -> None:
+    """`advice` says what to check if most inputs are far from the training data."""
+    if missing := table["prediction"].isna().sum():
+        log.warning(f"{missing:,} of {len(table):,} inputs have no prediction; see `reason`.")
+    if far := (table["reason"] == FAR).sum():
+        message = (
+            f"{far:,} of {len(table):,} inputs are {FAR}, so their predictions cannot be trusted; "
+            "see `reason`."
+        )
+        if mostly_far(table):
+            message += f" {advice}"
+        log.warning(message)
 
 
 def _table(
@@ -95,3 +148,47 @@ def _table(
     classes = [run.record.categories[target] for target in targets]
     predictions = prediction_columns(targets, classes, predicted)
     return pd.DataFrame({"file": files, **predictions, "reason": reasons})
+
+
+def _list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str], list[Item]]:
+    """The name to show for each image, and the item to load.
+
+    An input is an image, a folder of them, or a table whose paths start at its own folder.
+    """
+    files: list[str] = []
+    items: list[Item] = []
+    for path in inputs:
+        if not os.path.lexists(path):  # a dangling link is an unreadable image, and keeps its row
+            raise AadcacheError(f"There is no file or folder {path}.")
+        if _is_table(path) and not path.is_dir():
+            # Who is shown, and on which side of a split, makes no difference to a prediction.
+            listed = tables.read_table(path).drop(columns=["subject", "split"], errors="ignore")
+            rows, root = manifest("table", path.parent, listed), path.parent
+        elif alignment == "landmarks":
+            raise AadcacheError(
+                f"Aligning by landmarks needs a table with them, and {path} is not one. Give such "
+                "a table, or --align detect to have them found."
+            )
+        else:
+            paths = _files_below(path) if path.is_dir() else [str(path)]
+            rows, root = pd.DataFrame({"file": paths}, dtype=object), Path()
+        if rows.empty:
+            raise AadcacheError(f"There is no image in {path}.")
+        # Bytes of a name that are not UTF-8 are written as escapes.
+        files += [os.fsencode(name).decode(errors="backslashreplace") for name in rows["file"]]
+        items += items_of(rows, root, alignment)
+    return files, items
+
+
+def _files_below(folder: Path) -> list[str]:
+    """Any file but a table may be a photo. One that we cannot read must still get its row."""
+    paths = [folder / name for name in walk(folder)]
+    return [
+        str(path)
+        for path in paths
+        if not _is_table(path) and path.name.lower() not in _SYSTEM_FILES
+    ]
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in tables.SUFFIXES

@@ -11,7 +11,7 @@ from helpers import SHARED, needs_shared, people, stored, training_data
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.serving.results import FAR
+from aadcache.serving.predict import FAR
 from aadcache.store.run_record import DecisionRecord
 from aadcache.training.decisions import Decision
 from aadcache.training.novelty import TrainingRange

@@ -1,4 +1,4 @@
-"""Framing at `predict`. A face is three coloured dots, which a stand-in for the detector finds."""
+"""Framing at `predict`. A face is three coloured dots, which a made-up detector finds."""
 
 import json
 import os

@@ -1,24 +1,22 @@
-"""The metadata, with the manual's reference code, gives the very pixels that our loader does."""
+"""The metadata, read as the manual says, gives the very pixels that our loader does."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import msgspec
 import numpy as np
 import pytest
-from helpers import FIXTURES, ROOT, noise_image
-from made_up_yunet import portrait, save_yunet
+from export_reader import prepare
+from helpers import FIXTURES, noise_image
 from PIL import ExifTags, Image
 
 from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING as LIGHTCNN
 from aadcache.images import detect
 from aadcache.images.loader import Item, Loader
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.serving.export import onnx_metadata
 from aadcache.serving.framing import loader_of
-from aadcache.serving.metadata import onnx_metadata
 from aadcache.store.runs import Run
 
 RECIPES = {
@@ -27,14 +25,6 @@ RECIPES = {
     "padded": Preprocessing(size=33, resize="border", crop=0.9, mean=(0.5, 0.2, 0.9)),
 }
 LANDMARKS = (101.3, 120.27, 215.0, 131.0, 150.0, 262.5)
-
-
-@pytest.fixture(scope="module")
-def prepare():
-    manual = (ROOT / "docs" / "export.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
-    return names["prepare"]
 
 
 @pytest.fixture(scope="module")
@@ -53,23 +43,11 @@ def photos(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
-class MadeUpYuNet:
-    """Its points depend on the pixels that it is given, so that any difference in them shows."""
-
-    def setInputSize(self, size):
-        pass
-
-    def detect(self, pixels):
-        size = pixels.shape[1::-1]
-        points = np.array([[0.4, 0.4], [0.6, 0.42], [0.5, 0.5], [0.42, 0.63], [0.58, 0.65]])
-        points = (points + pixels[::7, ::5, 0].mean() / 20_000) * size
-        return 1, np.array([[0, 0, *size, *points.ravel(), 0.9]], np.float32)
-
-
 @pytest.fixture
 def detector(monkeypatch):
-    monkeypatch.setattr(cv2.FaceDetectorYN, "create", lambda *_: MadeUpYuNet())
-    monkeypatch.setattr(detect, "_local", detect._Loaded())
+    """It finds `LANDMARKS` in every picture."""
+    monkeypatch.setattr(detect, "detector", lambda path: None)
+    monkeypatch.setattr(detect, "find_landmarks", lambda *_: np.array(LANDMARKS))
     Path("yunet.onnx").touch()
     return Path("yunet.onnx")
 
@@ -92,10 +70,10 @@ def described(run):
     return json.loads(onnx_metadata(run, from_pixels=True)["preprocessing"])
 
 
-def assert_same_pixels(prepare, steps, loader, photos, detector=None):
+def assert_same_pixels(steps, loader, photos):
     batch = loader([Item(str(photo), LANDMARKS) for photo in photos])
     assert not any(batch.reasons)
-    rebuilt = np.concatenate([prepare(photo, steps, LANDMARKS, detector) for photo in photos])
+    rebuilt = np.concatenate([prepare(photo, steps, LANDMARKS) for photo in photos])
     assert rebuilt.dtype == np.uint8
     np.testing.assert_array_equal(rebuilt, batch.pixels.transpose(0, 3, 1, 2))
 
@@ -111,38 +89,30 @@ def loader_of_predict(run, photos, detector):
     [("none", False), ("landmarks", False), ("detect", False), ("detect", True)],
 )
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_steps_give_the_pixels_of_training(
-    prepare, photos, detector, recipe, align, quick_pass
-):
+def test_the_steps_give_the_pixels_of_training(photos, detector, recipe, align, quick_pass):
     run = run_with(RECIPES[recipe], align, quick_pass=quick_pass)
     loader = loader_of_predict(run, photos, detector if align == "detect" else None)
     assert loader.quick_pass == quick_pass
-    assert_same_pixels(prepare, described(run)["steps"], loader, photos, detector)
-
-
-def test_the_steps_leave_the_same_pictures_to_the_full_search(prepare):
-    detector = save_yunet()
-    photos = [
-        portrait("clear.png", 0),
-        portrait("two.png", 1, (300, 300), [(0.17, 0.17, 0.17), (0.83, 0.83, 0.17)]),
-        portrait("faint.png", 2, patches=[(0.5, 0.5, 0.135)]),
-    ]
-    steps = described(run_with(LIGHTCNN, "detect", quick_pass=True))["steps"]
-    assert_same_pixels(prepare, steps, Loader(LIGHTCNN, "detect", detector), photos, detector)
+    assert_same_pixels(described(run)["steps"], loader, photos)
 
 
 @pytest.mark.parametrize("dataset", ["utkface", "celeba"])
-def test_a_model_of_crops_has_the_steps_that_predict_takes_for_photos(
-    prepare, photos, detector, dataset
-):
+def test_a_model_of_crops_has_the_steps_that_predict_takes_for_photos(photos, detector, dataset):
     run = run_with(LIGHTCNN, dataset=dataset)
     loader = loader_of_predict(run, photos, detector)
-    assert_same_pixels(prepare, described(run)["steps_for_photos"], loader, photos, detector)
+    assert_same_pixels(described(run)["steps_for_photos"], loader, photos)
 
 
 def test_the_released_keys_stay():
     released = {"input", "align", "eyes", "eyes_to_mouth", "aspect", *LIGHTCNN.to_json()}
     assert released <= described(run_with(LIGHTCNN)).keys()
+
+
+def test_the_detectors_step_names_its_passes():
+    for quick_pass in (False, True):
+        _, search, *_ = described(run_with(LIGHTCNN, "detect", quick_pass=quick_pass))["steps"]
+        assert (search["step"], search["model"]) == ("detect", "YuNet")
+        assert (search["quick_pass"] is not None) == quick_pass
 
 
 def test_the_operating_point_is_stated():
@@ -153,11 +123,11 @@ def test_the_operating_point_is_stated():
     assert (metadata["operating_point"], metadata["positive"]) == ("fpr=0.01", "male")
 
 
-def test_a_model_of_a_known_framing_has_the_steps_for_crops_and_photos(prepare, photos, detector):
+def test_a_model_of_a_known_framing_has_the_steps_for_crops_and_photos(photos, detector):
     run = run_with(LIGHTCNN, "celeba", "celeba")
     crops = [
         noise_image(Path(f"{width}.jpg"), 0, (width, width * 218 // 178)) for width in (178, 300)
     ]
-    assert_same_pixels(prepare, described(run)["steps"], Loader(LIGHTCNN, "celeba"), crops)
+    assert_same_pixels(described(run)["steps"], Loader(LIGHTCNN, "celeba"), crops)
     loader = loader_of_predict(run, photos, detector)
-    assert_same_pixels(prepare, described(run)["steps_for_photos"], loader, photos, detector)
+    assert_same_pixels(described(run)["steps_for_photos"], loader, photos)

@@ -21,7 +21,7 @@ def session(path):
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
 
-def test_a_copied_run_predicts_and_exports_without_its_cache(run):
+def test_a_copied_run_predicts_and_exports_without_its_cache(run, monkeypatch):
     photo_folder(Path("photos"), 24)
     torch.save(random_state("v1"), "weights.pth")
     run("extract --dataset table --labels photos/labels.csv --weights weights.pth --device cpu")
@@ -53,6 +53,12 @@ def test_a_copied_run_predicts_and_exports_without_its_cache(run):
     assert json.loads(metadata["classes"]) == ["female", "male"]
     assert json.loads(metadata["preprocessing"])["size"] == 128
     assert str(Path(aadcache.__file__).parent).encode() not in Path("model.onnx").read_bytes()
+
+    # As if an upgrade had changed the backbone's preprocessing.
+    changed = PREPROCESSING.to_json() | {"mean": [0.5]}
+    monkeypatch.setattr(aadcache.Preprocessing, "to_json", lambda self: changed)
+    for line in ("predict copied photos", "export copied --output other.onnx"):
+        assert "was made with preprocessing" in run(line, status=1).stderr
 
 
 def test_predict_repeats_the_alignment_of_a_users_own_module():

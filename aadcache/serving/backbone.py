@@ -21,23 +21,24 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
             "Give it features, or export it with --head-only."
         )
     if isinstance(weights, nn.Module):
-        backbone = load_backbone(
-            weights, None, folder, Preprocessing.from_json(stored.preprocessing)
-        )
+        preprocessing = Preprocessing.from_json(stored.preprocessing)
+        backbone = load_backbone(weights, None, folder, preprocessing)
     elif stored.backbone.startswith(MODULE):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
-    elif weights:
-        backbone = load_backbone(stored.backbone, weights, folder)
-    elif stored.untrained:
-        backbone = load_backbone(stored.backbone, RANDOM, folder)
     else:
-        path = recorded_file(run.cache.origin.weights, folder)
-        backbone = load_backbone(stored.backbone, path, folder)
+        recorded = RANDOM if stored.untrained else recorded_file(run.cache.origin.weights, folder)
+        backbone = load_backbone(stored.backbone, weights or recorded, folder)
     if (backbone.digest, backbone.variant) != (stored.weights_digest, stored.variant):
         raise AadcacheError(
             f"These are not the backbone weights that run {run.id} was trained on "
             f"({run.cache.origin.weights or stored.backbone}). "
             "Name those with --weights."
+        )
+    # A named backbone brings its own preprocessing, which an upgrade of timm may have changed.
+    if not backbone.is_users_module and backbone.preprocessing.to_json() != stored.preprocessing:
+        raise AadcacheError(
+            f"Run {run.id} was made with preprocessing {stored.preprocessing}, "
+            f"not {backbone.preprocessing.to_json()}. Extract and fit again."
         )
     if stored.computation is not None:  # the first release did not record it
         _check_same_computation(run, backbone)
