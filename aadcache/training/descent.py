@@ -36,6 +36,7 @@ class Descent:
         lambdas: Sequence[float],
     ) -> None:
         self._loss = partial(objective.loss, model)
+        self._total_loss = model.total_loss
         self._optimizer = optimizer
         self._batches = iter(sampler)
         self._lambdas = torch.tensor(lambdas, dtype=torch.float32, device=sampler.device)
@@ -86,8 +87,7 @@ class Descent:
 
     def _take_step(self, rows: Rows, picks: Tensor) -> None:
         losses = {name: loss.reshape(-1) for name, loss in self._loss(rows.batch(picks)).items()}
-        terms = [self._lambdas * loss if name == "main" else loss for name, loss in losses.items()]
-        self._optimizer.step(sum(terms[1:], start=terms[0]))
+        self._optimizer.step(self._total_loss(losses, self._lambdas))
         # Written in place, since a replayed graph returns nothing.
         if not self._latest:
             self._latest = {name: torch.zeros_like(loss) for name, loss in losses.items()}

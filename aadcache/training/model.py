@@ -1,27 +1,31 @@
 """Models, which work on standardised features, and trained models, which take raw ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aadcache.protocol.settings import Settings
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training.data import Shape, TrainingData
+from aadcache.training.data import Shape
 from aadcache.training.decisions import Decision
-from aadcache.training.predictor import Fitted, Predicted, Scores
+from aadcache.training.predictor import Predicted, Scores
+
+if TYPE_CHECKING:
+    from aadcache.training.batches import Batch
 
 _ROWS_AT_ONCE = 1024
 
 
 class Model(nn.Module):
-    """A method's classifier, and the way to train it.
+    """A method's classifier. The further keywords of its constructor are the method's options.
 
-    A subclass defines `heads` and `fit`, and `encode` if its heads do not read the features as
-    they are. The further keywords of its constructor are the method's own options.
+    A subclass has `main`, a head for each target, and `encode` if those do not read the features
+    as they are. The gradient loop trains it on its `loss`, unless it has a `fit` of its own.
     """
+
+    main: nn.ModuleList
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -38,7 +42,7 @@ class Model(nn.Module):
 
     def heads(self, z: Tensor) -> list[Tensor]:
         """The logits of each target."""
-        raise NotImplementedError
+        return self.main(z)
 
     def guesses(self, v: Tensor) -> Tensor:
         """(row, group) probabilities that sum to 1, if the model guesses the group."""
@@ -47,9 +51,14 @@ class Model(nn.Module):
     def forward(self, v: Tensor) -> list[Tensor]:
         return self.heads(self.encode(v))
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        """Train one run for each of the settings. There are several only if the method stacks."""
-        raise NotImplementedError
+    def loss(self, batch: "Batch") -> dict[str, Tensor]:
+        """The losses by name. Axes are counted from the end, so that this serves a stack too."""
+        return {"main": batch.cross_entropy(self(batch.features))}
+
+    def total_loss(self, losses: dict[str, Tensor], lambda_: Tensor) -> Tensor:
+        """What the gradient loop minimises."""
+        others = [loss for name, loss in losses.items() if name != "main"]
+        return sum(others, start=lambda_ * losses["main"])
 
     def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
         self.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()})

@@ -18,11 +18,9 @@ from aadcache.training.folds import grouped_folds
 from aadcache.training.layers import dense_layers, row_losses
 from aadcache.training.loop import Loop
 from aadcache.training.methods import METHODS, auto
-from aadcache.training.methods.adversarial import Adversarial
+from aadcache.training.methods.baselines import Adversarial, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.groupdro import GroupDro
-from aadcache.training.methods.mtl import Mtl
-from aadcache.training.methods.traditional import Traditional
 from aadcache.training.newton import fit_binary
 from aadcache.training.offset_regression import OffsetRegression
 

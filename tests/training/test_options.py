@@ -8,7 +8,7 @@ from torch import nn
 import aadcache
 from aadcache.protocol.settings import Settings
 from aadcache.training.loop import Loop
-from aadcache.training.methods.traditional import Traditional
+from aadcache.training.methods.baselines import Traditional
 
 
 def test_set_reaches_a_built_in_method_and_spares_the_others(cache, run):

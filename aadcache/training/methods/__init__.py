@@ -8,33 +8,42 @@ from aadcache.training.methods.built_in import BuiltIn
 METHODS = {
     method.name: method
     for method in (
-        BuiltIn("aad", "Aad", "Attention Aware Debiasing"),
+        BuiltIn("aad", "aad.Aad", "Attention Aware Debiasing"),
         BuiltIn(
             "traditional",
-            "Traditional",
+            "baselines.Traditional",
             "a small network with no debiasing of its own",
             debiases=False,
         ),
-        BuiltIn("mtl", "Mtl", "multi-task learning"),
-        BuiltIn("db", "DiversityBlocks", "Diversity Blocks"),
-        BuiltIn("mam", "Mam", "Attention Aware Debiasing without its attribute branch"),
-        BuiltIn("groupdro", "GroupDro", "group distributionally robust optimisation"),
-        BuiltIn("adversarial", "Adversarial", "adversarial debiasing"),
+        BuiltIn("mtl", "baselines.Mtl", "multi-task learning"),
+        BuiltIn("db", "db.DiversityBlocks", "Diversity Blocks"),
+        BuiltIn("mam", "baselines.Mam", "Attention Aware Debiasing without its attribute branch"),
+        BuiltIn("groupdro", "groupdro.GroupDro", "group distributionally robust optimisation"),
+        BuiltIn("adversarial", "baselines.Adversarial", "adversarial debiasing"),
         BuiltIn(
             "linear",
-            "Linear",
+            "linear.Linear",
             "logistic regression",
             uses=("sampling",),
             stacks=False,
             debiases=False,
         ),
-        BuiltIn("dfr", "Dfr", "deep feature reweighting", uses=("seed",), stacks=False),
+        BuiltIn("dfr", "dfr.Dfr", "deep feature reweighting", uses=("seed",), stacks=False),
         BuiltIn(
-            "leace", "Leace", "least-squares concept erasure", uses=("sampling",), stacks=False
+            "leace",
+            "leace.Leace",
+            "least-squares concept erasure",
+            uses=("sampling",),
+            stacks=False,
         ),
-        BuiltIn("jtt", "Jtt", "Just Train Twice", uses=(), stacks=False),
+        BuiltIn("jtt", "jtt.Jtt", "Just Train Twice", uses=(), stacks=False),
         BuiltIn(
-            "auto", "Auto", "aadcache's own debiasing method", revision=2, uses=(), stacks=False
+            "auto",
+            "auto.Auto",
+            "aadcache's own debiasing method",
+            revision=2,
+            uses=(),
+            stacks=False,
         ),
     )
 }

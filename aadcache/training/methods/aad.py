@@ -1,5 +1,10 @@
 """Majumdar, Singh and Vatsa, *Attention Aware Debiasing for Unbiased Model Prediction*, 2021.
 
+    m = MAM(v), s = SAM(v)                         the two gates
+    the main head reads       m * (1 - s) * v      equation 3
+    the sensitive head reads  s * v                equation 4
+    loss = λ * main loss + sensitive loss          equation 9
+
 With several attributes, each has a SAM and a head of its own, and every SAM damps the main path.
 """
 
@@ -8,10 +13,10 @@ from torch import Tensor, nn
 from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
 from aadcache.training.layers import Gate, Heads, cross_entropy
-from aadcache.training.methods.mam import Mam
+from aadcache.training.model import Model
 
 
-class Aad(Mam):
+class Aad(Model):
     """AAD's network and loss, as a PyTorch module that your own method can extend.
 
     `encode(features)` gives what the main head reads, `loss(batch)` gives the paper's two losses
@@ -32,13 +37,15 @@ class Aad(Mam):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
+        self.main = Heads(shape.width, shape.classes)  # d → 128 → 64 → classes
+        self.mam = Gate(shape.width)  # d → 128 → d, then a sigmoid
         self.sam = nn.ModuleList(Gate(shape.width) for _ in shape.groups)
         self.sensitive = Heads(shape.width, shape.groups)
 
     def gate(self, v: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """What the main head reads (equation 3), and what each sensitive head does (equation 4)."""
-        main = super().encode(v)
-        sensitive = []
+        """What the main head reads, `m * (1 - s) * v`, and each sensitive head's `s * v`."""
+        m = self.mam(v)
+        main, sensitive = m * v, []
         for sam in self.sam:
             s = sam(v)
             main = main * (1 - s)
@@ -55,3 +62,6 @@ class Aad(Mam):
             guesses = [head(z) for head, z in zip(self.sensitive, sensitive, strict=True)]
             losses["sensitive"] = cross_entropy(guesses, batch.attrs)
         return losses
+
+    def total_loss(self, losses: dict[str, Tensor], lambda_: Tensor) -> Tensor:
+        return lambda_ * losses["main"] + losses.get("sensitive", 0)

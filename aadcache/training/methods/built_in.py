@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from aadcache.protocol.options import Option, Value, options_of
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class BuiltIn(Method):
     name: str
-    """Also the name of its module."""
-    class_name: str
+    class_path: str
+    """Its `Model` class, as `module.Class` within this package."""
     description: str
     """What a report calls it, for a reader who has never heard of it."""
     revision: int = 1
@@ -32,7 +32,7 @@ class BuiltIn(Method):
 
     @property
     def model_class(self) -> type["Model"]:
-        return getattr(import_module(f"{__package__}.{self.name}"), self.class_name)
+        return resolve_name(f"{__package__}.{self.class_path}")
 
     def options(self) -> dict[str, Option]:
         return options_of(self.model_class)
@@ -43,12 +43,18 @@ class BuiltIn(Method):
         import torch
         from threadpoolctl import threadpool_limits
 
+        from aadcache.training.loop import Loop
+
         def build() -> "Model":
             return self.model_class(data.shape, **settings[0].options)
 
         if self.stacks:
             with torch.enable_grad():
-                return build().fit(data, settings, device)
+                model = build()
+                if hasattr(model, "fit"):
+                    return model.fit(data, settings, device)
+                loop = Loop(model, data, settings, device)
+                return loop.results(loop.train())
         # These compute in NumPy, which should take no more cores than PyTorch may.
         with torch.enable_grad(), threadpool_limits(torch.get_num_threads(), "blas"):
             return [build().fit(data, [one], device)[0] for one in settings]

@@ -19,7 +19,7 @@ from aadcache.training.data import Shape, TrainingData
 from aadcache.training.descent import Objective
 from aadcache.training.layers import Heads, row_losses
 from aadcache.training.loop import Loop
-from aadcache.training.methods.traditional import Traditional
+from aadcache.training.methods.baselines import Traditional
 from aadcache.training.predictor import Fitted
 
 _FEWEST_LABELS = 100

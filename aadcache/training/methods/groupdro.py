@@ -11,7 +11,7 @@ from aadcache.protocol.options import Search
 from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
 from aadcache.training.layers import row_losses
-from aadcache.training.methods.traditional import Traditional
+from aadcache.training.methods.baselines import Traditional
 
 
 class GroupDro(Traditional):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling, Settings
@@ -28,9 +27,6 @@ class Linear(Model):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.main = Heads(shape.width, shape.classes, hidden=[])
-
-    def heads(self, z: Tensor) -> list[Tensor]:
-        return self.main(z)
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         rows = data.sample(logistic.MAX_ROWS)
