@@ -88,7 +88,8 @@ def using_hub(folder: Path) -> Iterator[Path]:
     try:
         yield _hub_cache(folder)
     except FileNotFoundError as not_cached:
-        raise no_answer or not_cached from None
+        # The library words a 403 or a 503 as a bad connection, and keeps the answer as the cause.
+        raise no_answer or not_cached.__cause__ or not_cached from None
     finally:
         constants.HF_HUB_OFFLINE = was_offline
 
@@ -121,9 +122,7 @@ def download_error(link: str, path: Path, error: Exception) -> AadcacheError:
     )
 
 
-def reason_of(error: BaseException) -> str:
+def reason_of(error: Exception) -> str:
     """A library's message on one line. Drive's own words come after gdown's first line."""
-    if error.__cause__ and hasattr(error.__cause__, "response"):
-        error = error.__cause__  # the hub's library calls a 403 or a 503 a bad connection
     words = " ".join(str(error).split())
     return f"{type(error).__name__}: {words[:600]}"
