@@ -54,9 +54,9 @@ class Encoder:
         self.model = backbone.from_pixels().to(self.device)
         # A user's module may have hooks or state, which a recording of it would lose.
         if self.device.type == "cpu" and not backbone.accelerate and not backbone.is_users_module:
-            from aadcache.extraction.backbones.fusion import fuse_if_faithful  # numba loads slowly
+            from aadcache.extraction.kernels.fusion import fuse_if_faithful  # numba loads slowly
 
-            fuse_if_faithful(self.model, backbone.probe)
+            fuse_if_faithful(self.model, *backbone.probe)
         if self.channels_last:
             # `Module.to` would fail on any weight or buffer with five axes, as Swin has.
             convert_conv2d_weight_memory_format(self.model, torch.channels_last)

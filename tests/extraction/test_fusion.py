@@ -10,8 +10,9 @@ import pytest
 import torch
 from torch import nn
 
-from aadcache.extraction.backbones import Backbone, buffers, cpu_layers, fusion, load_backbone
+from aadcache.extraction.backbones import Backbone, load_backbone
 from aadcache.extraction.encoder import Encoder
+from aadcache.extraction.kernels import cpu_layers, fusion
 from aadcache.images.preprocessing import Preprocessing
 
 
@@ -172,10 +173,10 @@ def test_tracing_leaves_the_modules_of_other_threads_alone():
 
 
 def test_memory_is_recycled_only_when_nothing_refers_to_it():
-    array = buffers.recycled(30, 40)
+    array = cpu_layers.recycled(30, 40)
     address, view = array.ctypes.data, torch.from_numpy(array[1:])[2:]
     del array
-    other = buffers.recycled(30, 40)
+    other = cpu_layers.recycled(30, 40)
     assert not np.shares_memory(other, view.numpy())
     del view
-    assert buffers.recycled(30, 40).ctypes.data == address
+    assert cpu_layers.recycled(30, 40).ctypes.data == address

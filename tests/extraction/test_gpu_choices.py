@@ -11,7 +11,7 @@ import torch
 from aadcache.extraction.backbones import lightcnn29, load_backbone
 from aadcache.extraction.encoder import Encoder
 
-KERNELS = "aadcache.extraction.backbones.mfm_cuda"
+KERNELS = "aadcache.extraction.kernels.cuda_layers"
 
 
 class Fused(torch.nn.Module):

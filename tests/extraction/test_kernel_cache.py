@@ -3,17 +3,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from numba import config, njit
+from numba import config
 
-from aadcache.extraction.backbones import winograd
-from aadcache.extraction.backbones.kernel_cache import cached_outside_the_install
+from aadcache.extraction.kernels import winograd
+from aadcache.extraction.kernels.simd import kernel
 
 KERNEL = """
-from numba import njit
-from kernel_cache import cached_outside_the_install
+from aadcache.extraction.kernels.simd import kernel
 
-@cached_outside_the_install
-@njit
+@kernel
 def double(x):
     return 2 * x
 
@@ -32,14 +30,11 @@ def test_the_real_kernel_is_not_cached_in_the_install():
 
 def test_numbas_own_folder_is_respected_and_its_settings_stay(tmp_path, monkeypatch):
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
-    kernel = cached_outside_the_install(njit(double))
-    assert Path(kernel.stats.cache_path).is_relative_to(tmp_path)
+    assert Path(kernel(double).stats.cache_path).is_relative_to(tmp_path)
     assert config.CACHE_LOCATOR_CLASSES == ""
 
 
 def test_a_kernel_runs_without_a_writable_home(tmp_path):
-    source = Path(winograd.__file__).with_name("kernel_cache.py")
-    Path("kernel_cache.py").write_bytes(source.read_bytes())
     Path("kernel.py").write_text(KERNEL)
     not_a_folder = str(tmp_path / "kernel.py")
     homeless = {"HOME": not_a_folder, "XDG_CACHE_HOME": not_a_folder, "NUMBA_CACHE_DIR": ""}

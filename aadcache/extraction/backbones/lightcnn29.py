@@ -176,12 +176,12 @@ def _accelerate(network: nn.Module, device: torch.device) -> None:
     """Replace each `MfmConv` by this device's fused layer, if it has one."""
     fused: type[nn.Module]
     if device.type == "cpu":
-        from aadcache.extraction.backbones.mfm_cpu import CpuMfmConv as fused
-        from aadcache.extraction.backbones.mfm_cpu import RowByRow
+        from aadcache.extraction.kernels.cpu_layers import CpuMfmConv as fused
+        from aadcache.extraction.kernels.cpu_layers import RowByRow
 
         network.fc = RowByRow(network.get_submodule("fc"))
     elif device.type == "cuda" and _triton_works(device):
-        from aadcache.extraction.backbones.mfm_cuda import CudaMfmConv as fused
+        from aadcache.extraction.kernels.cuda_layers import CudaMfmConv as fused
     else:
         return
     for parent in list(network.modules()):
@@ -195,7 +195,7 @@ def _triton_works(device: torch.device) -> bool:
     if torch.cuda.get_device_capability(device) < _OLDEST_GPU_FOR_TRITON:
         return False
     try:
-        from aadcache.extraction.backbones.mfm_cuda import launch_once
+        from aadcache.extraction.kernels.cuda_layers import launch_once
 
         launch_once(device)
     except Exception as error:  # each missing piece raises another kind

@@ -6,6 +6,7 @@ transforms are just that. Nothing here checks bounds.
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from llvmlite import ir
@@ -22,9 +23,26 @@ WIDE_LANES = 64 if "+avx512f" in _FEATURES else 16
 NARROW_LANES = min(32, WIDE_LANES)
 """The same for a product's last few columns."""
 
+# NUMBA_CACHE_DIR if it is set, else the user's own folder, such as ~/.cache/numba.
+_LOCATORS = "UserProvidedCacheLocator,UserWideCacheLocator"
+
 # Without reference counting (`_nrt`), passing an array to a helper costs nothing.
-kernel = njit(nogil=True, error_model="numpy", _nrt=False)
 helper = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the code in the user's cache folder if that is writable.
+
+    With `cache=True`, numba writes beside the source. pip does not know those files, so they
+    outlive the package, and their folder then shadows a later install.
+    """
+    compiled = njit(function, nogil=True, error_model="numpy", _nrt=False)
+    before = config.CACHE_LOCATOR_CLASSES
+    config.CACHE_LOCATOR_CLASSES = before or _LOCATORS
+    with suppress(RuntimeError):  # numba's answer when no locator can write
+        compiled.enable_caching()
+    config.CACHE_LOCATOR_CLASSES = before
+    return compiled
 
 
 class _Vector(types.Type):

@@ -13,10 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from aadcache.extraction.backbones.epilogue import MAX_FEATURE_MAP, finish
-from aadcache.extraction.backbones.kernel_cache import cached_outside_the_install
-from aadcache.extraction.backbones.matmul import multiply
-from aadcache.extraction.backbones.simd import (
+from aadcache.extraction.kernels.matmul import MAX_FEATURE_MAP, finish, multiply
+from aadcache.extraction.kernels.simd import (
     LANES,
     helper,
     kernel,
@@ -157,7 +155,6 @@ def _from_products(
                 store(work, k, maximum(value, load(work, k)) if half else value)
 
 
-@cached_outside_the_install
 @kernel
 def convolve(
     x: np.ndarray,

@@ -5,6 +5,8 @@ The kernels check no bounds, so every array's shape is settled here.
 
 import functools
 import math
+import threading
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +14,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from aadcache.extraction.backbones import direct, epilogue, winograd
-from aadcache.extraction.backbones.buffers import recycled
-from aadcache.extraction.backbones.matmul import ROWS, pack
-from aadcache.extraction.backbones.simd import LANES, WIDE_LANES
+from aadcache.extraction.kernels import matmul, winograd
+from aadcache.extraction.kernels.matmul import MAX_FEATURE_MAP, ROWS
+from aadcache.extraction.kernels.simd import (
+    LANES,
+    WIDE_LANES,
+    kernel,
+    load,
+    maximum,
+    splat,
+    store,
+)
 
 Pair = tuple[int, int]
 
 _NO_SKIP = np.empty(0, np.float32)
+_CACHE_LINE = 64  # bytes
 
 
 class Window(NamedTuple):
@@ -48,14 +58,14 @@ class TiledConv(nn.Module):
         self.inputs, self.size = weight.shape[1:3]
         self.activation = activation
         self.pool = pool
-        self.channels = len(bias) // 2 if activation == epilogue.MAX_FEATURE_MAP else len(bias)
+        self.channels = len(bias) // 2 if activation == MAX_FEATURE_MAP else len(bias)
         self.bias = bias.detach().numpy()
         if self.size == 3:
             self.points = 36
             self.filters = _winograd_filters(weight)
         else:
             self.points = 16
-            self.filters = pack(weight.flatten(1))[None]
+            self.filters = _pack(weight.flatten(1))[None]
         # How many tiles are computed together. A few stay in the processor's cache between steps.
         # Large filters are read from memory once for each group of tiles, so there more is faster.
         tiles = 24 if self.filters.nbytes < 1 << 20 else 96
@@ -93,7 +103,29 @@ def _winograd_filters(weight: Tensor) -> np.ndarray:
     """
     transform = torch.from_numpy(np.kron(winograd.FILTER_TRANSFORM, winograd.FILTER_TRANSFORM))
     points = torch.einsum("pt,oit->pio", transform.to(weight.dtype), weight.flatten(2))
-    return pack(points.mT)
+    return _pack(points.mT)
+
+
+class CpuMfmConv(TiledConv):
+    """Computes what LightCNN's `MfmConv` does."""
+
+    def __init__(self, conv: nn.Conv2d, pool: str | None) -> None:
+        assert conv.bias is not None
+        super().__init__(conv.weight.double(), conv.bias, MAX_FEATURE_MAP, pool)
+
+
+class RowByRow(nn.Module):
+    """Applies a layer to one row at a time, since BLAS rounds a row differently in each batch.
+
+    A cache that was extended or resumed then has the same bits as one that was made in one go.
+    """
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.layer(row) for row in x.split(1)])
 
 
 class Linear(nn.Module):
@@ -102,7 +134,7 @@ class Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor, activation: int) -> None:
         super().__init__()
         self.inputs = weight.shape[1]
-        self.panels = pack(weight)
+        self.panels = _pack(weight)
         self.bias = bias.detach().numpy()
         self.activation = activation
 
@@ -116,7 +148,7 @@ class Linear(nn.Module):
     def project(
         self, x: Tensor, rows: np.ndarray, columns: np.ndarray, skip: Tensor | None, out: np.ndarray
     ) -> None:
-        direct.project(
+        matmul.project(
             x.contiguous().numpy().reshape(1, 1, -1),
             rows,
             columns,
@@ -169,8 +201,41 @@ def max_pool(x: Tensor, size: int, stride: int, padding: int) -> Tensor:
         return functional.max_pool2d(x, size, stride, padding)
     window = Window((size, size), (stride, stride), (padding, padding), dilation=(1, 1))
     out = recycled(len(x), *_output_size(x, window), x.shape[1])
-    direct.max_pool(_channels_last(x).numpy(), size, stride, padding, out)
+    _max_pool(_channels_last(x).numpy(), size, stride, padding, out)
     return _channels_first(out)
+
+
+@kernel
+def _max_pool(x: np.ndarray, size: int, stride: int, padding: int, out: np.ndarray) -> None:
+    """Both arrays are (image, row, column, channel)."""
+    images, height, width, channels = x.shape
+    to = 0
+    for image in range(images):
+        for top in range(-padding, out.shape[1] * stride - padding, stride):
+            for left in range(-padding, out.shape[2] * stride - padding, stride):
+                for lane in range(0, channels, LANES):
+                    peak = splat(-np.inf)
+                    nan_or_zero = splat(0)  # `maximum` alone could lose a NaN
+                    for row in range(max(top, 0), min(top + size, height)):
+                        for column in range(max(left, 0), min(left + size, width)):
+                            at = ((image * height + row) * width + column) * channels + lane
+                            value = load(x, at)
+                            peak = maximum(peak, value)
+                            nan_or_zero = nan_or_zero + 0.0 * value
+                    store(out, to, peak + nan_or_zero)
+                    to += LANES
+
+
+def _pack(weights: Tensor) -> np.ndarray:
+    """From (..., output, input) to (..., panel, input, output). Zeros fill up the last panel."""
+    *leading, outputs, inputs = weights.shape
+    panels = aligned(*leading, math.ceil(outputs / WIDE_LANES), inputs, WIDE_LANES)
+    targets = torch.from_numpy(panels).unbind(-3)
+    for target, source in zip(targets, weights.mT.split(WIDE_LANES, dim=-1), strict=True):
+        filled = source.shape[-1]
+        target[..., :filled] = source
+        target[..., filled:] = 0
+    return panels
 
 
 @functools.lru_cache(maxsize=128)
@@ -220,3 +285,42 @@ def _channels_last(x: Tensor) -> Tensor:
 
 def _channels_first(x: np.ndarray) -> Tensor:
     return torch.from_numpy(x).permute(0, 3, 1, 2)
+
+
+class _Spare(threading.local):
+    def __init__(self) -> None:
+        self.blocks: list[np.ndarray] = []
+
+
+_spare = _Spare()
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """A new float32 array that starts on a cache line, which NumPy's own need not."""
+    size = 4 * math.prod(shape)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(np.float32).reshape(shape)
+
+
+def recycled(*shape: int) -> np.ndarray:
+    """An array whose memory serves this thread again once no view or tensor refers to it.
+
+    A fresh array of megabytes comes straight from the operating system, which clears it page by
+    page. That takes about as long as the layer that fills it.
+    """
+    size = math.prod(shape)
+    block = _take_block(size)
+    # Through a memoryview, NumPy makes this array, and not the block, the base of every view.
+    array = np.frombuffer(block.data, np.float32, size)
+    weakref.finalize(array, _spare.blocks.append, block)
+    return array.reshape(shape)
+
+
+def _take_block(size: int) -> np.ndarray:
+    """The block of a fitting size that was used last, as it is the likeliest to be in the cache."""
+    blocks = _spare.blocks
+    for index in reversed(range(len(blocks))):
+        if size <= len(blocks[index]) <= 4 * size:
+            return blocks.pop(index)
+    return aligned(size)

@@ -17,9 +17,9 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from aadcache.extraction.backbones import FromPixels, Probe, cpu_layers, epilogue
-from aadcache.extraction.backbones.cpu_layers import Pair, Window
-from aadcache.extraction.backbones.simd import HAS_AVX2, LANES
+from aadcache.extraction.kernels import cpu_layers, matmul
+from aadcache.extraction.kernels.cpu_layers import Pair, Window
+from aadcache.extraction.kernels.simd import HAS_AVX2, LANES
 from aadcache.progress import log
 
 # These are recorded as the functions that they call, so that each step has one form in the graph.
@@ -28,9 +28,9 @@ _TRACED_THROUGH = (
     *(nn.ReLU, nn.GELU, nn.SiLU, nn.Identity),
 )
 _ACTIVATIONS: dict[Any, int] = {
-    functional.relu: epilogue.RELU,
-    functional.gelu: epilogue.GELU,
-    functional.silu: epilogue.SILU,
+    functional.relu: matmul.RELU,
+    functional.gelu: matmul.GELU,
+    functional.silu: matmul.SILU,
 }
 _CONV_ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TOLERANCE = 3e-5
@@ -38,14 +38,14 @@ _TOLERANCE = 3e-5
 _one_trace_at_a_time = threading.Lock()
 
 
-def fuse_if_faithful(model: FromPixels, probe: Probe) -> None:
-    """Give `model` a fused network, if that reproduces the probe's features. Else leave it."""
-    plain = model.network
+def fuse_if_faithful(model: nn.Module, pixels: Tensor, features: dict[str, Tensor]) -> None:
+    """Fuse `model.network`, if the model then still gives `features` for one image's `pixels`."""
+    plain = model.get_submodule("network")
     try:
         model.network = fused(plain)
         # Two images show mistakes in broadcasting that one would hide.
-        layers = model(probe.pixels.repeat(2, 1, 1, 1))
-        for name, expected in probe.layers.items():
+        layers = model(pixels.repeat(2, 1, 1, 1))
+        for name, expected in features.items():
             tolerance = _TOLERANCE * float(expected.abs().max())
             if not torch.allclose(layers[name], expected, rtol=0, atol=tolerance):
                 raise ValueError(f"fusing them changes the layer '{name}'")
@@ -117,7 +117,7 @@ class _Layer:
     weight: Tensor
     bias: Tensor
     skip: fx.Node | None = None
-    activation: int = epilogue.IDENTITY
+    activation: int = matmul.IDENTITY
 
     def next_step(self) -> fx.Node | None:
         """The call that takes the layer's result, unless others need that result too."""
