@@ -30,8 +30,8 @@ def import_features(
 ) -> CacheInfo:
     """Make a cache from features that were computed elsewhere.
 
-    Features that name their rows, in a `file` column, an index or an array of names, are joined
-    to the labels by those names. Others must be in the labels' order.
+    Features and labels are joined on `file` or `id`, if both have such a column, index or array.
+    Otherwise they must be in one order.
 
     Args:
         features: An array, tensor or DataFrame with a row for each image, or a file of one:
@@ -41,7 +41,7 @@ def import_features(
         dataset: The data set whose protocol the cache gets, and whose label file is understood.
         key: Which of a file's several arrays holds the features. For a table, the start that the
             names of the feature columns share.
-        path_column: The labels' column of image paths, if it is not `file`.
+        path_column: The column of image paths in the labels or the features, if it is not `file`.
         subject_column: The column that says who is shown, if it is not `subject`. `"none"` says
             that the rows are independent, though a column looks like a person's id.
         split_column: The column of train, val and test, if it is not `split`.
@@ -58,15 +58,17 @@ def import_features(
     """
     from aadcache.extraction.arrays import read_features
     from aadcache.extraction.importing import write_imported
+    from aadcache.extraction.importing.labels import read_labels
 
     folder = data_folder(data)
     dataset = one_of("data set", dataset, datasets.DATASETS)
     path = cache_path(folder, name or dataset)
     check_writable(path.parent)
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
+    read = read_features(features, key, path_column=path_column)
     write_imported(
-        read_features(features, key, path_column=path_column),
-        datasets.read_labels(dataset, labels, rename),
+        read,
+        read_labels(read, labels, dataset, rename),
         path=path,
         dataset=dataset,
         subject_column=subject_column,

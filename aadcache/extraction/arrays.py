@@ -1,21 +1,19 @@
-"""Reading someone else's features: one matrix of numbers, a row for each image."""
+"""Reading someone else's features from an array, a dict of arrays, a table, or a file of one."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.extraction.columns import check_same_columns, feature_columns, numbered_alike
 from aadcache.extraction.feature_files import read_feature_file
-from aadcache.extraction.feature_frames import features_of_frame
-from aadcache.extraction.features import (
-    Features,
-    as_matrix,
-    as_row_names,
-    choose_matrix,
-    dimensions,
-)
+from aadcache.extraction.features import Features, cells_as_text, normalised
+from aadcache.tables.cells import is_file_name
+
+_NEVER_FEATURES = ("file", "id", "subject", "split")
 
 
 def read_features(
@@ -31,33 +29,118 @@ def read_features(
     `trained_columns`, if those are given.
     """
     from_file = isinstance(source, str | Path)
-    where = str(source) if from_file else "The input"
     stored = read_feature_file(Path(source)) if from_file else source
+    path_name = normalised(path_column or "file")
     if isinstance(stored, pd.DataFrame):
-        return features_of_frame(
-            stored,
-            key,
-            where=where,
-            from_file=from_file,
-            path_column=path_column,
-            trained_columns=trained_columns or (),
-        )
+        return _of_table(stored, key, path_name, trained_columns or (), from_file)
     if isinstance(stored, Mapping):
-        return _features_of_mapping(stored, key, where, path_column)
+        values = _choose_matrix(stored, key)
+        columns = {
+            str(name): entry
+            for name, entry in stored.items()
+            if isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) == 1
+            if len(entry) == len(values)
+        }
+        return Features(values, other_columns=_renamed(columns, path_name))
     if key is not None:
-        raise AadcacheError(f"{where} is one array, so there is nothing for --key to pick.")
-    return Features(as_matrix(stored))
+        raise AadcacheError("The features are one array, so there is nothing for --key to pick.")
+    return Features(_as_matrix(stored))
 
 
-def _features_of_mapping(
-    stored: Mapping[str, Any], key: str | None, where: str, path_column: str | None
+def _of_table(
+    table: pd.DataFrame, key: str | None, path_name: str, trained: Sequence[str], from_file: bool
 ) -> Features:
-    """One entry holds the features. Any other with a value for each row is kept as a column."""
-    values = choose_matrix(stored, key, where)
-    columns = {}
-    for name, entry in stored.items():
-        is_list = isinstance(entry, list | tuple) or dimensions(entry) == 1
-        if is_list and len(entry) == len(values):
-            columns[str(name)] = entry
-    texts = {name: cells for name, cells in columns.items() if isinstance(cells[0], str | bytes)}
-    return Features(values, row_names=as_row_names(texts, path_column), other_columns=columns)
+    """The features are one column of lists, or a column for each."""
+    if table.empty:
+        raise AadcacheError("The table of features has no rows or no columns.")
+    table = table.set_axis([str(name) for name in table.columns], axis=1)
+    columns = _index_levels(table) | dict(table.items())
+    identifiers = [name for name in table if normalised(name) in (*_NEVER_FEATURES, path_name)]
+    table = table.drop(columns=[name for name in identifiers if name not in trained])
+
+    lists = {name: cells for name, cells in table.items() if np.ndim(cells.iloc[0])}
+    if lists:
+        others = {name: cells for name, cells in columns.items() if name not in lists}
+        matrices = {name: _stacked(cells) for name, cells in lists.items()}
+        return Features(_choose_matrix(matrices, key), other_columns=_renamed(others, path_name))
+
+    # A file may hold labels too. A DataFrame's columns were chosen by the caller.
+    is_chosen = key is not None or (from_file and not trained)
+    if is_chosen:
+        table = table.loc[:, table.columns.isin(feature_columns(list(table), key))]
+    names = list(table)
+    # pandas numbers columns that have no names. Two tables side by side repeat their names.
+    is_unnamed = names == [str(number) for number in range(len(names))]
+    by_position = table.columns.has_duplicates or (is_unnamed and set(names) != set(trained))
+    if trained and not by_position:
+        check_same_columns(names, trained, "The table of features")
+        table = table[list(trained)]
+    others = {name: cells for name, cells in columns.items() if name not in table}
+    return Features(
+        _numbers(table),
+        columns=None if by_position else list(table),
+        other_columns=_renamed(others, path_name),
+        assumed_columns=[] if is_chosen or numbered_alike(names) else list(table),
+    )
+
+
+def _index_levels(table: pd.DataFrame) -> dict[str, Any]:
+    """The levels that have a name or hold text, as text. Bare numbers only count pandas' rows."""
+    levels = {}
+    for number in range(table.index.nlevels):
+        level = table.index.get_level_values(number)
+        if level.name or isinstance(level[0], str):
+            default = "file" if is_file_name(str(level[0])) else "index"
+            levels[str(level.name or default)] = cells_as_text(level)
+    return levels
+
+
+def _renamed(columns: dict[str, Any], path_name: str) -> dict[str, Any]:
+    renamed = {normalised(name): cells for name, cells in columns.items()}
+    if path_name in renamed:
+        renamed["file"] = renamed[path_name]
+    return renamed
+
+
+def _stacked(lists: pd.Series) -> np.ndarray:
+    try:
+        return np.stack(list(lists))
+    except ValueError as error:
+        sizes = lists.map(np.size).to_numpy()
+        raise AadcacheError(
+            f"The lists in `{lists.name}` are missing or shorter in rows "
+            f"{listing(np.flatnonzero(sizes < sizes.max()))} (counting from 0). "
+            "Compute them again, or drop them with their labels."
+        ) from error
+
+
+def _numbers(table: pd.DataFrame) -> np.ndarray:
+    if others := [name for name, dtype in table.dtypes.items() if dtype.kind not in "fiub"]:
+        raise AadcacheError(f"Features must be numbers, and these are not: {listing(others)}.")
+    with np.errstate(over="ignore"):
+        return _as_matrix(table.to_numpy(np.float32, na_value=np.nan))
+
+
+def _choose_matrix(stored: Mapping[str, Any], key: str | None) -> np.ndarray:
+    """The entry that `key` names, or else the only one that is a matrix."""
+    if key is not None:
+        return _as_matrix(stored[one_of("key", key, stored)])
+    matrices = [entry for entry in stored.values() if getattr(entry, "ndim", 0) >= 2]
+    if len(matrices) != 1:
+        raise AadcacheError(f"The input holds {listing(stored)}. Name the features with --key.")
+    return _as_matrix(matrices[0])
+
+
+def _as_matrix(source: Any) -> np.ndarray:
+    """An array, tensor or nested list as a matrix of numbers."""
+    if hasattr(source, "detach"):  # a tensor; `isinstance` would need the slow import of torch
+        source = source.detach().cpu().float()
+    values = np.asanyarray(source)
+    if values.ndim > 2 and max(values.shape[1:]) == np.prod(values.shape[1:]):
+        values = values.reshape(len(values), -1)  # such as (rows, width, 1, 1) after pooling
+    if values.ndim != 2 or 0 in values.shape or values.dtype.kind not in "fiub":
+        raise AadcacheError(
+            "Features must be numbers of shape (rows, width), "
+            f"not {values.dtype} of shape {values.shape}."
+        )
+    return values

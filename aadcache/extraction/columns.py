@@ -6,17 +6,12 @@ from collections.abc import Sequence
 from aadcache.errors import AadcacheError, listing, one_of
 
 
-def is_identifier(name: str) -> bool:
-    """Whether a column says which row this is, or whose, and so is never a feature."""
-    return name.strip().casefold() in ("id", "subject", "split")
-
-
 def numbered_alike(names: Sequence[str]) -> bool:
     """Whether the names differ only in the number that ends them, as `f0` and `f1` do."""
     return len(set(map(_stem, names))) == 1 and all(name != _stem(name) for name in names)
 
 
-def feature_columns(names: Sequence[str], key: str | None, where: str) -> list[str]:
+def feature_columns(names: Sequence[str], key: str | None) -> list[str]:
     """The columns that are named `key` and a number. Without a key, all must be named alike.
 
     Which numeric columns are labels cannot be guessed, and a label among the features would leak.
@@ -24,7 +19,7 @@ def feature_columns(names: Sequence[str], key: str | None, where: str) -> list[s
     stems = list(dict.fromkeys(map(_stem, names)))
     if key is None and len(stems) > 1:
         raise AadcacheError(
-            f"{where} has columns of several kinds ({listing(stems)}). "
+            f"The features have columns of several kinds ({listing(stems)}). "
             "Give --key the start that the feature columns' names share."
         )
     if key is None:

@@ -1,6 +1,6 @@
 """Features that were computed elsewhere, and what their source says about rows and columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.datasets.files import is_image
-from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.errors import AadcacheError, listing
 
 _BATCH_BYTES = 32 << 20
 
@@ -19,21 +19,30 @@ class Features:
     """A matrix with a row for each image."""
     columns: list[str] | None = None
     """The name of each column, if the source had a column for each feature."""
-    row_names: dict[str, list[str]] = field(default_factory=dict)
-    """Whatever may name the rows in the source: its index, and its columns or arrays of text."""
     other_columns: dict[str, Any] = field(default_factory=dict)
-    """The source's index levels, columns and arrays that are not features."""
-    assumed_columns: dict[str, int] = field(default_factory=dict)
-    """The position of each column that is a feature only because it was in the DataFrame."""
+    """The source's index levels, columns and arrays that are not features, by `normalised` name."""
+    assumed_columns: list[str] = field(default_factory=list)
+    """The name of each column, if they are features only because they were in a DataFrame."""
+
+    def text(self, name: str) -> list[str]:
+        return cells_as_text(self.other_columns[name])
+
+    def text_columns(self) -> dict[str, list[str]]:
+        """Those of the other columns that hold text, and so may name the rows."""
+        return {
+            name: cells_as_text(cells)
+            for name, cells in self.other_columns.items()
+            if isinstance(next(iter(cells)), str | bytes)
+        }
 
     def files(self) -> list[str]:
         """A name for each row: the source's own, else `row-0`, `row-1` and so on."""
         return [name or f"row-{row}" for row, name in enumerate(self._own_names())]
 
     def _own_names(self) -> list[str]:
-        if "file" in self.row_names:
-            return self.row_names["file"]
-        for names in self.row_names.values():
+        if "file" in self.other_columns:
+            return self.text("file")
+        for names in self.text_columns().values():
             if is_image(names[0]) or len(set(names)) == len(names):
                 return names
         return [""] * len(self.values)
@@ -61,36 +70,6 @@ def finite_batches(features: np.ndarray) -> Iterator[np.ndarray]:
         )
 
 
-def as_matrix(source: Any) -> np.ndarray:
-    """An array, tensor or nested list as a matrix of numbers."""
-    if hasattr(source, "detach"):  # a tensor; `isinstance` would need the slow import of torch
-        source = source.detach().cpu().float()
-    values = np.asanyarray(source)
-    if values.ndim > 2 and max(values.shape[1:]) == np.prod(values.shape[1:]):
-        values = values.reshape(len(values), -1)  # such as (rows, width, 1, 1) after pooling
-    if values.ndim != 2 or 0 in values.shape or values.dtype.kind not in "fiub":
-        raise AadcacheError(
-            "Features must be numbers of shape (rows, width), "
-            f"not {values.dtype} of shape {values.shape}."
-        )
-    return values
-
-
-def choose_matrix(stored: Mapping[str, Any], key: str | None, where: str) -> np.ndarray:
-    """The entry that `key` names, or else the only one that is a matrix."""
-    if key is not None:
-        return as_matrix(stored[one_of("key", key, stored)])
-    matrices = [entry for entry in stored.values() if dimensions(entry) >= 2]
-    if len(matrices) != 1:
-        raise AadcacheError(f"{where} holds {listing(stored)}. Name the features with --key.")
-    return as_matrix(matrices[0])
-
-
-def dimensions(entry: object) -> int:
-    """Of an array, tensor or Series. Anything else has none."""
-    return getattr(entry, "ndim", 0)
-
-
 def cells_as_text(cells: Any) -> list[str]:
     """A list, array, tensor or Series as text. A missing cell is empty, and 1.0 is `1`."""
     if not isinstance(cells, list | tuple):
@@ -108,11 +87,5 @@ def _cell_as_text(cell: Any) -> str:
     return str(cell).strip()
 
 
-def as_row_names(found: Mapping[str, Any], path_column: str | None) -> dict[str, list[str]]:
-    """These columns as text. The one that holds the paths is renamed to `file`."""
-    names = {str(name): cells_as_text(cells) for name, cells in found.items()}
-    for wanted in ("file", path_column or "file"):
-        for name in list(names):
-            if name.casefold() == wanted.casefold():
-                names["file"] = names.pop(name)
-    return names
+def normalised(heading: str) -> str:
+    return heading.strip().casefold()

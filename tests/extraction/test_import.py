@@ -65,8 +65,9 @@ NAMED = {
     "index.parquet": lambda path: FRAME.set_index(FILES).to_parquet(path),
     "unnamed.parquet": lambda path: FRAME.set_axis(FILES.tolist()).to_parquet(path),
     "folders.parquet": lambda path: FRAME.assign(file="C:\\img\\" + FILES).to_parquet(path),
-    "names.npz": lambda path: np.savez(path, x=FEATURES, paths=FILES.to_numpy(str)),
-    "names.pt": lambda path: torch.save({"x": torch.tensor(FEATURES), "ids": [*FILES]}, path),
+    "stems.parquet": lambda path: FRAME.assign(file=FILES.str[:-4]).to_parquet(path),
+    "resaved.parquet": lambda path: FRAME.assign(file=FILES.str[:-3] + "PNG").to_parquet(path),
+    "names.pt": lambda path: torch.save({"x": torch.tensor(FEATURES), "file": [*FILES]}, path),
 }
 
 
@@ -82,11 +83,30 @@ def test_the_names_may_be_in_another_column_or_only_with_the_features():
     renamed = SHUFFLED.rename(columns={"file": "image"})
     for features, labels, options in [
         (FRAME.assign(image=FILES), renamed, {"path_column": "image"}),
-        (FRAME.assign(file=FILES), renamed, {}),
+        (FRAME.assign(file=FILES), renamed, {"path_column": "image"}),
+        (FRAME.assign(file=FILES), LABELS.rename(columns={"file": "image"}), {}),
         (FRAME.assign(file=FILES), LABELS.drop(columns="file"), {}),
     ]:
         imported = aadcache.import_features(features, labels=labels, **options)
         assert imported.labels[list(expected)].equals(expected)
+
+
+def test_names_under_another_heading_are_refused_unless_they_are_in_order():
+    np.savez("a.npz", x=FEATURES, paths=("photos/" + FILES).to_numpy(str))
+    for features in ("a.npz", FRAME.assign(id=FILES), FRAME.set_index(FILES.rename("image"))):
+        assert len(aadcache.import_features(features, labels=LABELS).labels) == 40
+        with pytest.raises(AadcacheError, match="labels' `file`, but not row for row"):
+            aadcache.import_features(features, labels=SHUFFLED)
+    joined = aadcache.import_features("a.npz", labels=SHUFFLED, path_column="paths")
+    assert joined.labels["gender"].tolist() == LABELS["gender"].tolist()
+    with pytest.raises(AadcacheError, match="Unknown .*'path'"):
+        aadcache.import_features("a.npz", labels=SHUFFLED, path_column="path")
+
+
+def test_a_missing_list_of_features_is_named():
+    lists = [None if row == 7 else values for row, values in enumerate(FEATURES)]
+    with pytest.raises(AadcacheError, match="`x` are missing or shorter in rows 7 "):
+        aadcache.import_features(pd.DataFrame({"x": lists}), labels=LABELS)
 
 
 def test_names_that_do_not_pair_up_are_refused():
@@ -121,9 +141,9 @@ IDS = np.arange(40) + 1000
 SUBJECTS = np.arange(40) // 4
 
 
-def test_rows_are_joined_on_an_integer_column_that_both_tables_have():
+def test_rows_are_joined_on_id_and_no_other_column():
     labels = LABELS.drop(columns="file").assign(id=IDS, photo=IDS)[::-1]
-    FRAME.assign(photo=IDS).to_parquet("a.parquet")
+    FRAME.assign(ID=IDS).to_parquet("a.parquet")
     np.savez("a.npz", x=FEATURES, id=IDS)
     for features, key in [("a.parquet", "f"), ("a.npz", None), (FRAME.assign(id=IDS), None)]:
         imported = aadcache.import_features(features, labels=labels, key=key)
@@ -131,6 +151,11 @@ def test_rows_are_joined_on_an_integer_column_that_both_tables_have():
         assert imported.layers == {"embedding": 16}
     with pytest.raises(AadcacheError, match="do not pair up"):
         aadcache.import_features(FRAME.assign(id=IDS + 1), labels=labels)
+    with pytest.raises(AadcacheError, match="disagree on `photo`.*`file` or `id`"):
+        aadcache.import_features(FRAME.assign(photo=IDS), labels=labels, key="f")
+    padded = labels.assign(id=[f"00{number}" for number in labels["id"]])
+    joined = aadcache.import_features(FRAME.assign(id=IDS), labels=padded)
+    assert joined.labels["gender"].tolist() == LABELS["gender"].tolist()
 
 
 def test_the_features_subject_and_split_reach_the_labels():

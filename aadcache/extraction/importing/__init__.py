@@ -8,7 +8,7 @@ from xxhash import xxh3_128
 
 from aadcache.datasets.table import with_subjects_settled
 from aadcache.extraction.features import Features, finite_batches
-from aadcache.extraction.pairing import labels_for
+from aadcache.extraction.importing.labels import labels_for
 from aadcache.extraction.replacement import check_same_features
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.store import cache_writer
