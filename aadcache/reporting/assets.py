@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from aadcache.reporting import latex
 from aadcache.reporting.blocks import Block, Chart, Details, Heading, Opening, Table
 from aadcache.reporting.charts.canvas import COLUMN, as_files
+from aadcache.reporting.render import latex
 from aadcache.store.outputs import check_output, is_unedited_output, write_output
 from aadcache.tables.writing import to_csv
 
@@ -73,7 +73,7 @@ def _with_sections(blocks: Iterable[Block], section: str = "") -> Iterator[tuple
         elif isinstance(block, Details):
             yield from _with_sections(block.blocks, block.title if block.is_section else section)
         elif isinstance(block, Opening):
-            yield section, block.chart
+            yield from _with_sections(block.blocks, section)
         else:
             yield section, block
 

@@ -1,121 +1,33 @@
 """The pieces of a report, free of any format. Their text is plain; each renderer escapes it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from rich.cells import cell_len
+
+WIDEST_COLUMN = 34
+"""In characters. Longer cells may wrap."""
+_WIDEST_HEADING = 13
+"""Above narrower cells, a longer heading wraps."""
+
+Tone = Literal["plain", "good", "bad", "open"]
 
 
 @dataclass(frozen=True)
 class Heading:
     text: str
-    level: int = 2
+    level: int = 3
+    """Level 2 starts a section."""
 
 
 @dataclass(frozen=True)
 class Paragraph:
     text: str
     kind: Literal["plain", "finding", "warning", "note"] = "plain"
-
-
-@dataclass(frozen=True)
-class Items:
-    title: str
-    lines: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Commands:
-    lines: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int = 1
-    """How many columns on the left hold words. They are repeated when a wide table is split."""
-    note: str = ""
-    legend: str = ""
-    """What the headings mean. It stands above them."""
-    name: str = ""
-    """What its files are called among the assets. By default its title."""
-    bold: frozenset[tuple[int, int]] = frozenset()
-    """The (row, column) of each cell that holds the best figure of its column."""
-
-    @classmethod
-    def of_columns(cls, title: str, columns: Mapping[str, Sequence[str]], **more: Any) -> Self:
-        return cls(title, list(columns), list(zip(*columns.values(), strict=True)), **more)
-
-    def split(self, widths: Sequence[int], room: int) -> list[list[int]]:
-        """Split the columns, which have these widths, into parts that each fit into `room`."""
-        label_columns = list(range(min(self.labels, len(widths))))
-        parts: list[list[int]] = []
-        used = 0
-        for column in range(self.labels, len(widths)):
-            if not parts or used + widths[column] > room:
-                parts.append(list(label_columns))
-                used = sum(widths[: self.labels])
-            parts[-1].append(column)
-            used += widths[column]
-        return parts or [label_columns]
-
-    def column(self, index: int) -> list[str]:
-        """One column's cells, without its heading."""
-        return [row[index] for row in self.rows]
-
-
-class Image(NamedTuple):
-    data_uri: str
-    text: str = ""
-    """What stands under a photo."""
-
-
-@dataclass(frozen=True)
-class Picture:
-    """Photos. They are shown on the HTML page only, so they are read only then."""
-
-    caption: str
-    draw: Callable[[], Sequence[Image]]
-
-
-@dataclass(frozen=True)
-class Chart:
-    """Drawn only for the HTML page and the assets. `draw` is a `charts.canvas.Draw`."""
-
-    name: str
-    caption: str
-    draw: Callable[[Any], Any]
-
-
-@dataclass(frozen=True)
-class Details:
-    """Folded away on the HTML page."""
-
-    title: str
-    blocks: Sequence["Block"]
-    is_section: bool = False
-    """Whether its blocks are about other test rows than the blocks around it."""
-
-    def unfolded(self) -> Sequence["Block"]:
-        """For a format that cannot fold. A table has a title of its own, and needs no heading."""
-        if isinstance(self.blocks[0], Table):
-            return self.blocks
-        return [Heading(self.title, 3), *self.blocks]
-
-
-class Fact(NamedTuple):
-    label: str
-    lines: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Facts:
-    facts: Sequence[Fact]
-
-
-Tone = Literal["plain", "good", "bad", "open"]
 
 
 @dataclass(frozen=True)
@@ -131,34 +43,112 @@ class Answer:
         return " ".join(self.sentences)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Opening:
-    """A section's first screen. On the HTML page, the chart stands beside the answers."""
+@dataclass(frozen=True)
+class Items:
+    title: str
+    lines: Sequence[str]
 
-    summary: str
-    answers: Sequence[Answer]
-    warnings: Sequence[str]
-    chart: Chart
+
+@dataclass(frozen=True)
+class Facts:
+    lines_by_label: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Commands:
+    lines: Sequence[str]
+
+
+class Best(str):
+    """A cell that holds the best figure of its column."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    """How many columns on the left hold words. The others hold figures."""
+    note: str = ""
+    legend: str = ""
+    """What the headings mean. It stands above them."""
+    name: str = ""
+    """What its files are called among the assets. By default its title."""
+
+    @classmethod
+    def of_columns(cls, title: str, columns: Mapping[str, Sequence[str]], **more: Any) -> Self:
+        return cls(title, list(columns), list(zip(*columns.values(), strict=True)), **more)
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """The characters that each column needs."""
+        widths = []
+        for heading, *cells in zip(self.header, *self.rows, strict=True):
+            of_cells = max((cell_len(printable(cell)) for cell in cells), default=0)
+            room = max(of_cells, _WIDEST_HEADING, len(heading) // 2)
+            lines = textwrap.wrap(printable(heading), room, break_long_words=False)
+            widths.append(min(max(of_cells, *map(cell_len, lines), 1), WIDEST_COLUMN))
+        return widths
+
+    def parts(self, room: int, gap: int = 2) -> Iterator[Self]:
+        """Split the columns into tables that are at most `room` wide. Each repeats the labels."""
+        labels = list(range(self.labels))
+        parts = [labels]
+        for column in range(self.labels, len(self.header)):
+            used = sum(self.widths[one] + gap for one in parts[-1])
+            if used + self.widths[column] > room and parts[-1] != labels:
+                parts.append(labels)
+            parts[-1] = [*parts[-1], column]
+        for part in parts:
+            header, *rows = ([row[one] for one in part] for row in (self.header, *self.rows))
+            yield replace(self, header=header, rows=rows)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Photos. They are shown on the HTML page only, so they are read only then."""
+
+    caption: str
+    read: Callable[[], Sequence[tuple[str, str]]]
+    """Gives each photo's data URI, and what stands under it."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Drawn only for the HTML page and the assets."""
+
+    name: str
+    caption: str
+    draw: Callable[[Any], Any]
+    """Given an empty `Canvas`, it draws on that."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A section's first screen. On the HTML page, the other blocks stand beside the answers."""
+
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Details:
+    """Folded away on the HTML page."""
+
+    title: str
+    blocks: Sequence["Block"]
+    is_section: bool = False
+    """Whether its blocks are about other test rows than the blocks around it."""
 
     def unfolded(self) -> Sequence["Block"]:
-        """For a format with one column and no charts."""
-        warnings = [Paragraph(warning, "warning") for warning in self.warnings]
-        return [Paragraph(self.summary, "finding"), *self.answers, *warnings]
+        """For a format that cannot fold. A table has a title of its own, and needs no heading."""
+        if isinstance(self.blocks[0], Table):
+            return self.blocks
+        return [Heading(self.title), *self.blocks]
 
 
-Block = (
-    Heading
-    | Paragraph
-    | Items
-    | Facts
-    | Commands
-    | Table
-    | Picture
-    | Chart
-    | Details
-    | Answer
-    | Opening
-)
+_Words = Heading | Paragraph | Answer | Items | Facts | Commands
+Block = _Words | Table | Picture | Chart | Opening | Details
 
 
 def printable(text: str) -> str:

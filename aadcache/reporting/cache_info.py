@@ -9,12 +9,12 @@ import msgspec
 import pandas as pd
 
 from aadcache.errors import listing
-from aadcache.reporting import provenance, text
+from aadcache.reporting import provenance
 from aadcache.reporting.blocks import Block, Items, Paragraph, Table
+from aadcache.reporting.charts.canvas import short
+from aadcache.reporting.render import text
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
-
-_LONGEST_GROUP_SHOWN = 50
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -115,16 +115,9 @@ class CacheInfo:
         return Items("Skipped", lines.tolist())
 
 
-def _shortened(group: str) -> str:
-    """One long label would otherwise widen every line of the table."""
-    if len(group) <= _LONGEST_GROUP_SHOWN:
-        return group
-    return group[:_LONGEST_GROUP_SHOWN] + "..."
-
-
 def _table_of_groups(groups: pd.DataFrame) -> Table:
     rows = [
-        [one.column, _shortened(one.group), f"{one.rows:,}", f"{one.skipped:,}"]
+        [one.column, short(one.group, 50), f"{one.rows:,}", f"{one.skipped:,}"]
         for one in groups.itertuples()
     ]
     return Table("Groups", list(groups.columns), rows, labels=2)

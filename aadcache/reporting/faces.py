@@ -17,7 +17,6 @@ from aadcache.images.loader import Item
 from aadcache.images.unusable import Unusable, failure_skips_image
 from aadcache.progress import log
 from aadcache.reporting import provenance
-from aadcache.reporting.blocks import Image
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
@@ -46,14 +45,14 @@ class Photos:
             )
         return cls(root, hashes)
 
-    def images(self, files: Sequence[str], texts: Sequence[str]) -> list[Image]:
+    def images(self, files: Sequence[str], texts: Sequence[str]) -> list[tuple[str, str]]:
         """Only photos with the very bytes that the model saw. Any other may be of someone else."""
         images = []
         for file, text in zip(files, texts, strict=True):
             path = self.root / file
             try:
                 with failure_skips_image():
-                    images.append(Image(_thumbnail(path, self.hashes[file]), text))
+                    images.append((_thumbnail(path, self.hashes[file]), text))
             except Unusable as reason:
                 log.warning(f"{path} is not shown: {reason}.")
         return images
@@ -72,7 +71,7 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
     raise AadcacheError(f"--faces cannot be shown. {problems[0]}")
 
 
-def misclassified(comparison: Comparison) -> list[Image]:
+def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
     """The surest mistakes of the lead model's first seed, taken from the cells in turn."""
     run = comparison.lead.run
     try:

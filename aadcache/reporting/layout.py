@@ -64,7 +64,8 @@ def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
     for family in _families(comparisons):
         first, *other_splits = family
         outcomes = [one for one in view.outcomes if one.comparison in family]
-        yield Heading(provenance.title(first))
+        yield Heading(provenance.title(first), level=2)
+        yield Paragraph(opening.summary(first), "finding")
         yield _opening(first, view.outcomes, palette)
         if view.brief:
             yield from _overview(family, outcomes, palette, published=False)
@@ -72,11 +73,11 @@ def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
             yield model_card.brief(first)
             continue
 
-        yield Heading("About this model", 3)
+        yield Heading("About this model")
         yield model_card.whole(first, outcomes)
         if first.ledger.counts:
             yield group_tables.ledger(first)
-        yield Heading("The models side by side", 3)
+        yield Heading("The models side by side")
         yield from _overview(family, outcomes, palette, published=True)
         entries = first.selected
         if len(entries) > _MOST_DETAILED_MODELS:
@@ -94,7 +95,7 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     """The table, one verdict, what was left out, and the next command."""
     for family in _families(comparisons):
         first = family[0]
-        yield Heading(provenance.title(first))
+        yield Heading(provenance.title(first), level=2)
         yield model_tables.accuracy(first, bare=True)
         yield from _range_over_splits(family)
         yield Paragraph(opening.one_verdict(first))
@@ -107,7 +108,7 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
 
 def backbone_blocks(comparisons: Sequence[BackboneComparison]) -> Iterator[Block]:
     for compared in comparisons:
-        yield Heading(provenance.backbones_title(compared.first))
+        yield Heading(provenance.backbones_title(compared.first), level=2)
         yield model_tables.backbones(compared)
 
 
@@ -115,7 +116,7 @@ def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     """Only the probes' tables."""
     for comparison in comparisons:
         if comparison.probes:
-            yield Heading(provenance.title(comparison))
+            yield Heading(provenance.title(comparison), level=2)
             yield group_tables.probes(comparison)
 
 
@@ -129,9 +130,7 @@ def _opening(comparison: Comparison, outcomes: Sequence[Outcome], palette: Palet
     warnings = [text for text in cautions.warnings(comparison) if text not in answers[-1].sentences]
     draw = partial(error_charts.by_group, comparison, palette)
     chart = Chart("error rates", error_charts.caption(comparison), draw)
-    return Opening(
-        summary=opening.summary(comparison), answers=answers, warnings=warnings, chart=chart
-    )
+    return Opening([*answers, *(Paragraph(text, "warning") for text in warnings), chart])
 
 
 def _overview(
@@ -157,7 +156,7 @@ def _range_over_splits(family: Sequence[Comparison]) -> Iterator[Block]:
 
 
 def _uncertainty(comparison: Comparison, palette: Palette) -> Iterator[Block]:
-    yield Heading("How sure is that?", 3)
+    yield Heading("How sure is that?")
     caption = "Each model, with 95% intervals over test subjects."
     yield Chart("error_bars", caption, partial(model_charts.error_bars, comparison, palette))
     yield model_tables.intervals(comparison, comparison.main)
@@ -187,12 +186,12 @@ def _probabilities(
             f"The trade-off that {change} offers. A dot is the rule in use, and can lie off its "
             "line if that rule is of another kind. These are test rows, so choose no rule by them."
         )
-        yield Heading("What would another decision rule give?", 3)
+        yield Heading("What would another decision rule give?")
         draw = partial(probability_charts.threshold, comparison, with_scores, palette)
         yield Chart("threshold", caption, draw)
 
     if with_probabilities := list(filter(calibration.has_probabilities, drawn)):
-        yield Heading("Can the probabilities be trusted?", 3)
+        yield Heading("Can the probabilities be trusted?")
         caption = (
             "Calibration in the largest groups. On the dotted line, a probability of 30% comes "
             "true 30% of the time. Below it, the model's probabilities are too high."
@@ -207,7 +206,7 @@ def _probabilities(
 
 def _groups(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     main, *other_groupings = comparison.groupings
-    yield Heading("Each group" if comparison.attrs else "Each class", 3)
+    yield Heading("Each group" if comparison.attrs else "Each class")
     if comparison.is_verification:
         yield group_tables.match_errors(comparison, entries)
     if comparison.attrs:
@@ -240,7 +239,7 @@ def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
 def _training(comparison: Comparison, palette: Palette, faces: bool) -> Iterator[Block]:
     """What only stored runs have: probes, loss curves, photos and the commands that made them."""
     if comparison.probes:
-        yield Heading("Is the attribute still there?", 3)
+        yield Heading("Is the attribute still there?")
         yield group_tables.probes(comparison)
         caption = (
             "A map of test rows in which similar rows lie close together (t-distributed stochastic "

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from aadcache.reporting import text
 from aadcache.reporting.blocks import Table
+from aadcache.reporting.render import text
 
 _ALWAYS = ("id", "cache", "target", "attrs", "method", "lambda", "seed")
 _NEVER = ("created", "n_train", "split_unit", "untrained_backbone")

@@ -13,7 +13,7 @@ from aadcache.analysis.requirements import Status
 from aadcache.errors import listing
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.reporting import names, opening, provenance
-from aadcache.reporting.blocks import Fact, Facts
+from aadcache.reporting.blocks import Facts
 
 _MOST_IDS = 5
 _WHETHER_IT_HELD: dict[Status, str] = {
@@ -36,24 +36,24 @@ _LIMITS = (
 
 def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
     required = dict.fromkeys(outcome.requirement.text for outcome in outcomes)
-    facts = [
-        Fact("Date", [_dates(comparison.lead)]),
-        Fact("Model", _model(comparison)),
-        Fact("Data", provenance.about(comparison)),
-        Fact("Operating point", _operating_point(comparison)),
-        Fact("Requirements", list(required) or ["None were given."]),
-        Fact("Intended use", _INTENDED_USE),
-        Fact("Limits", _LIMITS),
-    ]
+    facts: dict[str, Sequence[str]] = {
+        "Date": [_dates(comparison.lead)],
+        "Model": _model(comparison),
+        "Data": provenance.about(comparison),
+        "Operating point": _operating_point(comparison),
+        "Requirements": list(required) or ["None were given."],
+        "Intended use": _INTENDED_USE,
+        "Limits": _LIMITS,
+    }
     return Facts(facts)
 
 
 def brief(comparison: Comparison) -> Facts:
-    facts = [Fact("Data", provenance.about(comparison))]
+    facts = {"Data": provenance.about(comparison)}
     if comparison.lead.runs:
-        facts.append(Fact("Model", [_runs(comparison.lead)]))
+        facts["Model"] = [_runs(comparison.lead)]
     if comparison.lead.operating_point:
-        facts.append(Fact("Operating point", [_rule(comparison.lead), *_on_test_rows(comparison)]))
+        facts["Operating point"] = [_rule(comparison.lead), *_on_test_rows(comparison)]
     return Facts(facts)
 
 

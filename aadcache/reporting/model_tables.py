@@ -18,7 +18,7 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import HIGHER_IS_BETTER, FigureName
 from aadcache.metrics.verdicts import METRICS, ONE_SEED
 from aadcache.reporting import paper
-from aadcache.reporting.blocks import Table
+from aadcache.reporting.blocks import Best, Table
 from aadcache.reporting.cautions import small_cells
 from aadcache.reporting.numbers import UNDEFINED, number, plus_or_minus, ranged
 
@@ -69,8 +69,10 @@ def accuracy(comparison: Comparison, *, published: bool = False, bare: bool = Fa
             row = [f"{method} (published)", *(number(value, 2) for value in values)]
             rows.append(row + [UNDEFINED] * (len(header) - len(row)))
         note += f" Published: {paper.CITATION}, Table {experiment.table}. n/a: not available."
-    legend, bold = _LEGEND if comparison.attrs else "", _best_cells(comparison, means, digits=2)
-    return Table(title, header, rows, note=note.strip(), legend=legend, name="accuracy", bold=bold)
+    legend = _LEGEND if comparison.attrs else ""
+    for place, column in _best_cells(comparison, means, digits=2):
+        rows[place][column] = Best(rows[place][column])
+    return Table(title, header, rows, note=note.strip(), legend=legend, name="accuracy")
 
 
 def over_seeds(comparison: Comparison) -> Table:
@@ -90,8 +92,9 @@ def over_seeds(comparison: Comparison) -> Table:
         note += " DoB: Degree of Bias. EO: equalised odds. DP: demographic parity."
     title = "Accuracy and gaps (%): mean ± standard deviation over seeds"
     header = ["model", *groups, *_figures(comparison.main).values()]
-    bold = _best_cells(comparison, means, digits=1)
-    return Table(title, header, rows, note=note, name="results", bold=bold)
+    for place, column in _best_cells(comparison, means, digits=1):
+        rows[place][column] = Best(rows[place][column])
+    return Table(title, header, rows, note=note, name="results")
 
 
 def intervals(comparison: Comparison, grouping: Grouping) -> Table:

@@ -17,9 +17,10 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.frames import Record
 from aadcache.analysis.requirements import Requirement
 from aadcache.errors import AadcacheError
-from aadcache.reporting import assets, cautions, layout, opening, provenance, text
+from aadcache.reporting import assets, cautions, layout, opening, provenance
 from aadcache.reporting.blocks import Block
 from aadcache.reporting.formats import format_for
+from aadcache.reporting.render import text
 from aadcache.store.outputs import write_output
 from aadcache.tables.writing import to_csv
 
@@ -141,7 +142,7 @@ class Report:
             return self._csv()
         # Each other format has a module. It is imported now, so that text does not load Jinja.
         module_name = "page" if format == "html" else format
-        renderer = import_module(f"aadcache.reporting.{module_name}")
+        renderer = import_module(f"aadcache.reporting.render.{module_name}")
         blocks = self._blocks(brief=brief)
         return renderer.render(blocks) + "\n"
 

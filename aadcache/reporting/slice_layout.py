@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from aadcache.analysis.slices.finding import Slice, SliceSearch
-from aadcache.reporting.blocks import Block, Heading, Image, Items, Paragraph, Picture, Table
+from aadcache.reporting.blocks import Block, Heading, Items, Paragraph, Picture, Table
 from aadcache.reporting.faces import Photos
 from aadcache.reporting.numbers import number, ranged
 
@@ -19,10 +19,10 @@ _TABLE_NOTE = (
 
 def blocks(searches: Sequence[SliceSearch], photos: Photos | None) -> list[Block]:
     """`searches` has one for each target of a run."""
-    laid_out: list[Block] = [Heading(f"Where run {searches[0].run.id} fails")]
+    laid_out: list[Block] = [Heading(f"Where run {searches[0].run.id} fails", level=2)]
     for search in searches:
         if len(searches) > 1:
-            laid_out.append(Heading(f"Predicting {search.target}", 3))
+            laid_out.append(Heading(f"Predicting {search.target}"))
         laid_out += _of_one_target(search, photos)
     return laid_out
 
@@ -93,7 +93,7 @@ def _details(one: Slice) -> list[str]:
     return [*lines, f"For example: {', '.join(one.files[:_FILES_NAMED])}"]
 
 
-def _images(one: Slice, search: SliceSearch, photos: Photos) -> list[Image]:
+def _images(one: Slice, search: SliceSearch, photos: Photos) -> list[tuple[str, str]]:
     files = one.files[:_PHOTOS_OF_A_SLICE]
     texts = []
     for truth, predicted in zip(one.rows.truth[: len(files)], one.rows.predicted, strict=False):

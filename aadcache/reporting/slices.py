@@ -84,7 +84,7 @@ class SliceReport:
 
     def _document(self, format: str) -> str:
         module_name = "page" if format == "html" else format
-        renderer = import_module(f"aadcache.reporting.{module_name}")
+        renderer = import_module(f"aadcache.reporting.render.{module_name}")
         return renderer.render(slice_layout.blocks(self._searches, self._photos)) + "\n"
 
     def _records(self) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ HOSTILE = [r"\input{x} 50%", "=1+1", "../a_b & $日本"]
 
 
 def save(cell="1", overwrite=False):
-    blocks = [Heading("s"), Table("t", ["model", "x"], [["m", cell]])]
+    blocks = [Heading("s", 2), Table("t", ["model", "x"], [["m", cell]])]
     return assets.save(blocks, Path("paper"), overwrite)
 
 
@@ -96,7 +96,7 @@ def test_a_bad_folder_is_refused_before_the_work(folder, cache, run):
 
 def test_a_sections_own_leftovers_go_unless_they_were_edited():
     old = Table("old", ["model"], [["m"]])
-    assets.save([Heading("s"), old, Heading("s 2"), old], Path("paper"))
+    assets.save([Heading("s", 2), old, Heading("s 2", 2), old], Path("paper"))
     Path("paper/s--old.csv").write_text("edited")
     Path("paper/s--mine.tex").write_text("mine")
     save()

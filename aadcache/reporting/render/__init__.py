@@ -1,0 +1,1 @@
+"""The blocks of a report, and a renderer for each format."""
