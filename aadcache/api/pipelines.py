@@ -1,36 +1,115 @@
 """`run`: a TOML file of the same settings as the flags, from images to one report."""
 
-import inspect
 import tomllib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
-from aadcache.analysis.from_runs import Choices
+import msgspec
+
+from aadcache.analysis.from_runs import Choices, selected_model
 from aadcache.analysis.requirements import parse_requirements
-from aadcache.api import PathLike
+from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
-from aadcache.api.fitting import fit
-from aadcache.api.pipeline_file import Keywords, Pipeline, ReportTable, read_pipeline
-from aadcache.api.pipeline_pages import (
-    checked_output,
-    default_output,
-    write_evaluation,
-    write_slices,
-)
-from aadcache.api.results import probe_first_seeds, report_on_runs
+from aadcache.api.evaluating import evaluate
+from aadcache.api.extracting import extract
+from aadcache.api.fitting import fit, given_settings
+from aadcache.api.importing import import_features
+from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs
+from aadcache.api.slicing import slices
+from aadcache.api.tasks import parse_label_counts, parse_skews
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
+from aadcache.protocol.operating_points import parse_operating_points
+from aadcache.protocol.settings import SHARED
 from aadcache.reporting.assets import check_folder
 from aadcache.reporting.cache_info import CacheInfo
-from aadcache.reporting.formats import check_destinations, format_for, format_named_by
+from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
 from aadcache.store.requests import note_request
 from aadcache.store.runs import Run
 from aadcache.store.selection import runs_of_cache, select_runs
+from aadcache.training import grid
 from aadcache.training.lookup import find_methods
+from aadcache.training.method import Method
+from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.workers import usable_cores
 
+Keywords = dict[str, Any]
+"""The checked arguments for one of the API's functions."""
+
+_TEXTS = str | list[str]
+_RULES = str | list[str] | dict[str, Any]
+
+# These groups of keywords occur in several tables.
+_CACHE = {"dataset": str, "labels": str, "name": str, "replace": bool}
+_COLUMNS = {"path_column": str, "subject_column": str, "split_column": str}
+_MACHINES = {"device": str, "jobs": int, "scheduler": str}
+_GROUPS = {"cache": str, "cut": _RULES, "recode": _RULES, "positive": str | int}
+_REPORT = {"by": str, "require": _TEXTS, "against": str, "format": str, "assets": str}
+_FIT = {
+    "attr": _TEXTS,
+    "target": _TEXTS,
+    "method": _TEXTS,
+    **{
+        name: {float: float | list[float], int: int}.get(setting.kind, str)
+        for name, setting in SHARED.items()
+        if setting.about.has_flag
+    },
+    "set": _RULES,
+    "tune": int,
+    "skew": float | str | list[float | str],
+    "labelled": int | str | list[int | str],
+    "operating_point": _TEXTS,
+    "seeds": int,
+    "layer": str,
+    "keep": _RULES,
+    "protocol": str,
+    "split_seed": int,
+    "splits": int,
+    "validation": float,
+    "standardize": bool,
+    "force": bool,
+    **_GROUPS,
+    **_MACHINES,
+}
+
+TABLES: dict[str, dict[str, Any]] = {
+    "extract": {
+        **_CACHE,
+        **_COLUMNS,
+        "root": str,
+        "backbone": str,
+        "weights": str,
+        "layer": _TEXTS,
+        "align": str,
+        "detector": str,
+        "detect_on_device": bool,
+        "precision": str,
+        **_MACHINES,
+    },
+    "import": {**_CACHE, **_COLUMNS, "features": str, "key": str},
+    "each": _FIT,
+    "fit": _FIT,
+    "probe": {"cache": str, "jobs": int},
+    "report": {**_GROUPS, **_REPORT, "faces": bool, "output": _TEXTS},
+    "evaluate": {
+        **_GROUPS,
+        **_REPORT,
+        "attr": _TEXTS,
+        "keep": _RULES,
+        "map": _RULES,
+        "unrelated": bool,
+        "output": str,
+    },
+    "slices": {"faces": bool, "output": str, "format": str},
+}
+"""A pipeline's tables, and in each the type of every keyword that it may have."""
+
+_REQUIRED = {"extract": ["dataset"], "import": ["features", "labels"], "evaluate": ["cache"]}
 _INPUT_FILES = ("features", "labels", "weights", "detector")
 
 
@@ -70,143 +149,262 @@ def run(
     """
     path, folder = Path(pipeline), data_folder(data)
     try:
-        stages = read_pipeline(path)
+        tables, fits = _read(path)
+        _apply_flags(tables, fits, root=root, name=name, backbone=backbone, weights=weights)
+        _check_values(tables, fits)
     except (AadcacheError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise AadcacheError(f"{path}: {error}") from error
-    changes = {"root": root, "name": name, "backbone": backbone, "weights": weights}
-    stages = _overridden(path, stages, changes)
-    _check_caches_are_fitted(stages)
-    shown = stages.report
-    outputs, format = _destinations(shown, output, folder / "reports" / path.stem)
-    inputs = [stages.source.keywords.get(key) for key in _INPUT_FILES] if stages.source else []
-    check_destinations(
-        outputs, format, inputs=[path, *inputs], by=shown.by, faces=shown.faces, overwrite=overwrite
-    )
-    if shown.assets:
-        check_folder(Path(shown.assets))
-    further_outputs = {}
-    for table, page in (("evaluate", stages.evaluate), ("slices", stages.slices)):
-        if page:
-            usual = folder / "reports" / f"{path.stem}-{table}"
-            further_outputs[table] = checked_output(page, usual, [path, *inputs], overwrite)
-    _check_all_differ([*outputs, *further_outputs.values()])
+    if output is not None:
+        tables["report"]["output"] = output
+    if format_named_by(output):
+        tables["report"].pop("format", None)
+    pages = _take_pages(path, tables, folder, overwrite)
 
-    runs, failures = _make_runs(path, stages, folder)
-    named = [keywords["method"] for keywords in stages.fits if "method" in keywords]
-    methods = [method for given in named for method in find_methods(given) if method.source]
-    if stages.probe is not None:
-        to_probe = runs_of_cache(runs, stages.probe.cache)
-        probe_first_seeds(to_probe, folder, methods, stages.probe.jobs)
+    runs, failures = _make_runs(tables, fits, folder)
+    named = [keywords["method"] for keywords in fits if "method" in keywords]
+    own_methods = [method for given in named for method in find_methods(given) if method.source]
+    if "probe" in tables:
+        to_probe = runs_of_cache(runs, tables["probe"].get("cache"))
+        probe_first_seeds(to_probe, folder, own_methods, tables["probe"].get("jobs"))
 
-    reported, requirements = runs_of_cache(runs, shown.cache), parse_requirements(shown.require)
-    diverged = failures.keys() - {"extract"}
-    faults = ["A run of this pipeline diverged. Mend its settings."] if diverged else []
-    choices = Choices(
-        judge="selected", against=shown.against, positive=shown.positive, faults=faults
-    )
-    result = report_on_runs(
-        reported, folder, choices, requirements, shown.by, shown.cut, shown.recode, shown.faces
-    )
-    result.failures = failures
-    if stages.evaluate:  # its requirements count in the report too
-        destination = further_outputs["evaluate"]
-        result.evaluation = write_evaluation(
-            stages.evaluate, destination, runs, methods, folder, overwrite
-        )
-    for target in outputs:
-        is_page = format_for(target, format) == "html"
-        (result if is_page else result.without_faces()).save(target, format, overwrite=overwrite)
-        log.info(f"Wrote {target}")
-    if shown.assets:
-        files = result.save_assets(shown.assets, overwrite=overwrite)
-        log.info(f"Wrote {len(files)} files to {shown.assets}")
-
-    if stages.slices:
-        write_slices(stages.slices, further_outputs["slices"], runs, folder, overwrite)
+    result = _report(tables["report"], runs, failures, folder)
+    if "evaluate" in tables:  # its requirements count in the report too
+        result.evaluation = _evaluate(tables["evaluate"], runs, own_methods, folder)
+        pages["evaluate"].write(result.evaluation)
+    pages["report"].write(result)
+    if "slices" in tables:
+        selected = selected_model(runs, folder).run
+        pages["slices"].write(slices(selected.id, **tables["slices"], data=folder))
     return result
 
 
-def _check_all_differ(outputs: Sequence[PathLike]) -> None:
+def _read(path: Path) -> tuple[dict[str, Keywords], list[Keywords]]:
+    """The keywords of each single table, and those of every fit."""
+    if not path.is_file():
+        raise AadcacheError("there is no such file.")
+    as_spelled = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    written = {one_of("table", name, TABLES): values for name, values in as_spelled.items()}
+    if len(written) < len(as_spelled):
+        raise AadcacheError(f"a table is there in two spellings: {listing(as_spelled)}.")
+    if "extract" in written and "import" in written:
+        raise AadcacheError("use [extract] or [import], not both.")
+    fits = _fits(written.pop("each", {}), written.pop("fit", []))
+    written.setdefault("report", {})
+    return {table: _keywords(table, values) for table, values in written.items()}, fits
+
+
+def _keywords(table: str, values: Any) -> Keywords:
+    """Refuse a key that is unknown, repeated or missing, and a value of the wrong type."""
+    if not isinstance(values, dict):
+        raise AadcacheError(f"'{table}' must be a table, written [{table}].")
+    names = {_key(name): name for name in TABLES[table]}
+    keywords = {}
+    for key, value in values.items():
+        key = key.replace("_", "-")
+        if key == "no-standardize" and isinstance(value, bool):
+            key, value = "standardize", not value
+        name = names[one_of(f"setting in [{table}]", key, names)]
+        if name in keywords:
+            raise AadcacheError(f"[{table}] sets {key} twice.")
+        try:
+            keywords[name] = msgspec.convert(value, TABLES[table][name])
+        except msgspec.ValidationError as error:
+            raise AadcacheError(f"[{table}] {key} has the wrong type. {error}.") from None
+    if missing := [name for name in _REQUIRED.get(table, []) if name not in keywords]:
+        raise AadcacheError(f"[{table}] needs {listing(missing)}.")
+    return keywords
+
+
+def _key(keyword: str) -> str:
+    """A keyword as a file spells it."""
+    return keyword.strip("_").replace("_", "-")
+
+
+def _fits(each: Any, listed: Any) -> list[Keywords]:
+    """Every [[fit]] for every combination of [each]. A fit's own settings come first."""
+    if not (isinstance(each, dict) and all(isinstance(v, list) and v for v in each.values())):
+        raise AadcacheError("every setting in [each] must be a list of values to go through.")
+    listed = listed if isinstance(listed, list) else [listed]
+    own_settings = [_keywords("fit", table) for table in listed]
+    if not own_settings:
+        raise AadcacheError("it needs at least one [[fit]] table.")
+    combinations = [
+        _keywords("each", dict(zip(each, values, strict=True)))
+        for values in product(*each.values())
+    ]
+    for name in combinations[0]:
+        if all(name in own for own in own_settings):
+            raise AadcacheError(
+                f"every [[fit]] sets {_key(name)} itself, so [each] {_key(name)} would do nothing. "
+                "Keep one of the two."
+            )
+    return [combination | own for combination in combinations for own in own_settings]
+
+
+def _apply_flags(tables: dict[str, Keywords], fits: list[Keywords], **flags: Any) -> None:
+    """Put the command's flags in place of the file's settings, and give the fits the new cache."""
+    table = "extract" if "extract" in tables else "import"
+    flags = {name: value for name, value in flags.items() if value is not None}
+    for name in flags:
+        if table not in tables or name not in TABLES[table]:
+            raise AadcacheError(f"there is no [extract] table for --{name} to change.")
+    if table not in tables:
+        return
+    source = tables[table]
+    cache = source.get("name") or source.get("dataset", "table").lower()
+    source.update(flags)
+    for keywords in fits:
+        # A fit that names the file's own cache follows it to its new name.
+        if keywords.get("cache", cache).casefold() == cache.casefold():
+            keywords["cache"] = flags.get("name") or cache
+
+
+def _check_values(tables: dict[str, Keywords], fits: list[Keywords]) -> None:
+    """Refuse an unknown method, option or cache now, and not after an hour of extraction."""
+    for keywords in fits:
+        parse_skews(keywords.get("skew"))
+        parse_label_counts(keywords.get("labelled"))
+        parse_operating_points(keywords.get("operating_point"))
+        methods = find_methods(keywords.get("method", DEFAULT_METHOD))
+        by_flag = {name: keywords[name] for name in SHARED if name in keywords}
+        counts = {name: keywords[name] for name in ("seeds", "tune", "splits") if name in keywords}
+        grid.trials(methods, given_settings(keywords.get("set"), **by_flag), defaults={}, **counts)
+
+    report, probe = tables["report"], tables.get("probe", {})
+    usable_cores(probe.get("jobs"))
+    check_bands(report.get("by"), report.get("cut"), report.get("recode"))
+    for keywords in tables.values():
+        parse_requirements(keywords.get("require"))
+        format_for(None, keywords.get("format"))
+    if all("cache" in keywords for keywords in fits):  # else only the data folder can tell
+        fitted = sorted({keywords["cache"] for keywords in fits})
+        for table, keywords in (("probe", probe), ("report", report)):
+            if "cache" in keywords:
+                one_of(f"cache in [{table}]", keywords["cache"], fitted)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Page:
+    """Where the result of [report], [evaluate] or [slices] goes."""
+
+    outputs: list[PathLike]
+    format: str | None
+    assets: str | None
+    faces: bool
+    overwrite: bool
+
+    def write(self, result: Any) -> None:
+        for output in self.outputs:
+            drops_faces = self.faces and format_for(output, self.format) != "html"
+            shown = result.without_faces() if drops_faces else result
+            shown.save(output, self.format, overwrite=self.overwrite)
+            log.info(f"Wrote {output}")
+        if self.assets:
+            files = result.save_assets(self.assets, overwrite=self.overwrite)
+            log.info(f"Wrote {len(files)} files to {self.assets}")
+
+
+def _take_pages(
+    path: Path, tables: dict[str, Keywords], folder: Path, overwrite: bool
+) -> dict[str, _Page]:
+    """Take the destinations out of the tables, and refuse those that could not be written."""
+    inputs = [path, *(keywords.get(name) for keywords in tables.values() for name in _INPUT_FILES)]
+    pages = {}
+    for table, keywords in tables.items():
+        if "output" not in TABLES[table]:
+            continue
+        format, assets = keywords.pop("format", None), keywords.pop("assets", None)
+        stem = path.stem if table == "report" else f"{path.stem}-{table}"
+        usual = folder / "reports" / (stem + FORMATS[format_for(None, format or "html")])
+        outputs = as_list(keywords.pop("output", None) or usual)
+        by, faces = keywords.get("by"), keywords.get("faces", False)
+        check_destinations(outputs, format, inputs=inputs, by=by, faces=faces, overwrite=overwrite)
+        if assets:
+            check_folder(Path(assets))
+        pages[table] = _Page(
+            outputs=outputs, format=format, assets=assets, faces=faces, overwrite=overwrite
+        )
+
+    outputs = [output for page in pages.values() for output in page.outputs]
     if len({Path(output).resolve() for output in outputs}) < len(outputs):
         raise AadcacheError(f"Two pages would be written to one file: {listing(outputs)}.")
+    return pages
 
 
-def _make_runs(path: Path, stages: Pipeline, folder: Path) -> tuple[list[Run], dict[str, str]]:
+def _make_runs(
+    tables: dict[str, Keywords], fits: list[Keywords], folder: Path
+) -> tuple[list[Run], dict[str, str]]:
     """Make the cache and do the fits. Returns the runs, and what failed."""
-    fits, ids, failures = stages.fits, [], {}
-    if stages.source:
-        cache = stages.source.function(**stages.source.keywords, data=folder)
+    ids, failures = [], {}
+    cache = None
+    if "extract" in tables:
+        cache = extract(**tables["extract"], data=folder)
+    elif "import" in tables:
+        cache = import_features(**tables["import"], data=folder)
+    if cache:
         log.info(cache.render(brief=True).rstrip())
         if cache.too_many_skipped:
             failures["extract"] = "over 5% of the images were skipped"
-        fits = _fits_on(cache, fits)
+        fits = _without_absent_layers(fits, cache)
     for keywords in fits:
         fitted = fit(**keywords, data=folder)
         ids += fitted.runs["id"].tolist()
         failures |= fitted.failures
     if not ids:
-        raise AadcacheError(f"{path} leaves nothing to fit.")
+        raise AadcacheError("The pipeline leaves nothing to fit.")
     runs = select_runs(folder, ids)
     note_request(runs)  # all of a pipeline's fits are one command
     return runs, failures
 
 
-def _overridden(path: Path, stages: Pipeline, flags: Keywords) -> Pipeline:
-    """The pipeline with the command's flags in place of the file's settings."""
-    changes = {key: value for key, value in flags.items() if value is not None}
-    source = stages.source
-    for key in changes:
-        if source is None or key not in inspect.signature(source.function).parameters:
-            raise AadcacheError(f"{path} has no [extract] table for --{key} to change.")
-    if source is None:
-        return stages
-
-    fits = []
-    for keywords in stages.fits:
-        # A fit that names the file's own cache follows it to its new name.
-        is_renamed = "name" in changes and _is_on(source.cache_name, keywords)
-        fits.append({**keywords, "cache": changes["name"]} if is_renamed else keywords)
-    return replace(stages, source=replace(source, keywords=source.keywords | changes), fits=fits)
-
-
-def _is_on(cache: str, keywords: Keywords) -> bool:
-    """Whether a fit uses the cache of the first stage, as it does unless it names another."""
-    return keywords.get("cache", cache).casefold() == cache.casefold()
-
-
-def _check_caches_are_fitted(stages: Pipeline) -> None:
-    made = stages.source.cache_name if stages.source else ""
-    fitted = {keywords.get("cache", made) for keywords in stages.fits}
-    if "" in fitted:  # only the data folder can tell which cache that is
-        return
-    for name, table in (("probe", stages.probe), ("report", stages.report)):
-        if table is not None and table.cache is not None:
-            one_of(f"cache in [{name}]", table.cache, sorted(fitted))
-
-
-def _destinations(
-    shown: ReportTable, output: PathLike | None, usual: Path
-) -> tuple[list[PathLike], str | None]:
-    """The outputs and their format. `usual` lacks only its suffix."""
-    if output is not None:
-        return [output], None if format_named_by(output) else shown.format
-    if shown.output:
-        return list(shown.output), shown.format
-    return [default_output(usual, shown.format)], shown.format
-
-
-def _fits_on(cache: CacheInfo, fits: list[Keywords]) -> list[Keywords]:
-    """Give the fits the new cache, and leave out those on a layer that it lacks."""
+def _without_absent_layers(fits: list[Keywords], cache: CacheInfo) -> list[Keywords]:
+    """Leave out the fits on a layer that the new cache lacks."""
     layers = {layer.casefold() for layer in cache.layers}
     kept, absent = [], set()
     for keywords in fits:
         lacks_layer = "layer" in keywords and keywords["layer"].casefold() not in layers
-        if lacks_layer and _is_on(cache.name, keywords):
+        if lacks_layer and keywords["cache"].casefold() == cache.name.casefold():
             absent.add(keywords["layer"])
         else:
-            kept.append({"cache": cache.name, **keywords})
+            kept.append(keywords)
     if absent:
         log.warning(
             f"This backbone has no layer {listing(sorted(absent))}, so those fits are left out."
         )
     return kept
+
+
+def _report(
+    keywords: Keywords, runs: Sequence[Run], failures: dict[str, str], folder: Path
+) -> Report:
+    diverged = failures.keys() - {"extract"}
+    choices = Choices(
+        judge="selected",
+        against=keywords.get("against"),
+        positive=keywords.get("positive"),
+        faults=["A run of this pipeline diverged. Mend its settings."] if diverged else [],
+    )
+    result = report_on_runs(
+        runs_of_cache(runs, keywords.get("cache")),
+        folder,
+        choices,
+        parse_requirements(keywords.get("require")),
+        keywords.get("by"),
+        keywords.get("cut"),
+        keywords.get("recode"),
+        keywords.get("faces", False),
+    )
+    result.failures = failures
+    return result
+
+
+def _evaluate(
+    keywords: Keywords, runs: Sequence[Run], own_methods: Sequence[Method], folder: Path
+) -> Report:
+    """Test the selected model, after the first model that the report tests it against."""
+    selected = selected_model(runs, folder)
+    references = [entry.redecided_from or entry for entry in selected.references[:1]]
+    tested = [run for entry in (*references, selected) for run in entry.runs]
+    names = {run.settings.method for run in tested}
+    methods = [method for method in own_methods if method.name in names]
+    return evaluate([run.id for run in tested], method=methods, **keywords, data=folder)

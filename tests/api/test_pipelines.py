@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from helpers import ROOT, noise_image, people, photo_folder
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.api.pipeline_file import read_pipeline
+from aadcache.api.pipelines import TABLES
 
 PIPELINE = """
 [import]
@@ -52,6 +53,9 @@ def test_a_pipeline_equals_its_flags_and_redoes_nothing(run):
         ("epochs = 1", "epochs = 'ten'", "wrong type"),
         ("epochs = 1", "epochs = true", "wrong type"),
         ('"aad"', '"magic"', "Unknown method"),
+        ("[report]", "[evaluate]\n[report]", "needs cache"),
+        ("[report]", "[slices]\noutput = 'out.md'\n[report]", "Two pages"),
+        ("[report]", "[report]\nrequire = 'luck>=5'", "luck"),
         ("[report]", "[reports]", "Unknown table"),
         ('labels = "y.csv"', "", "needs labels"),
         ("[each]", "[each", "line 6"),
@@ -78,9 +82,20 @@ def test_a_mistake_is_refused_before_any_work(old, new, message):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("pipelines/*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_pipelines_are_valid(path):
-    pipeline = read_pipeline(path)
-    assert pipeline.source.function is aadcache.extract and pipeline.fits
-    assert pipeline.source.keywords["dataset"] in path.stem
+    """The whole file is checked before the images are looked for."""
+    dataset = path.stem.rpartition("-")[2]
+    with pytest.raises(AadcacheError, match=rf"There is no folder data.{dataset}\."):
+        aadcache.run(path)
+
+
+@pytest.mark.parametrize("table", sorted(TABLES.keys() - {"each"}))
+def test_a_table_has_every_keyword_of_its_command(table):
+    function = getattr(aadcache, "import_features" if table == "import" else table)
+    keywords = set(inspect.signature(function).parameters)
+    keywords -= {"data", "run", "runs", "preprocessing"}
+    if table != "fit":
+        keywords -= {"method"}  # the fits say which of the user's own methods there are
+    assert keywords == TABLES[table].keys() - {"output", "format", "assets"}
 
 
 def test_the_papers_pipeline_makes_every_table_and_figure():
