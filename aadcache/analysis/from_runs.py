@@ -17,6 +17,7 @@ from aadcache.analysis.labels import label_entries
 from aadcache.analysis.ledger import Ledger
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate
+from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.fates import Count
 from aadcache.protocol.operating_points import positive_place
 from aadcache.store.cache import Cache
@@ -88,14 +89,23 @@ def ledger_of(run: Run, target: str, state: str, faults: Sequence[str] = ()) -> 
     counts: Sequence[Count] = run.record.fates.get(target, [])
     if state != "current":
         faults = [*faults, _CHANGED_CACHE[state].format(run.cache.name)]
-    elif not counts:
+    elif not counts:  # a run from before format 3
         try:
-            counts = _counted_again(run)[target]
+            with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
+                counts = fate_counts(cache, run.task, split_drawn_again(run, cache))[target]
         except AadcacheError:
             faults = [*faults, f"The split of run {run.id} cannot be checked today. Fit again."]
     return Ledger(
         target=target, attrs=run.task.attrs, counts=counts, faults=faults, needs_refit=True
     )
+
+
+def split_drawn_again(run: Run, cache: Cache) -> Experiment:
+    """From the run's unchanged cache. This refuses if other rows would be chosen today."""
+    experiment = experiment_of(cache, run.task)
+    if experiment.digest("train", "val", "test") != run.split.digest:
+        raise AadcacheError(f"An earlier revision drew the split of run {run.id}. Fit it again.")
+    return experiment
 
 
 def places_in_cache(run: Run, cache: Cache, predictions: pd.DataFrame) -> np.ndarray:
@@ -188,15 +198,6 @@ def _judged(
     exempt = {one for one in references if one.is_baseline or one.redecided_from} | set(against)
     named = [entry for entry in entries if entry.selected or choices.judge == "named"]
     return [entry for entry in named if entry is lead or entry not in exempt]
-
-
-def _counted_again(run: Run) -> dict[str, list[Count]]:
-    """For a run from before format 3, by drawing its split again."""
-    with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
-        experiment = experiment_of(cache, run.task)
-        if experiment.digest("train", "val", "test") != run.split.digest:
-            raise AadcacheError("An earlier revision drew its split, which cannot be checked now.")
-        return fate_counts(cache, run.task, experiment)
 
 
 def _last_requested(comparison: Comparison) -> str:

@@ -40,9 +40,9 @@ def groupings(
 
 
 def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
-    """How many independent units each class has: subjects where known, and else files."""
+    """For each class that has rows, how many subjects they show, or files where that is unknown."""
     subjects, _ = _subject_numbers(rows, None)
-    return pd.Series(subjects, rows.index).groupby(truth, observed=False).nunique().to_numpy()
+    return pd.Series(subjects, rows.index).groupby(truth, observed=True).nunique().to_numpy()
 
 
 def _grouping(

@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.audit import from_table
-from aadcache.analysis.audit.request import AuditRequest
 from aadcache.analysis.requirements import parse_requirements
+from aadcache.analysis.sources import from_table
+from aadcache.analysis.sources.scores import ModelColumns
+from aadcache.analysis.sources.scoring import Request
 from aadcache.api import as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing
@@ -116,24 +117,25 @@ def audit(
         rows[name] = renamed(
             rows[name], {text: tables.plain_number(text) for text in rows[name].unique()}
         )
-    request = AuditRequest(
-        truth=truth_column,
-        predictions=predictions,
-        scores=scores,
-        positive=positive,
-        threshold=threshold,
-        operating_point=None if operating_point is None else OperatingPoint.parse(operating_point),
-        against=against,
-        attrs=attrs,
-        subjects=_subject_columns(rows, subjects, in_use=[*labels, *scores]),
+    point = None if operating_point is None else OperatingPoint.parse(operating_point)
+    subjects = _subject_columns(rows, subjects, in_use=[*labels, *scores])
+    request = Request(
         by=by_column,
         recodes=recodes,
         keep=groups.rules_by_column(keep, rows, "--keep"),
-        cuts=groups.parse_cuts(cut, rows),
+        cuts=as_cuts(cut, rows),
         renames=as_rules(map),
+        positive=positive,
+        against=against,
     )
-    check_recodes_are_used(recodes, [*labels, *scores, *request.subjects, *request.keep, "split"])
-    return Report([from_table.comparison(rows, request)], requirements=requirements)
+    models = ModelColumns(
+        predictions=predictions, scores=scores, threshold=threshold, operating_point=point
+    )
+    check_recodes_are_used(recodes, [*labels, *scores, *subjects, *request.keep, "split"])
+    comparison = from_table.comparison(
+        rows, request, target=truth_column, attrs=attrs, subjects=subjects, models=models
+    )
+    return Report([comparison], requirements=requirements)
 
 
 def _subject_columns(rows: pd.DataFrame, named: Sequence[str], in_use: Sequence[str]) -> list[str]:
@@ -146,6 +148,10 @@ def _subject_columns(rows: pd.DataFrame, named: Sequence[str], in_use: Sequence[
         return ["subject"]
     questions.check_subject_is_named(rows, "give --subject", in_use)
     return []
+
+
+def as_cuts(cut: groups.Rules, table: pd.DataFrame) -> dict[str, groups.Cut]:
+    return {name: groups.Cut(edges) for name, edges in groups.parse_cuts(cut, table).items()}
 
 
 def as_rules(renames: str | Sequence[str] | Mapping[Any, Any] | None) -> list[str]:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aadcache.analysis.evaluation import from_cache
-from aadcache.analysis.evaluation.columns import label_columns
 from aadcache.analysis.from_runs import check_against
 from aadcache.analysis.requirements import parse_requirements
+from aadcache.analysis.sources.columns import label_columns
+from aadcache.analysis.sources.from_cache import Evaluation
+from aadcache.analysis.sources.scoring import Request
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
-from aadcache.api.auditing import as_rules
+from aadcache.api.auditing import as_cuts, as_rules
 from aadcache.api.results import with_reference
 from aadcache.api.tasks import named_attributes
 from aadcache.errors import AadcacheError, one_of
@@ -88,19 +89,26 @@ def evaluate(
     with open_cache(folder, cache) as opened:
         labels = labels_with_skipped(opened)
         recodes = _with_those_of_fits(parse_recodes(recode, labels), selected, opened)
-        request = from_cache.EvaluationRequest(
-            attrs=named_attributes(labels, as_list(attr)) if as_list(attr) else None,
+        labels = recoded(labels, recodes)
+        request = Request(
             by=None if by is None else one_of("column", str(by), label_columns(opened)),
             recodes=recodes,
-            keep=groups.parse_keep(keep, recoded(labels, recodes)),
-            cuts=groups.parse_cuts(cut, labels),
+            keep=groups.parse_keep(keep, labels),
+            cuts=as_cuts(cut, labels),
             renames=as_rules(map),
             positive=positive,
             against=against,
+        )
+        evaluation = Evaluation(
+            runs=selected,
+            own_methods=own_methods,
+            cache=opened,
+            labels=labels,
+            request=request,
+            attrs=named_attributes(labels, as_list(attr)) if as_list(attr) else None,
             unrelated=unrelated,
         )
-        comparisons = from_cache.comparisons(selected, opened, request, own_methods)
-    return Report(comparisons, requirements=requirements)
+        return Report(evaluation.comparisons(), requirements=requirements)
 
 
 def _with_those_of_fits(given: Recodes, runs: Sequence[Run], cache: Cache) -> Recodes:

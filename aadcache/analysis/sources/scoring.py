@@ -3,18 +3,18 @@
 `audit` and `evaluate` differ only in how they get these. No row is dropped here without a fate.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis import codings
 from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
 from aadcache.analysis.ledger import Ledger
+from aadcache.analysis.sources.codings import check_coding
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups, questions
 from aadcache.protocol.fates import SCORED, Fate, Masks, count_fates, first_fates
@@ -30,11 +30,19 @@ class Request:
     by: str | None
     recodes: Recodes
     keep: Mapping[str, str]
-    cuts: Mapping[str, tuple[float, ...]]
+    cuts: Mapping[str, groups.Cut]
     renames: Sequence[str]
     """The rules of --map, such as `Man=male`."""
     positive: str | int | None
     against: str | None
+
+    def check_cuts_are_used(self, in_use: Collection[str | None]) -> None:
+        if unused := [name for name in self.cuts if name not in in_use]:
+            raise AadcacheError(
+                f"--cut has no effect on '{unused[0]}'. Give that column to --attr or --by, or "
+                "leave the cut out. Predictions are cut as their truth is, and for an audit's "
+                "scores, use --threshold."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,35 +52,13 @@ class Answers:
     entry: Entry
     written: Sequence[pd.Series]
     """For each seed, in the model's own words."""
-    meanings: Mapping[str, str] | None = None
-    """The truth's word for each of those. None if aadcache itself chose the words."""
+    meanings: Mapping[str, str] = field(default_factory=dict)
+    """The truth's word for each of those. It is empty if aadcache itself chose the words."""
 
     @cached_property
     def classes(self) -> list[pd.Series]:
         """For each seed, in the truth's words."""
-        return [renamed(seed, self.meanings or {}) for seed in self.written]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Predictions:
-    """Every row that a source knows, whether or not it can be scored."""
-
-    rows: pd.DataFrame
-    """From `labelled_rows`."""
-    target: str
-    attrs: Sequence[str]
-    others: Sequence[str] = ()
-    """Further attributes to report on."""
-    partners: pd.Series | None = None
-    """Each row's second subject, if the rows are pairs of people."""
-    answers: Sequence[Answers]
-    exempt: Entry | None
-    """The model that is only there to compare with. It is judged only if it is alone."""
-    known_fates: Masks
-    """Those that only the source can tell, such as which rows were trained on."""
-    trained_with: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    faults: Sequence[str] = ()
-    """These two are for the ledger."""
+        return [renamed(seed, self.meanings) for seed in self.written]
 
 
 def labelled_rows(
@@ -104,25 +90,61 @@ def as_categories(
     return (cut.apply(values) if cut else groups.grouped(values)).remove_unused_categories()
 
 
-def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparison:
-    """The report opens with the last model that is judged."""
-    target, attrs = predictions.target, predictions.attrs
-    ledger, is_scored = _account(predictions)
-    rows = _scored_rows(predictions, is_scored, ledger, request)
-    truth = rows[target].cat.remove_unused_categories()
-    predicted = {
-        one.entry: [seed[is_scored] for seed in one.classes] for one in predictions.answers
+def account(
+    rows: pd.DataFrame, target: str, attrs: Sequence[str], answers: Sequence[Answers], fates: Masks
+) -> tuple[Ledger, pd.DataFrame]:
+    """The ledger, and the rows to score. A row that one model lacks is lost to all.
+
+    `fates` are those that only the source can tell, such as which rows were trained on.
+    """
+    is_unanswered = [seed == "" for one in answers for seed in one.classes]
+    for_missing_labels = {
+        Fate.NO_ATTRIBUTE: rows[list(attrs)].isna().any(axis=1),
+        Fate.NO_TRUTH: rows[target].isna(),
+        Fate.NO_PREDICTION: np.any(is_unanswered, axis=0),
     }
+    fate_of_row = first_fates({**fates, **for_missing_labels})
+    counts = count_fates(rows[target], [rows[name] for name in attrs], fate_of_row)
+    return Ledger(target=target, attrs=attrs, counts=counts), rows[fate_of_row.isin(SCORED)].copy()
+
+
+def compare(
+    rows: pd.DataFrame,
+    ledger: Ledger,
+    answers: Sequence[Answers],
+    request: Request,
+    notes: Notes,
+    *,
+    exempt: Entry | None,
+    others: Sequence[str] = (),
+    partners: pd.Series | None = None,
+) -> Comparison:
+    """From the results of `account`. The report opens with the last model that is judged.
+
+    `exempt` is only there to compare with, and is judged only if it is alone. `others` and
+    `partners` are as for `groupings`.
+    """
+    target, attrs = ledger.target, ledger.attrs
+    # A row without a file counts as a subject of its own.
+    files = rows.get("file", pd.Series("", rows.index, dtype=object))
+    rows["file"] = files.where(files != "", rows.index.astype(str))
+    # The ledger's groups and classes are shown even without rows. Other columns' are not.
+    for name in rows.select_dtypes("category").columns.difference([target, *attrs]):
+        rows[name] = rows[name].cat.remove_unused_categories()
+    _check_rows(rows, ledger, request.by)
+    for name, values in ledger.trained_with.items():
+        absent = [value for value in values if value not in rows[name].cat.categories]
+        rows[name] = rows[name].cat.add_categories(absent)
 
     # Refuse what would give wrong or meaningless figures.
+    truth = rows[target].cat.remove_unused_categories()
+    predicted = {one.entry: [seed[rows.index] for seed in one.classes] for one in answers}
     questions.check_classes(truth, request.recodes, [seeds[0] for seeds in predicted.values()])
     check_size(len(groups.combine([rows[name] for name in attrs])[1]) if attrs else 1, 1)
-    for answers in predictions.answers:
-        if answers.meanings is not None and not answers.entry.redecided_from:
-            written, meanings = answers.written[0][is_scored], answers.meanings
-            codings.check_coding(
-                answers.entry.label, written, meanings, rows, truth, request.renames, notes
-            )
+    for one in answers:
+        if one.meanings and not one.entry.redecided_from:
+            written = one.written[0][rows.index].rename(one.entry.label)
+            check_coding(written, one.meanings, rows, truth, request.renames, notes)
 
     # The tested classes come first. Then those without test rows, and what only models say.
     said = {name for seeds in predicted.values() for seed in seeds for name in seed.unique()}
@@ -131,15 +153,11 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
     classes = pd.Index(list(dict.fromkeys(names)), dtype=object)
     for entry, seeds in predicted.items():
         entry.predictions = np.array([classes.get_indexer(seed) for seed in seeds])
-
-    partners = None if predictions.partners is None else predictions.partners[is_scored]
-    truth = truth.cat.set_categories(classes)
-    found = groupings(rows, truth, attrs, predictions.others, partners=partners)
+    found = groupings(rows, truth.cat.set_categories(classes), attrs, others, partners=partners)
     check_size(len(found[0].groups), len(classes))
 
-    entries = list(predicted)
-    stored = [entry for entry in entries if not entry.redecided_from]
-    judged = [entry for entry in stored if entry is not predictions.exempt] or stored
+    stored = [entry for entry in predicted if not entry.redecided_from]
+    judged = [entry for entry in stored if entry is not exempt] or stored
     if clauses := [*describe_recodes(request.recodes), *groups.describe_keep(request.keep)]:
         notes.about.append(f"As asked: {'; '.join(clauses)}.")
     if left_out := ledger.left_out():
@@ -150,7 +168,7 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
         rows=rows,
         groupings=found,
         ledger=ledger,
-        entries=entries,
+        entries=list(predicted),
         lead=judged[-1],
         judged=judged,
         notes=notes,
@@ -160,54 +178,18 @@ def scored(predictions: Predictions, request: Request, notes: Notes) -> Comparis
     )
 
 
-def _account(predictions: Predictions) -> tuple[Ledger, np.ndarray]:
-    """The ledger, and which rows are scored. A row that one model lacks is lost to all."""
-    rows, target, attrs = predictions.rows, predictions.target, list(predictions.attrs)
-    every_seed = [seed for one in predictions.answers for seed in one.classes]
-    fates = first_fates(
-        {
-            **predictions.known_fates,
-            Fate.NO_ATTRIBUTE: rows[attrs].isna().any(axis=1),
-            Fate.NO_TRUTH: rows[target].isna(),
-            Fate.NO_PREDICTION: np.any([seed == "" for seed in every_seed], axis=0),
-        }
-    )
-    ledger = Ledger(
-        target=target,
-        attrs=attrs,
-        counts=count_fates(rows[target], [rows[name] for name in attrs], fates),
-        trained_with=predictions.trained_with,
-        faults=predictions.faults,
-    )
-    return ledger, np.asarray(fates.isin(SCORED))
-
-
-def _scored_rows(
-    predictions: Predictions, is_scored: np.ndarray, ledger: Ledger, request: Request
-) -> pd.DataFrame:
-    """They keep their places as the index. A group or class without any stays a category."""
-    rows = predictions.rows[is_scored].copy()
-    # A row without a file counts as a subject of its own.
-    files = rows.get("file", pd.Series("", rows.index, dtype=object))
-    rows["file"] = files.where(files != "", rows.index.astype(str))
-    banded_by = [request.by] if request.by else []
-    for name in {*predictions.others, *banded_by} - {*predictions.attrs, predictions.target}:
-        rows[name] = rows[name].cat.remove_unused_categories()
-
-    for name in (*predictions.attrs, *banded_by):
+def _check_rows(rows: pd.DataFrame, ledger: Ledger, by: str | None) -> None:
+    """Refuse rows that leave nothing to compare, and say what became of the others."""
+    grouped_by = [*ledger.attrs, by] if by else ledger.attrs
+    for name in grouped_by:
         groups.check_attribute(name, rows[name].array)
     causes = " ".join([f"Left out: {ledger.left_out() or 'none'}.", *ledger.problems])
     if rows.empty:
         raise AadcacheError(f"No rows are left to score. {causes}")
-    for name in (predictions.target, *predictions.attrs, *banded_by):
+    for name in (ledger.target, *grouped_by):
         present = rows[name].dropna().unique()
         if len(present) < 2:
-            kind = "class" if name == predictions.target else "group"
+            kind = "class" if name == ledger.target else "group"
             raise AadcacheError(
                 f"'{name}' has only one {kind} ({listing(present)}); two are needed. {causes}"
             )
-
-    for name, values in predictions.trained_with.items():
-        absent = [value for value in values if value not in rows[name].cat.categories]
-        rows[name] = rows[name].cat.add_categories(absent)
-    return rows

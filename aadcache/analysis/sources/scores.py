@@ -1,20 +1,21 @@
-"""Columns of scores. Each is a model with a threshold, or belongs to a column of predictions."""
+"""An audit's scores. Each is a model with a threshold, or belongs to a column of predictions."""
 
+import math
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.audit.request import AuditRequest
-from aadcache.analysis.audit.sides import Sides
-from aadcache.analysis.codings import map_flags
 from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import subjects_per_class
-from aadcache.analysis.scoring import Answers
+from aadcache.analysis.sources.codings import map_flags
+from aadcache.analysis.sources.scoring import Answers, Request
+from aadcache.analysis.sources.sides import Sides
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
 from aadcache.metrics.rates import area_under_curve
@@ -31,20 +32,57 @@ Scores = Mapping[str, np.ndarray]
 """Each column's numbers, for every row of the table."""
 
 
-def read_scores(values: pd.Series, sides: Sides) -> np.ndarray:
+@dataclass(frozen=True, kw_only=True)
+class ModelColumns:
+    """The columns that hold the audited models, and how their scores are turned into classes."""
+
+    predictions: Sequence[str]
+    scores: Sequence[str]
+    threshold: float | None
+    operating_point: OperatingPoint | None
+
+    def __post_init__(self) -> None:
+        if both := set(self.scores) & set(self.predictions):
+            raise AadcacheError(
+                f"'{both.pop()}' is given to both --prediction and --score. Keep one."
+            )
+        point = self.operating_point
+        if point and (self.predictions or self.threshold is not None):
+            raise AadcacheError(
+                "--operating-point chooses each model's threshold, so every model must be a "
+                "--score. Leave out --prediction and --threshold."
+            )
+        if point and not point.needs_positive:
+            raise AadcacheError("In an audit, --operating-point takes fpr=0.01 or recall=0.95.")
+        if self.threshold is None:
+            return
+        if not self.scores:
+            raise AadcacheError("--threshold has no effect without --score. Leave it out.")
+        if not math.isfinite(self.threshold):
+            raise AadcacheError(f"--threshold must be a finite number, not {self.threshold}.")
+
+    @property
+    def scores_are_models(self) -> bool:
+        """Without a threshold, as many scores as predictions belong to those instead."""
+        return bool(self.scores) and (
+            len(self.scores) != len(self.predictions) or self.threshold is not None
+        )
+
+
+def read_scores(values: pd.Series) -> np.ndarray:
     """NaN where a score is missing. Infinite ones, as log-odds can be, rank beyond all others."""
-    values = values.where(sides.kept, "")
     # `tables.numbers` refuses the word, but reads a number this large as infinite.
     overflowing = {text: _INFINITY.sub("1e999", text) for text in values.unique()}
     return tables.numbers(renamed(values, overflowing))
 
 
 def as_models(
+    models: ModelColumns,
     scores: Scores,
     truth: pd.Series,
     match: str | None,
     sides: Sides,
-    request: AuditRequest,
+    request: Request,
     notes: Notes,
 ) -> list[Answers]:
     """A model for each column, which decides by a threshold.
@@ -52,7 +90,7 @@ def as_models(
     For pairs, an operating point is about the class `match`, even if a high score is a distance.
     """
     high, low = _two_classes(truth[sides.audited], request)
-    point = request.operating_point
+    point = models.operating_point
     positive, negative, sign = (low, high, -1) if point and match == low else (high, low, 1)
     answers = []
     for name, values in scores.items():
@@ -61,7 +99,7 @@ def as_models(
             entry.operating_point, entry.positive = str(point), positive
             threshold, origin = _threshold_at(point, merits, truth, positive, sides, notes)
         else:
-            threshold = _given_threshold(name, values[sides.audited], request.threshold, notes)
+            threshold = _given_threshold(name, values[sides.audited], models.threshold, notes)
             origin = ""
         reach = f"{sign * threshold:g} or {'more' if sign > 0 else 'less'}"
         notes.about.append(f"In '{name}', {reach} counts as {positive}.{origin}")
@@ -70,26 +108,28 @@ def as_models(
     return answers
 
 
-def give_to_models(scores: Scores, comparison: Comparison, request: AuditRequest) -> None:
+def give_to_models(
+    models: ModelColumns, scores: Scores, comparison: Comparison, request: Request
+) -> None:
     """Hand each model its scores on the scored rows, once they are known to be that model's."""
-    truth = comparison.rows[comparison.target].cat.remove_unused_categories()
+    truth = comparison.rows[comparison.target]
     positive = comparison.main.classes.index(_two_classes(truth, request)[0])
     tested = {name: values[comparison.rows.index] for name, values in scores.items()}
     for name, values in tested.items():
         _check_direction(name, values, positive, comparison, request)
-    if len(scores) == len(request.predictions):
-        _check_pairing(tested, positive, comparison, request)
+    if len(scores) == len(models.predictions):
+        _check_pairing(models, tested, positive, comparison)
 
     for entry, values in zip(comparison.entries[-len(scores) :], tested.values(), strict=True):
         entry.scores = values if positive == 1 else -values
-        if _could_be_probabilities(values) and not request.rows_are_pairs:
+        if _could_be_probabilities(values) and comparison.main.partner is None:
             # With the shape (seed, row, class). Classes without test rows come last, and get 0.
             entry.probabilities = np.zeros((1, len(values), len(comparison.main.classes)))
             entry.probabilities[0, :, positive] = values
             entry.probabilities[0, :, 1 - positive] = 1 - values
 
 
-def _two_classes(truth: pd.Series, request: AuditRequest) -> tuple[str, str]:
+def _two_classes(truth: pd.Series, request: Request) -> tuple[str, str]:
     """The class that a high score means, and the other one."""
     classes = truth.cat.remove_unused_categories().cat.categories.tolist()
     if len(classes) != 2:
@@ -148,13 +188,13 @@ def _threshold_at(
 
 
 def _check_direction(
-    name: str, scores: np.ndarray, positive: int, comparison: Comparison, request: AuditRequest
+    name: str, scores: np.ndarray, positive: int, comparison: Comparison, request: Request
 ) -> None:
     """Refuse scores that are clearly high for the wrong class, unless --map confirms them."""
-    main, rows = comparison.main, comparison.rows
+    main = comparison.main
     auc = area_under_curve(main.truth == positive, scores)
-    truth = rows[comparison.target].cat.remove_unused_categories()
-    if not swaps.ranks_backwards(auc / 100, subjects_per_class(rows, truth)):
+    subjects = subjects_per_class(comparison.rows, comparison.rows[comparison.target])
+    if not swaps.ranks_backwards(auc / 100, subjects):
         return
     named, other = main.classes[positive], main.classes[1 - positive]
     finding = (
@@ -171,21 +211,23 @@ def _check_direction(
 
 
 def _check_pairing(
-    scores: Scores, positive: int, comparison: Comparison, request: AuditRequest
+    models: ModelColumns, scores: Scores, positive: int, comparison: Comparison
 ) -> None:
     """A score belongs to the predictions beside it only if it decides them."""
-    pairs = list(zip(comparison.entries, scores, strict=False))
-    strangers = [
-        pair for pair in pairs if not _decides(scores[pair[1]], pair[0], positive, comparison)
+    pairs = zip(comparison.entries, scores, strict=False)
+    unpaired = [
+        (entry, name)
+        for entry, name in pairs
+        if not _decides(scores[name], entry, positive, comparison)
     ]
-    if request.scores_are_models and not strangers:
+    if models.scores_are_models and not unpaired:
         raise AadcacheError(
             "--threshold has no effect beside --prediction, which already names each row's "
             "class. Leave it out, or give --score without --prediction."
         )
-    if request.scores_are_models or not strangers:
+    if models.scores_are_models or not unpaired:
         return
-    entry, name = strangers[0]
+    entry, name = unpaired[0]
     finding = f"'{name}' does not decide the prediction beside it, '{entry.label}'."
     low, high = scores[name].min(), scores[name].max()
     if 0.5 <= low <= high <= 1 or 50 <= low <= high <= 100:

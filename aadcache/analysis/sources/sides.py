@@ -1,12 +1,12 @@
 """Which rows of a table are audited, and which ones the models learned from."""
 
 import re
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.audit.request import AuditRequest
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups
 
@@ -36,42 +36,39 @@ class Sides(NamedTuple):
     """Their split is empty, although others are marked for training. They may be test rows."""
 
 
-def find_sides(table: pd.DataFrame, request: AuditRequest) -> Sides:
+def find_sides(
+    table: pd.DataFrame, keep: Mapping[str, str], attrs: Collection[str], in_use: Collection[str]
+) -> Sides:
     """Training rows are audited only if --keep or --attr names their column."""
-    splits = _split_columns(table, request)
-    named = [name for name in splits if name in request.keep or name in request.attrs]
+    unused = [name for name in table if name not in in_use]
+    if "split" in unused and not coding.is_missing(table["split"]).all():
+        splits = ["split"]
+    else:
+        splits = [name for name in unused if _looks_like_a_split(table[name])]
+    named = [name for name in splits if name in keep or name in attrs]
     if len(splits) > 1 and not named:
         raise AadcacheError(
             f"Several columns look like a split: {listing(splits)}. Choose the held-out rows, "
             f"as in --keep {splits[0]}=test."
         )
     split = next(iter(named or splits), None)
-    rules = {name: text for name, text in request.keep.items() if name != split}
+    rules = {name: text for name, text in keep.items() if name != split}
     kept = groups.kept(table, groups.parse_keep(rules, table))
     if split is None or not kept.any():
         return Sides(kept, kept, *np.zeros((3, len(kept)), bool))
 
     words = _side_words(table[split])
-    if split in request.keep:
-        audited = kept & _passing(table[split], words, request.keep[split])
+    if split in keep:
+        audited = kept & _passing(table[split], words, keep[split])
     else:
         audited = kept if named else _only_test_rows(table[split], kept)
     training = words == "train"
     if not training.any():  # as in is_test, or where only the held-out rows are marked
         training = (words == "") & ~audited
     unassigned = kept & (words == "") & ~audited & ~training
-    if split in request.keep:
+    if split in keep:
         kept, unassigned = kept & ~unassigned, np.zeros_like(kept)
     return Sides(kept, audited, kept & training, kept & (words == "val") & ~audited, unassigned)
-
-
-def _split_columns(table: pd.DataFrame, request: AuditRequest) -> list[str]:
-    """`split`, or else whichever columns read like one."""
-    in_use = {request.truth, *request.predictions, *request.scores}
-    names = [name for name in table if name not in in_use]
-    if "split" in names and not coding.is_missing(table["split"]).all():
-        return ["split"]
-    return [name for name in names if _looks_like_a_split(table[name])]
 
 
 def _looks_like_a_split(values: pd.Series) -> bool:

@@ -1,7 +1,4 @@
-"""Reading a model's answers in the truth's words, and refusing those in another coding.
-
-A stray is a predicted value that the truth never has.
-"""
+"""Reading a model's answers in the truth's words, and refusing those in another coding."""
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from aadcache import tables
 from aadcache.analysis.comparison import Notes
 from aadcache.analysis.groupings import subjects_per_class
 from aadcache.errors import AadcacheError, listing
@@ -19,7 +15,7 @@ from aadcache.protocol.limits import MAX_CLASSES
 from aadcache.protocol.recoding import recode_flags, renamed, spelled_as, split_renaming
 
 _MIN_ROWS = 3  # fewer rows with a value that the truth lacks are plain errors
-_STAND_IN_SHARE = 1 / 3
+_SHARE_OF_A_SYNONYM = 1 / 3
 _NOTABLE_SHARE = 0.05
 _MAX_SUGGESTED = 20
 
@@ -42,7 +38,13 @@ def parse_map(
                 f"{listing(sorted(predicted), 20)}."
             )
         for old in olds:
-            new = _new_name(old, typed, classes)
+            spellings = spelled_as([typed], classes) or spelled_as([typed], [old])
+            if typed and not spellings:
+                raise AadcacheError(
+                    f"--map gives '{old}' the name '{typed}', which is no class of the truth. "
+                    f"Choose from: {listing(classes, 20)}."
+                )
+            new = spellings[typed] if typed else ""
             if renames.setdefault(old, new) != new:
                 raise AadcacheError(f"--map gives '{old}' two names. Keep one.")
     changes = [f"{old} as {new or 'missing'}" for old, new in renames.items() if old != new]
@@ -78,7 +80,6 @@ def map_flags(renames: Mapping[str, str]) -> str:
 
 
 def check_coding(
-    model: str,
     written: pd.Series,
     meanings: Mapping[str, str],
     rows: pd.DataFrame,
@@ -86,48 +87,34 @@ def check_coding(
     rules: Sequence[str],
     notes: Notes,
 ) -> None:
-    """`rules` are those of --map. The user has settled what the values in them mean."""
-    classes, predicted = truth.cat.categories.tolist(), renamed(written, meanings)
-    strays = sorted(set(predicted.unique()) - set(classes))
-    is_stray = predicted.isin(strays)
-    strays_dominate = len(strays) > 2 * len(classes) and is_stray.mean() > 0.5
-    if len(strays) > MAX_CLASSES or strays_dominate:
-        raise AadcacheError(_too_many_values(model, truth, strays))
+    """`written` has the model's name. The `rules` of --map settle what their values mean."""
+    model, predicted = str(written.name), renamed(written, meanings)
+    classes = truth.cat.categories.tolist()
+    unknown = sorted(set(predicted.unique()) - set(classes))
+    is_unknown = predicted.isin(unknown)
+    if len(unknown) > MAX_CLASSES or (len(unknown) > 2 * len(classes) and is_unknown.mean() > 0.5):
+        raise _other_words(model, unknown, str(truth.name), classes)
 
-    counts = _confusion(truth, predicted, [*classes, *strays])
+    # A row for each true class, and a column for each class and each unknown value.
+    values = pd.Index([*classes, *unknown])
+    confusion = np.zeros((len(classes), len(values)), int)
+    np.add.at(confusion, (truth.cat.codes, values.get_indexer(predicted)), 1)
+    counts = pd.DataFrame(confusion, truth.cat.categories, values)
+
     settled = {old for rule in rules for old in split_renaming(rule, meanings)[0]}
-    if swap := swaps.find_swap(counts.to_numpy(), subjects_per_class(rows, truth)):
+    if swap := swaps.find_swap(confusion, subjects_per_class(rows, truth)):
         spoken = {value: meanings[value] for value in written.unique()}
         _refuse_unless_settled(model, swap, counts, spoken, settled, notes)
-    if not strays:
+    if not unknown:
         return
-    unsettled = [value for value in strays if value not in settled]
+    unsettled = [value for value in unknown if value not in settled]
     if _is_another_coding(counts, unsettled):
-        raise AadcacheError(_another_coding(model, str(truth.name), counts, unsettled))
+        raise _another_coding(model, str(truth.name), counts, unsettled)
     sentence = (
-        f"'{model}' says {listing(strays, 5)} in {is_stray.sum():,} of the rows. "
+        f"'{model}' says {listing(unknown, 5)} in {is_unknown.sum():,} of the rows. "
         f"'{truth.name}' never does, so that counts as an error."
     )
-    (notes.warnings if is_stray.mean() >= _NOTABLE_SHARE else notes.about).append(sentence)
-
-
-def _new_name(old: str, typed: str, classes: Collection[str]) -> str:
-    if not typed:
-        return ""
-    if found := spelled_as([typed], classes) or spelled_as([typed], [old]):
-        return found[typed]
-    raise AadcacheError(
-        f"--map gives '{old}' the name '{typed}', which is no class of the truth. "
-        f"Choose from: {listing(classes, 20)}."
-    )
-
-
-def _confusion(truth: pd.Series, predicted: pd.Series, values: list[str]) -> pd.DataFrame:
-    """Counts with a row for each true class, and a column for each class and stray value."""
-    classes = truth.cat.categories
-    counts = np.zeros((len(classes), len(values)), int)
-    np.add.at(counts, (truth.cat.codes, pd.Index(values).get_indexer(predicted)), 1)
-    return pd.DataFrame(counts, index=classes, columns=values)
+    (notes.warnings if is_unknown.mean() >= _NOTABLE_SHARE else notes.about).append(sentence)
 
 
 def _refuse_unless_settled(
@@ -156,24 +143,24 @@ def _refuse_unless_settled(
     )
 
 
-def _is_another_coding(counts: pd.DataFrame, strays: list[str]) -> bool:
-    """Whether the stray values seem to be other names for the classes that are never predicted."""
-    total, stray_rows = counts.to_numpy().sum(), counts[strays].to_numpy().sum()
-    if stray_rows > total / 2:
+def _is_another_coding(counts: pd.DataFrame, unknown: list[str]) -> bool:
+    """Whether the unknown values seem to be other names for classes that are never predicted."""
+    total, unknown_rows = counts.to_numpy().sum(), counts[unknown].to_numpy().sum()
+    if unknown_rows > total / 2:
         return True
 
-    # Many rows have a stray, and many rows are of a class that is never predicted.
+    # Many rows have an unknown value, and many rows are of a class that is never predicted.
     unpredicted = counts.loc[_never_predicted(counts)]
     many = min(total / 5, max(_MIN_ROWS, _NOTABLE_SHARE * total))
-    if stray_rows >= many and unpredicted.to_numpy().sum() >= many:
+    if unknown_rows >= many and unpredicted.to_numpy().sum() >= many:
         return True
 
-    # One rare class has two names: a good share of its rows have one stray, or the reverse.
-    shared_rows = unpredicted[strays].to_numpy()
+    # One rare class has two names: a good share of its rows have one value, or the reverse.
+    shared_rows = unpredicted[unknown].to_numpy()
     rows_of_class = unpredicted.sum(axis=1).to_numpy()
-    rows_of_stray = counts[strays].sum().to_numpy()
-    rows_of_rarer = np.minimum.outer(rows_of_class, rows_of_stray)
-    is_same = (shared_rows >= _MIN_ROWS) & (shared_rows >= _STAND_IN_SHARE * rows_of_rarer)
+    rows_of_value = counts[unknown].sum().to_numpy()
+    rows_of_rarer = np.minimum.outer(rows_of_class, rows_of_value)
+    is_same = (shared_rows >= _MIN_ROWS) & (shared_rows >= _SHARE_OF_A_SYNONYM * rows_of_rarer)
     return bool(is_same.any())
 
 
@@ -182,19 +169,20 @@ def _never_predicted(counts: pd.DataFrame) -> list[str]:
     return [name for name in counts.index if predicted[name] == 0]
 
 
-def _another_coding(model: str, truth: str, counts: pd.DataFrame, strays: list[str]) -> str:
+def _another_coding(
+    model: str, truth: str, counts: pd.DataFrame, unknown: list[str]
+) -> AadcacheError:
     unpredicted = _never_predicted(counts)
-    lines = [f"'{model}' has {listing(strays, 8)}, which '{truth}' does not."]
+    candidates = counts.loc[unpredicted or counts.index, unknown]
+    if max(candidates.shape) > _MAX_SUGGESTED:
+        return _other_words(model, unknown, truth, candidates.index)
+    lines = [f"'{model}' has {listing(unknown, 8)}, which '{truth}' does not."]
     if unpredicted:
         lines[0] += f" Only '{truth}' has {listing(unpredicted, 8)}."
-    candidates = counts.loc[unpredicted or counts.index, strays]
-    if max(candidates.shape) > _MAX_SUGGESTED:
-        advice = "Write both in the same words, with --map PREDICTED=CLASS or with --recode."
-        return f"{lines[0]}\n{advice}"
 
-    # The classes that the model mostly calls by a stray's name. Several may share one.
+    # The classes that the model mostly calls by an unknown name. Several may share one.
     commonest = {name: counts.loc[name].idxmax() for name in unpredicted}
-    called = {name: value for name, value in commonest.items() if value in strays}
+    called = {name: value for name, value in commonest.items() if value in unknown}
     if len(set(called.values())) < len(called):
         lines.append(
             f"To merge the true classes as the model does, give {recode_flags(truth, called)}"
@@ -202,19 +190,20 @@ def _another_coding(model: str, truth: str, counts: pd.DataFrame, strays: list[s
     else:
         pairs = swaps.best_pairing(candidates.to_numpy())
         meanings = candidates.idxmax().to_dict()  # for the values that are left over
-        meanings |= {strays[value]: candidates.index[meant] for value, meant in pairs.items()}
+        meanings |= {unknown[value]: candidates.index[meant] for value, meant in pairs.items()}
         lines.append(
             f"To put them in the same words, as they agree best, give {map_flags(meanings)}"
         )
-    lines.append(f"To count them as errors, give {map_flags({value: value for value in strays})}")
-    return "\n".join(lines)
+    lines.append(f"To count them as errors, give {map_flags({value: value for value in unknown})}")
+    return AadcacheError("\n".join(lines))
 
 
-def _too_many_values(model: str, truth: pd.Series, strays: list[str]) -> str:
-    remedy = "Write both in the same words"
-    if tables.is_numeric(pd.Series(strays)):
-        remedy += f", or if these are scores, give --score {model} in place of --prediction"
-    return (
-        f"'{model}' has {listing(strays, 5)}, but '{truth.name}' has "
-        f"{listing(truth.cat.categories, 5)}. {remedy}."
+def _other_words(
+    model: str, unknown: Sequence[str], truth: str, classes: Collection[str]
+) -> AadcacheError:
+    """For more values than a message can pair with the classes."""
+    return AadcacheError(
+        f"'{model}' has {listing(unknown, 8)}, but '{truth}' has {listing(classes, 8)}. Write both "
+        "in the same words, with --map PREDICTED=CLASS or with --recode. An audit takes scores "
+        "with --score, in place of --prediction."
     )

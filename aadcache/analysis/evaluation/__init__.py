@@ -1,1 +1,0 @@
-"""Testing stored models on a cache other than the one that they were trained on."""
