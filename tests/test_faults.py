@@ -19,8 +19,7 @@ import pytest
 from helpers import photo_folder, process
 
 import aadcache
-from aadcache.store.run_folders import run_folders
-from aadcache.store.runs import Run
+from aadcache.store.runs import Run, run_folders
 
 EXTRACT = [
     "extract",

@@ -3,11 +3,12 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import h5py
 import msgspec
@@ -15,9 +16,17 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.store.cache_record import CacheRecord, ColumnChecksums, content_digest
-from aadcache.store.columns import dataset_name, read_column
-from aadcache.store.files import CACHE_FORMAT, check_name, check_version, checksum
+from aadcache.store.columns import read_column
+from aadcache.store.files import checksum
+from aadcache.store.records import CacheRecord, ColumnChecksums, content_digest
+from aadcache.store.upgrade import CACHE_FORMAT, check_version
+
+CacheState = Literal["current", "older", "missing", "unreadable"]
+STALE = ("older", "missing")
+"""The states in which a run's cache is known to have changed or gone."""
+
+_UNREADABLE = ""
+_FAILURES_TO_READ = (OSError, KeyError, ValueError, RuntimeError, TypeError, msgspec.DecodeError)
 
 
 class DamagedCache(AadcacheError):
@@ -25,7 +34,12 @@ class DamagedCache(AadcacheError):
 
 
 def cache_path(data: Path, name: str) -> Path:
-    return data / "cache" / f"{check_name(name)}.h5"
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise AadcacheError(
+            f"'{name}' cannot name a cache. Use up to 100 letters, digits, '_', '-' and '.', "
+            "and start with a letter or digit."
+        )
+    return data / "cache" / f"{name}.h5"
 
 
 def cache_names(data: Path) -> list[str]:
@@ -43,6 +57,39 @@ def open_cache(data: Path, name: str | None = None) -> "Cache":
     if name is None and len(names) > 1:
         raise AadcacheError(f"There are several caches: {listing(names)}. Choose with --cache.")
     return Cache(cache_path(data, one_of("cache", name or names[0], names)))
+
+
+def open_unchanged(data: Path, name: str, digest: str) -> "Cache":
+    """The cache as it was when a run was trained on it, or a refusal that says what happened."""
+    path = cache_path(data, name)
+    if not path.exists():
+        raise AadcacheError(f"The cache {path} is gone. Extract or import it again.")
+    cache = Cache(path)
+    if cache.digest != digest:
+        cache.close()
+        raise AadcacheError(f"The cache '{name}' has changed since these runs. Fit them again.")
+    return cache
+
+
+def current_digest(data: Path, name: str) -> str | None:
+    """The cache's digest. It is None if the cache is gone, and empty if it cannot be read."""
+    path = cache_path(data, name)
+    try:
+        if not path.exists() and not path.is_symlink():  # a link's disk may just be unmounted
+            return None
+        with Cache(path) as cache:
+            return cache.digest
+    except (AadcacheError, OSError):  # damaged, of a newer format, or not ours to read
+        return _UNREADABLE
+
+
+def cache_state(run_digest: str, current_digest: str | None) -> CacheState:
+    """Compare the digest that a run recorded with the one that its cache has now."""
+    if current_digest is None:
+        return "missing"
+    if current_digest == _UNREADABLE:
+        return "unreadable"
+    return "current" if run_digest == current_digest else "older"
 
 
 def _open_hdf5(path: Path) -> h5py.File:
@@ -66,27 +113,21 @@ class Cache:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.stem
-        self._file: h5py.File | None = None
-        try:
-            self._open()
-        except BaseException:
-            self.close()  # on Windows, an open file could not be replaced
-            raise
-        self.recipe = self.record.recipe
-        self.origin = self.record.origin
-        self.dataset = self.record.dataset
-        self.rows = self.record.rows
-        self.widths = {name: layer.width for name, layer in self.record.layers.items()}
-
-    def _open(self) -> None:
-        with self._reading():
-            self._file = _open_hdf5(self.path)
-            check_version(int(self._file.attrs["format_version"]), CACHE_FORMAT, self.path)
+        # On Windows, a damaged file that stayed open could not be replaced.
+        with self._reading(), ExitStack() as closing_on_failure:
+            self._file = closing_on_failure.enter_context(_open_hdf5(path))
+            check_version(int(self._file.attrs["format_version"]), CACHE_FORMAT, path)
             record = self._file["record"]
             (text,) = self._checked(record, record.attrs["checksum"])
             stored = json.loads(text)
             self.digest = content_digest(stored)
             self.record = msgspec.convert(stored, CacheRecord)
+            closing_on_failure.pop_all()
+        self.recipe = self.record.recipe
+        self.origin = self.record.origin
+        self.dataset = self.record.dataset
+        self.rows = self.record.rows
+        self.widths = {name: layer.width for name, layer in self.record.layers.items()}
 
     def __enter__(self) -> Self:
         return self
@@ -95,8 +136,7 @@ class Cache:
         self.close()
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        self._file.close()
 
     @cached_property
     def labels(self) -> pd.DataFrame:
@@ -112,7 +152,7 @@ class Cache:
     def landmarks(self) -> np.ndarray:
         """The eye and mouth positions that each image was aligned by; NaN if it was not."""
         with self._reading():
-            return self._checked(self._get("landmarks"), self.record.landmarks)
+            return self._checked(self._file["landmarks"], self.record.landmarks)
 
     def block_rows(self, layer: str) -> int:
         return self.record.layers[layer].block_rows
@@ -157,17 +197,13 @@ class Cache:
     def _checksums(self) -> dict[str, np.ndarray]:
         with self._reading():
             return {
-                name: self._checked(self._get(f"checksums/{name}"), layer.checksum)
+                name: self._checked(self._file[f"checksums/{name}"], layer.checksum)
                 for name, layer in self.record.layers.items()
             }
 
     @cached_property
     def _layers(self) -> dict[str, h5py.Dataset]:
-        return {layer: self._get(f"features/{layer}") for layer in self.widths}
-
-    def _get(self, name: str) -> h5py.Dataset:
-        assert self._file is not None
-        return self._file[name]
+        return {layer: self._file[f"features/{layer}"] for layer in self.widths}
 
     def _block(self, layer: str, block: int) -> np.ndarray:
         size = self.block_rows(layer)
@@ -176,10 +212,9 @@ class Cache:
             return self._checked(self._layers[layer], self._checksums[layer][block], rows)
 
     def _table(self, group: str, checksums: ColumnChecksums) -> pd.DataFrame:
-        columns = {}
         with self._reading():
-            for name, expected in checksums:
-                columns[name] = read_column(self._get(f"{group}/{dataset_name(name)}"), expected)
+            stored = self._file[group]
+            columns = {name: read_column(stored, name, expected) for name, expected in checksums}
         return pd.DataFrame(columns, dtype=object)
 
     @staticmethod
@@ -197,14 +232,7 @@ class Cache:
             yield
         except (AadcacheError, PermissionError):
             raise
-        except (
-            OSError,
-            KeyError,
-            ValueError,
-            RuntimeError,
-            TypeError,
-            msgspec.ValidationError,
-        ) as error:
+        except _FAILURES_TO_READ as error:
             raise DamagedCache(
                 f"The cache {self.path} is damaged: {error}. Extract or import it again."
             ) from error

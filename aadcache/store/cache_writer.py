@@ -12,16 +12,21 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-from filelock import Timeout
 from xxhash import xxh3_64
 
 from aadcache.errors import AadcacheError
 from aadcache.store.cache import Cache, DamagedCache
-from aadcache.store.cache_record import CacheRecord, ColumnChecksums, LayerRecord, content_digest
 from aadcache.store.columns import write_array, write_column, write_text
-from aadcache.store.files import CACHE_FORMAT, move_into_place, private_folder, replacing, sync
-from aadcache.store.locks import holding_lock
-from aadcache.store.recipe_record import Origin, RecipeRecord
+from aadcache.store.files import acquire_lock, move_into_place, private_folder, replacing, sync
+from aadcache.store.records import (
+    CacheRecord,
+    ColumnChecksums,
+    LayerRecord,
+    Origin,
+    RecipeRecord,
+    content_digest,
+)
+from aadcache.store.upgrade import CACHE_FORMAT
 
 _BLOCK_BYTES = 1 << 20
 _BYTES_BETWEEN_SYNCS = 64 << 20
@@ -39,7 +44,13 @@ def claim(path: Path) -> Iterator[Path]:
     made takes the cache's place only after the block, since Windows cannot replace the old file
     while the block still reads it.
     """
-    with _only_writer(path):
+    try:
+        lock = acquire_lock(path.with_name(f".{path.stem}.lock"), _SECONDS_TO_WAIT)
+    except TimeoutError:
+        raise AadcacheError(
+            f"Another process is writing the cache '{path.stem}'. Wait, or use another --name."
+        ) from None
+    with lock:
         work = private_folder(path.parent / f".{path.stem}.work")
         for leftover in work.rglob("*.tmp"):
             leftover.unlink()
@@ -54,18 +65,6 @@ def claim(path: Path) -> Iterator[Path]:
                 work.rmdir()  # only if there is nothing to resume from
             raise
         shutil.rmtree(work, ignore_errors=True)
-
-
-@contextmanager
-def _only_writer(path: Path) -> Iterator[None]:
-    with ExitStack() as held:
-        try:
-            held.enter_context(holding_lock(path.with_name(f".{path.stem}.lock"), _SECONDS_TO_WAIT))
-        except Timeout:
-            raise AadcacheError(
-                f"Another process is writing the cache '{path.stem}'. Wait, or use another --name."
-            ) from None
-        yield
 
 
 def existing(path: Path, replace: bool) -> Cache | None:

@@ -21,18 +21,11 @@ _MOST_PLAIN_BYTES_PER_BYTE_OF_TEXT = 4
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def dataset_name(column: str) -> str:
-    """A column's name in HDF5, where `/` starts a group, NUL ends a name and `.` is the group."""
-    if column == ".":
-        return "%2E"
-    return column.replace("%", "%25").replace("/", "%2F").replace("\0", "%00")
-
-
 def write_column(group: h5py.Group, name: str, cells: Sequence[str]) -> int:
     """Write integers if every cell is a plain one, and otherwise text. Returns the checksum."""
     if name not in IDENTIFIERS and cells and all(map(_INTEGER.fullmatch, set(cells))):
-        return write_array(group, dataset_name(name), np.array(cells, np.int64))
-    return write_text(group, dataset_name(name), cells)
+        return write_array(group, _dataset_name(name), np.array(cells, np.int64))
+    return write_text(group, _dataset_name(name), cells)
 
 
 def write_array(group: h5py.Group, name: str, values: np.ndarray) -> int:
@@ -62,8 +55,9 @@ def write_text(group: h5py.Group, name: str, cells: Sequence[str]) -> int:
     return contents.intdigest()
 
 
-def read_column(stored: h5py.Dataset, expected_checksum: int) -> list[str]:
+def read_column(group: h5py.Group, name: str, expected_checksum: int) -> list[str]:
     """The cells as text. Raises ValueError if they do not match the checksum."""
+    stored = group[_dataset_name(name)]
     block_rows = _block_rows(stored.dtype)
     contents = xxh3_64()
     cells = []
@@ -76,6 +70,13 @@ def read_column(stored: h5py.Dataset, expected_checksum: int) -> list[str]:
     if stored.dtype.kind == "S":
         return [cell.decode() for cell in cells]
     return [str(number) for number in cells]
+
+
+def _dataset_name(column: str) -> str:
+    """A column's name in HDF5, where `/` starts a group, NUL ends a name and `.` is the group."""
+    if column == ".":
+        return "%2E"
+    return column.replace("%", "%25").replace("/", "%2F").replace("\0", "%00")
 
 
 def _block_rows(dtype: np.dtype) -> int:

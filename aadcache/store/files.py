@@ -1,13 +1,12 @@
-"""The data folder, and writing files so that nothing half-written is ever read."""
+"""The data folder, and writing there safely: checksums, locks, and files that appear whole."""
 
 import errno
 import hashlib
 import json
 import os
-import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,36 +14,13 @@ from xxhash import xxh3_64_intdigest
 
 from aadcache.errors import AadcacheError
 
-CACHE_FORMAT = 1
-RUN_FORMAT = 3
-
 # A sync that fails with one of these has lost data. Others say that it is not offered here.
 _FAILED_WRITES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
-
-
-class NewerFormat(AadcacheError):
-    """A later release wrote this cache or run."""
+_OTHER_FOLDER = "choose another data folder with --data or AADCACHE_DATA"
 
 
 def data_folder(data: str | Path | None) -> Path:
     return Path(data or os.environ.get("AADCACHE_DATA") or "data").expanduser()
-
-
-def check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
-        raise AadcacheError(
-            f"'{name}' cannot name a cache. Use up to 100 letters, digits, '_', '-' and '.', "
-            "and start with a letter or digit."
-        )
-    return name
-
-
-def check_version(version: int, newest: int, path: Path) -> None:
-    if version > newest:
-        raise NewerFormat(
-            f"{path} has format {version}, and this aadcache reads up to {newest}. "
-            "Upgrade aadcache."
-        )
 
 
 def digest(value: object) -> str:
@@ -67,24 +43,58 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that cannot hold a new file with a lock on it. It need not exist yet.
+
+    Only trying tells: permissions say nothing of quotas, network shares or missing locks.
+    """
+    from filelock import FileLock
+
+    folder = folder.absolute()
+    nearest = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), folder)
+    trial = nearest / f".{secrets.token_hex(8)}.lock"
+    try:
+        trial.touch(0o600)
+    except OSError as error:
+        raise AadcacheError(
+            f"Cannot write to {folder} ({error.strerror}). "
+            f"Make it a writable folder, or {_OTHER_FOLDER}."
+        ) from error
+    try:
+        with FileLock(trial, timeout=0, mode=0o600):
+            pass
+    except (OSError, NotImplementedError) as error:  # even a timeout: nobody else knows this file
+        raise AadcacheError(
+            f"Cannot lock files in {nearest}, so two commands could damage each other's work. "
+            f"Mount it with locks (`flock` on Lustre, a lock service on NFS), or {_OTHER_FOLDER}."
+        ) from error
+    finally:
+        trial.unlink(missing_ok=True)
+
+
+def acquire_lock(path: Path, timeout: float = -1) -> AbstractContextManager:
+    """Wait for the lock, by default without limit. Raises TimeoutError after `timeout` seconds."""
+    from filelock import FileLock
+
+    check_writable(path.parent)
+    private_folder(path.parent)
+    return FileLock(path, mode=0o600).acquire(timeout)
+
+
 def sync(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk.
 
     Windows, and some SMB and WSL mounts, cannot do that for a folder. The work goes on there.
     """
     try:
-        _fsync(path)
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError as error:
         if error.errno in _FAILED_WRITES or not path.is_dir():
             raise
-
-
-def _fsync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

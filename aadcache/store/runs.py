@@ -1,9 +1,13 @@
-"""Saving a run, and reading it back with every file checked against its checksum."""
+"""A run's folder: added or removed in a single step, and read against its checksums."""
 
 import hashlib
 import io
 import json
-from collections.abc import Mapping, Sequence
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,14 +17,23 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.options import Value
 from aadcache.protocol.settings import SHARED, Settings, Task
-from aadcache.store import files
-from aadcache.store.probe_record import ProbeRecord, decode_probe, encode_probe
-from aadcache.store.run_folders import CONFIG, MODEL, PREDICTIONS, PROBE, write_folder
-from aadcache.store.run_record import CacheReference, RunRecord, SplitRecord
+from aadcache.store import files, upgrade
+from aadcache.store.records import CacheReference, ProbeRecord, RunRecord, SplitRecord
 
+CONFIG = "config.json"
+MODEL = "model.safetensors"
+PREDICTIONS = "predictions.csv"
+SCORES = "scores.safetensors"
+TRAINED_ON = "trained_on.safetensors"
+PROBE = "probe.json"
+
+_OWN_FILES = (CONFIG, MODEL, PREDICTIONS, SCORES, TRAINED_ON, PROBE)
+_ID = re.compile(r"[0-9a-f]{12}")
+_BACKUP_PREFIX = ".old-"  # a run has this prefix while `--force` replaces it
+_SCRATCH = ".tmp"
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
@@ -50,15 +63,14 @@ class Run:
     def load(cls, path: Path, data: Path | None = None) -> "Run":
         try:
             stored = json.loads((path / CONFIG).read_bytes())
-            files.check_version(stored["format_version"], files.RUN_FORMAT, path)
-            expected = stored.pop("checksum")
-            intact = files.digest(stored) == expected
+            upgrade.check_version(stored["format_version"], upgrade.RUN_FORMAT, path)
+            intact = _matches_checksum(stored)
         except (*_ABSENT, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
             intact = False
         if not intact:
             raise _damaged(path / CONFIG)
         try:
-            record = msgspec.convert(stored, RunRecord, strict=False)
+            record = msgspec.convert(upgrade.upgraded_config(stored), RunRecord, strict=False)
         except msgspec.ValidationError as error:
             raise AadcacheError(f"{path / CONFIG} cannot be read: {error}.") from error
         return cls(path, record, data or path.parent.parent)
@@ -145,7 +157,7 @@ class Run:
 
     def save_probe(self, results: ProbeRecord) -> None:
         with files.replacing(self.path / PROBE) as temporary:
-            temporary.write_bytes(encode_probe(results).encode())
+            temporary.write_bytes(_with_checksum(msgspec.to_builtins(results)))
         vars(self).pop("_probe", None)  # forget the cached property
 
     def verify(self, *, model: bool = True) -> None:
@@ -153,17 +165,6 @@ class Run:
         for name in self.record.files if model else [PREDICTIONS]:
             self.read(name)
         self.probe()
-
-    @cached_property
-    def _probe(self) -> ProbeRecord | None:
-        path = self.path / PROBE
-        try:
-            results = decode_probe(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        if results is None:
-            raise AadcacheError(f"{path} is damaged. Delete that file, and probe the run again.")
-        return results
 
     def read(self, name: str) -> bytes:
         """One of its files, checked against its checksum."""
@@ -178,12 +179,25 @@ class Run:
             raise _damaged(path)
         return content
 
+    @cached_property
+    def _probe(self) -> ProbeRecord | None:
+        path = self.path / PROBE
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            return None
+        with suppress(ValueError, msgspec.ValidationError):
+            stored = upgrade.upgraded_probe(msgspec.convert(json.loads(content), dict))
+            if _matches_checksum(stored):
+                return msgspec.convert(stored, ProbeRecord)
+        raise AadcacheError(f"{path} is damaged. Delete that file, and probe the run again.")
+
 
 def is_whole(path: Path) -> bool:
     """Whether the run in this folder is undamaged, and so need not be trained again."""
     try:
         Run.load(path).verify()
-    except files.NewerFormat:  # not damage, and not ours to overwrite
+    except upgrade.NewerFormat:  # not damage, and not ours to overwrite
         raise
     except AadcacheError:
         return False
@@ -194,9 +208,138 @@ def save_run(run: Run) -> None:
     """Store a run under its id, in its data folder."""
     contents = {name: run.read(name) for name in run.file_names}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    config = {"format_version": files.RUN_FORMAT, **run.record.to_json(), "files": hashes}
-    text = json.dumps({**config, "checksum": files.digest(config)}, indent=1)
-    write_folder(run.data / "runs" / run.id, {**contents, CONFIG: text.encode()})
+    config = {"format_version": upgrade.RUN_FORMAT, **run.record.to_json(), "files": hashes}
+    write_folder(run.data / "runs" / run.id, {**contents, CONFIG: _with_checksum(config, indent=1)})
+
+
+def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
+    """Write a run's files, by name, so that the folder appears whole or not at all."""
+    with _changing(path) as scratch:
+        new = files.private_folder(scratch / path.name)
+        for name, content in contents.items():
+            (new / name).touch(0o600)
+            (new / name).write_bytes(content)
+            files.sync(new / name)
+        files.sync(new)
+        if path.exists():
+            path.rename(_backup_of(path))
+        new.rename(path)
+        files.sync(path.parent)
+
+
+def remove_run(data: Path, id_: str) -> None:
+    path = data / "runs" / id_
+    with _changing(path) as scratch, suppress(FileNotFoundError):  # removed meanwhile
+        path.rename(scratch / id_)
+
+
+def foreign_files(path: Path) -> list[Path]:
+    """What someone else put into a run's folder. Hidden files, such as .DS_Store, do not count."""
+    return sorted(entry for entry in path.glob("[!.]*") if entry.name not in _OWN_FILES)
+
+
+def run_folders(data: Path) -> dict[str, Path]:
+    """Every run's folder by id, whole or damaged. Anything else in `runs` is not ours."""
+    return {id_: path for id_, path in _named_like_runs(data).items() if _may_be_run(path)}
+
+
+def find_folder(data: Path, name: str | Path) -> Path:
+    """The run with this unique prefix of an id, or in this folder."""
+    return find_folders(data, [name])[0]
+
+
+def find_folders(data: Path, names: Iterable[str | Path]) -> list[Path]:
+    """As `find_folder` for each name. However many they are, `runs` is listed once."""
+    folders = _named_like_runs(data)
+    found = []
+    for name in names:
+        if (Path(name) / CONFIG).is_file():
+            found.append(Path(name))
+            continue
+        prefix = str(name)
+        ids = [prefix] if prefix in folders else [id_ for id_ in folders if id_.startswith(prefix)]
+        matches = [folders[id_] for id_ in ids if prefix and _may_be_run(folders[id_])]
+        if len(matches) > 1:
+            several = listing(path.name for path in matches)
+            raise AadcacheError(f"'{name}' starts several runs: {several}.")
+        if not matches:
+            raise AadcacheError(
+                f"There is no run '{name}' in {data / 'runs'}. See `aadcache runs`."
+            )
+        found.append(matches[0])
+    return found
+
+
+def _named_like_runs(data: Path) -> dict[str, Path]:
+    folder = data / "runs"
+    names = sorted(entry.name for entry in os.scandir(folder)) if folder.is_dir() else []
+    found = {}
+    for name in names:  # a backup sorts first, so the run that replaced it wins
+        id_ = name.removeprefix(_BACKUP_PREFIX)
+        if _ID.fullmatch(id_):
+            found[id_] = folder / name
+    return found
+
+
+def _may_be_run(path: Path) -> bool:
+    try:
+        return any((path / name).exists() for name in _OWN_FILES)
+    except PermissionError:  # loading the run will report this
+        return True
+
+
+@contextmanager
+def _changing(path: Path) -> Iterator[Path]:
+    """Take the lock that guards every change to the runs, and yield an empty scratch folder.
+
+    The scratch folder is deleted last. So if it is there already, a writer died, and only then
+    need all of `runs` be searched for that writer's backup.
+    """
+    scratch = path.with_name(_SCRATCH)
+    with files.acquire_lock(path.with_name(".lock")):
+        if scratch.exists():
+            _clean_up_after_dead_writer(scratch)
+        _settle_backup(path)
+        try:
+            yield files.private_folder(scratch)
+        finally:
+            _settle_backup(path)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _clean_up_after_dead_writer(scratch: Path) -> None:
+    for backup in scratch.parent.glob(f"{_BACKUP_PREFIX}*"):
+        id_ = backup.name.removeprefix(_BACKUP_PREFIX)
+        if _ID.fullmatch(id_):
+            _settle_backup(backup.with_name(id_))
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _settle_backup(path: Path) -> None:
+    """Delete this run's backup, or restore it if nothing replaced it."""
+    backup = _backup_of(path)
+    if not backup.exists():
+        return
+    if not path.exists():
+        backup.rename(path)
+        return
+    for foreign in foreign_files(backup):
+        foreign.rename(path / foreign.name)
+    shutil.rmtree(backup)
+
+
+def _backup_of(path: Path) -> Path:
+    return path.with_name(_BACKUP_PREFIX + path.name)
+
+
+def _with_checksum(stored: dict[str, Any], indent: int | None = None) -> bytes:
+    return json.dumps({**stored, "checksum": files.digest(stored)}, indent=indent).encode()
+
+
+def _matches_checksum(stored: dict[str, Any]) -> bool:
+    """Take the checksum out of a file's JSON, and compare it with what is left."""
+    expected = stored.pop("checksum")
+    return files.digest(stored) == expected
 
 
 def _damaged(path: Path) -> AadcacheError:

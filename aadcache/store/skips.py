@@ -17,8 +17,8 @@ MOST_SKIPPED = 0.05
 def labels_with_skipped(cache: Cache) -> pd.DataFrame:
     """The cache's labels, followed by those of the skipped images.
 
-    A stray line of a table is skipped as an image too. Its words must not spoil a column of
-    numbers, so they are left empty there.
+    A line of a table that is no row, such as a total, is skipped as an image too. Its words
+    must not spoil a column of numbers, so they are left empty there.
     """
     if cache.skipped.empty:
         return cache.labels

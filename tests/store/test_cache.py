@@ -13,7 +13,7 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
-from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
+from aadcache.store.records import IMPORTED, Origin, RecipeRecord
 
 texts = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12) | st.integers().map(
     str

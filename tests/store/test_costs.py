@@ -13,7 +13,7 @@ from helpers import FIXTURES, people
 import aadcache
 from aadcache import AadcacheError
 from aadcache.store.files import checksum
-from aadcache.store.run_folders import CONFIG, write_folder
+from aadcache.store.runs import CONFIG, write_folder
 from aadcache.store.selection import select_runs
 
 LONG = "é" * 5_000

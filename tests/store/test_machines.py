@@ -19,7 +19,7 @@ from read_only import read_only
 import aadcache
 from aadcache import AadcacheError
 from aadcache.cli import cli
-from aadcache.store.locks import check_writable
+from aadcache.store.files import check_writable
 
 RUN = "1c90458f0d4c"
 

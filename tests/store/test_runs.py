@@ -11,9 +11,8 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.protocol import revisions
 from aadcache.store.cache import Cache
-from aadcache.store.files import RUN_FORMAT
-from aadcache.store.run_folders import SCORES
-from aadcache.store.runs import Run, parse_predictions
+from aadcache.store.runs import SCORES, Run, parse_predictions
+from aadcache.store.upgrade import RUN_FORMAT
 from aadcache.training.decisions import Decision
 from aadcache.training.methods import METHODS
 from aadcache.training.stored_scores import decode_scores

@@ -1,0 +1,40 @@
+"""The versions of the stored formats, and what the files of earlier releases need.
+
+A field that was added later has a default that means "as before", and so needs nothing here.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from aadcache.errors import AadcacheError
+from aadcache.store.files import digest
+
+CACHE_FORMAT = 1
+RUN_FORMAT = 3
+
+FIRST_SETTINGS = {"method", "lambda_", "lr", "epochs", "batch_size", "sampling", "seed"}
+"""Every run's id holds these, even at their defaults. Changing the set would change the ids."""
+
+
+class NewerFormat(AadcacheError):
+    """A later release wrote this cache or run."""
+
+
+def check_version(version: int, newest: int, path: Path) -> None:
+    if version > newest:
+        raise NewerFormat(
+            f"{path} has format {version}, and this aadcache reads up to {newest}. "
+            "Upgrade aadcache."
+        )
+
+
+def upgraded_config(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's `config.json` in today's terms. Format 1 says only in words that a model guesses."""
+    if stored["format_version"] > 1:
+        return stored
+    return stored | {"guesses_group": "by the guessed group" in stored.get("choice", "")}
+
+
+def upgraded_probe(stored: dict[str, Any]) -> dict[str, Any]:
+    """A `probe.json` of the first release has no checksum, so only its shape can be checked."""
+    return stored if "checksum" in stored else stored | {"checksum": digest(stored)}
