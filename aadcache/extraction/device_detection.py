@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from aadcache.devices import cuda_arithmetic, torch_threads
-from aadcache.extraction.decoding import decoded_batches
+from aadcache.extraction.encoder import decoded_batches
 from aadcache.extraction.yunet import YuNet
 from aadcache.images.decode import decode
 from aadcache.images.detect import eyes_and_mouth

@@ -1,5 +1,8 @@
 """Running a backbone over images, with decoding overlapped with the network."""
 
+import multiprocessing
+import sys
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -14,7 +17,6 @@ from torch.nn.utils import convert_conv2d_weight_memory_format
 from aadcache.devices import cuda_arithmetic, torch_threads
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import Backbone
-from aadcache.extraction.decoding import decoded_batches
 from aadcache.images.loader import Batch, Item, Loader
 from aadcache.progress import log
 from aadcache.store.recipe_record import Precision
@@ -24,6 +26,7 @@ from aadcache.workers import prefetch
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _CPU_BATCH = 6
 _SAVING_THREADS = 3
+_MIN_BATCHES_FOR_PROCESSES = 4
 
 
 class _Launched(NamedTuple):
@@ -31,7 +34,7 @@ class _Launched(NamedTuple):
 
     batch: Batch
     features: dict[str, Tensor]
-    arrived: torch.cuda.Event | None
+    arrived: torch.cuda.Event | None = None
 
 
 def shard_size(device: str, backbone: Backbone) -> int:
@@ -101,18 +104,14 @@ class Encoder:
     ) -> Generator[Shard, None, None]:
         """A shard for each batch, in order. `save` gets each one first, on a background thread."""
 
-        def compute_on_one_core(items: Sequence[Item]) -> Shard:
-            batch = loader(items)
-            shard = self._to_shard(batch, self.forward(torch.from_numpy(batch.pixels)))
+        def finish(launched: _Launched) -> Shard:
+            shard = self._to_shard(launched)
             save(shard)
             return shard
 
-        def collect_from_gpu(launched: _Launched) -> Shard:
-            if launched.arrived:
-                launched.arrived.synchronize()
-            shard = self._to_shard(launched.batch, launched.features)
-            save(shard)
-            return shard
+        def compute_on_one_core(items: Sequence[Item]) -> Shard:
+            batch = loader(items)
+            return finish(_Launched(batch, self.forward(torch.from_numpy(batch.pixels))))
 
         with torch_threads(1):
             if self.device.type == "cpu":
@@ -121,9 +120,12 @@ class Encoder:
                 return
             launched = self._launch(decoded_batches(batches, loader, cores, self.device))
             with cuda_arithmetic(self.precision):
-                yield from _on_own_thread(prefetch(collect_from_gpu, launched, _SAVING_THREADS))
+                yield from _on_own_thread(prefetch(finish, launched, _SAVING_THREADS))
 
-    def _to_shard(self, batch: Batch, outputs: dict[str, Tensor]) -> Shard:
+    def _to_shard(self, launched: _Launched) -> Shard:
+        batch, outputs, arrived = launched
+        if arrived:
+            arrived.synchronize()
         features = {layer: values.numpy() for layer, values in outputs.items()}
         usable = np.array(batch.reasons) == ""
         for values in features.values():
@@ -142,7 +144,7 @@ class Encoder:
             for batch in batches:
                 features = self.forward(batch.pixels)
                 on_host = {layer: values.cpu() for layer, values in features.items()}
-                yield _Launched(batch, on_host, None)
+                yield _Launched(batch, on_host)
             return
         # Alternating streams let one batch's copies overlap the next one's arithmetic.
         torch.cuda.synchronize(self.device)
@@ -156,6 +158,35 @@ class Encoder:
                 }
                 arrived = streams[0].record_event(torch.cuda.Event(blocking=True))
             yield _Launched(batch, on_host, arrived)
+
+
+def decoded_batches(
+    batches: Sequence[Sequence[Item]], loader: Loader, cores: int, device: torch.device
+) -> Iterator[Batch]:
+    """Decode ahead of a GPU, in forked processes where possible: they are faster than threads.
+
+    A joblib or Dask worker cannot start processes, and spawned ones would run the user's
+    script again.
+    """
+
+    def decode(items: Sequence[Item]) -> Batch:
+        batch = loader(items)
+        return batch._replace(pixels=torch.from_numpy(batch.pixels))
+
+    can_fork = sys.platform == "linux" and not multiprocessing.parent_process()
+    if cores == 1 or len(batches) < _MIN_BATCHES_FOR_PROCESSES or not can_fork:
+        return prefetch(decode, batches, cores)
+    with warnings.catch_warnings(action="ignore"):  # about forking; the children only decode
+        return iter(
+            torch.utils.data.DataLoader(
+                batches,  # type: ignore[arg-type]  # any sequence serves as a data set
+                batch_size=None,
+                collate_fn=decode,
+                multiprocessing_context="fork",
+                num_workers=min(cores * 3 // 4, len(batches)),  # the rest launch and write
+                pin_memory=device.type == "cuda",
+            )
+        )
 
 
 def _cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:

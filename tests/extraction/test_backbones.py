@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from aadcache import AadcacheError
 from aadcache.devices import cuda_arithmetic
-from aadcache.extraction.backbones import FAMILIES, load_backbone
+from aadcache.extraction.backbones import load_backbone
 from aadcache.extraction.checkpoints import read_state
 from aadcache.extraction.encoder import Encoder
 from aadcache.images.loader import Item, Loader
@@ -87,7 +87,7 @@ def test_running_out_of_memory_halves_the_batch():
     assert error(encoder.forward(PIXELS), "v2") < 1e-4 and encoder.batch_size == 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EXAMPLES)
 def test_random_weights_are_seeded_and_marked(family):
     first, second = (load_backbone(EXAMPLES[family], "random", Path()) for _ in range(2))
     assert first.untrained and first.digest == second.digest and first.widths["embedding"] > 1
@@ -136,7 +136,7 @@ class Payload:
         (lambda path: path.write_bytes(pickle.dumps(Payload(), 2)), "never loaded"),
     ],
 )
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EXAMPLES)
 def test_bad_weights_are_refused_by_name(family, write, cause):
     write(Path("w.pth"))
     with pytest.raises(AadcacheError, match=cause):

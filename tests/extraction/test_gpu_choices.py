@@ -7,9 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from helpers import noise_image
 
+from aadcache import Preprocessing
 from aadcache.extraction.backbones import lightcnn29, load_backbone
-from aadcache.extraction.encoder import Encoder
+from aadcache.extraction.encoder import Encoder, decoded_batches
+from aadcache.images.loader import Item, Loader
 
 KERNELS = "aadcache.extraction.kernels.cuda_layers"
 
@@ -65,3 +68,13 @@ def test_nothing_is_channels_last_on_mps(backbone, monkeypatch):
     size, channels = loaded.preprocessing.size, loaded.preprocessing.channels
     encoder.forward(torch.zeros(1, size, size, channels, dtype=torch.uint8))
     assert usual_layout and all(usual_layout)
+
+
+@pytest.mark.parametrize("cores", [1, 2], ids=["threads", "processes"])
+def test_batches_are_decoded_ahead_in_order(cores):
+    batches = [[Item(str(noise_image(Path(f"{n}.png"), n))), Item("missing")] for n in range(5)]
+    loader = Loader(Preprocessing(size=8), "none")
+    decoded = decoded_batches(batches, loader, cores, torch.device("cpu"))
+    for batch, expected in zip(decoded, map(loader, batches), strict=True):
+        assert torch.equal(batch.pixels, torch.from_numpy(expected.pixels))
+        assert (batch.keys, batch.reasons) == (expected.keys, expected.reasons)

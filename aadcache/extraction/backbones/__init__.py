@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,18 +19,6 @@ from aadcache.extraction.checkpoints import weights_digest
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.store.recipe_record import Precision
 
-
-class Family(NamedTuple):
-    module: str
-    """The file in this package that loads the family."""
-    usage: str
-    """How `--backbone` names it, for messages."""
-
-
-FAMILIES = {
-    "lightcnn29": Family("lightcnn29", usage="lightcnn29"),
-    "timm": Family("timm_models", usage="timm:MODEL"),
-}
 RANDOM = "random"
 """The `weights` that ask for seeded, untrained ones."""
 MODULE = "module:"
@@ -151,11 +138,14 @@ def load_backbone(
         # Modules with the same weights can still differ, as in their activations.
         layout = " ".join(type(layer).__name__ for layer in backbone.modules())
         return Backbone(name=name, network=backbone, preprocessing=preprocessing, variant=layout)
-    family, _, variant = backbone.partition(":")
-    if family not in FAMILIES:
-        choices = " or ".join(known.usage for known in FAMILIES.values())
-        raise AadcacheError(f"Unknown backbone '{backbone}'. Choose {choices}.")
     if preprocessing is not None:
         raise AadcacheError(f"{backbone} brings its own preprocessing; pass none.")
-    module = import_module(f"{__name__}.{FAMILIES[family].module}")
-    return module.load(variant, weights, folder)
+    family, _, variant = backbone.partition(":")
+    # A family is imported only when it is wanted: timm is optional, and slow to import.
+    if family == "lightcnn29":
+        from aadcache.extraction.backbones.lightcnn29 import load
+    elif family == "timm":
+        from aadcache.extraction.backbones.timm_models import load
+    else:
+        raise AadcacheError(f"Unknown backbone '{backbone}'. Choose lightcnn29 or timm:MODEL.")
+    return load(variant, weights, folder)
