@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""What several commands share: their flags, and how they end with a report."""
 
 import math
 from collections.abc import Callable
@@ -104,19 +104,20 @@ def exit_unless_passed(report: "Report") -> None:
     outcomes = [one.requirements for one in (report, report.evaluation) if one is not None]
     unmet = [row for table in outcomes for row in table.itertuples() if row.status != "met"]
     for row in unmet:
-        where = " across ".join([row.target, " × ".join(row.attrs)] if row.attrs else [row.target])
-        measured = (
-            "" if math.isnan(row.low) else f", at {row.value:.4g} [{row.low:.4g}, {row.high:.4g}]"
-        )
-        more = (
-            f" About {row.more_subjects:,.0f} more test subjects would tell."
-            if (row.more_subjects or 0) > 0
-            else ""
-        )
-        log.warning(f"{row.requirement} for {row.model} on {where}: {row.status}{measured}.{more}")
+        log.warning(_describe_unmet(row))
     for note in dict.fromkeys(row.note for row in unmet if row.note):
         log.warning(note)
     raise SystemExit(REQUIREMENTS_NOT_MET)
+
+
+def _describe_unmet(row: Any) -> str:
+    across = f" across {' × '.join(row.attrs)}" if row.attrs else ""
+    text = f"{row.requirement} for {row.model} on {row.target}{across}: {row.status}"
+    if not math.isnan(row.low):
+        text += f", at {row.value:.4g} [{row.low:.4g}, {row.high:.4g}]"
+    if (row.more_subjects or 0) > 0:
+        text += f". About {row.more_subjects:,.0f} more test subjects would tell"
+    return text + "."
 
 
 cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
