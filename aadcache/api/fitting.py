@@ -1,28 +1,40 @@
 """`fit`: from flags to trials and tasks, to runs, to their report."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from aadcache.analysis.from_runs import comparisons
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
-from aadcache.api.tasks import parse_label_counts, parse_skews, protocol_name, resolve_tasks
+from aadcache.api.tasks import (
+    attributes,
+    cut_rules,
+    keep_rules,
+    label_columns,
+    parse_label_counts,
+    parse_skews,
+    protocol_name,
+    validation_share,
+)
 from aadcache.datasets import dataset
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
-from aadcache.protocol import groups
+from aadcache.protocol import groups, revisions
 from aadcache.protocol.operating_points import (
     OperatingPoint,
     parse_operating_points,
     positive_class,
 )
-from aadcache.protocol.recoding import RecodeRules
+from aadcache.protocol.recoding import RecodeRules, check_recodes_are_used, parse_recodes, recoded
 from aadcache.protocol.settings import SHARED, Task, flag, usual_settings, whole_number
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
 from aadcache.store.requests import note_last_fit
+from aadcache.tables import STRUCTURAL
 from aadcache.training import grid
 from aadcache.training.lookup import find_methods
 from aadcache.training.method import Method
@@ -131,49 +143,64 @@ def fit(
         set, lambda_=lambda_, lr=lr, epochs=epochs, batch_size=batch_size, sampling=sampling
     )
     first_split, splits = whole_number("split_seed", split_seed), whole_number("splits", splits)
+    split_seeds = range(first_split, first_split + splits)
     skews, label_counts = parse_skews(skew), parse_label_counts(labelled)
     points = parse_operating_points(operating_point)
     with open_cache(folder, cache) as opened:
         methods = _methods(method, folder, opened)
         usual = dataset(opened.dataset).protocol
-        recipe = usual_settings(protocol_name(protocol, usual)).recipe
+        protocol = protocol_name(protocol, usual)
         trials = grid.trials(
             methods,
             given,
-            defaults={"lambda_": usual.lambda_, "recipe": recipe},
+            defaults={"lambda_": usual.lambda_, "recipe": usual_settings(protocol).recipe},
             seeds=whole_number("seeds", seeds),
             tune=None if tune is None else whole_number("tune", tune),
             splits=splits * len(skews) * len(label_counts) * len(points),
         )
-        tasks = resolve_tasks(
-            opened,
-            attr=attr,
-            target=target,
-            layer=layer,
-            recode=recode,
-            keep=keep,
-            cut=cut,
+
+        recodes = parse_recodes(recode, opened.labels)
+        labels = recoded(opened.labels, recodes)
+        targets = label_columns(labels, as_list(target) or [usual.target], "--target")
+        usual_layer = "embedding" if "embedding" in opened.widths else next(iter(opened.widths))
+        compete = grid.settings_compete(trials)
+        shared = Task(
+            targets=targets,
+            attrs=attributes(labels, as_list(attr), targets, usual),
             protocol=protocol,
-            split_seeds=range(first_split, first_split + splits),
-            skews=skews,
-            label_counts=label_counts,
-            validation=validation,
-            standardize=standardize,
-            settings_compete=grid.settings_compete(trials),
+            split_seed=first_split,
+            validation=validation_share(labels, validation, protocol, split_seeds, compete),
+            cuts=cut_rules(labels, cut, usual),
+            keep=keep_rules(labels, keep, protocol, usual),
+            recodes=recodes,
+            layer=one_of("layer", layer or usual_layer, opened.widths),
+            standardize=bool(standardize),
+            revision=revisions.LATEST,
         )
+        in_use = {*targets, *shared.attrs, *usual.attrs, *shared.keep} - {*STRUCTURAL}
+        check_recodes_are_used(recodes, in_use)
+        tasks = [
+            replace(shared, split_seed=seed, skew=share, labelled=count)
+            for seed, share, count in product(split_seeds, skews, label_counts)
+        ]
         for task in tasks[1:]:
             if task.skew is not None or task.labelled is not None:
                 experiment_of(opened, task)  # refuses an impossible value before any training
-        positive_name = _positive_name(opened, tasks[0], points, positive)
-        trials = grid.at_operating_points(trials, points, positive_name)
+
+        positive = _positive_name(opened, tasks[0], points, positive)
+        trials = grid.at_operating_points(trials, points, positive)
         if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
         machines = Machines(device=device, jobs=jobs, scheduler=scheduler)
         runs, failures = sweep(
-            folder, opened, tasks, trials, machines, force=force, positive=positive_name
+            folder, opened, tasks, trials, machines, force=force, positive=positive
         )
 
-    _tell_of_failures(failures, all_failed=not runs)
+    messages = [f"Run {id_} failed. {reason}." for id_, reason in failures.items()]
+    if not runs:
+        raise AadcacheError("\n".join(messages[:_MOST_FAILURES_SHOWN]))
+    for message in messages:
+        log.warning(message)
     return Report(comparisons(runs, folder), failures=failures)
 
 
@@ -231,11 +258,3 @@ def _setting(name: str) -> str:
     """A setting's name in Python, from its spelling in a flag."""
     name = name.strip().replace("-", "_")
     return "lambda_" if name == "lambda" else name
-
-
-def _tell_of_failures(failures: Mapping[str, str], *, all_failed: bool) -> None:
-    messages = [f"Run {id_} failed. {reason}." for id_, reason in failures.items()]
-    if all_failed:
-        raise AadcacheError("\n".join(messages[:_MOST_FAILURES_SHOWN]))
-    for message in messages:
-        log.warning(message)
