@@ -11,7 +11,7 @@ from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
-from aadcache.reporting.numbers import number, percent, ranged
+from aadcache.reporting.wording import number, percent, ranged
 from aadcache.training.revisions import guesses_group, is_told_the_group, of_earlier_revision
 
 _MOST_EMPTY_CELLS = 60

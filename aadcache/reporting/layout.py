@@ -1,7 +1,7 @@
 """What a report shows, and in which order."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from aadcache.analysis import calibration, thresholds
@@ -14,12 +14,11 @@ from aadcache.analysis.trends import trends
 from aadcache.reporting import (
     cautions,
     commands,
-    group_tables,
     model_card,
-    model_tables,
     opening,
     paper,
     provenance,
+    tables,
 )
 from aadcache.reporting.blocks import (
     Block,
@@ -76,7 +75,7 @@ def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
         yield Heading("About this model")
         yield model_card.whole(first, outcomes)
         if first.ledger.counts:
-            yield group_tables.ledger(first)
+            yield tables.ledger(first)
         yield Heading("The models side by side")
         yield from _overview(family, outcomes, palette, published=True)
         entries = first.selected
@@ -96,7 +95,7 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     for family in _families(comparisons):
         first = family[0]
         yield Heading(provenance.title(first), level=2)
-        yield model_tables.accuracy(first, bare=True)
+        yield replace(tables.accuracy(first, most_groups=3), legend="", note="")
         yield from _range_over_splits(family)
         yield Paragraph(opening.one_verdict(first))
         yield Paragraph(f"Left out: {first.ledger.left_out(with_training=False) or 'nothing'}.")
@@ -109,7 +108,7 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
 def backbone_blocks(comparisons: Sequence[BackboneComparison]) -> Iterator[Block]:
     for compared in comparisons:
         yield Heading(provenance.backbones_title(compared.first), level=2)
-        yield model_tables.backbones(compared)
+        yield tables.backbones(compared)
 
 
 def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
@@ -117,7 +116,7 @@ def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     for comparison in comparisons:
         if comparison.probes:
             yield Heading(provenance.title(comparison), level=2)
-            yield group_tables.probes(comparison)
+            yield tables.probes(comparison)
 
 
 def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
@@ -137,13 +136,13 @@ def _overview(
     family: Sequence[Comparison], outcomes: Sequence[Outcome], palette: Palette, published: bool
 ) -> Iterator[Block]:
     first = family[0]
-    yield model_tables.accuracy(first, published=published)
+    yield tables.accuracy(first, published=published)
     for text in cautions.on_the_table(first):
         yield Paragraph(text, "warning")
     if outcomes:
-        yield model_tables.requirements(outcomes)
+        yield tables.requirements(outcomes)
     for trend in trends(first) if first.is_of_stored_rows else []:
-        table = model_tables.trend(first, trend)
+        table = tables.trend(first, trend)
         yield table
         draw = partial(model_charts.trend, first, trend, palette)
         yield Chart(f"trend {trend.axis}", f"{table.title}.", draw)
@@ -151,7 +150,7 @@ def _overview(
 
 
 def _range_over_splits(family: Sequence[Comparison]) -> Iterator[Block]:
-    if len(family) > 1 and (table := model_tables.splits(family)).rows:
+    if len(family) > 1 and (table := tables.splits(family)).rows:
         yield table
 
 
@@ -159,13 +158,13 @@ def _uncertainty(comparison: Comparison, palette: Palette) -> Iterator[Block]:
     yield Heading("How sure is that?")
     caption = "Each model, with 95% intervals over test subjects."
     yield Chart("error_bars", caption, partial(model_charts.error_bars, comparison, palette))
-    yield model_tables.intervals(comparison, comparison.main)
+    yield tables.intervals(comparison, comparison.main)
     if comparison.paired_tests:
-        yield model_tables.verdicts(comparison)
+        yield tables.verdicts(comparison)
     if any(len(entry.runs) > 1 for entry in comparison.selected):
-        yield model_tables.over_seeds(comparison)
+        yield tables.over_seeds(comparison)
     if not all(entry.selected for entry in comparison.entries):
-        yield Details("Every setting that was tried", [model_tables.settings(comparison)])
+        yield Details("Every setting that was tried", [tables.settings(comparison)])
     if comparison.attrs and len(comparison.entries) > 2:
         caption = "Accuracy against the gap, for every setting. Up and left is better."
         yield Chart("trade_off", caption, partial(model_charts.trade_off, comparison, palette))
@@ -199,7 +198,7 @@ def _probabilities(
         caption = " ".join([caption, *model_card.on_even_shares(comparison.lead)])
         curves = partial(probability_charts.reliability, comparison, with_probabilities, palette)
         yield Chart("calibration", caption, curves)
-        table = group_tables.calibration(comparison, entries)
+        table = tables.calibration(comparison, entries)
         is_long = len(table.rows) > _MOST_ROWS_UNFOLDED
         yield Details("Calibration of each group and class", [table]) if is_long else table
 
@@ -208,21 +207,21 @@ def _groups(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]
     main, *other_groupings = comparison.groupings
     yield Heading("Each group" if comparison.attrs else "Each class")
     if comparison.is_verification:
-        yield group_tables.match_errors(comparison, entries)
+        yield tables.match_errors(comparison, entries)
     if comparison.attrs:
-        yield group_tables.groups(comparison, main, entries)
+        yield tables.groups(comparison, main, entries)
     for text in cautions.on_selection(comparison):
         yield Paragraph(text)
-    by_class = [group_tables.cells(comparison, main, entries)]
+    by_class = [tables.cells(comparison, main, entries)]
     if len(main.classes) <= _MOST_CLASSES_IN_MATRIX:
-        by_class.append(group_tables.confusion(comparison, entries))
+        by_class.append(tables.confusion(comparison, entries))
     yield Details("Rates by class, and confusion matrices", by_class)
     yield from _bands(comparison, entries)
 
     for grouping in other_groupings:
-        yield model_tables.intervals(comparison, grouping)
-        by_group = group_tables.groups(comparison, grouping, entries)
-        by_cell = group_tables.cells(comparison, grouping, entries)
+        yield tables.intervals(comparison, grouping)
+        by_group = tables.groups(comparison, grouping, entries)
+        by_cell = tables.cells(comparison, grouping, entries)
         yield Details(f"Each group of {grouping.name}", [by_group, by_cell])
 
 
@@ -230,17 +229,17 @@ def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     lead = comparison.lead
     if lead not in comparison.bands:
         return
-    yield group_tables.bands(comparison, lead)
+    yield tables.bands(comparison, lead)
     if others := [entry for entry in entries if entry is not lead and entry in comparison.bands]:
-        tables = [group_tables.bands(comparison, entry) for entry in others]
-        yield Details("The other models within bands", tables)
+        of_others = [tables.bands(comparison, entry) for entry in others]
+        yield Details("The other models within bands", of_others)
 
 
 def _training(comparison: Comparison, palette: Palette, faces: bool) -> Iterator[Block]:
     """What only stored runs have: probes, loss curves, photos and the commands that made them."""
     if comparison.probes:
         yield Heading("Is the attribute still there?")
-        yield group_tables.probes(comparison)
+        yield tables.probes(comparison)
         caption = (
             "A map of test rows in which similar rows lie close together (t-distributed stochastic "
             "neighbour embedding, t-SNE): the features, and what the main head reads."
@@ -278,7 +277,7 @@ def _other_split(split: Comparison, palette: Palette) -> Details:
     inner += [Paragraph(text, "warning") for text in cautions.warnings(split)]
     inner += _overview([split], [], palette, published=False)
     if split.paired_tests:
-        inner.append(model_tables.verdicts(split))
+        inner.append(tables.verdicts(split))
     inner += [model_card.brief(split), *_choices(split), *_how_to_repeat(split)]
     return Details(provenance.title(split), inner, is_section=True)
 

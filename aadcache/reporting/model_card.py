@@ -12,7 +12,7 @@ from aadcache.analysis.gate import Outcome
 from aadcache.analysis.requirements import Status
 from aadcache.errors import listing
 from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.reporting import names, opening, provenance
+from aadcache.reporting import opening, provenance, wording
 from aadcache.reporting.blocks import Facts
 
 _MOST_IDS = 5
@@ -77,7 +77,7 @@ def _dates(lead: Entry) -> str:
 def _model(comparison: Comparison) -> list[str]:
     lead = comparison.lead
     classes = listing(comparison.main.classes)
-    lines = [f"The model {names.model(lead)}. Its classes of {comparison.target}: {classes}."]
+    lines = [f"The model {wording.model(lead)}. Its classes of {comparison.target}: {classes}."]
     if lead.runs:
         lines.append(_runs(lead))
     if comparison.is_of_stored_rows and len(comparison.selected) > 1:
@@ -116,7 +116,7 @@ def _on_test_rows(comparison: Comparison) -> list[str]:
     found = gate.own_limit(comparison, comparison.lead)
     if found is None:
         return []
-    figure = names.figure(comparison, found.requirement.figure, comparison.lead.positive)
+    figure = wording.figure(comparison, found.requirement.figure, comparison.lead.positive)
     if math.isnan(found.low):
         return [f"On the test rows, {figure} cannot be measured."]
     measured = opening.with_interval(found)

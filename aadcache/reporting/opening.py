@@ -14,9 +14,9 @@ from aadcache.analysis.requirements import Sign, Status
 from aadcache.metrics.grouping import ACCURACY
 from aadcache.metrics.rates import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, FigureName
 from aadcache.metrics.verdicts import ONE_SEED, TOO_FEW, UNDECIDED
-from aadcache.reporting import names
+from aadcache.reporting import wording
 from aadcache.reporting.blocks import Answer, Tone
-from aadcache.reporting.numbers import moved, percent, points, probably
+from aadcache.reporting.wording import moved, percent, points, probably
 
 _WHO = "Who is served worst?"
 _REAL = "Is that real?"
@@ -48,8 +48,8 @@ _GAPS: tuple[FigureName, ...] = ("equalized_odds_gap", "accuracy_gap")
 
 def summary(comparison: Comparison) -> str:
     figures = frames.figures(comparison, comparison.lead)
-    model = f"The model {names.model(comparison.lead)}"
-    rows = f"{len(comparison.rows):,} {names.rows(comparison)}"
+    model = f"The model {wording.model(comparison.lead)}"
+    rows = f"{len(comparison.rows):,} {wording.rows(comparison)}"
     if math.isnan(figures["accuracy"]):
         return f"{model} has too few test subjects for any figure."
     if not comparison.is_verification:
@@ -115,8 +115,8 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
     verdict, sentences = f"The group {_errors(comparison, first)}.", []
     if first.worse == first.better:
         verdict = "No group: those large enough to measure have the same errors."
-    elif not names.mistakes(comparison, first.rate).startswith("errors"):
-        sentences.append(f"Those are errors on {names.rows_of(comparison, first.rate)}.")
+    elif not wording.mistakes(comparison, first.rate).startswith("errors"):
+        sentences.append(f"Those are errors on {wording.rows_of(comparison, first.rate)}.")
     sentences += worst_cell
     for gap in further:
         where = "Also" if gap.grouping is comparison.main else f"Across {gap.grouping.name}"
@@ -126,11 +126,9 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
 
 def _errors(comparison: Comparison, gap: Gap) -> str:
     groups = gap.grouping.groups
-    worse, better = (names.group(gap.grouping, groups[one]) for one in (gap.worse, gap.better))
-    return (
-        f"{worse}, with {percent(gap.worse_errors)} {names.mistakes(comparison, gap.rate)} against "
-        f"{percent(gap.better_errors)} for {better}"
-    )
+    worse, better = (wording.group(gap.grouping, groups[one]) for one in (gap.worse, gap.better))
+    errors = f"{percent(gap.worse_errors)} {wording.mistakes(comparison, gap.rate)}"
+    return f"{worse}, with {errors} against {percent(gap.better_errors)} for {better}"
 
 
 def _worst_cell(comparison: Comparison, *, explained: bool) -> list[str]:
@@ -139,12 +137,12 @@ def _worst_cell(comparison: Comparison, *, explained: bool) -> list[str]:
     if cells.empty:
         return []
     worst = cells.loc[cells["recall"].idxmin()]
-    subject = f"The worst {names.unit(comparison)}"
+    subject = f"The worst {wording.unit(comparison)}"
     if explained and comparison.attrs:
         subject += " (one group with one true class)"
     return [
-        f"{subject} is {names.cell(comparison, worst['group'], worst['class'])}: wrong on "
-        f"{percent(100 - worst['recall'])} of {worst['rows']:,} {names.rows(comparison)}."
+        f"{subject} is {wording.cell(comparison, worst['group'], worst['class'])}: wrong on "
+        f"{percent(100 - worst['recall'])} of {worst['rows']:,} {wording.rows(comparison)}."
     ]
 
 
@@ -158,7 +156,7 @@ def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
     figures = frames.figures(comparison, comparison.lead, first.grouping)
     low, high = figures[f"{name}_low"], figures[f"{name}_high"]
     sentences = [
-        f"Allowing for the luck of who was tested, {names.figure(comparison, name)} is "
+        f"Allowing for the luck of who was tested, {wording.figure(comparison, name)} is "
         f"{probably(low, high)} percentage points."
     ]
     if first.is_sure:
@@ -211,7 +209,7 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
         sentences.append("Some of any change may be due to the sampling alone.")
     if (verdicts["note"] == ONE_SEED).any():
         sentences.append("With one seed, this is about these trained models and not their methods.")
-    verdict = f"{word}, compared with {names.reference(lead, first)}."
+    verdict = f"{word}, compared with {wording.reference(lead, first)}."
     return Answer(_HELP, verdict, [*sentences, *also], tone)
 
 
@@ -230,7 +228,7 @@ def _in_brief(comparison: Comparison, entry: Entry, references: Sequence[Entry])
     sentences = []
     for reference in references:
         clause = _clause(findings.verdicts_on(comparison, entry, reference))
-        sentences.append(f"Against {names.reference(entry, reference)}, {entry.label} {clause}.")
+        sentences.append(f"Against {wording.reference(entry, reference)}, {entry.label} {clause}.")
     return " ".join(sentences)
 
 
@@ -247,9 +245,9 @@ def _change(
     """A sentence on how one figure moved from the reference to the lead model."""
     verdict = verdicts.loc[metric]
     before, after = frames.summary(comparison, [reference, comparison.lead])[metric]
-    subject, difference = names.figure(comparison, metric), verdict["difference"]
+    subject, difference = wording.figure(comparison, metric), verdict["difference"]
     if metric == "worst_cell":
-        subject = f"errors in the worst {names.unit(comparison)}"
+        subject = f"errors in the worst {wording.unit(comparison)}"
         before, after, difference = 100 - before, 100 - after, -difference
     if verdict["note"] == TOO_FEW:
         return f"There are too few test subjects to judge {subject}."
@@ -260,7 +258,7 @@ def _change(
         how = f"{'rose' if difference > 0 else 'fell'} by {points(abs(difference))}"
     chance = "could be chance" if verdict["verdict"] == UNDECIDED else "is more than chance"
     ending = "" if how.startswith("stayed") else f", which {chance}"
-    return f"{names.capitalised(subject)} {how}{ending}."
+    return f"{wording.capitalised(subject)} {how}{ending}."
 
 
 def _what_did_it_cost(comparison: Comparison) -> Answer:
@@ -276,7 +274,10 @@ def _what_did_it_cost(comparison: Comparison) -> Answer:
     if accuracy["note"] == TOO_FEW:
         verdict, tone = "Cannot tell.", "open"
     elif accuracy["verdict"] == "worse":
-        verdict, tone = f"{names.capitalised(points(-accuracy['difference']))} of accuracy.", "bad"
+        verdict, tone = (
+            f"{wording.capitalised(points(-accuracy['difference']))} of accuracy.",
+            "bad",
+        )
     elif accuracy["verdict"] == "better":
         verdict, tone = "Nothing that these rows show.", "good"
     else:
@@ -288,13 +289,13 @@ def _what_did_it_cost(comparison: Comparison) -> Answer:
     if len(lost):
         before, after = (frames.cells(comparison, [one]) for one in (reference, lead))
         for place in lost[:_MOST_NAMED]:
-            cell = names.cell(comparison, after["group"][place], after["class"][place])
+            cell = wording.cell(comparison, after["group"][place], after["class"][place])
             how = moved(100 - before["recall"][place], 100 - after["recall"][place], "%")
             sentences.append(f"For {cell}, errors {how}.")
         if len(lost) > _MOST_NAMED:
             sentences.append(f"They also rose in {len(lost) - _MOST_NAMED} more.")
         if tone != "bad":
-            verdict, tone = f"More errors in at least one {names.unit(comparison)}.", "open"
+            verdict, tone = f"More errors in at least one {wording.unit(comparison)}.", "open"
     return Answer(_COST, verdict, sentences, tone)
 
 
@@ -330,7 +331,7 @@ def _may_we_ship(comparison: Comparison, every_outcome: Sequence[Outcome]) -> An
 
 def _outcome(first: Comparison, outcome: Outcome) -> str:
     requirement, comparison = outcome.requirement, outcome.comparison
-    subject = names.figure(comparison, requirement.figure)
+    subject = wording.figure(comparison, requirement.figure)
     if comparison is not first:
         subject = f"on split {outcome.entry.run.task.split_seed}, {subject}"
     if outcome.entry is not comparison.lead:
@@ -340,7 +341,7 @@ def _outcome(first: Comparison, outcome: Outcome) -> str:
     if outcome.causes and not math.isnan(outcome.value):
         measured += " on the rows that were scored"
     wanted = f"must be {_SIGNS[requirement.sign]} {requirement.limit:g}{unit}"
-    sentence = f"{names.capitalised(subject)} {wanted}, and {measured}."
+    sentence = f"{wording.capitalised(subject)} {wanted}, and {measured}."
     if outcome.more_subjects:
         sentence += f" About {outcome.more_subjects:,} more test subjects would tell."
     return sentence

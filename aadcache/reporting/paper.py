@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
@@ -23,60 +22,42 @@ ABLATION_CAPTION = (
 )
 
 
-class Accuracy(NamedTuple):
-    """A row of Table 2 or 3. What we could not read from the paper is left out, or None."""
-
-    by_group: dict[str, float]
-    overall: float | None
-    dob: float | None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """The published figures for one data set and attribute."""
 
     table: int
-    accuracy: dict[str, Accuracy]
-    """By method."""
+    accuracy: dict[str, dict[str, float]]
+    """Table 2 or 3, by method and heading. What we could not read from the paper is left out."""
     recall: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)
     """Table 4: each class's recall, by method and group."""
-
-    def accuracy_of(self, method: str) -> Accuracy:
-        return self.accuracy.get(method, Accuracy({}, None, None))
-
-    def confusion_of(self, method: str, group: str, truth: str) -> dict[str, float]:
-        """The share of each predicted class. It is empty if the paper has no such figures."""
-        recall = self.recall.get((method, group), {})
-        if truth not in recall:
-            return {}
-        return {name: recall[truth] if name == truth else 100 - recall[truth] for name in recall}
 
 
 _EXPERIMENTS = {
     ("morph", "ethnicity"): Experiment(
         table=2,
         accuracy={
-            "traditional": Accuracy({"White": 92.51, "Black": 94.20}, 93.36, 0.84),
-            "mtl": Accuracy({"White": 92.37, "Black": 94.63}, 93.50, 1.13),
-            "db": Accuracy({"White": 93.50, "Black": 92.09}, 92.80, 0.70),
-            "aad": Accuracy({"White": 96.04, "Black": 94.77}, 95.40, 0.63),
+            "traditional": {"White": 92.51, "Black": 94.20, "overall": 93.36, "DoB": 0.84},
+            "mtl": {"White": 92.37, "Black": 94.63, "overall": 93.50, "DoB": 1.13},
+            "db": {"White": 93.50, "Black": 92.09, "overall": 92.80, "DoB": 0.70},
+            "aad": {"White": 96.04, "Black": 94.77, "overall": 95.40, "DoB": 0.63},
         },
     ),
     ("morph", "age"): Experiment(
         table=2,
         accuracy={
-            "traditional": Accuracy({"young": 91.66, "old": 95.05}, 93.36, 1.69),
-            "mtl": Accuracy({"young": 91.38, "old": 95.62}, 93.50, 2.12),
-            "db": Accuracy({"young": 91.81, "old": 94.49}, 93.15, 1.34),
+            "traditional": {"young": 91.66, "old": 95.05, "overall": 93.36, "DoB": 1.69},
+            "mtl": {"young": 91.38, "old": 95.62, "overall": 93.50, "DoB": 2.12},
+            "db": {"young": 91.81, "old": 94.49, "overall": 93.15, "DoB": 1.34},
         },
     ),
     ("utkface", "ethnicity"): Experiment(
         table=3,
         accuracy={
-            "traditional": Accuracy({"White": 81.50, "Asian": 87.00}, 84.25, 2.75),
-            "mtl": Accuracy({"White": 81.37, "Asian": 87.50}, 84.43, 3.06),
-            "db": Accuracy({"White": 81.88, "Asian": 83.88}, 82.88, 1.00),
-            "aad": Accuracy({"White": 85.37, "Asian": 88.12}, 86.75, 1.37),
+            "traditional": {"White": 81.50, "Asian": 87.00, "overall": 84.25, "DoB": 2.75},
+            "mtl": {"White": 81.37, "Asian": 87.50, "overall": 84.43, "DoB": 3.06},
+            "db": {"White": 81.88, "Asian": 83.88, "overall": 82.88, "DoB": 1.00},
+            "aad": {"White": 85.37, "Asian": 88.12, "overall": 86.75, "DoB": 1.37},
         },
         recall={
             ("traditional", "White"): {"male": 77.75, "female": 85.25},
@@ -88,12 +69,12 @@ _EXPERIMENTS = {
     ("utkface", "age"): Experiment(
         table=3,
         accuracy={
-            "traditional": Accuracy({"young": 82.37, "old": 86.12}, 84.25, 1.87),
-            "mtl": Accuracy({"young": 82.25, "old": 86.62}, 84.43, 2.18),
-            "db": Accuracy({"young": 83.25, "old": 79.75}, 81.50, 1.75),
-            "mam": Accuracy({}, None, 3.81),
+            "traditional": {"young": 82.37, "old": 86.12, "overall": 84.25, "DoB": 1.87},
+            "mtl": {"young": 82.25, "old": 86.62, "overall": 84.43, "DoB": 2.18},
+            "db": {"young": 83.25, "old": 79.75, "overall": 81.50, "DoB": 1.75},
+            "mam": {"DoB": 3.81},
             # The two groups' figures follow from Table 4.
-            "aad": Accuracy({"young": 84.12, "old": 87.50}, 85.81, 1.69),
+            "aad": {"young": 84.12, "old": 87.50, "overall": 85.81, "DoB": 1.69},
         },
         recall={
             ("traditional", "young"): {"male": 84.75, "female": 80.00},

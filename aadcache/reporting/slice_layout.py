@@ -6,7 +6,7 @@ from functools import partial
 from aadcache.analysis.slices.finding import Slice, SliceSearch
 from aadcache.reporting.blocks import Block, Heading, Items, Paragraph, Picture, Table
 from aadcache.reporting.faces import Photos
-from aadcache.reporting.numbers import number, ranged
+from aadcache.reporting.wording import number, ranged
 
 _PHOTOS_OF_A_SLICE = 16
 _FILES_NAMED = 3

@@ -8,7 +8,7 @@ import pytest
 from helpers import people
 
 import aadcache
-from aadcache.reporting.numbers import number, ranged
+from aadcache.reporting.wording import number, ranged
 
 # For each group: true negatives, false positives, false negatives, true positives.
 LIKE_COMPAS = {

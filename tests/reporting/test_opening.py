@@ -11,7 +11,7 @@ from helpers import people, stored
 import aadcache
 from aadcache.analysis.from_runs import comparisons
 from aadcache.reporting.charts.palette import Palette
-from aadcache.reporting.numbers import points, probably
+from aadcache.reporting.wording import points, probably
 from aadcache.store.files import data_folder
 from aadcache.store.selection import readable_runs
 from aadcache.training.methods import METHODS

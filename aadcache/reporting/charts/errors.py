@@ -10,10 +10,10 @@ from aadcache.analysis import findings, frames
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.grouping import ACCURACY, Rate
-from aadcache.reporting import names
+from aadcache.reporting import wording
 from aadcache.reporting.charts.canvas import MUTED, Canvas, short
 from aadcache.reporting.charts.palette import Palette
-from aadcache.reporting.numbers import percent
+from aadcache.reporting.wording import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -117,10 +117,10 @@ def _draw_dots(
 
 
 def _label_panel(axes: "Axes", comparison: Comparison, groups: list[int], rate: Rate) -> None:
-    title = names.rows_of(comparison, rate)
+    title = wording.rows_of(comparison, rate)
     if comparison.is_verification:
-        title = names.mistakes(comparison, rate)
-    axes.set_title(short(names.capitalised(title), 40), loc="left", fontsize="medium", pad=3)
+        title = wording.mistakes(comparison, rate)
+    axes.set_title(short(wording.capitalised(title), 40), loc="left", fontsize="medium", pad=3)
     labels = [short(comparison.main.groups[group], 18) for group in groups]
     axes.set_yticks(range(len(groups)), labels)
     axes.set_ylim(len(groups) - 0.5, -0.5)  # the first group is at the top

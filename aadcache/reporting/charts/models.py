@@ -171,8 +171,10 @@ def _ablation_bars(comparison: Comparison, palette: Palette) -> list[_Bar]:
     experiment = paper.experiment(comparison)
     if experiment:
         for method in paper.ABLATION:
-            published = experiment.accuracy_of(method)
-            bars.append(_Bar(f"{method} (published)", published.overall, published.dob, _GREY))
+            published = experiment.accuracy.get(method, {})
+            bars.append(
+                _Bar(f"{method} (published)", published.get("overall"), published.get("DoB"), _GREY)
+            )
     return bars
 
 

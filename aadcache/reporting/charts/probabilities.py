@@ -7,7 +7,7 @@ from aadcache.analysis import calibration, thresholds
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.grouping import Rate
-from aadcache.reporting import names
+from aadcache.reporting import wording
 from aadcache.reporting.charts.canvas import MUTED, Canvas, short
 from aadcache.reporting.charts.palette import Palette
 
@@ -69,7 +69,7 @@ def threshold(
         _draw_curve(panels[-1], accuracies, worst_cells, palette.colour(entry), short(entry.label))
     panels[-1].set_xlim(left=_least_accuracy_of_interest(trade_offs.values()))
     panels[-1].set_xlabel("Overall accuracy (%)")
-    panels[-1].set_ylabel(f"Accuracy in the worst {names.unit(comparison)} (%)")
+    panels[-1].set_ylabel(f"Accuracy in the worst {wording.unit(comparison)} (%)")
     panels[-1].set_title("Up and right is better")
     if has_two_classes:
         _draw_errors(panels[0], comparison, trade_offs, palette)
@@ -111,8 +111,8 @@ def _draw_errors(
 
 
 def _axis_label(comparison: Comparison, class_: int) -> str:
-    mistakes = short(names.mistakes(comparison, Rate("recall", class_)), 36)
-    return f"{names.capitalised(mistakes)} (%)"
+    mistakes = short(wording.mistakes(comparison, Rate("recall", class_)), 36)
+    return f"{wording.capitalised(mistakes)} (%)"
 
 
 def _draw_curve(
