@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.reporting.blocks import Block, Chart, Details, Heading, Opening, Table
-from aadcache.reporting.charts.canvas import COLUMN, as_files
 from aadcache.reporting.render import latex
+from aadcache.reporting.render.canvas import Canvas
 from aadcache.store.outputs import check_output, is_unedited_output, write_output
 from aadcache.tables.writing import to_csv
 
@@ -51,6 +51,7 @@ def _section_of(name: str) -> str:
 
 def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:
     """Each file's content, by its name."""
+    canvas = Canvas(width=3.3, font_size=8, panels_in_a_row=1)  # one column of two
     contents: dict[str, bytes] = {}
     for section, block in _with_sections(blocks):
         if isinstance(block, Table):
@@ -60,7 +61,7 @@ def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:
             contents[f"{stem}.csv"] = to_csv(table).encode()
         elif isinstance(block, Chart):
             stem = _free_stem(section, block.name, ".pdf", contents)
-            for format, content in as_files(block.draw, COLUMN, ["pdf", "png"]).items():
+            for format, content in canvas.files(block, "pdf", "png").items():
                 contents[f"{stem}.{format}"] = content
     return contents
 

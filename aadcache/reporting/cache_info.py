@@ -11,8 +11,8 @@ import pandas as pd
 from aadcache.errors import listing
 from aadcache.reporting import provenance
 from aadcache.reporting.blocks import Block, Items, Paragraph, Table
-from aadcache.reporting.charts.canvas import short
 from aadcache.reporting.render import text
+from aadcache.reporting.wording import short
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 

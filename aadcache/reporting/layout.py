@@ -31,10 +31,8 @@ from aadcache.reporting.blocks import (
     Paragraph,
     Picture,
 )
-from aadcache.reporting.charts import errors as error_charts
+from aadcache.reporting.charts import groups as group_charts
 from aadcache.reporting.charts import models as model_charts
-from aadcache.reporting.charts import probabilities as probability_charts
-from aadcache.reporting.charts.palette import Palette
 
 _MOST_DETAILED_MODELS = 24
 _MOST_CLASSES_IN_MATRIX = 10
@@ -59,15 +57,14 @@ class View:
 
 def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
     """Each experiment's first split in full, then its other splits in brief."""
-    palette = Palette(comparisons)
     for family in _families(comparisons):
         first, *other_splits = family
         outcomes = [one for one in view.outcomes if one.comparison in family]
         yield Heading(provenance.title(first), level=2)
         yield Paragraph(opening.summary(first), "finding")
-        yield _opening(first, view.outcomes, palette)
+        yield _opening(first, view.outcomes)
         if view.brief:
-            yield from _overview(family, outcomes, palette, published=False)
+            yield from _overview(family, outcomes, published=False)
             yield from _bands(first, [first.lead])
             yield model_card.brief(first)
             continue
@@ -77,17 +74,17 @@ def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
         if first.ledger.counts:
             yield tables.ledger(first)
         yield Heading("The models side by side")
-        yield from _overview(family, outcomes, palette, published=True)
+        yield from _overview(family, outcomes, published=True)
         entries = first.selected
         if len(entries) > _MOST_DETAILED_MODELS:
             entries = [*first.lead.references, first.lead]
-        yield from _uncertainty(first, palette)
-        yield from _probabilities(first, entries, palette)
+        yield from _uncertainty(first)
+        yield from _probabilities(first, entries)
         yield from _groups(first, entries)
         if first.is_of_stored_rows:
-            yield from _training(first, palette, view.faces)
+            yield from _training(first, view.faces)
         for split in other_splits:
-            yield _other_split(split, palette)
+            yield _other_split(split)
 
 
 def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
@@ -123,17 +120,17 @@ def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
     return group_by(comparisons, lambda comparison: comparison.family)
 
 
-def _opening(comparison: Comparison, outcomes: Sequence[Outcome], palette: Palette) -> Opening:
+def _opening(comparison: Comparison, outcomes: Sequence[Outcome]) -> Opening:
     """A cause that the last answer gives is not repeated among the warnings."""
     answers = opening.answers(comparison, outcomes)
     warnings = [text for text in cautions.warnings(comparison) if text not in answers[-1].sentences]
-    draw = partial(error_charts.by_group, comparison, palette)
-    chart = Chart("error rates", error_charts.caption(comparison), draw)
+    draw = partial(group_charts.errors, comparison)
+    chart = Chart("error rates", group_charts.caption_of_errors(comparison), draw)
     return Opening([*answers, *(Paragraph(text, "warning") for text in warnings), chart])
 
 
 def _overview(
-    family: Sequence[Comparison], outcomes: Sequence[Outcome], palette: Palette, published: bool
+    family: Sequence[Comparison], outcomes: Sequence[Outcome], published: bool
 ) -> Iterator[Block]:
     first = family[0]
     yield tables.accuracy(first, published=published)
@@ -144,7 +141,7 @@ def _overview(
     for trend in trends(first) if first.is_of_stored_rows else []:
         table = tables.trend(first, trend)
         yield table
-        draw = partial(model_charts.trend, first, trend, palette)
+        draw = partial(model_charts.trend, first, trend)
         yield Chart(f"trend {trend.axis}", f"{table.title}.", draw)
     yield from _range_over_splits(family)
 
@@ -154,10 +151,10 @@ def _range_over_splits(family: Sequence[Comparison]) -> Iterator[Block]:
         yield table
 
 
-def _uncertainty(comparison: Comparison, palette: Palette) -> Iterator[Block]:
+def _uncertainty(comparison: Comparison) -> Iterator[Block]:
     yield Heading("How sure is that?")
     caption = "Each model, with 95% intervals over test subjects."
-    yield Chart("error_bars", caption, partial(model_charts.error_bars, comparison, palette))
+    yield Chart("error_bars", caption, partial(model_charts.error_bars, comparison))
     yield tables.intervals(comparison, comparison.main)
     if comparison.paired_tests:
         yield tables.verdicts(comparison)
@@ -167,12 +164,10 @@ def _uncertainty(comparison: Comparison, palette: Palette) -> Iterator[Block]:
         yield Details("Every setting that was tried", [tables.settings(comparison)])
     if comparison.attrs and len(comparison.entries) > 2:
         caption = "Accuracy against the gap, for every setting. Up and left is better."
-        yield Chart("trade_off", caption, partial(model_charts.trade_off, comparison, palette))
+        yield Chart("trade_off", caption, partial(model_charts.trade_off, comparison))
 
 
-def _probabilities(
-    comparison: Comparison, entries: Sequence[Entry], palette: Palette
-) -> Iterator[Block]:
+def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     """Nothing, for models that have only predictions."""
     drawn = list(dict.fromkeys([comparison.lead, *comparison.lead.references, *entries]))
     drawn = drawn[:_MOST_CURVES]
@@ -186,7 +181,7 @@ def _probabilities(
             "line if that rule is of another kind. These are test rows, so choose no rule by them."
         )
         yield Heading("What would another decision rule give?")
-        draw = partial(probability_charts.threshold, comparison, with_scores, palette)
+        draw = partial(model_charts.threshold, comparison, with_scores)
         yield Chart("threshold", caption, draw)
 
     if with_probabilities := list(filter(calibration.has_probabilities, drawn)):
@@ -196,7 +191,7 @@ def _probabilities(
             "true 30% of the time. Below it, the model's probabilities are too high."
         )
         caption = " ".join([caption, *model_card.on_even_shares(comparison.lead)])
-        curves = partial(probability_charts.reliability, comparison, with_probabilities, palette)
+        curves = partial(group_charts.reliability, comparison, with_probabilities)
         yield Chart("calibration", caption, curves)
         table = tables.calibration(comparison, entries)
         is_long = len(table.rows) > _MOST_ROWS_UNFOLDED
@@ -235,7 +230,7 @@ def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
         yield Details("The other models within bands", of_others)
 
 
-def _training(comparison: Comparison, palette: Palette, faces: bool) -> Iterator[Block]:
+def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
     """What only stored runs have: probes, loss curves, photos and the commands that made them."""
     if comparison.probes:
         yield Heading("Is the attribute still there?")
@@ -254,14 +249,14 @@ def _training(comparison: Comparison, palette: Palette, faces: bool) -> Iterator
         )
         yield Picture(caption, partial(misclassified, comparison))
     if paper.has_ablation(comparison):
-        draw = partial(model_charts.ablation, comparison, palette)
+        draw = partial(model_charts.ablation, comparison)
         yield Chart("ablation", paper.ABLATION_CAPTION, draw)
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
     yield from _choices(comparison)
     if any(entry.run.record.curves for entry in comparison.selected):
         caption = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
-        yield Chart("curves", caption, partial(model_charts.curves, comparison, palette))
+        yield Chart("curves", caption, partial(model_charts.curves, comparison))
     yield Details("Repeating these runs", _how_to_repeat(comparison))
 
 
@@ -272,10 +267,10 @@ def _choices(comparison: Comparison) -> Iterator[Block]:
         yield Items("What each training chose", lines)
 
 
-def _other_split(split: Comparison, palette: Palette) -> Details:
+def _other_split(split: Comparison) -> Details:
     inner: list[Block] = [Paragraph(opening.finding(split))]
     inner += [Paragraph(text, "warning") for text in cautions.warnings(split)]
-    inner += _overview([split], [], palette, published=False)
+    inner += _overview([split], [], published=False)
     if split.paired_tests:
         inner.append(tables.verdicts(split))
     inner += [model_card.brief(split), *_choices(split), *_how_to_repeat(split)]

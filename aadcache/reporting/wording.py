@@ -7,6 +7,7 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.rates import FigureName
+from aadcache.reporting.blocks import printable
 from aadcache.training.methods import METHODS
 
 _UNTELLING = {"yes", "no", "true", "false", "unknown", "none"}
@@ -143,6 +144,14 @@ def reference(entry: Entry, other: Entry) -> str:
     if other.is_baseline and entry.sampling == other.sampling:
         return f"{other.label} with the same sampling"
     return other.label
+
+
+def short(label: str, longest: int = 32) -> str:
+    """A label that fits into a chart or a column."""
+    label = printable(label)
+    if label.startswith("_"):  # matplotlib leaves such a label out of a legend
+        label = " " + label
+    return label if len(label) <= longest else label[: longest - 1] + "…"
 
 
 def capitalised(text: str) -> str:

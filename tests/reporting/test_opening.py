@@ -1,5 +1,6 @@
 """The five answers that a report opens with, and the commands that it suggests."""
 
+import base64
 import json
 import re
 
@@ -9,11 +10,7 @@ import pytest
 from helpers import people, stored
 
 import aadcache
-from aadcache.analysis.from_runs import comparisons
-from aadcache.reporting.charts.palette import Palette
 from aadcache.reporting.wording import points, probably
-from aadcache.store.files import data_folder
-from aadcache.store.selection import readable_runs
 from aadcache.training.methods import METHODS
 
 CELLS = [("men", "no"), ("men", "yes"), ("women", "no"), ("women", "yes")]
@@ -211,11 +208,11 @@ def test_a_model_keeps_its_colour_across_sections_and_skews():
     features, labels = people(300)
     aadcache.import_features(features, labels=labels)
     aadcache.fit(attr="ethnicity", method=["traditional", "mam"], skew=[None, 0.8], epochs=1)
-    aadcache.fit(attr="none", method="traditional", epochs=1)
-    found = comparisons(readable_runs(data_folder(None)), data_folder(None))
-    palette = Palette(found)
-    colours = {(entry.method, palette.colour(entry)) for one in found for entry in one.entries}
-    assert len(colours) == len({colour for _, colour in colours}) == 2
+    aadcache.fit(attr="none", method=["traditional", "linear"], epochs=1)
+    charts = re.findall(r"svg\+xml;base64,([^\"]+)", aadcache.report().render("html"))
+    drawn = b"".join(map(base64.b64decode, charts)).decode()
+    first_colours = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
+    assert [colour in drawn for colour in first_colours] == [True, True, True, False]
 
 
 def test_every_built_in_method_has_words_for_a_newcomer():

@@ -1,1 +1,1 @@
-"""The charts. matplotlib loads slowly, so it is imported only when one of them is drawn."""
+"""The pictures of a report. Each chart is a function that draws on a `Canvas`."""

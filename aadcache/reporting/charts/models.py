@@ -1,114 +1,137 @@
-"""The charts that compare models and follow their training."""
+"""The charts that compare models, their decision rules and their training."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from aadcache.analysis import frames
+from aadcache.analysis import frames, thresholds
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import Trend
-from aadcache.metrics.rates import FigureName
-from aadcache.reporting import paper
-from aadcache.reporting.charts.canvas import Canvas, short
-from aadcache.reporting.charts.palette import Palette
+from aadcache.metrics.grouping import Rate
+from aadcache.reporting import paper, wording
+from aadcache.reporting.render.canvas import Canvas, without_condition
+from aadcache.reporting.wording import short
 from aadcache.training.methods import DEFAULT_METHOD
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 _GREY, _LIGHT_GREY = "#aab1bb", "#dde1e7"
 _MARKERS = "os^Dv"
 _MOST_ROWS = 40
 _MOST_CURVES = 14
 _MOST_LABELS = 20
+_MARGIN = 8
+"""In points of accuracy."""
+_RARE_ERRORS = 1.0
+"""A chosen error rate, in percent, below which its axis is logarithmic."""
 
 
-class _Bar(NamedTuple):
-    label: str
-    accuracy: float | None
-    dob: float | None
-    colour: str
-
-
-def error_bars(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figure":
-    entries = comparison.selected[:_MOST_ROWS]
-    summary = frames.summary(comparison, entries)
-    titles: dict[FigureName, str] = {
-        "accuracy": "Accuracy (%)",
-        "worst_cell": "Worst cell (%)",
-        "dob": "Degree of Bias (bar: chance)",
-    }
-    if not comparison.attrs:
-        titles = {"accuracy": "Accuracy (%)", "worst_cell": "Worst class (%)"}
-    figure, panels = canvas.panels(len(titles), height=0.7 + 0.3 * len(entries), sharey=True)
-    places = np.arange(len(entries))
-    for axes, (name, title) in zip(panels, titles.items(), strict=True):
-        colours = list(map(palette.colour, entries))
-        axes.hlines(places, summary[f"{name}_low"], summary[f"{name}_high"], colours)
-        axes.scatter(summary[name], places, s=25, c=colours, zorder=2)
-        axes.set_title(title)
-        axes.grid(axis="x", alpha=0.3)
+def error_bars(comparison: Comparison, canvas: Canvas) -> None:
+    titles = {"accuracy": "Accuracy (%)", "worst_cell": f"Worst {wording.unit(comparison)} (%)"}
     if comparison.attrs:
-        panels[2].barh(places, summary["noise_floor_95"], color=_LIGHT_GREY)
-    panels[0].set_yticks(places, [canvas.wrapped(entry.label) for entry in entries])
-    panels[0].set_ylim(len(entries) - 0.4, -0.6)  # the first model is at the top
-    return figure
+        titles["dob"] = "Degree of Bias (bar: chance)"
+    _draw_intervals(_coloured_summary(comparison, comparison.selected, canvas), titles, canvas)
 
 
-def trend(comparison: Comparison, found: Trend, palette: Palette, canvas: Canvas) -> "Figure":
+def ablation(comparison: Comparison, canvas: Canvas) -> None:
+    """The paper's Figure 8: our models, then the published figures if there are any."""
+    entries = [entry for entry in comparison.selected if entry.method in paper.ABLATION]
+    summary = _coloured_summary(comparison, entries, canvas)
+    if experiment := paper.experiment(comparison):
+        for method in paper.ABLATION:
+            figures = experiment.accuracy.get(method, {})
+            row = {"accuracy": figures.get("overall", np.nan), "dob": figures.get("DoB", np.nan)}
+            summary.loc[len(summary)] = {"model": f"{method} (published)", "colour": _GREY, **row}
+    titles = {"accuracy": "Accuracy (%)", "dob": "Degree of Bias (bar: chance)"}
+    _draw_intervals(summary, titles, canvas)
+
+
+def trend(comparison: Comparison, found: Trend, canvas: Canvas) -> None:
     """A line for each method. The lines are shifted a little, so that intervals do not overlap."""
-    series = list(found.series.items())
-    figure, (axes,) = canvas.panels(1, height=2.8)
-    for index, (name, entry_at) in enumerate(series):
-        shift = 0.2 * (index - (len(series) - 1) / 2) / len(series)
+    (axes,) = canvas.panels(1, height=2.8)
+    count = len(found.series)
+    for index, (name, entry_at) in enumerate(found.series.items()):
+        shift = 0.2 * (index - (count - 1) / 2) / count
         places = [found.points.index(point) + shift for point in entry_at]
-        summary = frames.summary(comparison, list(entry_at.values()))
+        entries = list(entry_at.values())
+        summary = frames.summary(comparison, entries)
         values, low, high = (summary[f"worst_cell{end}"] for end in ("", "_low", "_high"))
         margins = [values - low, high - values]
-        label = short(name, 48)
-        style = _style(palette.colour(next(iter(entry_at.values()))), index)
-        axes.errorbar(places, values, margins, ms=4, elinewidth=0.8, label=label, **style)
+        style = _style(canvas.colour(entries[0]), index)
+        axes.errorbar(places, values, margins, ms=4, elinewidth=0.8, label=short(name, 48), **style)
     axes.set_xticks(range(len(found.points)), found.points)
     axes.set(xlabel=found.axis_name.capitalize(), ylabel="Worst cell (%)")
     axes.grid(axis="y", alpha=0.3)
     canvas.legend(axes)
-    return figure
 
 
-def trade_off(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figure":
-    """A model's other settings are drawn small, in its colour."""
-    figure, panels = canvas.panels(2, height=2.6, sharey=True)
-    gaps: dict[FigureName, str] = {
+def trade_off(comparison: Comparison, canvas: Canvas) -> None:
+    """A setting that lost on the validation rows is drawn small, as its method's selected one."""
+
+    def drawn_as(entry: Entry) -> Entry:
+        for one in [] if entry.selected else comparison.selected:
+            is_of_method = one.method == entry.method and one.sampling == entry.sampling
+            if is_of_method and one.operating_point == entry.operating_point:
+                return one
+        return entry
+
+    series = group_by(comparison.entries, lambda entry: without_condition(drawn_as(entry)))
+    panels = canvas.panels(2, height=2.6, sharey=True)
+    gaps = {
         "accuracy_gap": "Best minus worst group (points)",
         "equalized_odds_gap": "Equalised-odds gap (points)",
     }
-    for axes, (gap, label) in zip(panels, gaps.items(), strict=True):
-        for index, entries in enumerate(group_by(comparison.entries, palette.name)):
-            summary = frames.summary(comparison, entries)
-            axes.scatter(
-                summary[gap],
-                summary["accuracy"],
-                s=[45 if entry.selected else 10 for entry in entries],
-                label=short(palette.name(entries[0])),
-                alpha=0.8,
-                **_style(palette.colour(entries[0]), index),
-            )
-        _, right = axes.get_xlim()
-        axes.set(xlabel=label, ylabel="Accuracy (%)", xlim=(0, 1.05 * right))
+    for axes, (gap, xlabel) in zip(panels, gaps.items(), strict=True):
+        for index, entries in enumerate(series):
+            summary, model = frames.summary(comparison, entries), drawn_as(entries[0])
+            sizes = [45 if entry.selected else 10 for entry in entries]
+            label, style = short(without_condition(model)), _style(canvas.colour(model), index)
+            axes.scatter(summary[gap], summary["accuracy"], sizes, label=label, alpha=0.8, **style)
+        axes.set(xlabel=xlabel, ylabel="Accuracy (%)", xlim=(0, 1.05 * axes.get_xlim()[1]))
     all_are_selected = all(entry.selected for entry in comparison.entries)
     canvas.legend(panels[0], None if all_are_selected else "large: selected")
-    return figure
 
 
-def tsne(comparison: Comparison, canvas: Canvas) -> "Figure | None":
+def threshold(comparison: Comparison, entries: Sequence[Entry], canvas: Canvas) -> None:
+    """Overall accuracy against the worst cell. With two classes, also their error rates."""
+    has_two_classes = len(comparison.main.classes) == 2
+    panels = canvas.panels(2 if has_two_classes else 1, height=2.8)
+    errors, accuracies = panels[0], panels[-1]
+    classes = [1 - comparison.class_of_interest, comparison.class_of_interest]
+    of_interest, false_alarms = [], []
+    for entry in entries:
+        found = thresholds.trade_off(comparison, entry)
+        rules = [*found.curve, found.chosen]
+        _draw_rules(accuracies, [(one.accuracy, one.worst_cell) for one in rules], entry, canvas)
+        of_interest += [found.chosen, max(found.curve, key=lambda one: one.worst_cell)]
+        if has_two_classes:
+            _draw_rules(errors, [one.errors_by_class[classes] for one in rules], entry, canvas)
+            false_alarms.append(found.chosen.errors_by_class[classes[0]])
+
+    # Well to the left of the chosen rules and of the best worst cells, all rules are bad.
+    left = min(one.accuracy for one in of_interest) - _MARGIN
+    accuracies.set_xlim(left=left if left > 0 else None)
+    ylabel = f"Accuracy in the worst {wording.unit(comparison)} (%)"
+    accuracies.set(xlabel="Overall accuracy (%)", ylabel=ylabel, title="Up and right is better")
+    if has_two_classes:
+        mistakes = [wording.mistakes(comparison, Rate("recall", class_)) for class_ in classes]
+        xlabel, ylabel = (f"{wording.capitalised(short(name, 36))} (%)" for name in mistakes)
+        errors.set(xlabel=xlabel, ylabel=ylabel, title="Down and left is better")
+        if 0 < min(false_alarms) < _RARE_ERRORS:
+            errors.set_xscale("log", nonpositive="mask")
+            errors.xaxis.set_major_formatter("{x:g}")
+    canvas.legend(accuracies, "The dot is the rule in use")
+
+
+def tsne(comparison: Comparison, canvas: Canvas) -> None:
     """The paper's Figure 6. It shows a model that changes the features, if one was probed."""
-
     from matplotlib import colormaps
-
-    # These are for groups and classes, so that they do not look like models.
-    colours = colormaps["tab20b"](np.arange(20).reshape(5, 4).T.ravel())
 
     def priority(entry: Entry) -> tuple[bool, ...]:
         probe = comparison.probes[entry]
@@ -117,16 +140,17 @@ def tsne(comparison: Comparison, canvas: Canvas) -> "Figure | None":
     entry = max(comparison.probes, key=priority)
     probe = comparison.probes[entry]
     if not probe.before.tsne or not probe.after.tsne:
-        return None
+        return
     target, attr, *_ = probe.labels
     views = [
         ("Features", probe.before, attr),
         (f"After {entry.label}", probe.after, attr),
         (f"After {entry.label}", probe.after, target),
     ]
-    figure, panels = canvas.panels(3, height=3.0)
-    for axes, (title, representation, column) in zip(panels, views, strict=True):
-        points, labels = np.array(representation.tsne), np.array(probe.labels[column])
+    # These are for groups and classes, so that they do not look like models.
+    colours = colormaps["tab20b"](np.arange(20).reshape(5, 4).T.ravel())
+    for axes, (title, view, column) in zip(canvas.panels(3, height=3.0), views, strict=True):
+        points, labels = np.array(view.tsne), np.array(probe.labels[column])
         first_style = 2 if column == target else 0  # so that classes do not look like groups
         for index, name in enumerate(np.unique(labels)[:_MOST_LABELS], start=first_style):
             x, y = points[labels == name].T
@@ -136,68 +160,57 @@ def tsne(comparison: Comparison, canvas: Canvas) -> "Figure | None":
         axes.legend(
             ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0), markerscale=2, columnspacing=0.5
         )
-    return figure
 
 
-def ablation(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figure":
-    """The paper's Figure 8."""
-    bars = _ablation_bars(comparison, palette)
-    places = range(len(bars))
-    values_by_title = {
-        "Accuracy (%)": [bar.accuracy for bar in bars],
-        "Degree of Bias": [bar.dob for bar in bars],
-    }
-    figure, panels = canvas.panels(2, height=0.7 + 0.3 * len(bars), sharey=True)
-    for axes, (title, values) in zip(panels, values_by_title.items(), strict=True):
-        lengths = np.nan_to_num([value or 0 for value in values])
-        texts = ["not available" if value is None else f"{value:.2f}" for value in values]
-        drawn = axes.barh(places, lengths, color=[bar.colour for bar in bars])
-        axes.bar_label(drawn, texts, padding=3)
-        axes.set_title(title)
-        axes.margins(x=0.3)
-    panels[0].set_yticks(places, [canvas.wrapped(bar.label) for bar in bars])
-    panels[0].invert_yaxis()
-    return figure
-
-
-def _ablation_bars(comparison: Comparison, palette: Palette) -> list[_Bar]:
-    """Our models, then the published figures if there are any."""
-    entries = [entry for entry in comparison.selected if entry.method in paper.ABLATION]
-    bars = []
-    for entry in entries[:_MOST_ROWS]:
-        figures = frames.figures(comparison, entry)
-        colour = palette.colour(entry)
-        bars.append(_Bar(entry.label, figures["accuracy"], figures["dob"], colour))
-    experiment = paper.experiment(comparison)
-    if experiment:
-        for method in paper.ABLATION:
-            published = experiment.accuracy.get(method, {})
-            bars.append(
-                _Bar(f"{method} (published)", published.get("overall"), published.get("DoB"), _GREY)
-            )
-    return bars
-
-
-def curves(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figure":
+def curves(comparison: Comparison, canvas: Canvas) -> None:
     """A panel for each loss, with a curve for each model that has that loss."""
-    entries = [entry for entry in comparison.models if entry.run.record.curves]
-    entries = entries[:_MOST_CURVES]
-    loss_names = dict.fromkeys(name for entry in entries for name in entry.run.record.curves)
-    figure, panels = canvas.panels(len(loss_names), height=2.4)
-    for axes, name in zip(panels, loss_names, strict=True):
-        for index, entry in enumerate(entries):
-            if name not in entry.run.record.curves:
-                continue
+    entries = [entry for entry in comparison.models if entry.run.record.curves][:_MOST_CURVES]
+    names = dict.fromkeys(name for entry in entries for name in entry.run.record.curves)
+    panels = dict(zip(names, canvas.panels(len(names), height=2.4), strict=True))
+    for index, entry in enumerate(entries):
+        style = _style(canvas.colour(entry), index)
+        for name in entry.run.record.curves:
             losses = np.mean([run.record.curves[name] for run in entry.runs], axis=0)
             epochs = np.arange(len(losses)) + 1
-            label = short(entry.label)
-            axes.plot(epochs, losses, ms=3, label=label, **_style(palette.colour(entry), index))
-        axes.set(
-            title=f"{name.capitalize()} cross-entropy", xlabel="Epoch, or tenth", ylim=(0, None)
-        )
+            panels[name].plot(epochs, losses, ms=3, label=short(entry.label), **style)
+    for name, axes in panels.items():
+        title = f"{name.capitalize()} cross-entropy"
+        axes.set(title=title, xlabel="Epoch, or tenth", ylim=(0, None))
         axes.locator_params(axis="x", integer=True)
-    canvas.legend(panels[list(loss_names).index("main")])
-    return figure
+    canvas.legend(panels["main"])
+
+
+def _coloured_summary(
+    comparison: Comparison, entries: Sequence[Entry], canvas: Canvas
+) -> pd.DataFrame:
+    entries = entries[:_MOST_ROWS]
+    return frames.summary(comparison, entries).assign(colour=list(map(canvas.colour, entries)))
+
+
+def _draw_intervals(summary: pd.DataFrame, titles: dict[str, str], canvas: Canvas) -> None:
+    """A panel for each figure, and in it a dot and its interval for each model."""
+    places, colours = np.arange(len(summary)), list(summary["colour"])
+    panels = canvas.panels(len(titles), height=0.7 + 0.3 * len(summary), sharey=True)
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
+        axes.hlines(places, summary[f"{name}_low"], summary[f"{name}_high"], colours)
+        axes.scatter(summary[name], places, s=25, c=colours, zorder=2)
+        if name == "dob":
+            axes.barh(places, summary["noise_floor_95"], color=_LIGHT_GREY)
+        axes.set_title(title)
+        axes.grid(axis="x", alpha=0.3)
+    letters = int(5 * canvas.width) + 4  # about a third of the width
+    labels = [textwrap.fill(short(label, 2 * letters), letters) for label in summary["model"]]
+    panels[0].set_yticks(places, labels)
+    panels[0].set_ylim(len(summary) - 0.4, -0.6)  # the first model is at the top
+
+
+def _draw_rules(axes: "Axes", points: Sequence[Any], entry: Entry, canvas: Canvas) -> None:
+    """The last point is the rule in use. It is marked, and is no part of the line."""
+    across, up = np.transpose(points)
+    colour = canvas.colour(entry)
+    axes.plot(across[:-1], up[:-1], color=colour, linewidth=1.4, label=short(entry.label))
+    axes.plot(across[-1], up[-1], "o", color=colour, ms=8, markeredgecolor="white", zorder=3)
+    axes.grid(visible=True, alpha=0.3)
 
 
 def _style(colour: Any, index: int) -> dict[str, Any]:

@@ -1,51 +1,50 @@
-"""The chart beside the answers: each group's error rates, with intervals."""
+"""The charts of each group: its error rates, and how true its probabilities are."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis import findings, frames
+from aadcache.analysis import calibration, findings, frames
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.grouping import ACCURACY, Rate
 from aadcache.reporting import wording
-from aadcache.reporting.charts.canvas import MUTED, Canvas, short
-from aadcache.reporting.charts.palette import Palette
-from aadcache.reporting.wording import percent
+from aadcache.reporting.render.canvas import MUTED, Canvas
+from aadcache.reporting.wording import short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _WIDEST = 5.0
+"""In inches, since the error rates stand beside the answers."""
 _MOST_GROUPS = 7
-_MOST_PANELS = 3
+_MOST_RATES = 3
+_MOST_CALIBRATED_GROUPS = 8
 
 
-def caption(comparison: Comparison) -> str:
+def caption_of_errors(comparison: Comparison) -> str:
     text = "Dots are error rates. Lines are 95% intervals, in which the true rate likely lies."
     has_rows = comparison.main.rows > 0
-    if has_rows.any(axis=1).sum() > _MOST_GROUPS or has_rows.any(axis=0).sum() >= _MOST_PANELS:
+    if has_rows.any(axis=1).sum() > _MOST_GROUPS or has_rows.any(axis=0).sum() >= _MOST_RATES:
         text += " It shows the groups and classes that the answers name, and the largest others."
     return text
 
 
-def by_group(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figure":
+def errors(comparison: Comparison, canvas: Canvas) -> None:
     """A panel for each kind of mistake, and in it a row for each group."""
     rates, groups = _what_to_show(comparison)
-    lead = comparison.lead
-    entries = [lead, *lead.references[:1]]
-    canvas = replace(canvas, width=min(canvas.width, _WIDEST))
+    entries = [comparison.lead, *comparison.lead.references[:1]]
     height = 0.65 + len(groups) * (0.3 if len(groups) <= 3 else 0.2)
-    figure, panels = canvas.panels(len(rates), height=height, columns=1)
+    panels = canvas.panels(len(rates), height=height, columns=1)
+    canvas.figure.set_figwidth(min(canvas.width, _WIDEST))
 
     shifts = [0.0] if len(entries) == 1 else [-0.17, 0.17]
     for axes, rate in zip(panels, rates, strict=True):
         for entry, shift in zip(entries, shifts, strict=True):
-            errors = _errors(comparison, entry, rate).iloc[groups]
-            _draw_dots(axes, errors, shift, entry, entry is lead, palette.colour(entry))
+            rows = _error_rates(comparison, entry, rate).iloc[groups]
+            _draw_dots(axes, rows, shift, entry, entry is comparison.lead, canvas.colour(entry))
         _label_panel(axes, comparison, groups, rate)
 
     rights = [min(axes.get_xlim()[1], 102) for axes in panels]
@@ -55,7 +54,35 @@ def by_group(comparison: Comparison, palette: Palette, canvas: Canvas) -> "Figur
         axes.set_xlim(-0.02 * right, right)
     panels[-1].set_xlabel("How often the model is wrong", color=MUTED)
     canvas.legend(panels[0])
-    return figure
+
+
+def reliability(comparison: Comparison, entries: Sequence[Entry], canvas: Canvas) -> None:
+    """A panel for each of the largest groups, with a curve for each model."""
+    main, class_ = comparison.main, comparison.class_of_interest
+    curves = {
+        (entry, result.group): result.curve
+        for entry in entries
+        for result in calibration.by_group(comparison, entry)
+        if result.class_ == class_ and result.curve
+    }
+    by_size = sorted({group for _, group in curves}, key=lambda group: -main.rows[group].sum())
+    groups = sorted(by_size[:_MOST_CALIBRATED_GROUPS])
+    if not groups:
+        return
+
+    columns = max(canvas.panels_in_a_row, 2)
+    height = min(0.4 + canvas.width / columns, 2.8)
+    panels = canvas.panels(len(groups), height=height, sharey=True, columns=columns)
+    for place, (axes, group) in enumerate(zip(panels, groups, strict=True)):
+        axes.plot([0, 100], [0, 100], color=MUTED, linewidth=0.7, linestyle=":")
+        for entry in entries:
+            curve, colour, label = curves[entry, group], canvas.colour(entry), short(entry.label)
+            axes.plot(curve.predicted, curve.observed, "o-", ms=3, color=colour, label=label)
+        title = f"{short(main.groups[group], 18)}\n{main.rows[group].sum():,} rows"
+        axes.set_title(title, fontsize="medium")
+        axes.set_xlabel(f"Predicted {short(main.classes[class_], 8)} (%)")
+        axes.set_ylabel("Observed (%)" if place % columns == 0 else "")
+    canvas.legend(panels[0])
 
 
 def _what_to_show(comparison: Comparison) -> tuple[list[Rate], list[int]]:
@@ -72,7 +99,7 @@ def _what_to_show(comparison: Comparison) -> tuple[list[Rate], list[int]]:
     rates += [Rate("recall", one) for one in (int(class_), *_largest_first(main.rows.sum(axis=0)))]
     groups += [int(group), *_largest_first(main.rows.sum(axis=1))]
     return (
-        sorted(list(dict.fromkeys(rates))[:_MOST_PANELS]),
+        sorted(list(dict.fromkeys(rates))[:_MOST_RATES]),
         sorted(list(dict.fromkeys(groups))[:_MOST_GROUPS]),
     )
 
@@ -82,7 +109,7 @@ def _largest_first(sizes: np.ndarray) -> list[int]:
     return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
 
 
-def _errors(comparison: Comparison, entry: Entry, rate: Rate) -> pd.DataFrame:
+def _error_rates(comparison: Comparison, entry: Entry, rate: Rate) -> pd.DataFrame:
     """For each group, the error rate and the two ends of its interval."""
     if rate == ACCURACY:
         return 100 - frames.groups(comparison, [entry])[["accuracy", "high", "low"]]
@@ -94,13 +121,13 @@ def _errors(comparison: Comparison, entry: Entry, rate: Rate) -> pd.DataFrame:
 
 
 def _draw_dots(
-    axes: "Axes", errors: pd.DataFrame, shift: float, entry: Entry, is_lead: bool, colour: str
+    axes: "Axes", rows: pd.DataFrame, shift: float, entry: Entry, is_lead: bool, colour: str
 ) -> None:
     """The lead model's dots are filled, and its figures stand to the right."""
-    values, low, high = errors.to_numpy().T
+    values, low, high = rows.to_numpy().T
     axes.errorbar(
         values,
-        np.arange(len(errors)) + shift,
+        np.arange(len(rows)) + shift,
         xerr=np.clip([values - low, high - values], 0, None),
         fmt="o",
         markersize=5,
@@ -110,7 +137,7 @@ def _draw_dots(
         label=short(entry.label, 40),
     )
     for place, value in enumerate(values if is_lead else []):
-        text = "too few" if np.isnan(value) else percent(value)
+        text = "too few" if np.isnan(value) else wording.percent(value)
         axes.text(
             1.02, place, text, transform=axes.get_yaxis_transform(), va="center", color=colour
         )

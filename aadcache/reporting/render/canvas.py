@@ -1,0 +1,101 @@
+"""What all charts share: their style, size and colours, and how they become files.
+
+matplotlib loads slowly, so it is imported only when a chart is drawn.
+"""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from aadcache.analysis.entries import Entry
+from aadcache.reporting.blocks import Chart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MUTED = "#525c6b"
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and then Paul Tol's.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#332288", "#999933", "#882255", "#44aa99", "#117733", "#aa4499"),
+)
+_PLAIN_TRAINING = "#6b7480"
+_STYLE: dict[Any, Any] = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "aadcache",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+}
+_WITHOUT_DATE = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
+"""Metadata to leave out, so that the same chart is always the same file."""
+
+
+@dataclass(kw_only=True)
+class Canvas:
+    """Where one document's charts are drawn, one after another. Lengths are in inches."""
+
+    width: float
+    font_size: int
+    panels_in_a_row: int
+    figure: "Figure" = field(init=False)
+    _colours: dict[str, str] = field(default_factory=dict, init=False)
+
+    def files(self, chart: Chart, *formats: str) -> dict[str, bytes]:
+        """The chart in each format. There are none if it has nothing to draw."""
+        import matplotlib.figure
+
+        style = _STYLE | {"font.size": self.font_size, "axes.titlesize": self.font_size + 1}
+        files = {}
+        # matplotlib warns of each glyph that its font lacks. On the page, the browser sets text.
+        with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
+            self.figure = matplotlib.figure.Figure(layout="constrained")
+            chart.draw(self)
+            for format in formats if self.figure.axes else []:
+                file = io.BytesIO()
+                metadata = _WITHOUT_DATE.get(format)
+                self.figure.savefig(file, format=format, dpi=300, metadata=metadata)
+                files[format] = file.getvalue()
+        return files
+
+    def panels(
+        self, count: int, *, height: float, sharey: bool = False, columns: int | None = None
+    ) -> Sequence["Axes"]:
+        """`height` is that of one row of panels."""
+        columns = min(count, columns or self.panels_in_a_row)
+        rows = math.ceil(count / columns)
+        self.figure.set_size_inches(self.width, rows * height)
+        grid = self.figure.subplots(rows, columns, sharey=sharey, squeeze=False).ravel()
+        for spare in grid[count:]:
+            spare.remove()
+        return list(grid[:count])
+
+    def legend(self, axes: "Axes", title: str | None = None) -> None:
+        """Below the panels, where it meets no title. The figure grows to make room for it."""
+        handles, labels = axes.get_legend_handles_labels()
+        width_of_entry = 0.6 + max(map(len, labels), default=0) * self.font_size / 125
+        columns = max(int(self.figure.get_figwidth() / width_of_entry), 1)
+        self.figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
+        lines = math.ceil(len(labels) / columns) + bool(title)
+        self.figure.set_figheight(self.figure.get_figheight() + lines * self.font_size / 48)
+
+    def colour(self, entry: Entry) -> str:
+        """A model keeps its colour across charts, sections, skews and numbers of labels."""
+        name = without_condition(entry)
+        if name not in self._colours:
+            is_grey = entry.is_plain_training and _PLAIN_TRAINING not in self._colours.values()
+            taken = sum(colour != _PLAIN_TRAINING for colour in self._colours.values())
+            self._colours[name] = _PLAIN_TRAINING if is_grey else _COLOURS[taken % len(_COLOURS)]
+        return self._colours[name]
+
+
+def without_condition(entry: Entry) -> str:
+    """A model's label, without its skew and its number of labels."""
+    words = entry.label.split()
+    return " ".join(word for word in words if not word.startswith(("skew=", "labelled=")))
