@@ -7,7 +7,6 @@ them first, in the same process, so that imports and CUDA's start-up are set asi
 import argparse
 import functools
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -112,9 +111,6 @@ def measure(folder: Path, options: argparse.Namespace) -> None:
     print(f"{'a DataLoader that detects in its workers':42}{script_speed:8,.0f} images/s")
     report("aadcache")
     report("aadcache, a second cache of them", name="second")
-    for root in ("few", "all"):
-        shutil.rmtree(folder / root / "data")  # or the stored landmarks would be used
-    report("aadcache --detect-on-device", detect_on_device=True)
 
 
 def main() -> None:

@@ -39,7 +39,6 @@ def extract(
     layer: str | Sequence[str] | None = None,
     align: str | None = None,
     detector: PathLike | None = None,
-    detect_on_device: bool = False,
     path_column: str | None = None,
     subject_column: str | None = None,
     split_column: str | None = None,
@@ -69,8 +68,6 @@ def extract(
         align: "none", "landmarks" (from the label table), "detect", or the known framing of the
             crops: "celeba" or "fairface-wide". By default what the data set and backbone need.
         detector: The YuNet file for `align="detect"`. By default it is downloaded once.
-        detect_on_device: Look for the faces of portraits in batches on `device`, and not on the
-            CPU. It needs the `onnx` extra.
         path_column: The labels' column of image paths, if it is not `file`.
         subject_column: The column that says who is shown, if it is not `subject`. `"none"` says
             that the rows are independent, though a column looks like a person's id.
@@ -121,13 +118,6 @@ def extract(
     alignment = one_of("alignment", align, ALIGNMENTS)
     if detector and alignment != "detect":
         raise AadcacheError("--detector is used only with --align detect.")
-    if detect_on_device and alignment != "detect":
-        raise AadcacheError("--detect-on-device is used only with --align detect.")
-    if detect_on_device and scheduler:
-        raise AadcacheError(
-            "--detect-on-device cannot be used with --scheduler: each Dask worker finds its own "
-            "images' faces on its CPU. Leave one of the two out."
-        )
     if scheduler:
         check_for_cluster(device, jobs)
     devices = [device] if scheduler else resolve_devices(device)
@@ -155,7 +145,6 @@ def extract(
         devices=devices,
         cores=cores,
         scheduler=scheduler,
-        detect_on_device=detect_on_device,
     ).run()
 
     result = info(path.stem, data=folder)

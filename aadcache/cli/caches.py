@@ -37,7 +37,6 @@ def download(data: str | None, **flags: Any) -> None:
     "[default: the data set's; none for table]",
 )
 @options.detector
-@option("--detect-on-device", is_flag=True, help="Look for faces on --device, and not on the CPU.")
 @options.replace
 @options.device
 @option(

@@ -46,7 +46,6 @@ class Extraction:
     devices: Sequence[str]
     cores: int
     scheduler: str | None
-    detect_on_device: bool
 
     def run(self) -> None:
         """Write the cache, unless it is up to date."""
@@ -62,11 +61,6 @@ class Extraction:
         like_old = replace(self, recipe=replace(self.recipe, quick_pass=False))
         if self.replace and like_old._record != old.recipe:
             return self  # no row will be kept
-        if self.detect_on_device:
-            raise AadcacheError(
-                f"The cache '{old.name}' was made without the quick pass that --detect-on-device "
-                "runs. Leave the flag out, or use another --name."
-            )
         return like_old
 
     @cached_property
@@ -116,8 +110,6 @@ class Extraction:
         if reused:
             log.info(f"Reusing {reused:,} images; {len(keys) - reused:,} to compute.")
         items = self._with_stored_detections(keys, computed, detections)
-        if self.detect_on_device:
-            items = self._with_device_detections(items, keys, computed)
         if uses_workers:
             self._compute_on_workers(self._batches(items, keys, computed), computed)
         self._write(items, keys, computed, work, protected)
@@ -153,22 +145,6 @@ class Extraction:
             items[row] = items[row]._replace(detection=detections[keys[row]])
         if rows:
             log.info(f"Reusing the face detector's results for {len(rows):,} images.")
-        return items
-
-    def _with_device_detections(
-        self, items: list[Item], keys: list[str], computed: ComputedFeatures
-    ) -> list[Item]:
-        from aadcache.extraction.device_detection import detect_on_device  # imports OpenCV
-
-        assert self.recipe.detector is not None
-        items = list(items)
-        rows = [
-            row for row, key in enumerate(keys) if not (key in computed or items[row].detection)
-        ]
-        wanted = [items[row] for row in rows]
-        found = detect_on_device(wanted, self.recipe.detector, self.devices[0], self.cores)
-        for row, detection in zip(rows, found, strict=True):
-            items[row] = items[row]._replace(detection=detection)
         return items
 
     def _batches(

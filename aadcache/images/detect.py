@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError
-from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks, thumbnail
+from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks, reduction
 from aadcache.images.unusable import NO_FACE, Unusable
 from aadcache.images.warp import warp_array
 
@@ -64,29 +64,20 @@ def _load_and_try(path: Path) -> cv2.FaceDetectorYN:
 
 def find_landmarks(image: Image.Image, path: Path, quick_pass: bool = True) -> np.ndarray:
     """x and y of the left eye, right eye and mouth of the largest face in an RGB picture."""
-    if quick_pass:
-        points = _quick_pass(image, path)
-        if np.isfinite(points).all():
-            return points.ravel()
-    return _full_search(image, path)
+    points = _quick_pass(image, path) if quick_pass else None
+    return _full_search(image, path) if points is None else points.ravel()
 
 
-def _quick_pass(image: Image.Image, path: Path) -> np.ndarray:
-    pixels = _as_bgr(thumbnail(image))
+def _quick_pass(image: Image.Image, path: Path) -> np.ndarray | None:
+    thumbnail = _as_bgr(image.reduce(reduction(image.size)))
 
-    def look(_rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-        view = warp_array(pixels, matrices[0], (VIEW_SIDE, VIEW_SIDE))
-        return _only_face(view, path)[None]
+    def only_face(matrix: np.ndarray) -> np.ndarray:
+        boxes = _boxes(warp_array(thumbnail, matrix, (VIEW_SIDE, VIEW_SIDE)), path)
+        if len(boxes) != 1 or boxes[0, _SCORE] < CLEAR_SCORE:
+            return np.full((3, 2), np.nan)
+        return _eyes_and_mouth(boxes[:, _POINTS].reshape(1, 5, 2))[0]
 
-    return quick_landmarks(np.array([image.size]), look)[0]
-
-
-def _only_face(bgr: np.ndarray, path: Path) -> np.ndarray:
-    """The eyes and mouth of a picture's one clear face. NaN if there is none, or it has a rival."""
-    boxes = _boxes(bgr, path)
-    if len(boxes) != 1 or boxes[0, _SCORE] < CLEAR_SCORE:
-        return np.full((3, 2), np.nan)
-    return eyes_and_mouth(boxes[:, _POINTS].reshape(1, 5, 2))[0]
+    return quick_landmarks(image.size, only_face)
 
 
 def _full_search(image: Image.Image, path: Path) -> np.ndarray:
@@ -130,7 +121,7 @@ def _faces(image: Image.Image, longer: int, path: Path) -> list[np.ndarray]:
     boxes = boxes[boxes[:, _SCORE] >= MIN_SCORE]
     largest_first = np.argsort(-boxes[:, 2] * boxes[:, 3], kind="stable")
     points = boxes[largest_first, _POINTS].reshape(-1, 5, 2)
-    return list(eyes_and_mouth(points * np.divide(image.size, small.size)))
+    return list(_eyes_and_mouth(points * np.divide(image.size, small.size)))
 
 
 def _boxes(bgr: np.ndarray, path: Path) -> np.ndarray:
@@ -141,7 +132,7 @@ def _boxes(bgr: np.ndarray, path: Path) -> np.ndarray:
     return np.empty((0, _SCORE + 1), np.float32) if boxes is None else boxes
 
 
-def eyes_and_mouth(points: np.ndarray) -> np.ndarray:
+def _eyes_and_mouth(points: np.ndarray) -> np.ndarray:
     """From YuNet's five points of each face: the eyes, the nose and the corners of the mouth."""
     landmarks = points[:, :3].astype(float)
     landmarks[:, 2] = points[:, 3:].mean(axis=1, dtype=float)

@@ -1,13 +1,13 @@
 """Finding the one large face of a portrait, in two or three small views of its thumbnail.
 
 The first view shows the whole picture, and the others are close-ups of the face. This module
-chooses the views and weighs the answers for a batch of pictures. Its caller runs the detector.
+chooses the views and weighs the answers. Its caller runs the detector.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image
 
 THUMBNAIL_SIDE = 192
 VIEW_SIDE = 96
@@ -28,72 +28,49 @@ Beyond that there is room for a larger face, which the first view may miss if it
 MAX_DISAGREEMENT = 0.5
 """How far a close-up's points may lie from the first view's, as a share of eyes to mouth."""
 
-Look = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Runs the detector on one view each of some thumbnails, given their rows and a matrix for each.
+Look = Callable[[np.ndarray], np.ndarray]
+"""Runs the detector on the view of the thumbnail that a matrix for `warp` gives.
 
-The matrices are those of `aadcache.images.warp`. The result is (view, point, x or y): the eyes
-and the mouth in pixels of the view, or NaN unless the view shows exactly one clear face.
+The result has the eyes and the mouth in pixels of the view, or NaN without exactly one clear face.
 """
 
 
-def thumbnail(image: Image.Image) -> Image.Image:
-    return image.reduce(int(_reduction(max(image.size))))
+def reduction(size: tuple[int, int]) -> int:
+    """The whole number by which a picture is shrunk to its thumbnail."""
+    return math.ceil(max(size) / THUMBNAIL_SIDE)
 
 
-def quick_landmarks(sizes: np.ndarray, look: Look) -> np.ndarray:
-    """(picture, point, x or y) for pictures of these widths and heights; NaN where in doubt.
+def quick_landmarks(size: tuple[int, int], look: Look) -> np.ndarray | None:
+    """The eyes and the mouth in a picture of this size, or None if they are in doubt.
 
     YuNet's points vary with a face's size and the way it looks. So two close-ups are averaged, of
     which one is larger and mirrored.
     """
-    longer = sizes.max(axis=1)
-    reduction = _reduction(longer)
-    whole_sides = longer / reduction
-    middles = sizes / reduction[:, None] / 2
-    first = _detect(look, np.arange(len(sizes)), _views(middles, whole_sides))
+    whole_side = max(size) / reduction(size)
+    middle = np.array(size) / reduction(size) / 2
+    first = _in_square(look, middle, whole_side)
 
-    eyes, mouths = (first[:, 0] + first[:, 1]) / 2, first[:, 2]
-    eyes_to_mouth = np.hypot(*(mouths - eyes).T)
-    face_in_view = eyes_to_mouth * VIEW_SIDE / whole_sides
-    centres = (eyes + mouths) / 2
-    reach = (middles + np.abs(centres - middles)).max(axis=1)  # to the farthest edge
-    is_large = (face_in_view >= SMALLEST_FACE) & (reach <= MAX_REACH * eyes_to_mouth)
-    is_close_up = (face_in_view >= NEARLY_CLOSE_UP[0]) & (face_in_view <= NEARLY_CLOSE_UP[1])
+    eyes, mouth = first[:2].mean(axis=0), first[2]
+    eyes_to_mouth = np.hypot(*(mouth - eyes))
+    face_in_view = eyes_to_mouth * VIEW_SIDE / whole_side
+    centre = (eyes + mouth) / 2
+    reach = (middle + np.abs(centre - middle)).max()  # to the farthest edge
+    if not (face_in_view >= SMALLEST_FACE and reach <= MAX_REACH * eyes_to_mouth):
+        return None
 
-    mirrored_views = _views(centres, eyes_to_mouth * VIEW_SIDE / MIRRORED_FACE, mirror=True)
-    mirrored = _detect(look, np.flatnonzero(is_large), mirrored_views)
-    mirrored = mirrored[:, [1, 0, 2]]  # the left eye was seen on the right
-    plain_views = _views(centres, eyes_to_mouth * VIEW_SIDE / PLAIN_FACE)
-    plain = _detect(look, np.flatnonzero(is_large & ~is_close_up), plain_views)
-    plain[is_close_up] = first[is_close_up]
-
-    disagreement = np.maximum(np.abs(plain - first), np.abs(mirrored - first)).max(axis=(1, 2))
-    is_settled = disagreement < MAX_DISAGREEMENT * eyes_to_mouth
-    landmarks = (plain + mirrored) / 2 * reduction[:, None, None]
-    landmarks[~is_settled] = np.nan
-    return landmarks
+    mirrored = _in_square(look, centre, eyes_to_mouth * VIEW_SIDE / MIRRORED_FACE, mirror=True)
+    if NEARLY_CLOSE_UP[0] <= face_in_view <= NEARLY_CLOSE_UP[1]:
+        plain = first
+    else:
+        plain = _in_square(look, centre, eyes_to_mouth * VIEW_SIDE / PLAIN_FACE)
+    if np.abs([plain - first, mirrored - first]).max() < MAX_DISAGREEMENT * eyes_to_mouth:
+        return (plain + mirrored) / 2 * reduction(size)
+    return None
 
 
-def _reduction(longer_side: np.ndarray | int) -> np.ndarray:
-    """The whole number by which a picture is shrunk to its thumbnail."""
-    return np.ceil(longer_side / THUMBNAIL_SIDE)
-
-
-def _views(centres: np.ndarray, sides: np.ndarray, *, mirror: bool = False) -> np.ndarray:
-    """The matrices that show these squares of the thumbnails."""
-    across = -sides if mirror else sides
-    matrices = np.zeros((len(sides), 2, 3))
-    matrices[:, 0, 0] = across / VIEW_SIDE
-    matrices[:, 1, 1] = sides / VIEW_SIDE
-    matrices[:, 0, 2] = centres[:, 0] - across / 2
-    matrices[:, 1, 2] = centres[:, 1] - sides / 2
-    return matrices
-
-
-def _detect(look: Look, rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """Each picture's points in pixels of its thumbnail. Those outside `rows` get NaN."""
-    points = np.full((len(matrices), 3, 2), np.nan)
-    if len(rows):
-        points[rows] = look(rows, matrices[rows])
-    scales = matrices.diagonal(axis1=1, axis2=2)
-    return points * scales[:, None] + matrices[:, None, :, 2]
+def _in_square(look: Look, centre: np.ndarray, side: float, mirror: bool = False) -> np.ndarray:
+    """The points that are seen in a square of the thumbnail, in the thumbnail's pixels."""
+    sides = np.array([-side if mirror else side, side])
+    scale, corner = sides / VIEW_SIDE, centre - sides / 2
+    points = look(np.column_stack([np.diag(scale), corner])) * scale + corner
+    return points[[1, 0, 2]] if mirror else points  # in a mirror, the left eye is on the right

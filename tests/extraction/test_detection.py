@@ -1,25 +1,20 @@
-"""The quick pass, on the CPU and on a device, and the reuse of the faces that were found."""
+"""The quick pass, and the reuse of the faces that were found."""
 
 import hashlib
-import os
 import shutil
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pandas as pd
 import pytest
-from helpers import DEVICES, SHARED, extract_tiny, needs_shared
+from helpers import extract_tiny
 from made_up_yunet import portrait, save_yunet
 from PIL import Image
 
-from aadcache import AadcacheError, Preprocessing
-from aadcache.extraction.device_detection import detect_on_device
+from aadcache import Preprocessing
 from aadcache.extraction.extract import Extraction
 from aadcache.images import detect
-from aadcache.images.decode import decode
 from aadcache.images.loader import Detection, Item, Loader
 from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks
 from aadcache.images.warp import OPENCV_SIDE_LIMIT, warp
@@ -68,11 +63,11 @@ def contents(info):
 def perfect_look(face, views, drift=0):
     """Sees `face` in a thumbnail exactly, but for `drift` pixels in a mirrored view."""
 
-    def look(_rows, matrices):
-        views.append(matrices[0])
-        points = (face - matrices[0, :, 2]) / matrices[0].diagonal()
-        is_mirrored = matrices[0, 0, 0] < 0
-        return (points[[1, 0, 2]] + drift if is_mirrored else points)[None]
+    def look(matrix):
+        views.append(matrix)
+        points = (face - matrix[:, 2]) / matrix.diagonal()
+        is_mirrored = matrix[0, 0] < 0
+        return points[[1, 0, 2]] + drift if is_mirrored else points
 
     return look
 
@@ -81,21 +76,21 @@ def perfect_look(face, views, drift=0):
 def test_a_large_face_is_settled_where_it_lies(eyes_to_mouth, passes):
     face = np.array([[150, 170], [250, 176], [197, 173 + eyes_to_mouth]])
     views = []
-    found = quick_landmarks(np.array([[400, 480]]), perfect_look(face / 3, views))
-    assert np.allclose(found[0], face) and len(views) == passes
+    found = quick_landmarks((400, 480), perfect_look(face / 3, views))
+    assert np.allclose(found, face) and len(views) == passes
 
 
 @pytest.mark.parametrize(("eyes_to_mouth", "drift"), [(60, 0), (105, 15)])
 def test_a_small_face_or_views_that_disagree_settle_nothing(eyes_to_mouth, drift):
     face = np.array([[170, 170], [230, 170], [200, 170 + eyes_to_mouth]])
-    found = quick_landmarks(np.array([[400, 480]]), perfect_look(face / 3, [], drift))
-    assert np.isnan(found).all()
+    found = quick_landmarks((400, 480), perfect_look(face / 3, [], drift))
+    assert found is None
 
 
 def test_a_face_with_room_for_a_larger_one_beside_it_settles_nothing():
     face = np.array([[395, 148], [485, 148], [440, 240]])
-    found = quick_landmarks(np.array([[560, 400]]), perfect_look(face / 3, []))
-    assert np.isnan(found).all()
+    found = quick_landmarks((560, 400), perfect_look(face / 3, []))
+    assert found is None
 
 
 def test_only_what_is_in_doubt_gets_the_full_search(options, monkeypatch):
@@ -166,8 +161,6 @@ def test_a_cache_made_without_the_quick_pass_never_mixes_with_it(options, monkey
         patch.setattr(Extraction, "run", run_without_it)
         whole, _ = extract_tiny(**options, root=ROOT, data="elsewhere")
         extract_tiny(**{**options, "labels": options["labels"][:2]})
-    with pytest.raises(AadcacheError, match="without the quick pass.*another --name"):
-        extract_tiny(**options, detect_on_device=True)
 
     quick, _ = extract_tiny(**options, name="quick")
     assert not np.allclose(contents(quick)[0][0], contents(whole)[0][0], atol=0.1)
@@ -187,47 +180,3 @@ def test_a_damaged_cache_lends_no_faces(options, searched):
     searched.clear()
     second, _ = extract_tiny(**options, name="second")
     assert len(searched) == 6 and contents(second)[0].tobytes() == landmarks
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_device_finds_what_opencv_does(options, searched, device):
-    on_cpu, _ = extract_tiny(**options, root=ROOT, data="elsewhere")
-    searched.clear()
-    on_device, _ = extract_tiny(**options, detect_on_device=True, device=device)
-    assert sorted(searched) == [(200, 240), (300, 300)]  # the pictures with no face and with two
-    assert on_device.skipped.equals(on_cpu.skipped)
-    np.testing.assert_allclose(contents(on_device)[0], contents(on_cpu)[0], atol=0.01)
-
-
-def test_a_batch_without_a_readable_image_has_no_faces(yunet):
-    assert detect_on_device([Item("missing.png")], yunet, "cpu", 1) == [None]
-
-
-def test_detecting_on_a_device_is_obeyed_or_refused(options):
-    with pytest.raises(AadcacheError, match="only with --align detect"):
-        extract_tiny(labels=options["labels"], detect_on_device=True)
-    with pytest.raises(AadcacheError, match="cannot be used with --scheduler"):
-        extract_tiny(**options, detect_on_device=True, scheduler="tcp://127.0.0.1:1")
-    model = onnx.load(options["detector"])
-    model.graph.node[1].op_type = "Abs"
-    onnx.save(model, "other.onnx")
-    with pytest.raises(AadcacheError, match="layer of type Abs"):
-        extract_tiny(**{**options, "detector": "other.onnx"}, detect_on_device=True)
-
-
-@needs_shared
-@pytest.mark.skipif(
-    "AADCACHE_TEST_DETECTOR" not in os.environ, reason="set AADCACHE_TEST_DETECTOR to YuNet's file"
-)
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_device_agrees_with_opencv_on_londons_portraits(device):
-    with zipfile.ZipFile(SHARED / "data/london.zip") as archive:
-        archive.extractall(ROOT)
-    detector = Path(os.environ["AADCACHE_TEST_DETECTOR"])
-    items = [Item(str(path)) for path in sorted(ROOT.rglob("*.jpg"))]
-    differences = []
-    for item, found in zip(items, detect_on_device(items, detector, device, 1), strict=True):
-        if found:
-            expected = detect.find_landmarks(decode(item.read(), "RGB"), detector)
-            differences.append(np.abs(expected - found.landmarks).max())
-    assert len(differences) >= 20 and max(differences) < 0.5
