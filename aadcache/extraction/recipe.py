@@ -1,17 +1,19 @@
-"""Everything that affects a feature, resolved once and recorded with the cache."""
+"""Everything that affects a feature, and how a worker in another process comes by the same."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from aadcache.devices import resolve_devices
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
 from aadcache.extraction.encoder import Encoder
-from aadcache.images.loader import Loader
+from aadcache.images.loader import Item, Loader
 from aadcache.protocol.framing import Alignment
-from aadcache.store.files import digest, file_sha256
+from aadcache.store.files import file_sha256
 from aadcache.store.recipe_record import Precision, RecipeRecord
+from aadcache.store.shards import save_shard
 
 REVISION = 1
 """Raise this when a change to decoding, alignment or a backbone alters the features.
@@ -30,8 +32,8 @@ class Recipe:
     precision: Precision
     quick_pass: bool = False
 
+    @functools.cached_property
     def record(self) -> RecipeRecord:
-        """This hashes the detector's file, so call it once and keep the result."""
         backbone = self.backbone
         return RecipeRecord(
             backbone=backbone.name,
@@ -55,44 +57,55 @@ class Recipe:
         )
 
     def encoder(self, device: str) -> Encoder:
-        if self.precision != "fp32" and not device.startswith("cuda"):
-            raise AadcacheError(f"--precision {self.precision} needs CUDA; {device} runs at fp32.")
-        return Encoder(self.backbone, self.layers, device, self.precision)
+        return Encoder(self.backbone, self.layers, resolve_devices(device)[0], self.precision)
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerRecipe:
-    """A recipe to send to workers. They load a named backbone again, from the shared disk."""
+class Worker:
+    """Computes shards in another process: one for each GPU, or a worker of a Dask cluster."""
 
-    digest: str
-    """The digest of the record. Worker recipes are compared and hashed by this alone."""
+    shard_folder: Path
+    """It is named after the recipe, so workers that are equal have the same network."""
+    cores: int
     record: RecipeRecord = field(compare=False)
-    weights: str | Path = field(compare=False)
     detector: Path | None = field(compare=False)
-    module: Backbone | None = field(compare=False)
-    """A backbone with no file to be loaded from, such as a user's own module, is sent whole."""
+    source: Backbone | Path | str = field(compare=False)
+    """The weights to load from the shared disk, or the whole backbone if it has no such file."""
 
     @classmethod
-    def of(cls, recipe: Recipe, record: RecipeRecord) -> "WorkerRecipe":
+    def of(cls, recipe: Recipe, shard_folder: Path, cores: int) -> "Worker":
         backbone = recipe.backbone
+        without_file = RANDOM if backbone.untrained else backbone
         return cls(
-            digest=digest(record.to_json()),
-            record=record,
-            weights=backbone.weights.absolute() if backbone.weights else RANDOM,
+            shard_folder=shard_folder.absolute(),
+            cores=cores,
+            record=recipe.record,
             detector=recipe.detector,
-            module=None if backbone.weights or backbone.untrained else backbone,
+            source=backbone.weights.absolute() if backbone.weights else without_file,
         )
 
+    def compute(self, batches: Sequence[Sequence[Item]], device: str) -> int:
+        """Leave a shard for each batch in the folder, and return only the number of images."""
+        folder = self.shard_folder
+        if not folder.is_dir():
+            raise AadcacheError(f"A worker cannot see {folder}. The data folder must be shared.")
+        encoder, loader = self._build(device)
+        shards = encoder.stream(batches, loader, self.cores, functools.partial(save_shard, folder))
+        return sum(len(shard.keys) for shard in shards)
+
     @functools.lru_cache(maxsize=1)  # noqa: B019 - a worker keeps its network from task to task
-    def build(self, device: str) -> tuple[Encoder, Loader]:
+    def _build(self, device: str) -> tuple[Encoder, Loader]:
+        backbone = self.source
+        if not isinstance(backbone, Backbone):
+            backbone = load_backbone(self.record.backbone, backbone, Path())
         recipe = Recipe(
-            backbone=self.module or load_backbone(self.record.backbone, self.weights, Path()),
+            backbone=backbone,
             layers=self.record.layers,
             align=self.record.align,
             detector=self.detector,
             precision=self.record.precision,
             quick_pass=self.record.quick_pass,
         )
-        if recipe.record() != self.record:
+        if recipe.record != self.record:
             raise AadcacheError("A worker has other weights, or another version of aadcache.")
         return recipe.encoder(device), recipe.loader()

@@ -13,25 +13,16 @@ def check_same_features(old: Cache, dataset: str, recipe: RecipeRecord) -> None:
     differing = [key for key in now if before.get(key) != now[key]]
     if differing == ["computation"]:
         raise AadcacheError(
-            f"The cache '{old.name}' may hold other features: {_why_other_module(old)}. "
-            "Use another name=, or overwrite it with replace=True."
+            f"The cache '{old.name}' may hold other features. This module has the same weights, "
+            "but its code, its arguments or PyTorch have changed, or an earlier aadcache made "
+            "the cache. Use another name=, or overwrite it with replace=True."
         )
     if differing:
-        changes = [f"{key} {_brief(before.get(key))}, not {_brief(now[key])}" for key in differing]
+        changes = [f"{key} {before.get(key)!s:.40}, not {now[key]!s:.40}" for key in differing]
         raise AadcacheError(
             f"The cache '{old.name}' holds other features ({'; '.join(changes[:2])}). "
             "Use another --name, or overwrite it with --replace."
         )
-
-
-def _brief(value: object) -> str:
-    return str(value)[:40]
-
-
-def _why_other_module(old: Cache) -> str:
-    if old.recipe.computation is None:
-        return "an earlier aadcache made it, and did not record what the module computes"
-    return "this module has the same weights, but its code, its arguments or PyTorch have changed"
 
 
 def check_nothing_dropped(old: Cache, rows: pd.DataFrame) -> None:

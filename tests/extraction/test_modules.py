@@ -145,17 +145,19 @@ def test_predict_refuses_a_changed_module():
 
 
 def test_a_run_from_before_computations_were_recorded_still_predicts(monkeypatch):
-    record = Recipe.record
+    record = Recipe.record.func
     with monkeypatch.context() as patch:
         patch.setattr(
-            Recipe, "record", lambda r: msgspec.structs.replace(record(r), computation=None)
+            Recipe,
+            "record",
+            property(lambda r: msgspec.structs.replace(record(r), computation=None)),
         )
         extract(Net())
     id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
     kept = stored(id_).predictions()
     again = aadcache.predict(id_, [f"data/table/{file}" for file in kept["file"]], weights=Net())
     assert np.allclose(again["p_male"], kept["p_male"], atol=1e-5)
-    with pytest.raises(AadcacheError, match="an earlier aadcache made it"):
+    with pytest.raises(AadcacheError, match="an earlier aadcache made the cache"):
         extract(Net())
 
 
@@ -191,6 +193,6 @@ def test_bad_preprocessing_is_refused(wrong):
     ],
 )
 def test_an_option_that_cannot_be_obeyed_is_refused(options, message, monkeypatch):
-    monkeypatch.setattr("aadcache.extraction.distributed.spread", None)
+    monkeypatch.setattr("aadcache.extraction.extract.spread", None)
     with pytest.raises(AadcacheError, match=message):
         extract(Net(), **options)
