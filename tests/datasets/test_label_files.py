@@ -5,13 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import extract_tiny, noise_image
+from helpers import FIXTURES, extract_tiny, noise_image
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.datasets import load_labels, manifest, read_labels
-from aadcache.store.cache import Cache
 
+CASES = FIXTURES / "labels"
 PUBLISHED = {
     "morph": {
         "morph_2008_nonCommercial.csv": "id_num,race,gender,age,photo\n"
@@ -48,56 +47,57 @@ def label_file(name):
     return Path("root", next(iter(PUBLISHED[name])))
 
 
-def cached_labels(name):
-    with Cache(Path(f"data/cache/{name}.h5")) as cache:
-        return cache.labels
+def imported(name, labels, rows=2):
+    return aadcache.import_features(np.eye(rows), labels=labels, dataset=name, replace=True).labels
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_import_decodes_a_published_label_file_as_extract_does(name):
     path = label_file(name)
-    aadcache.import_features(np.eye(2), labels=path, dataset=name)
-    imported = cached_labels(name)
-    assert imported[list(EXPECTED[name])].to_dict("list") == EXPECTED[name]
+    labels = imported(name, path)
+    assert labels[list(EXPECTED[name])].to_dict("list") == EXPECTED[name]
 
-    extracted = manifest(name, Path("root"), load_labels(name, path, {}))
-    extracted = extracted.drop(columns=["file", "_reason"])
-    assert imported[extracted.columns].to_dict("list") == extracted.to_dict("list")
+    cache, _ = extract_tiny(name, root="root", labels=path, align="none", replace=True)
+    extracted = cache.labels.drop(columns=["file", "sha256"], errors="ignore")
+    assert labels[extracted.columns].to_dict("list") == extracted.to_dict("list")
 
 
 @pytest.mark.parametrize("name", [*PUBLISHED, "utkface"])
 def test_a_table_in_our_own_columns_is_imported_as_it_is(name):
     own = {"file": ["a", "b"], "gender": ["male", "female"], "ethnicity": ["W", "B"]}
     own |= {"age": ["3", "40"], "bird": ["auk", "wren"], "place": ["sea", "wood"]}
-    assert read_labels(name, pd.DataFrame(own), {}).to_dict("list") == own
+    assert imported(name, pd.DataFrame(own)).to_dict("list") == own
 
 
 def test_morphs_id_num_is_the_subject_beside_labels_in_words():
     table = pd.DataFrame({"id_num": ["007", "7"], "ethnicity": ["White", "Black"]})
-    assert read_labels("morph", table, {})["subject"].tolist() == ["007", "7"]
+    assert imported("morph", table)["subject"].tolist() == ["007", "7"]
 
 
 def test_fairface_keeps_its_split_in_a_table_with_fewer_columns():
     table = pd.DataFrame({"file": ["train/1.jpg", "val/1.jpg"], "race": ["White", "Black"]})
-    assert read_labels("fairface", table, {})["split"].tolist() == ["train", "test"]
-    assert "split" not in read_labels("fairface", table[1:], {})
+    assert imported("fairface", table)["split"].tolist() == ["train", "test"]
+    assert "split" not in imported("fairface", table[1:], rows=1)
 
 
 def test_celeba_coded_with_0_and_1_and_without_its_partition():
     Path("attributes.csv").write_text("image_id,Blond_Hair,Male\n1.jpg,0,1\n2.jpg,1,0")
-    labels = read_labels("celeba", "attributes.csv", {})
+    labels = imported("celeba", "attributes.csv")
     assert labels["Blond_Hair"].tolist() == ["no", "yes"]
     assert "split" not in labels
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_extract_obeys_the_column_flags_for_a_built_in_data_set(name):
-    table = load_labels(name, label_file(name), {}).assign(
+    path = label_file(name)
+    if name == "celeba":
+        path.write_text("image_id,Blond_Hair,Male\n1.jpg,-1,1\n2.jpg,1,-1")
+    table = pd.read_csv(path, dtype=str).assign(
         where=["val/2.jpg", "train/1.jpg"], who=["ann", "bob"], side=["Test", "Train"]
     )
     flags = {"path_column": "where", "subject_column": "who", "split_column": "side"}
-    extract_tiny(name, root="root", labels=table, align="none", **flags)
-    assert cached_labels(name)[["file", "subject", "split"]].to_numpy().tolist() == [
+    cache, _ = extract_tiny(name, root="root", labels=table, align="none", **flags)
+    assert cache.labels[["file", "subject", "split"]].to_numpy().tolist() == [
         ["val/2.jpg", "ann", "test"],
         ["train/1.jpg", "bob", "train"],
     ]
@@ -109,3 +109,69 @@ def test_a_placeholder_subject_is_refused_by_import_and_extract():
         aadcache.import_features(np.eye(100), labels=table)
     with pytest.raises(AadcacheError, match="'unknown' is the subject of 100 rows"):
         extract_tiny(root=".", labels=table)
+
+
+def test_morphs_labels_must_agree_with_the_file_names():
+    path = CASES / "morph-shifted-age/morph2_train.csv"
+    with pytest.raises(AadcacheError, match="ages .* disagree .* by 16 years"):
+        extract_tiny("morph", root=path.parent)
+    with pytest.raises(AadcacheError, match="by 16 years"):
+        imported("morph", path, rows=4)
+
+    corrected = pd.read_csv(path).assign(age=[22, 33, 40, 60])
+    assert imported("morph", corrected, rows=4)["age"].tolist() == ["22", "33", "40", "60"]
+    with pytest.raises(AadcacheError, match="genders .* disagree"):
+        imported("morph", corrected.assign(gender=list("FFMM")), rows=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("waterbirds", "metadata.csv"),
+        ("celeba", "list_attr_celeba.txt"),
+        ("fairface", "fairface.csv"),
+    ],
+)
+def test_import_reads_a_data_sets_own_file(name, file):
+    folder = CASES / "import-dataset-labels"
+    aadcache.import_features(folder / "f.npy", labels=folder / file, dataset=name)
+    labels = aadcache.info(name).labels
+    assert len(labels) == 96
+    if name == "fairface":
+        runs = aadcache.fit(attr="race", method="linear", jobs=1).runs
+        assert runs[["n_train", "n_test"]].to_numpy().tolist() == [[80, 16]]
+
+
+def test_import_takes_utkfaces_labels_from_its_names():
+    names = pd.DataFrame({"file": ["UTKFace/26_1_2_2017.jpg.chip.jpg", "39_1_2017.jpg.chip.jpg"]})
+    aadcache.import_features(np.eye(2), labels=names, dataset="utkface")
+    labels = aadcache.info("utkface").labels[["age", "gender", "ethnicity"]]
+    assert labels.to_numpy().tolist() == [["26", "female", "Asian"], ["", "", ""]]
+
+
+def test_features_in_another_order_are_joined_by_file():
+    folder = CASES / "import-order"
+    for name in ("labels", "labels-sorted"):
+        aadcache.import_features(
+            folder / "features.parquet", labels=folder / f"{name}.csv", name=name
+        )
+    pd.testing.assert_frame_equal(
+        aadcache.info("labels").labels, aadcache.info("labels-sorted").labels
+    )
+
+
+def test_a_full_stop_makes_no_new_class():
+    folder = CASES / "two-spellings"
+    aadcache.import_features(folder / "f.npy", labels=folder / "labels.csv")
+    assert set(aadcache.info().labels["income"]) == {"<=50K", ">50K"}
+
+
+@pytest.mark.parametrize("extension", ["", ".JPG", ".png"])
+def test_ids_are_joined_to_the_features_file_names_despite_dots_and_extensions(extension):
+    features = pd.DataFrame(np.eye(3), index=["cat.1.jpg", "cat.2.jpg", "dog.1.jpg"])
+    labels = pd.DataFrame({"id": ["dog.1", "cat.1", "cat.2"], "kind": ["dog", "cat", "cat"]})
+    labels["id"] += extension
+    with pytest.raises(AadcacheError, match="--path-column"):
+        aadcache.import_features(features, labels=labels)
+    aadcache.import_features(features, labels=labels, path_column="id")
+    assert aadcache.info().labels["kind"].tolist() == ["cat", "cat", "dog"]
