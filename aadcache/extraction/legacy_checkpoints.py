@@ -11,9 +11,10 @@ import pickle
 from collections import Counter, OrderedDict
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch import Tensor
 
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _DTYPES = {
@@ -30,62 +31,34 @@ _DTYPES = {
 }
 
 
-class _Storage(NamedTuple):
-    key: str
-    start: int
-
-
-class _Tensor(NamedTuple):
-    """Where a tensor's values lie. It stands in for the tensor until the storages are read."""
-
-    storage: _Storage
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
 def read_legacy(path: Path) -> Any:
     """The file's contents on the CPU. Anything but tensors and plain data raises an error."""
     file = io.BytesIO(path.read_bytes())
-    dtypes: dict[str, torch.dtype] = {}
+    storages: dict[str, Tensor] = {}
 
     def next_pickle() -> Any:
-        return _PlainDataUnpickler(file, dtypes).load()
+        return _PlainDataUnpickler(file, storages).load()
 
     if next_pickle() != _MAGIC_NUMBER:
         raise ValueError("PyTorch did not write this file.")
     _version, _machine, contents, keys = (next_pickle() for _ in range(4))
-    storages = {key: _read_storage(file, dtypes[key]) for key in keys}
-    return _with_tensors(contents, storages)
+    # The tensors in `contents` are views of these storages, which are still to be filled.
+    for key in keys:
+        storage = storages.pop(key)
+        length = file.read(8)
+        filled = file.readinto(storage.view(torch.uint8).numpy().data)
+        if length != len(storage).to_bytes(8, "little") or filled < storage.nbytes:
+            raise EOFError("The file ends inside a tensor.")
+    if storages:
+        raise ValueError("The file lacks the values of a tensor.")
+    return contents
 
 
-def _read_storage(file: io.BytesIO, dtype: torch.dtype) -> torch.Tensor:
-    header = file.read(8)
-    size = int.from_bytes(header, "little") * dtype.itemsize
-    values = file.read(size)
-    if len(header) < 8 or len(values) < size:
-        raise EOFError("The file ends inside a tensor.")
-    if size == 0:
-        return torch.empty(0, dtype=dtype)
-    return torch.frombuffer(bytearray(values), dtype=dtype)
+def _tensor(storage: Tensor, offset: int, shape: Any, strides: Any, *_: Any) -> Tensor:
+    return storage.as_strided(shape, strides, storage.storage_offset() + offset)
 
 
-def _with_tensors(value: Any, storages: dict[str, torch.Tensor]) -> Any:
-    if isinstance(value, _Tensor):
-        storage = storages[value.storage.key]
-        return storage.as_strided(value.shape, value.strides, value.storage.start + value.offset)
-    if isinstance(value, dict):
-        return {key: _with_tensors(item, storages) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_with_tensors(item, storages) for item in value)
-    return value
-
-
-def _tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *_: Any) -> _Tensor:
-    return _Tensor(storage, offset, tuple(shape), tuple(strides))
-
-
-def _parameter(tensor: _Tensor, *_: Any) -> _Tensor:
+def _parameter(tensor: Tensor, *_: Any) -> Tensor:
     return tensor
 
 
@@ -116,9 +89,9 @@ _ALLOWED = {
 class _PlainDataUnpickler(pickle.Unpickler):
     """See "Restricting Globals" in the documentation of Python's `pickle`."""
 
-    def __init__(self, file: io.BytesIO, dtypes: dict[str, torch.dtype]) -> None:
+    def __init__(self, file: io.BytesIO, storages: dict[str, Tensor]) -> None:
         super().__init__(file, encoding="latin-1")  # the oldest files come from Python 2
-        self._dtypes = dtypes
+        self._storages = storages
 
     def find_class(self, module: str, name: str) -> Any:
         if module in ("torch", "torch.cuda") and name in _DTYPES:
@@ -127,12 +100,11 @@ class _PlainDataUnpickler(pickle.Unpickler):
             raise pickle.UnpicklingError(f"The GLOBAL {module}.{name} is not allowed.")
         return _ALLOWED[f"{module}.{name}"]
 
-    def persistent_load(self, saved: Any) -> _Storage:
+    def persistent_load(self, saved: Any) -> Tensor:
         if saved[0] != "storage":
             raise pickle.UnpicklingError("The GLOBAL of a whole module is not allowed.")
-        _, dtype, key, _location, _length, view = saved
-        self._dtypes[key] = dtype
-        if view is None:
-            return _Storage(key, start=0)
-        _view_key, start, _view_length = view
-        return _Storage(key, start)
+        _, dtype, key, _location, length, view = saved
+        if key not in self._storages:
+            self._storages[key] = torch.empty(length, dtype=dtype)
+        _view_key, start, _view_length = view or (key, 0, length)
+        return self._storages[key][start:]
