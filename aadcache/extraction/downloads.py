@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,34 +10,46 @@ from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.store.files import file_sha256, replacing
 
+HUB = "https://huggingface.co"
 DETECTOR_REPOSITORY = "opencv/face_detection_yunet"
 DETECTOR_FILE = "face_detection_yunet_2023mar.onnx"
 DETECTOR_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 SECONDS_TO_ANSWER = 10
 
 
-def from_link(url: str, path: Path, sha256: str) -> Path:
-    """Download a Google Drive link, or any other, and keep it only if its checksum is right."""
-    import gdown
-
-    log.info("Downloading %s", url)
-    # gdown's HTTP library reads the first of these variables by itself, but not the second.
-    certificates = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+@contextmanager
+def fetching(link: str, path: Path, sha256: str | None = None) -> Iterator[Path]:
+    """Yield a file to download into, which becomes `path` if its checksum is right."""
+    log.info("Fetching %s", link)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as folder:
-            fetched = Path(folder) / path.name
-            gdown.download(
-                url,
-                str(fetched),
-                quiet=True,
-                use_cookies=False,
-                timeout=SECONDS_TO_ANSWER,
-                verify=certificates or True,
-            )
-            return _keep_verified(fetched, path, sha256)
+        with replacing(path, mode=0o666) as temporary:
+            yield temporary
+            if sha256 and (found := file_sha256(temporary)) != sha256:
+                raise ValueError(f"its SHA-256 is {found}, not {sha256}")
     except Exception as error:  # whatever failed, the remedy is to fetch the file by hand
-        raise download_error(url, path, error) from error
+        raise AadcacheError(
+            f"Could not download {link}\n({reason_of(error)})\n"
+            f"Fetch it on another machine, and put it at {path}."
+        ) from error
+
+
+def from_link(url: str, path: Path, sha256: str) -> Path:
+    """Download a Google Drive link, or any other."""
+    import gdown
+
+    # gdown's HTTP library reads the first of these variables by itself, but not the second.
+    certificates = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
+    with fetching(url, path, sha256) as temporary, temporary.open("wb") as file:
+        gdown.download(
+            url,
+            file,
+            quiet=True,
+            use_cookies=False,
+            timeout=SECONDS_TO_ANSWER,
+            verify=certificates or True,
+        )
+    return path
 
 
 def find_detector(given: str | Path | None, folder: Path) -> Path:
@@ -57,17 +68,10 @@ def find_detector(given: str | Path | None, folder: Path) -> Path:
 def _download_detector(path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
-    log.info("Fetching %s", DETECTOR_REPOSITORY)
-    try:
-        with using_hub(path.parent) as cache:
-            fetched = hf_hub_download(DETECTOR_REPOSITORY, DETECTOR_FILE, cache_dir=cache)
-        _keep_verified(Path(fetched), path, DETECTOR_SHA256)
-    except Exception as error:
-        raise download_error(hub_link(DETECTOR_REPOSITORY), path, error) from error
-
-
-def hub_link(repository: str) -> str:
-    return f"https://huggingface.co/{repository}"
+    link = f"{HUB}/{DETECTOR_REPOSITORY}"
+    with fetching(link, path, DETECTOR_SHA256) as temporary, using_hub(path.parent) as cache:
+        fetched = hf_hub_download(DETECTOR_REPOSITORY, DETECTOR_FILE, cache_dir=cache)
+        shutil.copyfile(fetched, temporary)
 
 
 @contextmanager
@@ -78,6 +82,12 @@ def using_hub(folder: Path) -> Iterator[Path]:
     """
     from huggingface_hub import constants, get_session
 
+    cache = Path(constants.HF_HUB_CACHE)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError:  # the user has no home folder
+        cache = folder / ".hub"
+
     was_offline = constants.HF_HUB_OFFLINE
     no_answer = None
     try:
@@ -86,40 +96,12 @@ def using_hub(folder: Path) -> Iterator[Path]:
         no_answer = error
         constants.HF_HUB_OFFLINE = True
     try:
-        yield _hub_cache(folder)
+        yield cache
     except FileNotFoundError as not_cached:
         # The library words a 403 or a 503 as a bad connection, and keeps the answer as the cause.
         raise no_answer or not_cached.__cause__ or not_cached from None
     finally:
         constants.HF_HUB_OFFLINE = was_offline
-
-
-def _hub_cache(folder: Path) -> Path:
-    """The hub's own cache, or one in `folder` for a user who has no home folder."""
-    from huggingface_hub import constants
-
-    try:
-        Path(constants.HF_HUB_CACHE).mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return folder / ".hub"
-    return Path(constants.HF_HUB_CACHE)
-
-
-def _keep_verified(fetched: Path, path: Path, sha256: str) -> Path:
-    found = file_sha256(fetched)
-    if found != sha256:
-        raise ValueError(f"its SHA-256 is {found}, not {sha256}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, mode=0o666) as temporary:
-        shutil.copyfile(fetched, temporary)
-    return path
-
-
-def download_error(link: str, path: Path, error: Exception) -> AadcacheError:
-    return AadcacheError(
-        f"Could not download {link}\n({reason_of(error)})\n"
-        f"Fetch it on another machine, and put it at {path}."
-    )
 
 
 def reason_of(error: Exception) -> str:

@@ -14,10 +14,8 @@ from torch.overrides import TorchFunctionMode
 from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
-from aadcache.extraction.downloads import download_error, hub_link, reason_of, using_hub
+from aadcache.extraction.downloads import HUB, fetching, reason_of, using_hub
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.progress import log
-from aadcache.store.files import replacing
 
 with needs_extra("timm"):
     import timm
@@ -120,19 +118,13 @@ class _WithoutRandomWeights(TorchFunctionMode):
 def _fetch(network: Any, name: str, copy: Path) -> None:
     """Load the published weights into `network`, and save them at `copy`."""
     config = network.pretrained_cfg
-    link = hub_link(config["hf_hub_id"]) if config.get("hf_hub_id") else config.get("url")
+    link = f"{HUB}/{config['hf_hub_id']}" if config.get("hf_hub_id") else config.get("url")
     if not link:
         raise AadcacheError(f"timm:{name} has no published weights. Give --weights.")
-    log.info("Fetching %s", link)
-    try:
-        with using_hub(copy.parents[1]) as cache:
-            _load_pretrained(network, name, cache)
-    except Exception as error:  # whatever failed, the remedy is to fetch the file by hand
-        raise download_error(link, copy, error) from error
-    # safetensors refuses tensors that share memory or have gaps, so each is copied.
-    state = {key: value.contiguous().clone() for key, value in network.state_dict().items()}
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(copy, mode=0o666) as temporary:
+    with fetching(link, copy) as temporary, using_hub(copy.parents[1]) as cache:
+        _load_pretrained(network, name, cache)
+        # safetensors refuses tensors that share memory or have gaps, so each is copied.
+        state = {key: value.contiguous().clone() for key, value in network.state_dict().items()}
         temporary.write_bytes(save(state))
 
 
