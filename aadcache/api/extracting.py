@@ -92,7 +92,11 @@ def extract(
     path = cache_path(folder, name or dataset)
     check_writable(path.parent)
     cores = usable_cores(jobs)
-    root = _default_root(folder, dataset, labels) if root is None else Path(root)
+    if root is None:
+        root = folder / dataset
+        if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
+            root = Path(labels).parent
+    root = Path(root)
 
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
     if labels is None and any(rename.values()):
@@ -124,9 +128,10 @@ def extract(
     chosen_precision = _choose_precision(precision, devices)
 
     network = load_backbone(backbone, weights, folder / "weights", preprocessing)
+    layers = [one_of("layer", one, network.widths) for one in as_list(layer) or network.widths]
     recipe = Recipe(
         backbone=network,
-        layers=_choose_layers(layer, list(network.widths)),
+        layers=[one for one in network.widths if one in layers],  # in the backbone's order
         align=alignment,
         detector=find_detector(detector, folder / "weights") if alignment == "detect" else None,
         precision=chosen_precision or network.cuda_precision,
@@ -174,8 +179,7 @@ def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> l
     paths, problems = [], []
     # Each file is tried even if the other fails.
     try:
-        weights = load_backbone(backbone, None, folder).weights
-        if weights:
+        if weights := load_backbone(backbone, None, folder).weights:
             paths.append(weights)
     except AadcacheError as problem:
         problems.append(str(problem))
@@ -189,14 +193,6 @@ def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> l
     return paths
 
 
-def _default_root(folder: Path, dataset: str, labels: tables.Table | None) -> Path:
-    """The data set's folder. If `table` has none, the images are taken to lie with the labels."""
-    root = folder / dataset
-    if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
-        return Path(labels).parent
-    return root
-
-
 def _choose_precision(given: str | None, devices: Sequence[str]) -> Precision | None:
     """None leaves the choice to the backbone, which happens only on CUDA."""
     precision = one_of("precision", given, PRECISIONS) if given else None
@@ -207,11 +203,3 @@ def _choose_precision(given: str | None, devices: Sequence[str]) -> Precision | 
             f"--precision {given} needs CUDA (--device cuda). Elsewhere it is always fp32."
         )
     return "fp32"
-
-
-def _choose_layers(given: str | Sequence[str] | None, available: list[str]) -> list[str]:
-    """The given layers in the backbone's order, or all of them if none is given."""
-    wanted = [one_of("layer", name, available) for name in as_list(given)]
-    if not wanted:
-        return available
-    return [name for name in available if name in wanted]

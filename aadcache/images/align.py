@@ -1,15 +1,21 @@
 """Turning and scaling a face to a set place in the picture."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from aadcache.images.unusable import Unusable
-from aadcache.images.warp import Library, warp
 from aadcache.protocol.framing import Framing
 
 MAX_OVERSAMPLING = 16
+
+Library = Literal["Pillow", "OpenCV"]
+"""OpenCV is several times as fast. Pillow rounds down, so its pixels are half a level darker."""
+
+OPENCV_SIDE_LIMIT = 32767
+"""OpenCV 4 warps only pictures whose sides are shorter than this."""
 
 
 def standard_framing(side: int) -> Framing:
@@ -47,3 +53,26 @@ def align(
     axes = np.column_stack([across, down]) * span / (width * factor)
     matrix = np.column_stack([axes, corner])
     return warp(image, matrix, (width * factor, height * factor), library).reduce(factor)
+
+
+def warp(
+    image: Image.Image, matrix: np.ndarray, size: tuple[int, int], library: Library
+) -> Image.Image:
+    """An affine warp with bilinear sampling. Beyond the picture is black.
+
+    The 2×3 matrix takes a point of the result to its place in the source. Pixel (0, 0) covers the
+    square from (0, 0) to (1, 1), as in Pillow.
+    """
+    if library == "OpenCV" and max(image.size) < OPENCV_SIDE_LIMIT:
+        return Image.fromarray(warp_array(np.asarray(image), matrix, size))
+    coefficients = matrix.ravel().tolist()
+    return image.transform(size, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR)
+
+
+def warp_array(pixels: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    import cv2
+
+    # OpenCV counts from the middle of the first pixel.
+    shifted = matrix.copy()
+    shifted[:, 2] = matrix @ (0.5, 0.5, 1) - 0.5
+    return cv2.warpAffine(pixels, shifted, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)

@@ -1,12 +1,13 @@
 """From a file's bytes to the picture that a viewer shows."""
 
 import io
+import struct
 import warnings
+from contextlib import suppress
 
-from PIL import Image, UnidentifiedImageError
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from aadcache.images.depth import is_deep, to_8_bits
-from aadcache.images.orientation import EXIF_MARKER, turn_to_upright
 from aadcache.images.unusable import Unusable, failure_skips_image
 
 MAX_PIXELS = 256_000_000
@@ -22,31 +23,53 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.\w+ImagePl
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "AVIF", "TIFF")
 _TOO_LARGE = f"more than {MAX_PIXELS:,} pixels"
-_DAMAGED = "truncated or damaged image"
 _JPEG_START = b"\xff\xd8\xff"
 _MAX_EXIF_BYTES = 2**16
+_EXIF_MARKER = b"Exif\0\0"
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_BYTE_ORDERS = {b"II": "<", b"MM": ">"}
+_ENTRY_BYTES = 12
+_SHORT = 3
+
+_UNSIGNED = (1,)
+_WHITE_IS_ZERO = 0
+_USUAL_WHITES = (1, 255, 65535)
+_OVERSHOOT = 0.1
+"""Resampling leaves floats a little outside their range: up to this share of it."""
+_DARKEST = 1 / 16
+"""Floats that all stay below this share of a range are probably on another scale."""
 
 
 def decode(content: bytes, mode: str) -> Image.Image:
     """The upright picture in mode `L` or `RGB`, with anything transparent laid over white."""
-    image = open_image(content)
-    with failure_skips_image(_DAMAGED):
+    with failure_skips_image("truncated or damaged image"):
+        image = _open(content)
         image.draft(mode, None)  # a JPEG's grey is its luma, so its colour need not be decoded
         image.load()
-        turn = turn_to_upright(image)
+        turn = _turn_to_upright(image)
         flat = _flatten(image).convert(mode)
         return flat if turn is None else flat.transpose(turn)
 
 
-def open_image(content: bytes) -> Image.Image:
+def _open(content: bytes) -> Image.Image:
     """The image with only its header read."""
-    with failure_skips_image(_DAMAGED):
-        try:
-            image = _open_despite_exif(content)
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-            raise Unusable(_TOO_LARGE) from None
-        except UnidentifiedImageError:
-            raise Unusable(_why_unidentified(content)) from None
+    try:
+        image = _open_despite_exif(content)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise Unusable(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        if content[4:12] in (b"ftypheic", b"ftypheix"):
+            raise Unusable("a HEIC image, which must be converted to JPEG first") from None
+        raise Unusable(describe_placeholder(content) or NOT_AN_IMAGE) from None
     if image.width * image.height > MAX_PIXELS:
         raise Unusable(_TOO_LARGE)
     return image
@@ -78,27 +101,82 @@ def _open_despite_exif(content: bytes) -> Image.Image:
     try:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     except UnidentifiedImageError:
-        if not content.startswith(_JPEG_START) or EXIF_MARKER not in content:
+        if not content.startswith(_JPEG_START) or _EXIF_MARKER not in content:
             raise
-    unmarked = content.replace(EXIF_MARKER, bytes(len(EXIF_MARKER)), 1)
+    unmarked = content.replace(_EXIF_MARKER, bytes(len(_EXIF_MARKER)), 1)
     image = Image.open(io.BytesIO(unmarked), formats=["JPEG"])
-    start = content.index(EXIF_MARKER)
+    start = content.index(_EXIF_MARKER)
     image.info["exif"] = content[start : start + _MAX_EXIF_BYTES]
     return image
 
 
-def _why_unidentified(content: bytes) -> str:
-    if content[4:12] in (b"ftypheic", b"ftypheix"):
-        return "a HEIC image, which must be converted to JPEG first"
-    return describe_placeholder(content) or NOT_AN_IMAGE
-
-
 def _flatten(image: Image.Image) -> Image.Image:
     """The picture with 8 bits a channel and no transparency."""
-    if is_deep(image):
-        return to_8_bits(image)
+    if image.mode.startswith(("I", "F")):
+        return _to_8_bits(image)
     if image.mode == "LAB":  # Pillow converts it to RGB, but not to grey
         return image.convert("RGB")
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
+    """Unlike `ImageOps.exif_transpose`, this writes no tags back, which fails on mistyped ones."""
+    orientation = _from_exif_block(image.info.get("exif"))
+    # Pillow also looks in XMP and in a PNG's text. Viewers ignore metadata that is unreadable.
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):
+        orientation = orientation or image.getexif().get(ExifTags.Base.Orientation)
+    return _TURNS.get(orientation or 1)
+
+
+def _from_exif_block(block: object) -> int | None:
+    """Read this one tag. Pillow gives up at the first tag that points outside the block."""
+    if not isinstance(block, bytes):
+        return None
+    block = block.removeprefix(_EXIF_MARKER)
+    try:
+        order = _BYTE_ORDERS[block[:2]]
+        (directory,) = struct.unpack_from(f"{order}I", block, 4)
+        (entries,) = struct.unpack_from(f"{order}H", block, directory)
+        for entry in range(entries):
+            start = directory + 2 + entry * _ENTRY_BYTES
+            tag, kind, count, value = struct.unpack_from(f"{order}HHIH", block, start)
+            if (tag, kind, count) == (ExifTags.Base.Orientation, _SHORT, 1):
+                return value
+    except (KeyError, struct.error):
+        return None
+    return None
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Scale deep grey, which Pillow's `convert` would clip. A TIFF's tags say what it means."""
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
+    values = np.asarray(image)
+    if image.mode == "F":
+        white = _white_of_floats(values)
+    elif bits == 32:
+        if tags.get(ExifTags.Base.SampleFormat, _UNSIGNED) == _UNSIGNED:
+            values = values.view(np.uint32)  # Pillow reads them as signed
+        # Such a file mostly holds 8-bit or 16-bit values, saved from an array of a wider type.
+        brightest = int(values.max())
+        white = 255 if brightest <= 255 else max(brightest, 65535)
+    else:
+        white = 2**bits - 1
+
+    grey = (values.clip(0, white) / (white / 255)).round().astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _white_of_floats(values: np.ndarray) -> int:
+    darkest, brightest = values.min(), values.max()
+    for white in _USUAL_WHITES:
+        fits = -_OVERSHOOT * white <= darkest and brightest <= (1 + _OVERSHOOT) * white
+        if fits and (white == 1 or brightest >= _DARKEST * white):
+            return white
+    raise Unusable("floating-point pixels, whose range is unknown")

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError
+from aadcache.images.align import warp_array
 from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks, reduction
 from aadcache.images.unusable import NO_FACE, Unusable
-from aadcache.images.warp import warp_array
 
 MIN_SCORE = 0.7
 CLEAR_SCORE = 0.85
@@ -47,25 +47,24 @@ def detector(path: Path) -> cv2.FaceDetectorYN:
         if hasattr(cv2.utils, "logging"):  # from OpenCV 4.13; earlier ones load it in silence
             cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         try:
-            _local.detector = _load_and_try(path)
+            loaded = cv2.FaceDetectorYN.create(str(path), "", (320, 320), RIVAL_SCORE, MAX_OVERLAP)
+            # Another ONNX model may load too. Its failure must not be blamed on the first image.
+            loaded.setInputSize((CLOSE_UP, CLOSE_UP))
+            loaded.detect(np.zeros((CLOSE_UP, CLOSE_UP, 3), np.uint8))
         except cv2.error as error:
             raise AadcacheError(f"{path} is not a YuNet face detector in ONNX format.") from error
-        _local.path = path
+        _local.path, _local.detector = path, loaded
     return _local.detector
-
-
-def _load_and_try(path: Path) -> cv2.FaceDetectorYN:
-    """Another ONNX model may load too. Its failure must not be blamed on the first image."""
-    loaded = cv2.FaceDetectorYN.create(str(path), "", (320, 320), RIVAL_SCORE, MAX_OVERLAP)
-    loaded.setInputSize((CLOSE_UP, CLOSE_UP))
-    loaded.detect(np.zeros((CLOSE_UP, CLOSE_UP, 3), np.uint8))
-    return loaded
 
 
 def find_landmarks(image: Image.Image, path: Path, quick_pass: bool = True) -> np.ndarray:
     """x and y of the left eye, right eye and mouth of the largest face in an RGB picture."""
-    points = _quick_pass(image, path) if quick_pass else None
-    return _full_search(image, path) if points is None else points.ravel()
+    if quick_pass and (points := _quick_pass(image, path)) is not None:
+        return points.ravel()
+    for longer in LONGER_SIDES:
+        if faces := _faces(image, longer, path):
+            return _refine(image, faces[0], path).ravel()
+    raise Unusable(NO_FACE)
 
 
 def _quick_pass(image: Image.Image, path: Path) -> np.ndarray | None:
@@ -78,13 +77,6 @@ def _quick_pass(image: Image.Image, path: Path) -> np.ndarray | None:
         return _eyes_and_mouth(boxes[:, _POINTS].reshape(1, 5, 2))[0]
 
     return quick_landmarks(image.size, only_face)
-
-
-def _full_search(image: Image.Image, path: Path) -> np.ndarray:
-    for longer in LONGER_SIDES:
-        if faces := _faces(image, longer, path):
-            return _refine(image, faces[0], path).ravel()
-    raise Unusable(NO_FACE)
 
 
 def _refine(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
@@ -101,16 +93,11 @@ def _refine(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
 
     faces = _faces(close_up, CLOSE_UP, path)
     for face in _faces(ImageOps.mirror(close_up), CLOSE_UP, path):
-        faces.append(_mirrored(face, close_up.width))
+        right_eye, left_eye, mouth = face * (-1, 1) + (close_up.width, 0)
+        faces.append(np.array([left_eye, right_eye, mouth]))
     in_photo = [face + corner for face in faces]
     same_face = [face for face in in_photo if np.abs(face - points).max() < radius / 4]
     return np.mean(same_face, axis=0) if same_face else points
-
-
-def _mirrored(points: np.ndarray, width: int) -> np.ndarray:
-    """The points in the mirror image, where the left eye becomes the right one."""
-    left, right, mouth = points * (-1, 1) + (width, 0)
-    return np.array([right, left, mouth])
 
 
 def _faces(image: Image.Image, longer: int, path: Path) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,22 +11,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
-from aadcache.images.align import align, standard_framing
+from aadcache.images.align import Library, align, standard_framing
 from aadcache.images.decode import NOT_AN_IMAGE, decode, starts_like_an_image
-from aadcache.images.known_framing import known_landmarks
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.images.unusable import NO_FACE, Unusable, failure_skips_image
-from aadcache.images.warp import Library
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 
 NO_LANDMARKS = np.full(6, np.nan, np.float32)
 _MAX_FILE_BYTES = 2 << 30
 _LARGE_FILE_BYTES = 64 << 20
 _SIGNATURE_BYTES = 16
+_ABSOLUTE = re.compile(r"/|.:[/\\]")  # as in /photos/1.jpg or C:/photos/1.jpg
 
 
 class Detection(NamedTuple):
@@ -80,18 +81,13 @@ def _read_file(path: str) -> bytes:
 
 def items_of(rows: pd.DataFrame, root: Path, alignment: Alignment) -> list[Item]:
     prefix = f"{root.absolute()}/"
-    paths = [file if _is_absolute(file) else prefix + file for file in rows["file"]]
+    paths = [file if _ABSOLUTE.match(file) else prefix + file for file in rows["file"]]
     if alignment != "landmarks":
         return [Item(path) for path in paths]
     if missing := [name for name in tables.LANDMARKS if name not in rows]:
         raise AadcacheError(f"Aligning by landmarks needs a table with columns {listing(missing)}.")
     points = np.column_stack([tables.numbers(rows[name]) for name in tables.LANDMARKS]).tolist()
     return [Item(path, tuple(marks)) for path, marks in zip(paths, points, strict=True)]
-
-
-def _is_absolute(file: str) -> bool:
-    """As in `/photos/1.jpg` or `C:/photos/1.jpg`."""
-    return file[:1] == "/" or file[1:3] in (":/", ":\\")
 
 
 def current_keys(items: Sequence[Item]) -> list[str]:
@@ -128,29 +124,20 @@ class Loader:
                 keys[row] = item.key(sha256)
                 if item.detection and item.detection.sha256 != sha256:
                     item = item._replace(detection=None)
-                pixels[row], landmarks[row] = self._pixels_and_landmarks(item, content)
+                with failure_skips_image():
+                    image, found = self.framed(item, content)
+                    pixels[row] = np.atleast_3d(np.asarray(self.preprocessing.apply(image)))
+                landmarks[row] = found
             except Unusable as reason:
                 reasons[row] = str(reason)
         return Batch(pixels, keys, reasons, landmarks)
-
-    def _pixels_and_landmarks(self, item: Item, content: bytes) -> tuple[np.ndarray, np.ndarray]:
-        with failure_skips_image():
-            image, landmarks = self.framed(item, content)
-            return np.atleast_3d(np.asarray(self.preprocessing.apply(image))), landmarks
 
     def framed(self, item: Item, content: bytes) -> tuple[Image.Image, np.ndarray]:
         """The picture before it is resized, and the landmarks that it was aligned by."""
         if self.alignment == "none":
             return decode(content, self.preprocessing.mode), NO_LANDMARKS
-        if self.detector:
-            image = decode(content, "RGB")
-            landmarks = self._detect(item, image, self.detector).astype(np.float32)
-        elif self.alignment in KNOWN_FRAMINGS:
-            image = decode(content, self.preprocessing.mode)
-            landmarks = known_landmarks(self.alignment, image.size)
-        else:
-            image = decode(content, self.preprocessing.mode)
-            landmarks = np.array(item.landmarks or NO_LANDMARKS, np.float32)
+        image = decode(content, "RGB" if self.detector else self.preprocessing.mode)
+        landmarks = np.array(self._landmarks(item, image), np.float32)
         framing = self.framing or standard_framing(self.preprocessing.side)
         image = image.convert(self.preprocessing.mode)
         return align(image, landmarks, framing, self.warp_library), landmarks
@@ -160,11 +147,18 @@ class Loader:
         """Pillow's warp would take as long as the quick pass. Other recipes keep its pixels."""
         return "OpenCV" if self.detector and self.quick_pass else "Pillow"
 
-    def _detect(self, item: Item, image: Image.Image, detector: Path) -> np.ndarray:
-        from aadcache.images.detect import find_landmarks
+    def _landmarks(self, item: Item, image: Image.Image) -> ArrayLike:
+        if self.detector and item.detection:
+            if not item.detection.landmarks:
+                raise Unusable(NO_FACE)
+            return item.detection.landmarks
+        if self.detector:
+            from aadcache.images.detect import find_landmarks  # imports OpenCV
 
-        if item.detection is None:
-            return find_landmarks(image, detector, self.quick_pass)
-        if not item.detection.landmarks:
-            raise Unusable(NO_FACE)
-        return np.array(item.detection.landmarks)
+            return find_landmarks(image, self.detector, self.quick_pass)
+        if known := KNOWN_FRAMINGS.get(self.alignment):
+            # The publisher put every face in one place. The crops may have been resized since.
+            if not known.has_shape(image.size):
+                raise Unusable(f"not the shape of a {self.alignment} crop")
+            return np.array(known.landmarks) * image.width / known.size[0]
+        return item.landmarks or NO_LANDMARKS

@@ -21,10 +21,8 @@ def failure_skips_image(reason: str | None = None) -> Iterator[None]:
     """
     try:
         yield
-    except Unusable:
-        raise
-    except (AadcacheError, ImportError):  # a bad detector or installation is not the image's fault
-        raise
+    except (Unusable, AadcacheError, ImportError):
+        raise  # a bad detector or installation is not the image's fault
     except MemoryError as error:
         raise Unusable("not enough memory for this image") from error
     except Exception as error:
