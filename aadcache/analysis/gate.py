@@ -5,7 +5,7 @@ A requirement is met only if its whole interval meets it, and the ledger is clea
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -15,19 +15,20 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.requirements import Requirement, Status
 from aadcache.errors import AadcacheError, listing
-from aadcache.metrics.estimates import Estimate, Interval
-from aadcache.metrics.grouping import FEWEST_SHOWN
-from aadcache.metrics.rates import OF_THE_POSITIVE_CLASS, FigureName
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import FEWEST_SHOWN, Rate
+from aadcache.metrics.rates import FIGURES, OF_THE_POSITIVE_CLASS, Figure
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
 
-_OVER_ALL_GROUPS: tuple[FigureName, ...] = ("accuracy", "recall", "false_positive_rate")
 _GROWTHS = np.geomspace(1.05, 1000, 64)
 """The multiples of the test subjects that are tried, to see how many would tell."""
 _MOST_NAMED = 4
+_LARGEST_LIKELY_SHARE = 0.25
+"""An upper limit, up to which it may have been meant as a share: 0.05 for 5%."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Outcome:
     """One model against one requirement."""
 
@@ -43,7 +44,7 @@ class Outcome:
     """What keeps it from being met, whatever its interval is. Each says what to do."""
     more_subjects: int | None = None
     """With too little data, roughly how many more test subjects would tell, if any number would."""
-    remarks: Sequence[str] = ()
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def note(self) -> str:
@@ -102,50 +103,63 @@ def _outcome_with_first_seed(
 ) -> Outcome:
     """A mean over seeds cannot be shipped. So the first seed, which is, must meet it too."""
     outcome = _outcome(comparison, entry, requirement)
-    seeds = len(entry.predictions)
-    if outcome.status == "met" and seeds > 1:
-        first = replace(
-            entry, predictions=entry.predictions[:1], runs=entry.runs[:1], selected=True
-        )
+    if outcome.status != "met":
+        limit = requirement.limit
+        if requirement.sign.startswith("<") and 0 < limit <= _LARGEST_LIKELY_SHARE:
+            outcome.remarks.append(f"The limit is {limit:g} in percent, and not {100 * limit:g}.")
+        return outcome
+
+    by_seed = comparison.estimate(entry).seed_figures[requirement.figure]
+    if len(by_seed) > 1:
+        first = replace(entry, predictions=entry.predictions[:1], runs=entry.runs[:1])
         of_first = _outcome(comparison, first, requirement)
         if of_first.status != "met":
             remark = (
-                f"The mean of {seeds} seeds meets it, but this is the figure of the first seed, "
-                "which is the one to be shipped. To judge another seed, name its run alone."
+                f"The mean of {len(by_seed)} seeds meets it, but this is the figure of the first "
+                "seed, which is the one to be shipped. To judge another seed, name its run alone."
             )
             return replace(of_first, entry=entry, remarks=[remark, *of_first.remarks])
-    return replace(outcome, remarks=[*outcome.remarks, *_remarks(outcome)])
+
+    # What a reader might wrongly take a pass to say.
+    if misses := sum(not requirement.holds_for(value) for value in by_seed):
+        outcome.remarks.append(
+            f"This is the mean of {len(by_seed)} seeds, and {misses} of them would not meet it "
+            "alone. The first seed does. To ship another, judge its run alone."
+        )
+    if others := [one.label for one in comparison.models if one not in comparison.judged]:
+        names = listing(others, _MOST_NAMED)
+        outcome.remarks.append(f"Not judged: {names}. To judge one, name it alone.")
+    return outcome
 
 
 def _outcome(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
     outcome = _by_interval(comparison, entry, requirement)
     failings = _failings(comparison, entry)
     doubts = [*comparison.ledger.problems, *_unmeasured(outcome)]
-    causes = [*failings, *doubts]
-    if failings:
-        return replace(outcome, status="failed", causes=causes)
-    if doubts:  # they can only hide something worse, so a failure stands
-        status: Status = "failed" if outcome.status == "failed" else "too little data"
-        return replace(outcome, status=status, causes=causes)
-    if outcome.status != "too little data":
-        return outcome
-    if more := _subjects_that_would_tell(comparison.estimate(entry), requirement):
-        return replace(outcome, more_subjects=more)
-    remark = "The figure is so near the limit that hardly any number of subjects can tell."
-    return replace(outcome, remarks=[remark])
+    outcome.causes = [*failings, *doubts]
+    if failings or outcome.status == "failed":  # doubts can only hide something worse
+        outcome.status = "failed"
+    elif doubts:
+        outcome.status = "too little data"
+    elif outcome.status == "too little data":
+        outcome.more_subjects = _subjects_that_would_tell(comparison.estimate(entry), requirement)
+        if not outcome.more_subjects:
+            remark = "The figure is so near the limit that hardly any number of subjects can tell."
+            outcome.remarks.append(remark)
+    return outcome
 
 
 def _by_interval(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
-    figures, name = frames.figures(comparison, entry), requirement.figure
-    interval: Interval = figures[f"{name}_low"], figures[f"{name}_high"]
+    estimate = comparison.estimate(entry)
+    low, high = estimate.intervals[requirement.figure]
     return Outcome(
         comparison=comparison,
         entry=entry,
         requirement=requirement,
-        value=float(figures[name]),
-        low=float(interval[0]),
-        high=float(interval[1]),
-        status=requirement.judge(interval),
+        value=estimate.figures[requirement.figure],
+        low=low,
+        high=high,
+        status=requirement.judge((low, high)),
     )
 
 
@@ -168,10 +182,10 @@ def _failings(comparison: Comparison, entry: Entry) -> list[str]:
 
 def _unmeasured(outcome: Outcome) -> list[str]:
     """A sentence if the figure speaks for groups or cells that it has to leave out."""
-    comparison, figure = outcome.comparison, outcome.requirement.figure
-    if not comparison.attrs and figure not in (*_OVER_ALL_GROUPS, "worst_cell"):
+    comparison, figure = outcome.comparison, FIGURES[outcome.requirement.figure]
+    if figure.over == "groups" and not comparison.attrs:
         return ["There is no attribute, so there are no groups to compare."]
-    if too_small := [] if figure in _OVER_ALL_GROUPS else _too_small(comparison, figure):
+    if figure.over != "all rows" and (too_small := _too_small(comparison, figure)):
         return [
             f"The figure leaves out {listing(too_small, _MOST_NAMED)}, with fewer than "
             f"{FEWEST_SHOWN} test subjects. Add test subjects there, or narrow the groups with "
@@ -182,34 +196,31 @@ def _unmeasured(outcome: Outcome) -> list[str]:
     return []
 
 
-def _too_small(comparison: Comparison, figure: FigureName) -> list[str]:
-    main = comparison.main
-    names = [f"({name})" for name in _absent_intersections(comparison)]
-    # A class without any test row is the ledger's concern, or is only a word such as `unsure`.
-    needed = np.flatnonzero(main.rows.any(axis=0)).tolist()
-    if figure not in ("worst_cell", "equalized_odds_gap"):
-        needed = [comparison.class_of_interest] if figure == "worst_recall" else []
-    rates = comparison.estimate(comparison.lead).rates
+def _too_small(comparison: Comparison, figure: Figure) -> list[str]:
+    main, positive = comparison.main, comparison.class_of_interest
+    names = []
+    if len(comparison.attrs) > 1:  # a grouping omits the intersections that no test row has
+        values = [comparison.rows[attr].cat.categories for attr in comparison.attrs]
+        every_group = [JOIN.join(combination) for combination in product(*values)]
+        present = set(main.groups)
+        names += [f"({name})" for name in every_group if name not in present]
+
+    rates = figure.rests_on(main, positive)
+    needed = [rate.class_ for rate in rates if rate.kind == "recall"]
+    if not figure.needs_positive:
+        # A class without any test row is the ledger's concern, or is only a word such as `unsure`.
+        needed = [class_ for class_ in needed if main.rows[:, class_].any()]
+    needs_negatives = figure.needs_positive and Rate("false_positive_rate", positive) in rates
+    false_positives = comparison.estimate(comparison.lead).rates.false_positive_rate[:, positive]
     for group, name in enumerate(main.groups):
-        has_no_negatives = np.isnan(rates.false_positive_rate[group, comparison.class_of_interest])
         if main.group_subjects[group] < FEWEST_SHOWN:
             names.append(f"({name})")
-        elif figure == "worst_false_positive_rate" and has_no_negatives:
-            names.append(f"({name}, not {main.classes[comparison.class_of_interest]})")
+        elif needs_negatives and np.isnan(false_positives[group]):
+            names.append(f"({name}, not {main.classes[positive]})")
         else:
             too_small = [one for one in needed if main.cell_subjects[group, one] < FEWEST_SHOWN]
             names += [f"({name}, {main.classes[one]})" for one in too_small]
     return names
-
-
-def _absent_intersections(comparison: Comparison) -> list[str]:
-    """The combinations of several attributes that no test row has. A grouping omits them."""
-    if len(comparison.attrs) < 2:
-        return []
-    values = [comparison.rows[attr].cat.categories for attr in comparison.attrs]
-    every_group = [JOIN.join(combination) for combination in product(*values)]
-    present = set(comparison.main.groups)
-    return [name for name in every_group if name not in present]
 
 
 def _subjects_that_would_tell(estimate: Estimate, requirement: Requirement) -> int | None:
@@ -221,33 +232,7 @@ def _subjects_that_would_tell(estimate: Estimate, requirement: Requirement) -> i
         widening = 1 + math.sqrt(1 - 1 / growth) / 2
         interval = estimate.interval(requirement.figure, growth / widening**2)
         if requirement.judge(interval) != "too little data":
-            return _round_up((growth - 1) * subjects)
+            more = (growth - 1) * subjects
+            step = 10 ** max(math.floor(math.log10(more)) - 1, 0)  # for two significant digits
+            return int(math.ceil(more / step) * step)
     return None
-
-
-def _round_up(number: float) -> int:
-    """To two significant digits."""
-    step = 10 ** max(math.floor(math.log10(number)) - 1, 0)
-    return int(math.ceil(number / step) * step)
-
-
-def _remarks(outcome: Outcome) -> list[str]:
-    """What a reader might wrongly take the outcome to say."""
-    comparison, requirement = outcome.comparison, outcome.requirement
-    if outcome.status != "met":
-        limit = requirement.limit
-        if requirement.may_be_a_share:
-            return [f"The limit is {limit:g} in percent, and not {100 * limit:g}."]
-        return []
-
-    remarks = []
-    by_seed = comparison.estimate(outcome.entry).seed_figures[requirement.figure]
-    if misses := sum(not requirement.holds_for(value) for value in by_seed):
-        remarks.append(
-            f"This is the mean of {len(by_seed)} seeds, and {misses} of them would not meet it "
-            "alone. The first seed does. To ship another, judge its run alone."
-        )
-    others = [one.label for one in comparison.models if one not in comparison.judged]
-    if others:
-        remarks.append(f"Not judged: {listing(others, _MOST_NAMED)}. To judge one, name it alone.")
-    return remarks

@@ -1,16 +1,19 @@
-"""Requirements such as `worst_cell>=80`: reading them, and holding an interval to one."""
+"""Requirements such as `worst_cell>=80`, and the gate that holds models to them.
+
+The gate fails closed: a requirement is met only if its whole interval meets it, and the ledger is
+clean as well.
+"""
 
 import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
+from typing import Literal, cast
 
 import numpy as np
 
 from aadcache.errors import AadcacheError, one_of
-from aadcache.metrics.estimates import Interval
-from aadcache.metrics.rates import HIGHER_IS_BETTER, FigureName
+from aadcache.metrics.rates import FIGURES, HIGHER_IS_BETTER, FigureName, Interval
 
 Sign = Literal[">=", "<=", ">", "<"]
 Status = Literal["met", "failed", "too little data"]
@@ -23,8 +26,6 @@ _FORM = re.compile(
         \s* (?P<percent>%?) \s*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_LARGEST_LIKELY_SHARE = 0.25
-"""An upper limit, up to which it may have been meant as a share: 0.05 for 5%."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +38,6 @@ class Requirement:
     @property
     def text(self) -> str:
         return f"{self.figure}{self.sign}{self.limit:.10g}"
-
-    @property
-    def may_be_a_share(self) -> bool:
-        return self.figure not in HIGHER_IS_BETTER and 0 < self.limit <= _LARGEST_LIKELY_SHARE
 
     def holds_for(self, value: float) -> bool:
         """False for a value that is undefined."""
@@ -72,7 +69,7 @@ def _parse(text: str) -> Requirement:
             f"Cannot read the requirement '{text}'. Give one figure, then >=, <=, > or <, then a "
             'number. Quote it, so that the shell leaves the sign alone: --require "worst_cell>=80"'
         )
-    figure = one_of("figure to require", parts["figure"], get_args(FigureName))
+    figure = one_of("figure to require", parts["figure"], FIGURES)
     sign, limit = cast(Sign, parts["sign"]), float(parts["limit"])
     if not 0 <= limit <= 100:
         raise AadcacheError(f"Figures are in percent, so '{text}' needs a number from 0 to 100.")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import share
 from aadcache.metrics.proportions import (
     EACH_SIDE,
     ERROR_RATE,
@@ -16,7 +17,6 @@ from aadcache.metrics.proportions import (
     difference_lower,
     difference_upper,
 )
-from aadcache.metrics.rates import share
 from aadcache.protocol.limits import check_size
 
 _SHARE_IN_BANDS = 0.9

@@ -9,10 +9,26 @@ import numpy as np
 import pandas as pd
 
 from aadcache.metrics.clusters import Clusters
-from aadcache.metrics.rates import Rates, share
 
 FEWEST_SHOWN = 2
 """A group or cell with fewer subjects has no figures, and does not count towards any."""
+
+
+class Rates(NamedTuple):
+    """In percent, and NaN where undefined. They may have leading axes, such as one for seeds."""
+
+    overall: np.ndarray
+    accuracy: np.ndarray
+    """Its shape is (..., group)."""
+    recall: np.ndarray
+    """This and the rest have the shape (..., group, class). Recall is a cell's accuracy."""
+    false_positive_rate: np.ndarray
+    precision: np.ndarray
+    selection_rate: np.ndarray
+
+    def mean(self) -> "Rates":
+        """The mean over the first axis, such as the seeds."""
+        return Rates(*(average(values, 0) for values in self))
 
 
 class Rate(NamedTuple):
@@ -154,6 +170,16 @@ class Grouping:
         people = np.stack([self.subject] if self.partner is None else [self.subject, self.partner])
         combinations = pd.unique((people * count + codes)[:, self.group >= 0].ravel())
         return np.bincount(combinations % count, minlength=count)
+
+
+def average(values: np.ndarray, axis: int) -> np.ndarray:
+    """`nanmean`, without its warning where all values are NaN."""
+    return share(np.nansum(values, axis), np.isfinite(values).sum(axis))
+
+
+def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole`, or NaN where the whole is 0."""
+    return part / np.where(whole > 1e-9, whole, np.nan)
 
 
 def _percent(part: np.ndarray, whole: np.ndarray, subjects: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from aadcache.metrics.clusters import Clusters
-from aadcache.metrics.rates import share
+from aadcache.metrics.grouping import share
 
 ERROR_RATE = 0.05
 """How often an interval may miss the truth, or a test raise a false alarm."""

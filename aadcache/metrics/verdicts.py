@@ -10,7 +10,7 @@ from aadcache.metrics.contrasts import Contrasts, contrasts_to_judge, every_cont
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE
-from aadcache.metrics.rates import FigureName
+from aadcache.metrics.rates import FIGURES, FigureName
 
 METRICS: tuple[FigureName, ...] = ("accuracy", "worst_cell", "accuracy_gap", "equalized_odds_gap")
 UNDECIDED: Final = "not distinguishable"
@@ -44,7 +44,7 @@ def compare(
     """
     if metric == "accuracy":
         model, reference = model.pooled, reference.pooled
-    rates = _rates_of(metric, model.grouping)
+    rates = FIGURES[metric].rests_on(model.grouping, 0)
     every = every_contrast(model, rates, is_gap=metric.endswith("_gap"))
     sets = contrasts_to_judge([model, reference], every)
     if not sets:
@@ -115,14 +115,6 @@ def _cautious_loss(estimate: Estimate, contrasts: Contrasts) -> float:
     measured = estimate.proportions(contrasts.rates)
     smoothed = (measured.value * measured.subjects + 50) / (measured.subjects + 1)
     return max(contrasts.greatest(estimate), float(contrasts.signed_sum(smoothed).max()))
-
-
-def _rates_of(metric: FigureName, grouping: Grouping) -> list[Rate]:
-    if metric == "worst_cell":
-        return grouping.recalls
-    if metric == "equalized_odds_gap":
-        return grouping.odds
-    return [ACCURACY]
 
 
 def _left_out(grouping: Grouping, every: Contrasts, contrasts: Contrasts) -> tuple[str, ...]:
