@@ -1,20 +1,20 @@
 """Comparing each method across caches and layers that have the very same test rows."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.comparison import Comparison
+from aadcache.analysis.comparison import Comparison, compare_pairs
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.labels import series_names
 from aadcache.analysis.pooling import group_by
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.rates import FigureName
-from aadcache.metrics.verdicts import Verdict, compare, corrected
+from aadcache.metrics.verdicts import Verdict
 from aadcache.training.revisions import of_earlier_revision
 
 
@@ -28,7 +28,7 @@ class Source(NamedTuple):
         return self.cache if self.layer == "embedding" else f"{self.cache} {self.layer}"
 
 
-@dataclass(kw_only=True, eq=False)
+@dataclass(eq=False)
 class BackboneResult:
     """One method on one source."""
 
@@ -50,23 +50,20 @@ class BackboneComparison:
     def records(self) -> list[dict[str, Any]]:
         """One for each method, source and metric. The first source has no verdict."""
         first, records = self.first, []
+        no_verdict = dict.fromkeys(one.name for one in fields(Verdict) if one.name != "metric")
         for result, metric in product(self.results, first.metrics):
             record = {
                 "target": first.target,
                 "attrs": list(first.attrs),
                 "split_seed": first.lead.run.task.split_seed,
                 "model": result.model,
-                "cache": result.source.cache,
-                "layer": result.source.layer,
+                **result.source._asdict(),
                 "metric": metric,
                 "value": result.estimate.figures[metric],
                 "against": str(result.against) if result.against else None,
             }
-            if verdict := result.verdicts.get(metric):
-                record |= asdict(verdict) | {"left_out": list(verdict.left_out)}
-            records.append(
-                dict.fromkeys([*record, *(one.name for one in fields(Verdict))]) | record
-            )
+            verdict = result.verdicts.get(metric)
+            records.append(record | (verdict.record() if verdict else no_verdict))
         return records
 
 
@@ -89,45 +86,23 @@ def backbone_comparisons(comparisons: Sequence[Comparison]) -> list[BackboneComp
 
 def _compare(comparisons: Sequence[Comparison]) -> BackboneComparison:
     first = comparisons[0]
-    estimates: dict[Entry, Estimate] = {}
+    estimates = {}
     for comparison in comparisons:
-        estimates |= _aligned_estimates(comparison, first)
+        order = np.empty(len(first.rows), int)
+        order[_sorted_rows(first).index] = _sorted_rows(comparison).index
+        for entry in comparison.selected:
+            estimates[entry] = Estimate(first.main, entry.predictions[:, order])
     names = series_names({entry: _source(entry) for entry in estimates}, "layer")
 
-    results = []
-    for same_method in group_by(estimates, names.__getitem__):
-        reference = same_method[0]
-        for entry in same_method:
-            result = BackboneResult(
-                model=names[entry], source=_source(entry), entry=entry, estimate=estimates[entry]
-            )
-            results.append(result)
-            if entry is reference:
-                continue
-            result.against = _source(reference)
-            lone_seed = entry.lone_seed or reference.lone_seed
-            for metric in first.metrics:
-                result.verdicts[metric] = compare(
-                    estimates[entry], estimates[reference], metric, lone_seed=lone_seed
-                )
-    _correct_together(results)
-    return BackboneComparison(first=first, results=results)
-
-
-def _correct_together(results: Sequence[BackboneResult]) -> None:
-    tests = [(result, verdict) for result in results for verdict in result.verdicts.values()]
-    verdicts = corrected([verdict for _, verdict in tests])
-    for (result, _), verdict in zip(tests, verdicts, strict=True):
-        result.verdicts[verdict.metric] = verdict
-
-
-def _aligned_estimates(comparison: Comparison, first: Comparison) -> dict[Entry, Estimate]:
-    """Each selected model's estimate, with its rows in the order of `first`."""
-    order = np.empty(len(first.rows), int)
-    order[_sorted_rows(first).index] = _sorted_rows(comparison).index
-    return {
-        entry: Estimate(first.main, entry.predictions[:, order]) for entry in comparison.selected
-    }
+    results, pairs = {}, []
+    for reference, *others in group_by(estimates, names.__getitem__):
+        pairs += [(entry, reference) for entry in others]
+        for entry in (reference, *others):
+            results[entry] = BackboneResult(names[entry], _source(entry), entry, estimates[entry])
+    for entry, reference, verdict in compare_pairs(pairs, estimates.__getitem__, first.metrics):
+        results[entry].against = _source(reference)
+        results[entry].verdicts[verdict.metric] = verdict
+    return BackboneComparison(first=first, results=list(results.values()))
 
 
 def _test_set(comparison: Comparison) -> Hashable:

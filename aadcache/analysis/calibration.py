@@ -1,6 +1,10 @@
-"""Whether a model's probabilities come true, in each group. All figures are in percent."""
+"""A model's probabilities: whether they come true, and what other decision rules would give.
+
+All figures are in percent, on the test rows. They are for display: nothing is chosen from them.
+"""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -41,7 +45,7 @@ class Bins:
         return float(np.average(np.abs(self.predicted - self.observed), weights=self.rows))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Calibration:
     """One class's probabilities in one group. The figures are NaN if the group is too small."""
 
@@ -60,41 +64,24 @@ def has_probabilities(entry: Entry) -> bool:
     return entry.probabilities is not None and bool(np.isfinite(entry.probabilities).all())
 
 
-def classes_to_show(comparison: Comparison) -> list[int]:
-    """Of two classes one is enough, since the other's probabilities are the rest."""
-    if len(comparison.main.classes) == 2:
-        return [comparison.class_of_interest]
-    return list(range(len(comparison.main.classes)))
-
-
 def by_group(comparison: Comparison, entry: Entry) -> list[Calibration]:
-    """A result for each group and each class to show. There are none without probabilities."""
+    """A result for each group and class. There are none without probabilities."""
     if not has_probabilities(entry):
         return []
-    return [
-        _calibration(comparison, entry, group, class_)
-        for group in range(len(comparison.main.groups))
-        for class_ in classes_to_show(comparison)
-    ]
-
-
-def _calibration(comparison: Comparison, entry: Entry, group: int, class_: int) -> Calibration:
-    main = comparison.main
-    in_group = main.group == group
-    rows = int(in_group.sum())
-    if main.group_subjects[group] < FEWEST_SHOWN:
-        return Calibration(group=group, class_=class_, rows=rows)
-
     assert entry.probabilities is not None
-    by_seed = entry.probabilities[:, in_group, class_]
-    is_of_class = main.truth[in_group] == class_
-    curves = [Bins.of(probabilities, is_of_class) for probabilities in by_seed]
-    return Calibration(
-        group=group,
-        class_=class_,
-        rows=rows,
-        mean_predicted=100 * float(by_seed.mean()),
-        observed=100 * float(is_of_class.mean()),
-        error=float(np.mean([curve.error for curve in curves])),
-        curve=curves[0],
-    )
+    main, results = comparison.main, []
+    # Of two classes one is enough, since the other's probabilities are the rest.
+    classes = [comparison.class_of_interest] if len(main.classes) == 2 else range(len(main.classes))
+    for group, class_ in product(range(len(main.groups)), classes):
+        in_group = main.group == group
+        result = Calibration(group=group, class_=class_, rows=int(in_group.sum()))
+        results.append(result)
+        if main.group_subjects[group] >= FEWEST_SHOWN:
+            by_seed = entry.probabilities[:, in_group, class_]
+            is_of_class = main.truth[in_group] == class_
+            curves = [Bins.of(probabilities, is_of_class) for probabilities in by_seed]
+            result.mean_predicted = 100 * float(by_seed.mean())
+            result.observed = 100 * float(is_of_class.mean())
+            result.error = float(np.mean([curve.error for curve in curves]))
+            result.curve = curves[0]
+    return results

@@ -1,8 +1,10 @@
 """The one table that every source gives: test rows, each model's predictions, and a ledger."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ import pandas as pd
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.ledger import Ledger
 from aadcache.metrics.bands import Bands, within_bands
+from aadcache.metrics.disparities import Gap, find_gaps
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import FigureName
@@ -25,8 +28,7 @@ class Notes:
     """Sentences on what may make the figures misleading."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class PairedTest:
+class PairedTest(NamedTuple):
     """The verdict on one model against another, in one metric."""
 
     entry: Entry
@@ -117,12 +119,13 @@ class Comparison:
     @cached_property
     def paired_tests(self) -> list[PairedTest]:
         """Each selected model against each of its references, with one correction for all."""
-        tests = []
-        for entry in self.selected:
-            for reference in entry.references:
-                tests += self._test_each_metric(entry, reference)
-        results = corrected([test.result for test in tests])
-        return [replace(test, result=result) for test, result in zip(tests, results, strict=True)]
+        pairs = [(entry, reference) for entry in self.selected for reference in entry.references]
+        return compare_pairs(pairs, self.estimate, self.metrics)
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        """Where the selected model serves one group worse than another."""
+        return find_gaps([self.estimate(self.lead, grouping) for grouping in self.groupings])
 
     @cached_property
     def bands(self) -> dict[Entry, Bands]:
@@ -144,12 +147,18 @@ class Comparison:
                 found[entry] = probes[0]
         return found
 
-    def _test_each_metric(self, entry: Entry, reference: Entry) -> list[PairedTest]:
+
+def compare_pairs(
+    pairs: Sequence[tuple[Entry, Entry]],
+    estimate: Callable[[Entry], Estimate],
+    metrics: Sequence[FigureName],
+) -> list[PairedTest]:
+    """Test each model against its reference in each metric, with one correction for all."""
+    tested, results = [], []
+    for (entry, reference), metric in product(pairs, metrics):
         lone_seed = entry.lone_seed or reference.lone_seed
-        tests = []
-        for metric in self.metrics:
-            result = compare(
-                self.estimate(entry), self.estimate(reference), metric, lone_seed=lone_seed
-            )
-            tests.append(PairedTest(entry=entry, reference=reference, result=result))
-        return tests
+        results.append(compare(estimate(entry), estimate(reference), metric, lone_seed=lone_seed))
+        tested.append((entry, reference))
+    return [
+        PairedTest(*pair, result) for pair, result in zip(tested, corrected(results), strict=True)
+    ]

@@ -1,7 +1,6 @@
-"""Which gaps the data support, whether a fix helped, and what the headline figures could hide."""
+"""Whether a fix helped, and what the headline figures could hide."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -11,85 +10,45 @@ from aadcache.analysis import frames
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.metrics.contrasts import FEWEST_JUDGED
-from aadcache.metrics.disparities import Disparity, supported_disparities
-from aadcache.metrics.estimates import Estimate
-from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping, Rate
+from aadcache.metrics.disparities import (
+    Disparity,
+    Gap,
+    in_errors,
+    main_error_rate,
+    supported_disparities,
+)
+from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping
 from aadcache.metrics.proportions import ERROR_RATE, difference_lower
 from aadcache.metrics.verdicts import TOO_FEW
 from aadcache.protocol.groups import empty_cells
 
 Progress = Literal["helped", "narrowed a gap", "mixed", "hurt", "unclear", "untested"]
 
-_MOST_NAMED = 2
 _UNLIKE_SHARES = 0.05
 """From this difference in some class's share, two groups have different mixes of classes."""
-_MAIN_SHARE = 0.7
-"""The share of the allowed false alarms that the main attribute gets, if there are others."""
 _FAR_BEHIND = 15
 """A worst cell is far behind if it is surely this many points below the overall accuracy."""
 _NEAR_GUESSING = 0.98
 """A training loss of at least this share of a blind guess's shows that nothing was learned."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gap:
-    """How often the lead model is wrong in two groups, on the rows that `rate` counts."""
-
-    grouping: Grouping
-    rate: Rate
-    worse: int
-    better: int
-    worse_errors: float
-    better_errors: float
-    is_sure: bool
-    """Whether it is more than chance, allowing for the search over all rates and groups."""
-
-
 def gaps(comparison: Comparison) -> list[Gap]:
-    """The sure gaps across the attribute, best supported first, or else the widest that was seen.
-
-    A sure gap across another attribute follows, if it is larger. The groupings share the allowed
-    false alarms, so that more attributes raise no more.
-    """
-    main, *others = (comparison.estimate(comparison.lead, one) for one in comparison.groupings)
-    error_rate = _main_error_rate(comparison)
-    on_main = _in_errors(main, error_rate)[:_MOST_NAMED]
-    # The gap between the two largest groups touches the most people.
-    is_largest = np.isin(range(len(main.grouping.groups)), main.grouping.rows.sum(1).argsort()[-2:])
-    on_main += _in_errors(main, error_rate, among=is_largest)[:1]
-
-    found: list[Gap] = []
-    for gap in (_as_gap(main.grouping, disparity) for disparity in on_main):
-        if not any(_tell_the_same(gap, earlier) for earlier in found):
-            found.append(gap)
-
-    found = found or _widest_seen(main)
-
-    elsewhere = [
-        (disparity.at_least, _as_gap(estimate.grouping, disparity))
-        for estimate in others
-        for disparity in _in_errors(estimate, (ERROR_RATE - error_rate) / len(others))
-        if not on_main or disparity.at_least > on_main[0].at_least
-    ]
-    if elsewhere:
-        found.append(max(elsewhere, key=lambda pair: pair[0])[1])
-    return found
+    return comparison.gaps
 
 
 def in_selection(comparison: Comparison) -> Disparity | None:
     """The largest sure disparity in how often the lead model predicts a class."""
-    found = supported_disparities(
-        comparison.estimate(comparison.lead), _main_error_rate(comparison)
-    )
+    error_rate = main_error_rate(len(comparison.groupings))
+    found = supported_disparities(comparison.estimate(comparison.lead), error_rate)
     return next((one for one in found if not one.is_in_errors), None)
 
 
 def may_be_the_mix_of_classes(comparison: Comparison, gap: Gap) -> bool:
     """Whether groups are known to differ only in accuracy, and hold the classes unequally."""
+    if gap.rate != ACCURACY:
+        return False
     estimate = comparison.estimate(comparison.lead, gap.grouping)
-    if gap.rate != ACCURACY or any(
-        one.rate != ACCURACY for one in _in_errors(estimate, ERROR_RATE)
-    ):
+    if any(one.rate != ACCURACY for one in in_errors(estimate, ERROR_RATE)):
         return False
     rows = gap.grouping.rows[[gap.worse, gap.better]]
     first, second = rows / rows.sum(axis=1, keepdims=True)
@@ -167,61 +126,3 @@ def small_cells(grouping: Grouping) -> tuple[list[str], list[str]]:
     undefined = grouping.cell_subjects < FEWEST_SHOWN
     uncertain = ~undefined & (grouping.effective_cell_subjects < FEWEST_JUDGED)
     return names(undefined), names(uncertain)
-
-
-def _main_error_rate(comparison: Comparison) -> float:
-    return ERROR_RATE * _MAIN_SHARE if len(comparison.groupings) > 1 else ERROR_RATE
-
-
-def _in_errors(
-    estimate: Estimate, error_rate: float, among: np.ndarray | None = None
-) -> list[Disparity]:
-    """The accuracy on pairs of people only follows from how many of each kind were drawn."""
-    of_pairs = estimate.grouping.partner is not None
-    found = supported_disparities(estimate, error_rate, among)
-    return [one for one in found if one.is_in_errors and not (of_pairs and one.rate == ACCURACY)]
-
-
-def _as_gap(grouping: Grouping, disparity: Disparity) -> Gap:
-    if disparity.rate.kind != "false_positive_rate":  # the other rates count right answers
-        disparity = disparity.complement()
-    return Gap(
-        grouping=grouping,
-        rate=disparity.rate,
-        worse=disparity.higher_group,
-        better=disparity.lower_group,
-        worse_errors=disparity.higher,
-        better_errors=disparity.lower,
-        is_sure=True,
-    )
-
-
-def _tell_the_same(one: Gap, other: Gap) -> bool:
-    """Overall errors add nothing where one class's errors tell of the same two groups."""
-    same_groups = (one.worse, one.better) == (other.worse, other.better)
-    return same_groups and (one.rate == other.rate or ACCURACY in (one.rate, other.rate))
-
-
-def _widest_seen(estimate: Estimate) -> list[Gap]:
-    """The widest gap in any class's errors. Tiny cells count only if there are no others."""
-    grouping = estimate.grouping
-    recalls = estimate.proportions(grouping.recalls)
-    for fewest in (FEWEST_JUDGED, 0):
-        errors = np.where(recalls.subjects >= fewest, 100 - recalls.value, np.nan)
-        comparable = np.flatnonzero(np.isfinite(errors).sum(axis=1) > 1)
-        if not len(comparable):
-            continue
-        widths = np.nanmax(errors[comparable], axis=1) - np.nanmin(errors[comparable], axis=1)
-        class_ = int(comparable[widths.argmax()])
-        worse, better = int(np.nanargmax(errors[class_])), int(np.nanargmin(errors[class_]))
-        gap = Gap(
-            grouping=grouping,
-            rate=Rate("recall", class_),
-            worse=worse,
-            better=better,
-            worse_errors=float(errors[class_, worse]),
-            better_errors=float(errors[class_, better]),
-            is_sure=False,
-        )
-        return [gap]
-    return []

@@ -1,7 +1,8 @@
-"""A comparison as tidy frames. The gate and every renderer read their figures from here.
+"""A comparison as tidy frames. Every renderer reads its figures from here.
 
-So a figure has one value and one interval, wherever it appears. Figures are in percent, and NaN
-where they are undefined. The columns are documented, so they keep their names.
+They come from the comparison's estimates, as the gate's do, so a figure has one value and one
+interval wherever it appears. Figures are in percent, and NaN where they are undefined.
+The columns are documented, so they keep their names.
 """
 
 from collections.abc import Sequence
@@ -72,7 +73,7 @@ def summary(
             "put_forward": entry.selected,
             "validation_worst_cell": entry.validation_worst_cell,
             "worst_cell_name": estimate.worst_cell_name,
-            **{str(name): value for name, value in estimate.figures.items()},
+            **estimate.figures,
             **{f"{name}_seed_sd": spread for name, spread in estimate.seed_spread.items()},
         }
         if entry.selected or entry in comparison.judged:
@@ -125,8 +126,13 @@ def cells(
     parts = []
     for entry in entries or comparison.selected:
         estimate = comparison.estimate(entry, grouping)
-        columns = {"model": entry.label, "attribute": grouping.name, **_cell_names(grouping)}
-        columns["rows"] = grouping.rows.ravel()
+        columns = {
+            "model": entry.label,
+            "attribute": grouping.name,
+            "group": [group for group in grouping.groups for _ in grouping.classes],
+            "class": [*grouping.classes] * len(grouping.groups),
+            "rows": grouping.rows.ravel(),
+        }
         for kind in ("recall", "false_positive_rate"):
             rates = estimate.proportions([Rate(kind, one.class_) for one in grouping.recalls])
             columns[kind] = rates.value.T.ravel()
@@ -147,9 +153,8 @@ def confusion(comparison: Comparison, entries: Sequence[Entry]) -> pd.DataFrame:
 
 def verdicts(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(
-        {"model": test.entry.label, "against": test.reference.label, **asdict(test.result)}
-        | {"left_out": list(test.result.left_out)}
-        for test in comparison.paired_tests
+        {"model": entry.label, "against": reference.label, **result.record()}
+        for entry, reference, result in comparison.paired_tests
     )
 
 
@@ -199,13 +204,8 @@ def calibration(comparison: Comparison, entries: Entries = None) -> pd.DataFrame
 def ledger(comparison: Comparison) -> pd.DataFrame:
     """How many rows of each group and class met each fate. A missing label is ""."""
     records = [
-        (
-            JOIN.join(count.group) if any(count.group) else "",
-            count.truth,
-            str(count.fate),
-            count.rows,
-        )
-        for count in comparison.ledger.counts
+        (JOIN.join(group) if any(group) else "", truth, str(fate), rows)
+        for group, truth, fate, rows in comparison.ledger.counts
     ]
     return pd.DataFrame(records, columns=["group", "class", "fate", "rows"])
 
@@ -216,7 +216,11 @@ def runs(comparison: Comparison) -> list[Record]:
     for entry in comparison.stored:
         estimate = comparison.estimate(entry)
         for seed, accuracies in enumerate(estimate.by_seed.accuracy):
-            record = describe_run(entry.runs[seed]) if entry.runs else _describe_audited(entry)
+            if entry.runs:
+                record = describe_run(entry.runs[seed])
+            else:
+                record = dict.fromkeys(("id", "cache", "method", "lambda", "seed", "n_train"))
+                record["id"] = record["method"] = entry.label
             record |= identity(comparison)
             record["model"] = entry.label
             record["put_forward"] = entry.selected
@@ -231,15 +235,3 @@ def runs(comparison: Comparison) -> list[Record]:
 def describe_run(run: Run) -> Record:
     """What identifies a run, with how its training rows were thinned and labelled."""
     return run.describe() | {"skew": run.task.skew, "labelled": run.task.labelled}
-
-
-def _describe_audited(entry: Entry) -> Record:
-    record = dict.fromkeys(("id", "cache", "method", "lambda", "seed", "n_train"))
-    return record | {"id": entry.label, "method": entry.label}
-
-
-def _cell_names(grouping: Grouping) -> Record:
-    return {
-        "group": np.repeat(np.array(grouping.groups, object), len(grouping.classes)),
-        "class": np.tile(np.array(grouping.classes, object), len(grouping.groups)),
-    }

@@ -1,4 +1,4 @@
-"""Following each method as the skew grows, or as the labels get fewer."""
+"""Following each method as one thing changes: the skew, the labels, or the features."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,19 +1,23 @@
 """Finding the differences between groups that are more than chance, in any rate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.estimates import Estimate
-from aadcache.metrics.grouping import ACCURACY, Rate
+from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import (
-    EACH_SIDE,
     ERROR_RATE,
     all_pairs,
     count_pairs,
     difference_lower,
-    difference_upper,
 )
+
+_MOST_NAMED = 2
+_MAIN_SHARE = 0.7
+"""The share of the allowed false alarms that the main attribute gets, if there are others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +30,7 @@ class Disparity:
     higher: float
     lower: float
     at_least: float
-    at_most: float
-    """Bounds for the difference. The lower one allows for the search over all rates and pairs."""
+    """A bound for the difference, which allows for the search over all rates and pairs."""
 
     @property
     def is_in_errors(self) -> bool:
@@ -43,6 +46,20 @@ class Disparity:
             higher=100 - self.lower,
             lower=100 - self.higher,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap:
+    """How often a model is wrong in two groups, on the rows that `rate` counts."""
+
+    grouping: Grouping
+    rate: Rate
+    worse: int
+    better: int
+    worse_errors: float
+    better_errors: float
+    is_sure: bool
+    """Whether it is more than chance, allowing for the search over all rates and groups."""
 
 
 def supported_disparities(
@@ -76,7 +93,96 @@ def supported_disparities(
                 higher=float(groups.value[first]),
                 lower=float(groups.value[second]),
                 at_least=float(bounds[first, second]),
-                at_most=float(difference_upper(groups[first], groups[second], EACH_SIDE)),
             )
             found.append(disparity)
     return sorted(found, key=lambda disparity: -disparity.at_least)
+
+
+def find_gaps(estimates: Sequence[Estimate]) -> list[Gap]:
+    """The sure gaps across the attribute, best supported first, or else the widest that was seen.
+
+    `estimates` are one model's under each grouping, the main one first. A sure gap under another
+    grouping follows, if it is larger.
+    """
+    main, *others = estimates
+    error_rate = main_error_rate(len(estimates))
+    on_main = in_errors(main, error_rate)[:_MOST_NAMED]
+    # The gap between the two largest groups touches the most people.
+    is_largest = np.isin(range(len(main.grouping.groups)), main.grouping.rows.sum(1).argsort()[-2:])
+    on_main += in_errors(main, error_rate, among=is_largest)[:1]
+
+    found: list[Gap] = []
+    for gap in (_as_gap(main.grouping, disparity) for disparity in on_main):
+        if not any(_tell_the_same(gap, earlier) for earlier in found):
+            found.append(gap)
+
+    found = found or _widest_seen(main)
+
+    elsewhere = [
+        (disparity.at_least, _as_gap(estimate.grouping, disparity))
+        for estimate in others
+        for disparity in in_errors(estimate, (ERROR_RATE - error_rate) / len(others))
+        if not on_main or disparity.at_least > on_main[0].at_least
+    ]
+    if elsewhere:
+        found.append(max(elsewhere, key=lambda pair: pair[0])[1])
+    return found
+
+
+def main_error_rate(groupings: int) -> float:
+    """The groupings share the allowed false alarms, so that more attributes raise no more."""
+    return ERROR_RATE * _MAIN_SHARE if groupings > 1 else ERROR_RATE
+
+
+def in_errors(
+    estimate: Estimate, error_rate: float, among: np.ndarray | None = None
+) -> list[Disparity]:
+    """The accuracy on pairs of people only follows from how many of each kind were drawn."""
+    of_pairs = estimate.grouping.partner is not None
+    found = supported_disparities(estimate, error_rate, among)
+    return [one for one in found if one.is_in_errors and not (of_pairs and one.rate == ACCURACY)]
+
+
+def _as_gap(grouping: Grouping, disparity: Disparity) -> Gap:
+    if disparity.rate.kind != "false_positive_rate":  # the other rates count right answers
+        disparity = disparity.complement()
+    return Gap(
+        grouping=grouping,
+        rate=disparity.rate,
+        worse=disparity.higher_group,
+        better=disparity.lower_group,
+        worse_errors=disparity.higher,
+        better_errors=disparity.lower,
+        is_sure=True,
+    )
+
+
+def _tell_the_same(one: Gap, other: Gap) -> bool:
+    """Overall errors add nothing where one class's errors tell of the same two groups."""
+    same_groups = (one.worse, one.better) == (other.worse, other.better)
+    return same_groups and (one.rate == other.rate or ACCURACY in (one.rate, other.rate))
+
+
+def _widest_seen(estimate: Estimate) -> list[Gap]:
+    """The widest gap in any class's errors. Tiny cells count only if there are no others."""
+    grouping = estimate.grouping
+    recalls = estimate.proportions(grouping.recalls)
+    for fewest in (FEWEST_JUDGED, 0):
+        errors = np.where(recalls.subjects >= fewest, 100 - recalls.value, np.nan)
+        comparable = np.flatnonzero(np.isfinite(errors).sum(axis=1) > 1)
+        if not len(comparable):
+            continue
+        widths = np.nanmax(errors[comparable], axis=1) - np.nanmin(errors[comparable], axis=1)
+        class_ = int(comparable[widths.argmax()])
+        worse, better = int(np.nanargmax(errors[class_])), int(np.nanargmin(errors[class_]))
+        gap = Gap(
+            grouping=grouping,
+            rate=Rate("recall", class_),
+            worse=worse,
+            better=better,
+            worse_errors=float(errors[class_, worse]),
+            better_errors=float(errors[class_, better]),
+            is_sure=False,
+        )
+        return [gap]
+    return []

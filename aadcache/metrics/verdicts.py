@@ -1,8 +1,8 @@
 """Paired comparisons of two models on the same test rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Final, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class Verdict:
     note: Literal["", "too few test subjects", "one seed"] = ""
     left_out: tuple[str, ...] = ()
     """The small groups or cells that the verdict and the difference do not cover."""
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self) | {"left_out": list(self.left_out)}
 
 
 def compare(
