@@ -10,8 +10,7 @@ import pandas as pd
 
 from aadcache.analysis.comparison import Comparison, compare_pairs
 from aadcache.analysis.entries import Entry
-from aadcache.analysis.labels import series_names
-from aadcache.analysis.pooling import group_by
+from aadcache.analysis.pooling import group_by, series_names
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import Verdict

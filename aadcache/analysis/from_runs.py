@@ -13,8 +13,8 @@ from aadcache.analysis import pooling, selection
 from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.groupings import groupings
-from aadcache.analysis.labels import label_entries
 from aadcache.analysis.ledger import Ledger
+from aadcache.analysis.pooling import label_entries
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate
 from aadcache.protocol.experiment import Experiment

@@ -5,7 +5,7 @@ from typing import Literal
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
-from aadcache.analysis.labels import series_names
+from aadcache.analysis.pooling import series_names
 from aadcache.protocol.settings import plain
 
 Axis = Literal["skew", "labelled"]
