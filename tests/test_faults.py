@@ -6,6 +6,7 @@ AADCACHE_TEST_KILLS sets how often the commands are killed at a random moment.
 import os
 import random
 import resource
+import shlex
 import shutil
 import signal
 import socket
@@ -13,26 +14,17 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from helpers import photo_folder, process
+from helpers import photo_folder, process, stored
 
 import aadcache
-from aadcache.store.runs import Run, run_folders
 
-EXTRACT = [
-    "extract",
-    "--dataset",
-    "table",
-    "--root",
-    "photos",
-    "--weights",
-    "random",
-    "--device",
-    "cpu",
-]
-FIT = ["fit", "--attr", "ethnicity", "--method", "aad,mam,mtl", "--seeds", "3", "--device", "cpu"]
+EXTRACT = shlex.split("extract --dataset table --root photos --weights random --device cpu")
+FIT = shlex.split("fit --attr ethnicity --method aad,mam,mtl --seeds 3 --device cpu")
 
 
 def extract(data, device="cpu", **options):
@@ -50,7 +42,8 @@ def fit(data, device="cpu", **options):
 
 def contents(data):
     """The cache's digest and every run's checksums. Reading them checks that they are whole."""
-    runs = [Run.load(path) for path in run_folders(Path(data)).values()]
+    folders = Path(data).glob("runs/[!.]*")
+    runs = [stored(folder.name, data) for folder in folders]
     assert all(len(run.predictions()) and run.tensors() for run in runs)
     return aadcache.info(verify=True, data=data).digest, {run.id: run.record.files for run in runs}
 
@@ -68,35 +61,50 @@ def wait_for(condition, seconds=90):
         time.sleep(0.005)
 
 
-def test_a_kill_at_any_moment_loses_nothing_and_the_command_resumes():
-    first_half = extract("half", labels=photo_folder(Path("photos"), 100)[:24])
-    started = time.monotonic()
-    extract("whole")
-    extracted = time.monotonic()
-    fit("whole")
-    durations, expected = (extracted - started, time.monotonic() - extracted), contents("whole")
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    """Photos, and what both commands make of them in one process when nothing goes wrong."""
+    folder = tmp_path_factory.mktemp("undisturbed")
+    with chdir(folder):
+        labels = photo_folder(Path("photos"), 100)
+        partial = extract("partial", labels=labels[:24])
+        started = time.monotonic()
+        extract("whole")
+        extracted = time.monotonic()
+        fit("whole")
+        durations = (extracted - started, time.monotonic() - extracted)
+        digest, runs = contents("whole")
+    return SimpleNamespace(
+        folder=folder, partial_digest=partial.digest, digest=digest, runs=runs, durations=durations
+    )
 
+
+@pytest.fixture
+def expected(undisturbed):
+    shutil.copytree(undisturbed.folder, ".", dirs_exist_ok=True)
+    return undisturbed
+
+
+def test_a_kill_at_any_moment_loses_nothing_and_the_command_resumes(expected):
     rng = random.Random(0)
     for trial in range(int(os.environ.get("AADCACHE_TEST_KILLS", 4))):
         fitting = trial % 2
         shutil.rmtree("data", ignore_errors=True)
-        shutil.copytree("whole/cache" if fitting else "half/cache", "data/cache")
+        shutil.copytree("whole/cache" if fitting else "partial/cache", "data/cache")
         with process(*(FIT if fitting else EXTRACT)) as victim:
             victim.stderr.readline()  # start-up is over
-            time.sleep(rng.uniform(0, 1.1 * durations[fitting]))
+            time.sleep(rng.uniform(0, 1.1 * expected.durations[fitting]))
             victim.send_signal(signal.SIGINT if trial % 8 in (2, 3) else signal.SIGKILL)
             victim.communicate(timeout=60)
         digest, runs = contents("data")
-        assert digest in (first_half.digest, expected[0]) and runs.items() <= expected[1].items()
+        assert digest in (expected.partial_digest, expected.digest)
+        assert runs.items() <= expected.runs.items()
         (fit if fitting else extract)("data")
-        assert contents("data") == (expected[0], expected[1] if fitting else {})
+        assert contents("data") == (expected.digest, expected.runs if fitting else {})
         assert leftovers("data") == []
 
 
-def test_a_full_disk_gives_a_message_and_the_command_resumes():
-    photo_folder(Path("photos"), 72)
-    expected = extract("whole").digest
-
+def test_a_full_disk_gives_a_message_and_the_command_resumes(expected):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
 
@@ -104,7 +112,7 @@ def test_a_full_disk_gives_a_message_and_the_command_resumes():
         message = starved.communicate()[1]
     assert starved.returncode == 1 and "File too large" in message and "Traceback" not in message
     assert aadcache.list_caches() == [] and list(Path("data").rglob("*.shard"))
-    assert extract("data").digest == expected and leftovers("data") == []
+    assert extract("data").digest == expected.digest and leftovers("data") == []
 
 
 @pytest.fixture
@@ -132,13 +140,10 @@ def cluster():
 
 
 @pytest.mark.parametrize("stage", ["extract", "fit"])
-def test_dask_gives_the_local_result_though_a_worker_dies(cluster, stage):
+def test_dask_gives_the_local_result_though_a_worker_dies(expected, cluster, stage):
     address, workers = cluster
-    photo_folder(Path("photos"), 200 if stage == "extract" else 48)
-    extract("local")
     if stage == "fit":
-        shutil.copytree("local", "data")
-        fit("local")
+        shutil.copytree("whole/cache", "data/cache")
 
     def kill_midway():
         wait_for(
@@ -151,12 +156,10 @@ def test_dask_gives_the_local_result_though_a_worker_dies(cluster, stage):
     {"extract": extract, "fit": fit}[stage]("data", scheduler=address)
     killer.join()
     assert workers[0].wait(5) == -signal.SIGKILL
-    assert contents("data") == contents("local")
+    assert contents("data") == (expected.digest, expected.runs if stage == "fit" else {})
 
 
-def test_one_worker_for_each_device_gives_the_local_result():
-    photo_folder(Path("photos"), 48)
-    for data, device in (("local", "cpu"), ("data", "cpu,cpu")):
-        extract(data, device)
-        fit(data, device)
-    assert contents("data") == contents("local")
+def test_one_worker_for_each_device_gives_the_local_result(expected):
+    extract("data", "cpu,cpu")
+    fit("data", "cpu,cpu")
+    assert contents("data") == (expected.digest, expected.runs)
