@@ -1,4 +1,5 @@
 import csv
+import io
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import aadcache
 from aadcache import AadcacheError
 from aadcache.tables import column, numbers, read_table
+from aadcache.tables.writing import to_csv
 
 CLEAN = "file,subject,gender,ethnicity,age\n"
 CLEAN += "a.jpg,007,male,NA,3\nb.jpg,7,female,None,\nc.jpg,7,male,NA,41\n"
@@ -21,9 +24,15 @@ EXPECTED = {
 }
 
 
-def read(text, **options):
+def imported(labels):
+    """The three rows of a table, as a cache holds them."""
+    cache = aadcache.import_features(np.eye(3), labels=labels, replace=True)
+    return cache.labels.drop(columns="sha256", errors="ignore").to_dict("list")
+
+
+def saved(text):
     Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_table("t.csv", **options)
+    return "t.csv"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +61,7 @@ def read(text, **options):
     ],
 )
 def test_a_table_as_people_save_it_equals_the_clean_one(text):
-    assert read(text).to_dict("list") == EXPECTED
+    assert imported(saved(text)) == EXPECTED
 
 
 def test_xlsx_parquet_and_frames_equal_the_clean_one():
@@ -60,7 +69,7 @@ def test_xlsx_parquet_and_frames_equal_the_clean_one():
     frame.to_excel("t.xlsx", index=False, startrow=2)
     frame.to_parquet("t.parquet")
     for source in ("t.xlsx", "t.parquet", frame):
-        assert read_table(source).to_dict("list") == EXPECTED
+        assert imported(source) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -76,7 +85,7 @@ def test_xlsx_parquet_and_frames_equal_the_clean_one():
 )
 def test_a_broken_table_is_refused_with_the_cause(text, cause):
     with pytest.raises(AadcacheError, match=cause):
-        read(text)
+        imported(saved(text))
 
 
 @pytest.mark.parametrize("index", ["subject", "file", ["subject", "file"]])
@@ -85,16 +94,16 @@ def test_a_named_index_is_a_column(index, drop):
     frame = pd.DataFrame(EXPECTED).set_index(index, drop=drop)
     frame.to_parquet("t.parquet")
     for source in (frame, "t.parquet"):
-        assert read_table(source).to_dict("list") == EXPECTED
+        assert imported(source) == EXPECTED
 
 
 def test_an_unnamed_index_is_no_column():
     frame = pd.DataFrame(EXPECTED, index=[5, 5, 2]).set_index("subject", append=True)
-    assert read_table(frame).to_dict("list") == EXPECTED
+    assert imported(frame) == EXPECTED
 
 
 def test_a_repeated_column_is_refused_only_if_it_differs_and_is_used():
-    table = read("file,gender,age,Gender,age\na,male,3,female,3\n")
+    table = read_table(saved("file,gender,age,Gender,age\na,male,3,female,3\n"))
     assert table[column(table, "age")].tolist() == ["3"]
     assert table[column(table, "gender (2)")].tolist() == ["female"]
     with pytest.raises(AadcacheError, match="more than one column named gender"):
@@ -107,8 +116,12 @@ def test_huge_and_infinite_floats_are_read():
 
 
 def test_a_renamed_subject_column_is_kept_as_typed():
-    table = read("path,person\na,Ann\nb,ann\nc,1.0\n", rename={"file": "Path", "subject": "person"})
-    assert table.to_dict("list") == {"file": ["a", "b", "c"], "subject": ["Ann", "ann", "1.0"]}
+    labels = saved("path,person\na,Ann\nb,ann\nc,1.0\n")
+    cache = aadcache.import_features(
+        np.eye(3), labels=labels, path_column="Path", subject_column="person"
+    )
+    assert cache.labels["file"].tolist() == ["a", "b", "c"]
+    assert cache.labels["subject"].tolist() == ["Ann", "ann", "1.0"]
 
 
 def test_decimal_commas_are_read_unless_they_could_be_thousands():
@@ -128,21 +141,21 @@ def test_identifiers_survive_any_dialect(rows, delimiter):
 
 
 def test_a_class_may_have_its_columns_name():
-    table = read("image_id,melanoma\nISIC_01,melanoma\nISIC_02,other\nISIC_03,other\n")
-    assert table["melanoma"].tolist() == ["melanoma", "other", "other"]
+    table = imported(saved("image_id,melanoma\nISIC_01,melanoma\nISIC_02,other\nISIC_03,other\n"))
+    assert table["melanoma"] == ["melanoma", "other", "other"]
 
 
 @pytest.mark.parametrize("header", ["image,label,", "# image,label,note", "image,,label"])
 def test_a_header_with_a_gap_or_a_comment_sign_is_still_the_header(header):
-    table = read(f"{header}\na.jpg,x,1\nb.jpg,y,2\nc.jpg,y,3\n")
-    assert table["image"].tolist() == ["a.jpg", "b.jpg", "c.jpg"]
+    table = imported(saved(f"{header}\na.jpg,x,1\nb.jpg,y,2\nc.jpg,y,3\n"))
+    assert table["image"] == ["a.jpg", "b.jpg", "c.jpg"]
     assert "label" in table
 
 
 def test_a_tar_archive_is_not_read_as_text():
     pd.DataFrame(EXPECTED).to_csv("t.csv.tar.gz", index=False)
     with pytest.raises(AadcacheError, match="tar archive"):
-        read_table("t.csv.tar.gz")
+        imported("t.csv.tar.gz")
 
 
 @pytest.mark.parametrize(
@@ -154,15 +167,25 @@ def test_a_tar_archive_is_not_read_as_text():
     ],
 )
 def test_a_subject_saved_as_a_float_in_some_rows_is_one_person(written, meant):
-    assert read_table(pd.DataFrame({"subject": written}))["subject"].tolist() == meant
+    assert imported(pd.DataFrame({"subject": written}))["subject"] == meant
 
 
-def test_a_single_letter_keeps_its_case_before_a_full_stop():
-    table = read_table(pd.DataFrame({"letter": ["A", "A", "a", "a", "A.", "a."]}))
-    assert table["letter"].tolist() == ["A", "A", "a", "a", "A", "a"]
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["A", "a", "A."], ["A", "a", "A"]),
+        (["A", "a", "a."], ["A", "a", "a"]),
+        (["A", "A", "\uff21"], ["A", "A", "A"]),
+        (["1", "1", "\uff11"], ["1", "1", "1"]),
+    ],
+)
+def test_a_single_character_keeps_its_case_but_not_a_full_stop_or_its_width(written, meant):
+    assert imported(pd.DataFrame({"grade": written}))["grade"] == meant
 
 
-def test_a_lone_full_width_digit_or_letter_is_no_class_of_its_own():
-    cells = {"digit": ["1", "1", "\uff11", "0"], "letter": ["A", "A", "\uff21", "a"]}
-    table = read_table(pd.DataFrame(cells))
-    assert table.to_dict("list") == {"digit": list("1110"), "letter": list("AAAa")}
+def test_a_carriage_return_cannot_start_a_row_with_a_formula():
+    files = ["a\r=1+1", "b\r\n", "c"]
+    text = to_csv(pd.DataFrame({"file": files, "p": 0.5}))
+    rows = list(csv.reader(io.StringIO(text, newline="")))
+    assert rows == [["file", "p"], *([file, "0.5"] for file in files)]
+    assert text.endswith("\nc,0.5\n")

@@ -1,9 +1,10 @@
+"""The words and codes for sides, for missing values and for unknown subjects."""
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from aadcache import AadcacheError
-from aadcache.protocol import groups
 from aadcache.protocol.coding import check_subjects, is_missing, read_sides, spell_sides
 
 
@@ -55,16 +56,6 @@ def test_none_is_a_class_among_words_and_missing_among_numbers():
     assert not is_missing(cells("+,-")).any()
     assert is_missing(cells("0,1,None,?")).tolist() == [False, False, True, True]
     assert is_missing(cells("true,false,None")).tolist() == [False, False, True]
-
-
-@pytest.mark.parametrize("ages", ["3,NA,40", "3-9,NA,40-49"])
-def test_a_missing_age_is_in_no_band_and_no_range(ages):
-    assert groups.grouped(cells(ages), [20]).codes.tolist() == [0, -1, 1]
-    assert groups.kept(cells(ages).to_frame("age"), {"age": "0.."}).tolist() == [True, False, True]
-
-
-def test_a_group_called_na_stays():
-    assert groups.grouped(cells("EU,NA,None")).categories.tolist() == ["EU", "NA", "None"]
 
 
 def test_only_a_placeholder_with_many_rows_is_refused_as_a_subject():

@@ -14,6 +14,7 @@ from aadcache import AadcacheError
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
 from aadcache.store.records import IMPORTED, Origin, RecipeRecord
+from aadcache.store.shards import Shard, intact_shards, load_shard, save_shard
 
 texts = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12) | st.integers().map(
     str
@@ -94,7 +95,8 @@ def test_a_newer_format_says_to_upgrade(cache, run):
     assert "Upgrade aadcache" in run("info", status=1).stderr
 
 
-def test_a_second_writer_is_told_and_leaves_the_firsts_files(cache):
+def test_a_second_writer_is_told_and_leaves_the_firsts_files(cache, monkeypatch):
+    monkeypatch.setattr(cache_writer, "_SECONDS_TO_WAIT", 0.1)
     features, labels = people()
     with cache_writer.claim(cache.path) as work:
         (work / "half.tmp").touch()
@@ -127,3 +129,30 @@ def test_extracting_again_repairs_damaged_features_or_checksums(array):
         file[array][0] = 7
     assert extract_tiny()[1] == 8
     assert aadcache.info(verify=True).digest == cache.digest
+
+
+def saved_shard():
+    values = np.random.default_rng(0).normal(size=(2, 9)).astype(np.float32)
+    features = {"landmarks": values[:, :3]}  # a layer may have any name
+    shard = Shard(keys=["a", "b"], reasons=["", "bad"], features=features, landmarks=values[:, 3:])
+    save_shard(Path(), shard)
+    return shard, next(Path().glob("*.shard"))
+
+
+def test_a_shard_comes_back_as_it_was_saved():
+    shard, _ = saved_shard()
+    [(_, loaded)] = intact_shards(Path())
+    assert (loaded.keys, loaded.reasons) == (shard.keys, shard.reasons)
+    assert np.array_equal(loaded.features["landmarks"], shard.features["landmarks"])
+    assert np.array_equal(loaded.landmarks, shard.landmarks)
+
+
+def test_any_flipped_bit_or_cut_in_a_shard_is_found():
+    _, path = saved_shard()
+    content = path.read_bytes()
+    for position in range(len(content)):
+        flipped = bytearray(content)
+        flipped[position] ^= 1
+        for damaged in (flipped, content[:position]):
+            path.write_bytes(damaged)
+            assert load_shard(path) is None

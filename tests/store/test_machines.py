@@ -4,6 +4,7 @@ import errno
 import fcntl
 import io
 import os
+import re
 import resource
 import shutil
 import stat
@@ -14,12 +15,12 @@ import h5py
 import numpy as np
 import pytest
 from helpers import FIXTURES, extract_tiny, noise_image, people, photo_folder
+from PIL import ImageDraw
 from read_only import read_only
 
 import aadcache
 from aadcache import AadcacheError
 from aadcache.cli import cli
-from aadcache.store.files import check_writable
 
 RUN = "1c90458f0d4c"
 
@@ -56,8 +57,35 @@ def test_a_read_only_folder_is_read_and_refuses_changes(reading_commands, run):
         assert "Cannot write to" in run(f"remove {RUN}", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "extract --dataset table --root gone",
+        "import gone.npy --labels gone.csv",
+        "fit --skew 0.1",
+        "probe",
+        "demo",
+    ],
+)
+def test_a_writing_command_is_refused_before_its_work(command, cache, run, monkeypatch):
+    """The work of each would fail at its first step, with another message."""
+    aadcache.fit(method="linear")
+    if command == "probe":
+        cache.path.unlink()
+    monkeypatch.setattr(ImageDraw, "Draw", None)
+    with read_only(Path("data")):
+        assert re.search("Cannot write to .*--data", run(command, status=1).stderr)
+
+
+def test_a_fit_whose_runs_are_stored_only_reads(cache):
+    ids = aadcache.fit(method="linear").runs["id"].tolist()
+    with read_only(Path("data")):
+        assert aadcache.fit(method="linear").runs["id"].tolist() == ids
+
+
 def test_checking_a_folder_makes_nothing_and_refuses_a_file_or_a_broken_link():
-    check_writable(Path("data/cache"))
+    with pytest.raises(AadcacheError, match="gone.npy"):
+        aadcache.import_features("gone.npy", labels=people(9)[1])
     assert not list(Path().iterdir())
     Path("file").touch()
     Path("link").symlink_to("unmounted/data")

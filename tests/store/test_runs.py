@@ -53,6 +53,12 @@ def has_older_revision(run):
     return run.task.revision < revisions.LATEST or run.record.revision < method.revision
 
 
+def test_a_model_of_format_1_that_guesses_the_group_says_so_in_its_record():
+    shutil.copytree(FIXTURES / "format-1", "data")
+    for run in map(stored, aadcache.list_runs()["id"]):
+        assert run.record.guesses_group == (run.settings.method == "auto")
+
+
 def test_format_2_keeps_its_scores_and_what_it_was_trained_on():
     shutil.copytree(FIXTURES / "format-2", "data")
     for id_ in aadcache.list_runs()["id"]:

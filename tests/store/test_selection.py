@@ -1,4 +1,4 @@
-"""Stray folders, damaged runs and damaged caches, which must not cost the healthy runs."""
+"""Foreign folders, damaged runs and damaged caches, which must not cost the healthy runs."""
 
 import shutil
 from pathlib import Path
@@ -8,8 +8,7 @@ import pytest
 from helpers import FIXTURES, extract_tiny, noise_image, people, photo_folder, runs_of, stored
 
 import aadcache
-from aadcache.api import results
-from aadcache.store.runs import is_whole
+from aadcache.store.runs import Run, is_whole
 
 RUNS, CACHE = Path("data/runs"), Path("data/cache/table.h5")
 IDS = {path.name for path in (FIXTURES / "format-1/runs").iterdir()}
@@ -26,18 +25,18 @@ def reported(result):
 
 
 def test_foreign_folders_are_neither_read_nor_deleted(stored_runs, run):
-    strays = ["notes", ".old-notes", "abcdefabcdef"]
-    for name in strays:
+    foreign = ["notes", ".old-notes", "abcdefabcdef"]
+    for name in foreign:
         (RUNS / name).mkdir()
         (RUNS / name / "mine.txt").touch()
     shutil.copytree(RUNS / PROBED, RUNS / f"{PROBED}.bak")
     result = run("report --format json")
     assert reported(result) == IDS and result.stderr == ""
     assert sorted(run("runs --ids").stdout.split()) == sorted(IDS)
-    for name in (*strays, f"{PROBED}.bak", RUNS / f"{PROBED}.bak"):
+    for name in (*foreign, f"{PROBED}.bak", RUNS / f"{PROBED}.bak"):
         run(f"remove {name}", status=1)
     run(f"remove {' '.join(IDS)}")
-    assert {path.name for path in RUNS.iterdir() if path.is_dir()} == {*strays, f"{PROBED}.bak"}
+    assert {path.name for path in RUNS.iterdir() if path.is_dir()} == {*foreign, f"{PROBED}.bak"}
 
 
 def test_a_users_file_in_a_run_outlives_remove_and_force(cache, run):
@@ -66,13 +65,13 @@ def test_a_run_without_its_model_is_not_whole(stored_runs):
 
 
 def test_a_run_may_be_removed_during_a_report(stored_runs, monkeypatch):
-    comparisons, other = results.comparisons, min(IDS)
+    predictions, other = Run.predictions, min(IDS)
 
     def remove_first(*arguments):
         shutil.rmtree(RUNS / other, ignore_errors=True)
-        return comparisons(*arguments)
+        return predictions(*arguments)
 
-    monkeypatch.setattr(results, "comparisons", remove_first)
+    monkeypatch.setattr(Run, "predictions", remove_first)
     report = aadcache.report()
     aadcache.remove_runs(PROBED)
     assert set(report.runs["id"]) == IDS - {other}

@@ -1,3 +1,5 @@
+"""Drawing splits: each step on rows made for it, and the chances over many seeds."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +9,9 @@ from helpers import SHARED, needs_shared, people
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aadcache import AadcacheError
 from aadcache.datasets.utkface import PROTOCOL
-from aadcache.protocol import groups
+from aadcache.protocol import split
 from aadcache.protocol.experiment import prepare
-from aadcache.protocol.sampling import cell_weights, draw
 from aadcache.protocol.settings import Task
 from aadcache.tables import read_table
 
@@ -27,6 +27,7 @@ ALL = Task(
     standardize=True,
 )
 PAPER = replace(ALL, protocol="paper", keep={"ethnicity": "Asian,White"})
+GIVEN = ["train"] * 140 + ["val"] * 20 + ["test"] * 40
 
 
 def table(rows=400, **columns):
@@ -79,9 +80,9 @@ def test_copies_count_once_and_not_at_all_if_they_disagree():
 
 
 def test_a_given_split_is_kept_and_its_overlap_counted():
-    split = ["train"] * 300 + ["test"] * 100
-    experiment = prepare(table(split=split, subject=np.arange(400) % 397), ALL, PROTOCOL)
-    assert experiment.rows["split"].sort_index().tolist() == split
+    given = ["train"] * 300 + ["test"] * 100
+    experiment = prepare(table(split=given, subject=np.arange(400) % 397), ALL, PROTOCOL)
+    assert experiment.rows["split"].sort_index().tolist() == given
     assert experiment.overlap == {"subjects": 3}
 
 
@@ -92,34 +93,6 @@ def test_rows_without_the_target_are_left_out_and_without_the_attribute_train():
     assert experiment.left_out == {"with no gender": 5}
     assert set(experiment.rows.loc[range(10, 30), "split"]) == {"train"}
     assert experiment.rows["ethnicity"].cat.categories.tolist() == ["Asian", "White"]
-
-
-def test_keep_and_cut():
-    labels = pd.DataFrame({"age": ["4", "5", "26", ""], "bin": ["0-2", "3-9", "more than 70", ""]})
-    assert groups.kept(labels, {"age": "5.."}).tolist() == [False, True, True, False]
-    assert groups.kept(labels, {"age": "..5", "bin": "3.."}).tolist() == [False, True, False, False]
-    assert groups.grouped(labels["age"], (5, 26))[:3].tolist() == ["<5", "5 to <26", ">=26"]
-    assert groups.grouped(labels["bin"], (10,)).codes.tolist() == [0, 0, 1, -1]
-    with pytest.raises(AadcacheError, match="inside its bin 3-9"):
-        groups.grouped(labels["bin"], (5,))
-
-
-@pytest.mark.parametrize(
-    ("sampling", "expected"),
-    [("natural", [90, 10, 20, 280]), ("groups", [50, 50, 150, 150]), ("cells", [100] * 4)],
-)
-def test_an_epoch_draws_each_cell_as_the_sampling_says(sampling, expected):
-    cells = np.repeat([0, 1, 2, 3], [90, 10, 20, 280])
-    weights, rng = cell_weights(cells // 2, cells % 2, sampling), np.random.default_rng(0)
-    counts = np.mean([np.bincount(cells[draw(weights, 400, rng)]) for _ in range(100)], axis=0)
-    assert counts == pytest.approx(expected, abs=1.5)
-
-
-@pytest.mark.parametrize("sampling", ["natural", "groups", "cells"])
-def test_on_balanced_data_an_epoch_is_a_plain_shuffle(sampling):
-    cells = np.arange(996) % 6
-    picks = draw(cell_weights(cells // 3, cells % 3, sampling), 996, np.random.default_rng(0))
-    assert sorted(picks) == list(range(996)) != picks.tolist()
 
 
 @needs_shared
@@ -159,3 +132,44 @@ def test_a_subjects_chance_of_each_side_does_not_depend_on_its_images(task, side
 def test_a_subject_who_holds_most_images_has_the_same_chance_too():
     chances = held_out_subjects(subjects_with([400] + [1] * 159), ALL, "test", seeds=100)
     assert chances["0"] == pytest.approx(0.3, abs=0.1)
+
+
+def test_rows_are_linked_through_a_chain_of_images_and_subjects():
+    images = np.array(["a", "b", "b", "c", "d", "e"], object)
+    subjects = np.array(["ann", "ann", "bo", "bo", "", ""], object)
+    assert split.link_units(images, subjects).tolist() == [0, 0, 0, 0, 4, 5]
+
+
+def test_a_stratum_of_two_units_has_one_on_each_side_and_a_lone_unit_trains():
+    rows, strata = np.arange(3), np.array([0, 0, 1])
+    for share in (0.01, 0.99):
+        assert split.hold_out(rows, strata, rows, share).tolist() == [True, False, False]
+
+
+def test_a_unit_that_spans_strata_counts_towards_its_rarest():
+    units = np.array([0, 1, 2, 3, 3, 4])
+    strata = np.array([0, 0, 0, 0, 1, 1])
+    held_out = split.hold_out(units, strata, keys=units, share=0.3)
+    assert set(units[held_out]) == {0, 3}
+
+
+def test_a_held_out_subjects_rows_without_the_attribute_neither_train_nor_test():
+    labels = table(200, subject=np.arange(200) // 2)
+    labels.loc[::2, "ethnicity"] = ""
+    experiment = prepare(labels, ALL, PROTOCOL)
+    test = experiment.side("test")
+    assert not set(test["subject"]) & set(experiment.side("train")["subject"])
+    assert experiment.left_out == {"held out with no ethnicity": len(test)}
+
+
+def test_of_copies_on_two_sides_the_held_out_one_is_kept():
+    labels = table(200, split=GIVEN, sha256=np.arange(200) % 199)
+    labels.loc[[0, 199], ["gender", "ethnicity"]] = ["male", "White"]
+    experiment = prepare(labels, ALL, PROTOCOL)
+    assert set(experiment.rows.index) & {0, 199} == {199}
+    assert experiment.overlap == {"images": 1}
+
+
+def test_no_validation_rows_are_drawn_if_the_data_has_its_own():
+    rows = prepare(table(200, split=GIVEN), replace(ALL, validation=0.3), PROTOCOL).rows
+    assert rows["split"].sort_index().tolist() == GIVEN
