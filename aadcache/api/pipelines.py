@@ -87,7 +87,6 @@ TABLES: dict[str, dict[str, Any]] = {
         "layer": _TEXTS,
         "align": str,
         "detector": str,
-        "detect_on_device": bool,
         "precision": str,
         **_MACHINES,
     },
