@@ -1,4 +1,4 @@
-"""One typed function for each command."""
+"""One typed function for each command. This file has what they share in reading arguments."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`predict` and `export`."""
+"""The commands that take a stored run to new data."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The commands that train models and put them to use."""
+"""The commands: their flags, the call of the API, and what they print."""
 
 from typing import TYPE_CHECKING, Any
 
