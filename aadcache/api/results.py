@@ -16,7 +16,7 @@ from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.groups import Rules
 from aadcache.protocol.recoding import RecodeRules
-from aadcache.reporting import commands, provenance
+from aadcache.reporting import wording
 from aadcache.reporting.report import Report
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.files import data_folder
@@ -146,9 +146,9 @@ def _check_one_model_each(
         models = sorted(comparison.judged, key=lambda entry: entry.requested, reverse=True)
         if len(models) < 2:
             continue
-        lines = [f"'{provenance.title(comparison)}' has several models. Name the one to judge:"]
+        lines = [f"'{wording.title(comparison)}' has several models. Name the one to judge:"]
         for entry in models:
-            line = commands.command(entry.run, "report", *(run.id for run in entry.runs), *flags)
+            line = wording.command(entry.run, "report", *(run.id for run in entry.runs), *flags)
             is_last = entry.requested == models[0].requested
             lines += [f"  # {entry.label}{', of the last fit' if is_last else ''}", f"  {line}"]
         raise AadcacheError("\n".join(lines))
@@ -205,7 +205,7 @@ def probe_first_seeds(
         if comparison not in chosen:
             log.warning(
                 f"Not probed, since the state of its cache is {comparison.cache_state}: "
-                f"{provenance.title(comparison)}"
+                f"{wording.title(comparison)}"
             )
     first_seeds = [entry.run for comparison in chosen for entry in comparison.models]
     possible = []

@@ -9,7 +9,7 @@ import msgspec
 import pandas as pd
 
 from aadcache.errors import listing
-from aadcache.reporting import provenance
+from aadcache.reporting import wording
 from aadcache.reporting.blocks import Block, Items, Paragraph, Table
 from aadcache.reporting.render import text
 from aadcache.reporting.wording import short
@@ -81,7 +81,7 @@ class CacheInfo:
         return self.render(brief=True)
 
     def _blocks(self, brief: bool) -> Iterator[Block]:
-        backbone = provenance.backbone(msgspec.convert(self.recipe, RecipeRecord))
+        backbone = wording.backbone(msgspec.convert(self.recipe, RecipeRecord))
         layers = ", ".join(f"{name} ({width:,})" for name, width in self.layers.items())
         yield Paragraph(
             f"Cache {self.name}: {len(self.labels):,} rows, {len(self.skipped):,} skipped. "

@@ -16,7 +16,7 @@ from aadcache.images.decode import decode
 from aadcache.images.loader import Item
 from aadcache.images.unusable import Unusable, failure_skips_image
 from aadcache.progress import log
-from aadcache.reporting import provenance
+from aadcache.reporting import wording
 from aadcache.store.cache_state import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
@@ -78,7 +78,7 @@ def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
         photos = Photos.of(run)
         mistakes = _surest_mistakes(comparison, run).head(_SHOWN)
     except AadcacheError as problem:
-        log.warning(f"No faces are shown for {provenance.title(comparison)}. {problem}")
+        log.warning(f"No faces are shown for {wording.title(comparison)}. {problem}")
         return []
     prefix = column_prefix(run.task.targets, comparison.target)
     texts = []

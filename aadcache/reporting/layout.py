@@ -1,7 +1,7 @@
 """What a report shows, and in which order."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from aadcache.analysis import calibration, thresholds
@@ -11,19 +11,10 @@ from aadcache.analysis.entries import Entry
 from aadcache.analysis.gate import Outcome
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import trends
-from aadcache.reporting import (
-    cautions,
-    commands,
-    model_card,
-    opening,
-    paper,
-    provenance,
-    tables,
-)
+from aadcache.reporting import cautions, model_card, opening, paper, tables, wording
 from aadcache.reporting.blocks import (
     Block,
     Chart,
-    Commands,
     Details,
     Heading,
     Items,
@@ -38,7 +29,6 @@ _MOST_DETAILED_MODELS = 24
 _MOST_CLASSES_IN_MATRIX = 10
 _MOST_CURVES = 6
 _MOST_ROWS_UNFOLDED = 24
-_MOST_IDS = 5
 HOW_TO_SEE_MORE = Paragraph(
     "For intervals, paired tests, each group and calibration, add --details to `aadcache report`, "
     "`audit` or `evaluate`. For the charts, add --output report.html.",
@@ -46,24 +36,17 @@ HOW_TO_SEE_MORE = Paragraph(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class View:
-    """What a rendering needs to know beyond the comparisons."""
-
-    brief: bool
-    faces: bool
-    outcomes: Sequence[Outcome]
-
-
-def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
+def sections(
+    comparisons: Sequence[Comparison], every_outcome: Sequence[Outcome], brief: bool, faces: bool
+) -> Iterator[Block]:
     """Each experiment's first split in full, then its other splits in brief."""
     for family in _families(comparisons):
         first, *other_splits = family
-        outcomes = [one for one in view.outcomes if one.comparison in family]
-        yield Heading(provenance.title(first), level=2)
+        outcomes = [one for one in every_outcome if one.comparison in family]
+        yield Heading(wording.title(first), level=2)
         yield Paragraph(opening.summary(first), "finding")
-        yield _opening(first, view.outcomes)
-        if view.brief:
+        yield _opening(first, every_outcome)
+        if brief:
             yield from _overview(family, outcomes, published=False)
             yield from _bands(first, [first.lead])
             yield model_card.brief(first)
@@ -82,7 +65,7 @@ def blocks(comparisons: Sequence[Comparison], view: View) -> Iterator[Block]:
         yield from _probabilities(first, entries)
         yield from _groups(first, entries)
         if first.is_of_stored_rows:
-            yield from _training(first, view.faces)
+            yield from _training(first, faces)
         for split in other_splits:
             yield _other_split(split)
 
@@ -91,7 +74,7 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     """The table, one verdict, what was left out, and the next command."""
     for family in _families(comparisons):
         first = family[0]
-        yield Heading(provenance.title(first), level=2)
+        yield Heading(wording.title(first), level=2)
         yield replace(tables.accuracy(first, most_groups=3), legend="", note="")
         yield from _range_over_splits(family)
         yield Paragraph(opening.one_verdict(first))
@@ -99,20 +82,20 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
         if notes := dict.fromkeys(one.brief for one in cautions.cautions(first) if one.brief):
             yield Paragraph(f"{'; '.join(notes)}.", "warning")
     run = comparisons[0].lead.run
-    yield Paragraph(f"Next: {commands.command(run, 'report', '--cache', run.cache.name)}")
+    yield Paragraph(f"Next: {wording.command(run, 'report', '--cache', run.cache.name)}")
 
 
-def backbone_blocks(comparisons: Sequence[BackboneComparison]) -> Iterator[Block]:
+def backbones(comparisons: Sequence[BackboneComparison]) -> Iterator[Block]:
     for compared in comparisons:
-        yield Heading(provenance.backbones_title(compared.first), level=2)
+        yield Heading(f"Backbones compared: {wording.topic(compared.first)}", level=2)
         yield tables.backbones(compared)
 
 
-def probe_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
+def probes(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     """Only the probes' tables."""
     for comparison in comparisons:
         if comparison.probes:
-            yield Heading(provenance.title(comparison), level=2)
+            yield Heading(wording.title(comparison), level=2)
             yield tables.probes(comparison)
 
 
@@ -257,7 +240,7 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
     if any(entry.run.record.curves for entry in comparison.selected):
         caption = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
         yield Chart("curves", caption, partial(model_charts.curves, comparison))
-    yield Details("Repeating these runs", _how_to_repeat(comparison))
+    yield Details("Repeating these runs", model_card.how_to_repeat(comparison))
 
 
 def _choices(comparison: Comparison) -> Iterator[Block]:
@@ -273,24 +256,5 @@ def _other_split(split: Comparison) -> Details:
     inner += _overview([split], [], published=False)
     if split.paired_tests:
         inner.append(tables.verdicts(split))
-    inner += [model_card.brief(split), *_choices(split), *_how_to_repeat(split)]
-    return Details(provenance.title(split), inner, is_section=True)
-
-
-def _how_to_repeat(comparison: Comparison) -> list[Block]:
-    record = comparison.lead.run.record
-    facts = (
-        f"aadcache {record.aadcache} on {record.device}. Cache digest {record.cache.digest[:16]}, "
-        f"test rows' digest {record.split.test_digest[:16]}."
-    )
-    if record.cache.origin.weights_sha256:
-        facts += f" Weights' SHA-256 {record.cache.origin.weights_sha256}."
-
-    lines = [commands.make_cache(record.cache)]
-    for entry in comparison.stored:
-        ids = " ".join(run.id for run in entry.runs[:_MOST_IDS])
-        if len(entry.runs) > _MOST_IDS:
-            ids += " ..."
-        seeds = max(run.settings.seed for run in entry.runs) + 1
-        lines += [f"# {entry.label}: {ids}", commands.repeat_run(entry.run, seeds)]
-    return [Paragraph(facts, "note"), Commands(lines)]
+    inner += [model_card.brief(split), *_choices(split), *model_card.how_to_repeat(split)]
+    return Details(wording.title(split), inner, is_section=True)

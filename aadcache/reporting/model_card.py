@@ -1,7 +1,9 @@
-"""The facts that let a report serve as a model card: date, data, decision rule, use and limits."""
+"""What lets a report serve as a model card: data, decision rule, use, limits and commands."""
 
 import math
+import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 from aadcache import __version__
@@ -9,13 +11,20 @@ from aadcache.analysis import gate
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.entries import Entry
 from aadcache.analysis.gate import Outcome
+from aadcache.analysis.pooling import group_by
 from aadcache.analysis.requirements import Status
 from aadcache.errors import listing
+from aadcache.protocol.fates import Fate
+from aadcache.protocol.groups import describe_keep
 from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.reporting import opening, provenance, wording
-from aadcache.reporting.blocks import Facts
+from aadcache.protocol.recoding import describe_recodes, recode_words
+from aadcache.protocol.settings import Task, plain, usual_settings
+from aadcache.reporting import opening, wording
+from aadcache.reporting.blocks import Block, Commands, Facts, Paragraph
+from aadcache.store.run_record import CacheReference, SkipCount, SplitRecord
 
 _MOST_IDS = 5
+_PROTOCOLS = {"paper": "the paper's groups, balanced", "all": "every usable row"}
 _WHETHER_IT_HELD: dict[Status, str] = {
     "met": "So the limit held.",
     "failed": "So the limit did not hold.",
@@ -39,7 +48,7 @@ def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
     facts: dict[str, Sequence[str]] = {
         "Date": [_dates(comparison.lead)],
         "Model": _model(comparison),
-        "Data": provenance.about(comparison),
+        "Data": about(comparison),
         "Operating point": _operating_point(comparison),
         "Requirements": list(required) or ["None were given."],
         "Intended use": _INTENDED_USE,
@@ -49,12 +58,43 @@ def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
 
 
 def brief(comparison: Comparison) -> Facts:
-    facts = {"Data": provenance.about(comparison)}
+    facts = {"Data": about(comparison)}
     if comparison.lead.runs:
         facts["Model"] = [_runs(comparison.lead)]
     if comparison.lead.operating_point:
         facts["Operating point"] = [_rule(comparison.lead), *_on_test_rows(comparison)]
     return Facts(facts)
+
+
+def about(comparison: Comparison) -> list[str]:
+    """Sentences on the data and the split."""
+    if not comparison.is_of_stored_rows:
+        return list(dict.fromkeys(comparison.notes.about))
+    run = comparison.lead.run
+    task, split = run.task, run.split
+    source = "given with the data" if split.given else f"drawn with seed {task.split_seed}"
+    return [
+        f"Features: {wording.backbone(run.cache.recipe)}.",
+        _protocol(task),
+        f"Split unit: {split.unit}, {source}.",
+        *_rows_of_models(comparison.models),
+        *_skipped_images(run.record.skipped, comparison.ledger.rows(Fate.SKIPPED)),
+    ]
+
+
+def how_to_repeat(comparison: Comparison) -> list[Block]:
+    record = comparison.lead.run.record
+    facts = (
+        f"aadcache {record.aadcache} on {record.device}. Cache digest {record.cache.digest[:16]}, "
+        f"test rows' digest {record.split.test_digest[:16]}."
+    )
+    if record.cache.origin.weights_sha256:
+        facts += f" Weights' SHA-256 {record.cache.origin.weights_sha256}."
+    lines = [_cache_command(record.cache)]
+    for entry in comparison.stored:
+        ids = listing((run.id for run in entry.runs), _MOST_IDS)
+        lines += [f"# {entry.label}: {ids}", _fit_command(entry)]
+    return [Paragraph(facts, "note"), Commands(lines)]
 
 
 def on_even_shares(entry: Entry) -> list[str]:
@@ -137,3 +177,121 @@ def _rule(entry: Entry) -> str:
     }
     sentence = f"{entry.operating_point}, which aims at {aims[point.goal]}."
     return f"{sentence} No test row chose it." if entry.runs else sentence
+
+
+def _protocol(task: Task) -> str:
+    clauses = [f"Protocol: {task.protocol} ({_PROTOCOLS[task.protocol]})"]
+    clauses += [*describe_recodes(task.recodes), *describe_keep(task.keep)]
+    for name, edges in task.cuts.items():
+        clauses.append(f"{name} cut at {listing(map(plain, edges))}")
+    return "; ".join(clauses) + "."
+
+
+def _rows_of_models(entries: Sequence[Entry]) -> list[str]:
+    """The models share their test rows, but not always their training and validation rows."""
+    by_rows = group_by(entries, lambda entry: _rows(entry.run.split))
+    sentences = []
+    for same_rows in by_rows:
+        subject = "Rows"
+        if len(by_rows) > 1:
+            subject += f" {_which_models(same_rows, entries)}"
+        sentences.append(f"{subject}: {_rows(same_rows[0].run.split)}")
+    return sentences
+
+
+def _which_models(some: Sequence[Entry], entries: Sequence[Entry]) -> str:
+    """By their skew and labels if those set them apart, or else by name."""
+    skew, labelled = some[0].condition
+    if [entry for entry in entries if entry.condition == (skew, labelled)] != list(some):
+        return f"of {listing(entry.label for entry in some)}"
+    thinning = "no thinning" if skew is None else f"skew {plain(skew)}"
+    labels = "all" if labelled is None else f"{labelled:,}"
+    return f"with {thinning} and {labels} labels"
+
+
+def _rows(split: SplitRecord) -> str:
+    validation = f", {split.n_val:,} validation" if split.n_val else ""
+    sentences = [f"{split.n_train:,} training{validation}, {split.n_test:,} test."]
+    if split.train_without_attribute:
+        sentences.append(
+            f"{split.train_without_attribute:,} training rows lack the attribute, "
+            "and train only the main task."
+        )
+    if split.left_out:
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in split.left_out.items())
+        sentences.append(f"Left out: {reasons}.")
+    return " ".join(sentences)
+
+
+def _skipped_images(groups: Sequence[SkipCount], in_ledger: int) -> list[str]:
+    counts = [
+        f"{one.group} {one.skipped:,} of {one.skipped + one.rows:,}"
+        for one in groups
+        if one.skipped
+    ]
+    if not counts:
+        sentence = f"Images skipped in extraction: {in_ledger:,}, of no known group."
+        return [sentence] if in_ledger else []
+    rest = "; none in the other groups" if len(counts) < len(groups) else ""
+    return [f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}."]
+
+
+def _cache_command(cache: CacheReference) -> str:
+    """Placeholders stand for the user's files, since reports are passed around."""
+    recipe = cache.recipe
+    names = f"--dataset {cache.dataset} --name {cache.name}"
+    if recipe.backbone == "imported":
+        return f"aadcache import FEATURES --labels LABELS {names}"
+    words = [f"aadcache extract {names}"]
+    if cache.dataset == "table":
+        words.append("--labels LABELS")
+    words.append(f"--backbone {recipe.backbone}")
+    if recipe.untrained:
+        words.append("--weights random")
+    words.append(f"--align {recipe.align} --precision {recipe.precision}")
+    return " ".join(words)
+
+
+def _fit_command(entry: Entry) -> str:
+    run, settings = entry.run, entry.run.settings
+    method = settings.method
+    if run.record.own_method:
+        # A class or an instance from Python has no name that the command line could take.
+        method = run.record.own_method.reference or "YOUR_METHOD"
+    words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(run.task)]
+
+    of_recipe = usual_settings("paper" if settings.recipe == "paper" else "all")
+    defaults = replace(of_recipe, recipe=usual_settings(run.task.protocol).recipe)
+    changed = [
+        name
+        for name in run.record.uses
+        if name == "lambda_" or getattr(settings, name) != getattr(defaults, name)
+    ]  # the default of λ depends on the data set, so it is always given
+    words += ["--method", method, *settings.flags(changed)]
+    if last_seed := max(one.settings.seed for one in entry.runs):
+        words += ["--seeds", str(last_seed + 1)]
+    return shlex.join(words)
+
+
+def _task_flags(task: Task) -> list[str]:
+    """Whatever a data set has a default for is spelled out, so the command relies on none."""
+    words = []
+    for target in task.targets:
+        words += ["--target", target]
+    for attr in task.attrs or ["none"]:
+        words += ["--attr", attr]
+    words += ["--protocol", task.protocol, *recode_words(task.recodes)]
+    for name, values in task.keep.items():
+        words += ["--keep", f"{name}={values}"]
+    for name, edges in task.cuts.items():
+        words += ["--cut", f"{name}={','.join(map(plain, edges))}"]
+    if task.layer != "embedding":
+        words += ["--layer", task.layer]
+    numbers = {"--skew": task.skew, "--labelled": task.labelled}
+    numbers |= {"--split-seed": task.split_seed or None, "--validation": task.validation or None}
+    for flag, value in numbers.items():
+        if value is not None:
+            words += [flag, plain(value)]
+    if not task.standardize:
+        words.append("--no-standardize")
+    return words

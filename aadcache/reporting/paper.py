@@ -7,7 +7,7 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
 from aadcache.errors import listing
 from aadcache.protocol.settings import Settings, plain
-from aadcache.reporting import provenance
+from aadcache.reporting import wording
 from aadcache.store.runs import Run
 
 CITATION = (
@@ -118,7 +118,7 @@ def deviations(comparison: Comparison) -> list[str]:
     recipe = comparison.lead.run.cache.recipe
     if recipe.backbone != "lightcnn29" or recipe.variant != "v1" or recipe.untrained:
         sentences.append(
-            f"Features: {provenance.backbone(recipe)}. The paper uses LightCNN-29 trained on "
+            f"Features: {wording.backbone(recipe)}. The paper uses LightCNN-29 trained on "
             "MS-Celeb-1M (v1, on our reading), so its accuracies are not comparable with these."
         )
     sentences.append(

@@ -1,13 +1,9 @@
 """The result of `fit`, `report`, `probe` and `audit`: tables for programs, pages for people."""
 
 import copy
-import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,20 +12,17 @@ from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.frames import Record
 from aadcache.analysis.requirements import Requirement
-from aadcache.errors import AadcacheError
-from aadcache.reporting import assets, cautions, layout, opening, provenance
+from aadcache.reporting import assets, cautions, layout, model_card, opening
 from aadcache.reporting.blocks import Block
-from aadcache.reporting.formats import format_for
+from aadcache.reporting.formats import Document
 from aadcache.reporting.render import text
-from aadcache.store.outputs import write_output
-from aadcache.tables.writing import to_csv
 
 
-class Report:
+class Report(Document):
     """The figures of some models on their test rows.
 
     Every table is a DataFrame of figures in percent, with NaN where one is undefined. Printing a
-    report shows its overview.
+    report shows its overview, and `render` and `save` give all of it.
 
     Attributes:
         failures: For each run that diverged, the reason, by the run's id.
@@ -51,7 +44,7 @@ class Report:
         requirements: Sequence[Requirement] = (),
     ) -> None:
         self._comparisons = comparisons
-        self._faces = faces
+        self._has_faces = faces
         self._outcomes = gate.check(comparisons, requirements)
         self.failures = dict(failures or {})
         self.evaluation: Report | None = None
@@ -109,7 +102,7 @@ class Report:
     @property
     def requirements(self) -> pd.DataFrame:
         """Each requirement on each judged model: met, failed or too little data."""
-        return pd.DataFrame(self._requirement_records())
+        return pd.DataFrame([outcome.record() for outcome in self._outcomes])
 
     @property
     def passed(self) -> bool | None:
@@ -117,34 +110,6 @@ class Report:
         if not self._every_outcome:
             return None
         return all(outcome.status == "met" for outcome in self._every_outcome)
-
-    def render(self, format: str = "text", *, brief: bool = False) -> str:
-        """Give the report as a string.
-
-        Args:
-            format: `"text"`, `"json"`, `"csv"`, `"markdown"`, `"latex"` or `"html"`.
-            brief: Keep only the opening and the main table, as the terminal does without
-                `--details`. JSON and CSV are always whole.
-
-        Returns:
-            The whole document.
-
-        Example:
-            >>> aadcache.report().render("markdown").splitlines()[0]
-            '## table: gender across ethnicity'
-        """
-        format = format_for(None, format)
-        if self._faces and format != "html" and not brief:
-            raise AadcacheError("--faces needs --format html.")
-        if format == "json":
-            return self._json()
-        if format == "csv":
-            return self._csv()
-        # Each other format has a module. It is imported now, so that text does not load Jinja.
-        module_name = "page" if format == "html" else format
-        renderer = import_module(f"aadcache.reporting.render.{module_name}")
-        blocks = self._blocks(brief=brief)
-        return renderer.render(blocks) + "\n"
 
     def render_fit(self) -> str:
         """Give the few lines that `aadcache fit` ends with. This is for reports on stored runs.
@@ -168,25 +133,7 @@ class Report:
             >>> aadcache.report().render_probes().strip()
             ''
         """
-        return text.render(layout.probe_blocks(self._comparisons)) + "\n"
-
-    def save(
-        self, output: str | Path, format: str | None = None, *, overwrite: bool = False
-    ) -> None:
-        """Write the report to a file.
-
-        Args:
-            output: The file. It may replace an earlier output that nobody has edited.
-            format: As for `render`. By default the one that the suffix stands for, or else text.
-            overwrite: Replace a file that aadcache did not write, or that has been edited since.
-
-        Example:
-            >>> aadcache.report().save("runs.csv")
-            >>> pd.read_csv("runs.csv")["method"].tolist()
-            ['linear']
-        """
-        content = self.render(format_for(output, format))
-        write_output(output, content, kind="report", overwrite=overwrite)
+        return text.render(layout.probes(self._comparisons)) + "\n"
 
     def save_assets(self, folder: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write each table as a LaTeX fragment and as CSV, and each chart as PDF and PNG.
@@ -217,18 +164,14 @@ class Report:
             >>> aadcache.report().without_faces().save("report.txt")
         """
         report = copy.copy(self)
-        report._faces = False
+        report._has_faces = False
         return report
 
-    def __repr__(self) -> str:
-        return self.render(brief=True)
-
-    def _blocks(self, *, brief: bool) -> list[Block]:
-        view = layout.View(brief=brief, faces=self._faces, outcomes=self._every_outcome)
-        blocks = [*layout.blocks(self._comparisons, view), *layout.backbone_blocks(self._backbones)]
-        if brief and blocks:
-            blocks.append(layout.HOW_TO_SEE_MORE)
-        return blocks
+    def _blocks(self, brief: bool) -> Iterator[Block]:
+        yield from layout.sections(self._comparisons, self._every_outcome, brief, self._has_faces)
+        yield from layout.backbones(self._backbones)
+        if brief and self._comparisons:
+            yield layout.HOW_TO_SEE_MORE
 
     @property
     def _every_outcome(self) -> list[gate.Outcome]:
@@ -245,9 +188,6 @@ class Report:
     def _backbone_records(self) -> list[Record]:
         return [record for compared in self._backbones for record in compared.records()]
 
-    def _requirement_records(self) -> list[Record]:
-        return [outcome.record() for outcome in self._outcomes]
-
     def _frame(self, name: str) -> pd.DataFrame:
         """The table of this name from all comparisons, with columns that tell them apart."""
         rows = []
@@ -256,7 +196,7 @@ class Report:
             rows += [identity | record for record in _records(comparison, name)]
         return pd.DataFrame(rows)
 
-    def _json(self) -> str:
+    def _json(self) -> Record:
         comparisons = []
         for comparison in self._comparisons:
             record = frames.identity(comparison)
@@ -265,16 +205,18 @@ class Report:
                 {"question": one.question, "answer": one.verdict, "detail": one.text}
                 for one in opening.answers(comparison, self._every_outcome)
             ]
-            record["about"] = provenance.about(comparison)
+            record["about"] = model_card.about(comparison)
             record["warnings"] = cautions.warnings(comparison) + cautions.on_the_table(comparison)
             comparisons.append(record | {name: _records(comparison, name) for name in frames.NAMES})
-        document: Record = {"runs": self._runs, "comparisons": comparisons}
-        document["backbones"] = self._backbone_records()
-        document["requirements"] = self._requirement_records()
-        document["passed"] = self.passed
-        return json.dumps(_nan_to_none(document), indent=1, allow_nan=False) + "\n"
+        return {
+            "runs": self._runs,
+            "comparisons": comparisons,
+            "backbones": self._backbone_records(),
+            "requirements": [outcome.record() for outcome in self._outcomes],
+            "passed": self.passed,
+        }
 
-    def _csv(self) -> str:
+    def _csv(self) -> pd.DataFrame:
         """A row for each run, with a column for each group's accuracy and each backbone verdict."""
         verdicts: dict[tuple[str, str], Record] = {}
         for compared in self._backbones:
@@ -293,19 +235,8 @@ class Report:
         table = pd.DataFrame(rows)
         if "labelled" in table:  # a count, which gaps in the column would turn into a float
             table["labelled"] = table["labelled"].astype("Int64")
-        return to_csv(table)
+        return table
 
 
 def _records(comparison: Comparison, name: str) -> list[Record]:
     return frames.every_frame(comparison, name).to_dict("records")
-
-
-def _nan_to_none(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: _nan_to_none(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_nan_to_none(item) for item in value]
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return value

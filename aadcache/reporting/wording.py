@@ -1,6 +1,7 @@
 """The words for a report's figures, groups, mistakes and models, and its numbers as text."""
 
 import math
+import shlex
 from typing import Literal, NamedTuple
 
 from aadcache.analysis.comparison import Comparison
@@ -8,7 +9,11 @@ from aadcache.analysis.entries import Entry
 from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.rates import FigureName
 from aadcache.reporting.blocks import printable
+from aadcache.store.files import data_folder
+from aadcache.store.recipe_record import RecipeRecord
+from aadcache.store.runs import Run
 from aadcache.training.methods import METHODS
+from aadcache.training.revisions import of_earlier_revision
 
 _UNTELLING = {"yes", "no", "true", "false", "unknown", "none"}
 _COLUMNS_FOR_ANY_TRUTH = {"truth", "label", "target", "class", "y", "y_true", "ground_truth"}
@@ -144,6 +149,46 @@ def reference(entry: Entry, other: Entry) -> str:
     if other.is_baseline and entry.sampling == other.sampling:
         return f"{other.label} with the same sampling"
     return other.label
+
+
+def title(comparison: Comparison) -> str:
+    """That of its section."""
+    if comparison.tested_on:
+        return f"Tested on {comparison.tested_on}: {topic(comparison)}"
+    if not comparison.is_of_stored_rows:
+        return topic(comparison)
+    run = comparison.lead.run
+    cache = run.cache.name
+    if comparison.cache_state == "older":
+        cache += f" (older state {run.cache.digest[:8]})"
+    if of_earlier_revision(run):
+        cache += " (earlier revision)"
+    return f"{cache}: {topic(comparison)}"
+
+
+def topic(comparison: Comparison) -> str:
+    text = f"{comparison.target} across {comparison.main.name}"
+    if comparison.is_of_stored_rows and comparison.lead.run.task.split_seed:
+        text += f", split {comparison.lead.run.task.split_seed}"
+    return text
+
+
+def backbone(recipe: RecipeRecord) -> str:
+    if recipe.backbone == "imported":
+        return "imported"
+    name = recipe.backbone
+    if recipe.backbone == "lightcnn29":
+        name += f" {recipe.variant}"
+    if recipe.untrained:
+        name += " with untrained, random weights"
+    return f"{name}, {recipe.precision}, align {recipe.align}"
+
+
+def command(run: Run, *words: str) -> str:
+    """A command line, with --data if the run is not in the folder that it would use."""
+    is_in_usual_folder = run.data.resolve() == data_folder(None).resolve()
+    data = [] if is_in_usual_folder else ["--data", str(run.data)]
+    return shlex.join(["aadcache", *data, *words])
 
 
 def short(label: str, longest: int = 32) -> str:
