@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -59,15 +58,34 @@ def list_runs(
     """
     folder = data_folder(data)
     runs = readable_runs(folder)
-    if selected and missing_from_last_fit(folder, _filtered(runs, folder, cache), cache):
+    # Names are matched whatever their case. An unknown name is refused as a mistake.
+    methods = sorted({*METHODS, *(run.settings.method for run in runs)})
+    attrs = sorted({name for run in runs for name in (*run.task.attrs, *run.record.reported)})
+    if cache is not None:
+        cache = one_of("cache", cache, sorted({*cache_names(folder), *map(cache_of, runs)}))
+        runs = [run for run in runs if cache_of(run) == cache]
+    if selected and missing_from_last_fit(folder, runs, cache):
         raise AadcacheError(LAST_FIT_IS_MISSING)
-    runs = _filtered(runs, folder, cache, method, attr)
-    runs = _of_target(runs, target)
+    if method is not None:
+        method = one_of("method", method, methods)
+        runs = [run for run in runs if run.settings.method == method]
+    if attr is not None and attrs:
+        attr = one_of("attribute among the runs", attr, attrs)
+        runs = [run for run in runs if attr in run.task.attrs]
+    if target is not None and runs:
+        targets = sorted({name for run in runs for name in run.task.targets})
+        target = one_of("target among the runs", target, targets)
+        runs = [run for run in runs if target in run.task.targets]
     if operating_point is not None:
         wanted = [str(point or "") for point in parse_operating_points(operating_point)]
         runs = [run for run in runs if run.settings.operating_point in wanted]
     if selected:
         runs = [selected_model(runs, folder).run]
+    table = _described(runs, folder)
+    return _only_stale(table) if stale and runs else table
+
+
+def _described(runs: Sequence[Run], folder: Path) -> pd.DataFrame:
     digests = {name: current_digest(folder, name) for name in set(map(cache_of, runs))}
     records = []
     for run in sorted(runs, key=lambda run: (run.record.created, str(run.settings))):
@@ -76,52 +94,16 @@ def list_runs(
         record["earlier_revision"] = of_earlier_revision(run)
         record["created"] = run.record.created
         records.append(record)
-    if stale:
-        records = _only_stale(records)
-    if not records:
-        return pd.DataFrame(columns=["id"])
-    return pd.DataFrame(records)
+    return pd.DataFrame(records, columns=None if records else ["id"])
 
 
-def _of_target(runs: list[Run], target: str | None) -> list[Run]:
-    if target is None or not runs:
-        return runs
-    targets = sorted({name for run in runs for name in run.task.targets})
-    target = one_of("target among the runs", target, targets)
-    return [run for run in runs if target in run.task.targets]
-
-
-def _only_stale(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    unreadable = {record["cache"] for record in records if record["cache_state"] == "unreadable"}
-    for name in sorted(unreadable):
+def _only_stale(table: pd.DataFrame) -> pd.DataFrame:
+    for name in sorted(set(table["cache"][table["cache_state"] == "unreadable"])):
         log.warning(
             f"The cache '{name}' cannot be read, so its runs do not count as stale. "
             f"See `aadcache info {name}`."
         )
-    return [record for record in records if record["cache_state"] in STALE]
-
-
-def _filtered(
-    runs: list[Run],
-    folder: Path,
-    cache: str | None,
-    method: str | None = None,
-    attr: str | None = None,
-) -> list[Run]:
-    """Names are matched whatever their case. An unknown name is refused as a mistake."""
-    caches = {*cache_names(folder), *map(cache_of, runs)}
-    methods = {*METHODS, *(run.settings.method for run in runs)}
-    attrs = {name for run in runs for name in (*run.task.attrs, *run.record.reported)}
-    if cache is not None:
-        cache = one_of("cache", cache, sorted(caches))
-        runs = [run for run in runs if cache_of(run) == cache]
-    if method is not None:
-        method = one_of("method", method, sorted(methods))
-        runs = [run for run in runs if run.settings.method == method]
-    if attr is not None and attrs:
-        attr = one_of("attribute among the runs", attr, sorted(attrs))
-        runs = [run for run in runs if attr in run.task.attrs]
-    return runs
+    return table[table["cache_state"].isin(STALE)].reset_index(drop=True)
 
 
 @refusing_lists
@@ -147,14 +129,13 @@ def remove_runs(runs: str | Sequence[str], *, data: PathLike | None = None) -> l
             raise AadcacheError(
                 f"{path} is not one of the runs in {folder / 'runs'}, so it is left alone."
             )
-        foreign = foreign_files(path)
-        if foreign:
+        if foreign := foreign_files(path):
             raise AadcacheError(
                 f"{path} holds {listing(file.name for file in foreign)}, which is no part of a "
                 "run. Move or delete that first."
             )
-    for path in paths:
-        remove_run(folder, ids[path])
     removed = [ids[path] for path in paths]
+    for id_ in removed:
+        remove_run(folder, id_)
     forget_runs(folder, removed)
     return removed

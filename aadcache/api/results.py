@@ -1,13 +1,13 @@
 """`report` and `probe`."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
 from aadcache.analysis.band_column import add_bands
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.from_runs import Choices, check_against, comparisons
+from aadcache.analysis.pooling import group_by
 from aadcache.analysis.requirements import Requirement, parse_requirements
 from aadcache.analysis.selection import is_meant
 from aadcache.api import PathLike, as_list
@@ -22,7 +22,7 @@ from aadcache.store.cache_state import open_unchanged
 from aadcache.store.files import data_folder
 from aadcache.store.locks import check_writable
 from aadcache.store.runs import Run
-from aadcache.store.selection import absent_runs, cache_of, readable_runs, select_runs
+from aadcache.store.selection import absent_runs, readable_runs, select_runs
 from aadcache.training.lookup import methods_of, own_methods_for
 from aadcache.training.method import Method
 from aadcache.workers import usable_cores
@@ -183,9 +183,7 @@ def probe(
     folder, names = data_folder(data), as_list(runs)
     selected = select_runs(folder, names, cache, with_model=True)
     own_methods = own_methods_for(selected, method)
-    if not any(run.task.attrs for run in selected):
-        _check_can_be_probed(selected[0], own_methods)
-    if not names:
+    if not names and any(run.task.attrs for run in selected):
         return probe_first_seeds(selected, folder, own_methods, jobs)
     for run in selected:
         _check_can_be_probed(run, own_methods)
@@ -198,16 +196,13 @@ def probe_first_seeds(
 ) -> Report:
     """Probe the first seed of each selected setting, where its cache is unchanged."""
     found = comparisons(runs, folder)
-    current = [comparison for comparison in found if comparison.cache_state == "current"]
     # If no cache is unchanged, try them all: the error then says what became of the cache.
-    chosen = current or found
-    for comparison in found:
-        if comparison not in chosen:
-            log.warning(
-                f"Not probed, since the state of its cache is {comparison.cache_state}: "
-                f"{wording.title(comparison)}"
-            )
-    first_seeds = [entry.run for comparison in chosen for entry in comparison.models]
+    chosen = [one for one in found if one.cache_state == "current"] or found
+    for one in found:
+        if one not in chosen:
+            title = wording.title(one)
+            log.warning(f"Not probed, since the state of its cache is {one.cache_state}: {title}")
+    first_seeds = [entry.run for one in chosen for entry in one.models]
     possible = []
     for run in dict.fromkeys(first_seeds):  # a run with several targets is in several comparisons
         try:
@@ -239,22 +234,19 @@ def _probe_missing(
     runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
 ) -> None:
     """Probe the runs that have no results yet. Those of one task share their features."""
-
-    def task(run: Run) -> tuple[str, str, str]:
-        return cache_of(run), run.cache.digest, str(run.task)
-
     cores = usable_cores(jobs)
-    missing = sorted((run for run in runs if run.probe() is None), key=task)
+    missing = [run for run in runs if run.probe() is None]
     if not missing:
         return
     for run in missing:
         check_writable(run.path)
     from aadcache.training.probes import probe_runs
 
+    by_task = group_by(missing, lambda run: (run.cache.name, run.cache.digest, str(run.task)))
     with progress(len(missing), "probes") as advance:
-        for (name, digest, _), group in groupby(missing, task):
-            together = list(group)
-            with open_unchanged(folder, name, digest) as cache:
+        for together in by_task:
+            stored = together[0].cache
+            with open_unchanged(folder, stored.name, stored.digest) as cache:
                 results = probe_runs(cache, together, own_methods, cores)
                 for run, result in zip(together, results, strict=True):
                     run.save_probe(result)
