@@ -22,14 +22,14 @@ from aadcache.cli.options import given
 @click.pass_obj
 def runs(data: str | None, ids: bool, **flags: Any) -> None:
     """List the stored runs, oldest first."""
-    from aadcache.reporting.listing import render
+    from aadcache.reporting.cache_info import render_runs
 
     table = aadcache.list_runs(**given(flags), data=data)
     if ids:
         for id_ in table["id"]:
             click.echo(id_)
     else:
-        click.echo(render(table), nl=False)
+        click.echo(render_runs(table), nl=False)
 
 
 @click.command()

@@ -32,21 +32,12 @@ def save(blocks: Iterable[Block], folder: Path, overwrite: bool = False) -> list
     return [folder / name for name in contents]
 
 
-def _leftovers(folder: Path, written: Collection[str]) -> list[Path]:
+def _leftovers(folder: Path, written: Collection[str]) -> Iterator[Path]:
     """Unedited files from an earlier report on the same sections, which this one lacks."""
-    sections = {_section_of(name) for name in written}
-    return [
-        path
-        for path in folder.glob("*--*")
-        if path.name not in written
-        and _section_of(path.name) in sections
-        and not path.is_symlink()
-        and is_unedited_output(path)
-    ]
-
-
-def _section_of(name: str) -> str:
-    return name.partition("--")[0]
+    for section in {name.partition("--")[0] for name in written}:
+        for path in sorted(folder.glob(f"{section}--*")):
+            if path.name not in written and not path.is_symlink() and is_unedited_output(path):
+                yield path
 
 
 def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:

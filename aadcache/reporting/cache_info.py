@@ -1,4 +1,4 @@
-"""The result of `info`, `extract` and `import`: what a cache holds, and where it came from."""
+"""What is stored, in words: a cache's contents and origin, and the list of runs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,12 +9,15 @@ import msgspec
 import pandas as pd
 
 from aadcache.errors import listing
+from aadcache.protocol.settings import plain
 from aadcache.reporting import wording
 from aadcache.reporting.blocks import Block, Items, Paragraph, Table
 from aadcache.reporting.render import text
-from aadcache.reporting.wording import short
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
+
+_ALWAYS_LISTED = ["id", "cache", "target", "attrs", "method", "lambda", "seed"]
+_NEVER_LISTED = ["created", "n_train", "split_unit", "untrained_backbone"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -91,9 +94,19 @@ class CacheInfo:
             yield self._origin()
         groups = self.groups[self.groups["skipped"] > 0] if brief else self.groups
         if len(groups):
-            yield _table_of_groups(groups)
-        if len(self.skipped):
-            yield self._reasons_for_skipping() if brief else self._skipped_files()
+            rows = [
+                [one.column, wording.short(one.group, 50), f"{one.rows:,}", f"{one.skipped:,}"]
+                for one in groups.itertuples()
+            ]
+            yield Table("Groups", list(groups.columns), rows, labels=2)
+        if self.skipped.empty:
+            return
+        if brief:
+            counts = self.skipped["reason"].value_counts().head(8)
+            title = f"Skipped (`aadcache info {self.name}` lists them)"
+            yield Items(title, [f"{count:,}: {reason}" for reason, count in counts.items()])
+        else:
+            yield Items("Skipped", list(self.skipped["file"] + ": " + self.skipped["reason"]))
 
     def _origin(self) -> Items:
         facts: dict[str, object] = {"file": self.path, "data set": self.dataset}
@@ -105,19 +118,17 @@ class CacheInfo:
         facts["columns"] = listing(self.labels, 60)
         return Items("Origin", [f"{name}: {value}" for name, value in facts.items() if value])
 
-    def _reasons_for_skipping(self) -> Items:
-        counts = self.skipped["reason"].value_counts().head(8)
-        title = f"Skipped (`aadcache info {self.name}` lists them)"
-        return Items(title, [f"{count:,}: {reason}" for reason, count in counts.items()])
 
-    def _skipped_files(self) -> Items:
-        lines = self.skipped["file"] + ": " + self.skipped["reason"]
-        return Items("Skipped", lines.tolist())
-
-
-def _table_of_groups(groups: pd.DataFrame) -> Table:
-    rows = [
-        [one.column, short(one.group, 50), f"{one.rows:,}", f"{one.skipped:,}"]
-        for one in groups.itertuples()
-    ]
-    return Table("Groups", list(groups.columns), rows, labels=2)
+def render_runs(runs: pd.DataFrame) -> str:
+    """A further column appears only if it tells the runs apart, or holds something unusual."""
+    if runs.empty:
+        return "No runs.\n"
+    runs = runs.assign(attrs=runs["attrs"].map(",".join))
+    columns = [*_ALWAYS_LISTED]
+    columns += [name for name in runs.columns.difference(_NEVER_LISTED) if runs[name].nunique() > 1]
+    unusual = runs[["skew", "labelled", "operating_point"]].notna()
+    unusual["cache_state"] = runs["cache_state"] != "current"
+    unusual["earlier_revision"] = runs["earlier_revision"]
+    columns = list(dict.fromkeys([*columns, *unusual.columns[unusual.any()]]))
+    cells = runs[columns].map(lambda value: "" if pd.isna(value) else plain(value))
+    return text.render([Table(f"Runs: {len(runs):,}", columns, cells.to_numpy().tolist())]) + "\n"

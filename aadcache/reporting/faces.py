@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import pandas as pd
-
 from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
 from aadcache.images.decode import decode
@@ -64,10 +62,9 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
     for comparison in comparisons:
         try:
             Photos.of(comparison.lead.run)
+            return
         except AadcacheError as problem:
             problems.append(problem)
-        else:
-            return
     raise AadcacheError(f"--faces cannot be shown. {problems[0]}")
 
 
@@ -75,31 +72,24 @@ def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
     """The surest mistakes of the lead model's first seed, taken from the cells in turn."""
     run = comparison.lead.run
     try:
-        photos = Photos.of(run)
-        mistakes = _surest_mistakes(comparison, run).head(_SHOWN)
+        photos, rows = Photos.of(run), run.predictions()
     except AadcacheError as problem:
         log.warning(f"No faces are shown for {wording.title(comparison)}. {problem}")
         return []
-    prefix = column_prefix(run.task.targets, comparison.target)
-    texts = []
-    for _, row in mistakes.iterrows():
-        group = ", ".join(row[list(run.task.attrs)]) or "no group"
-        truth, predicted = row[f"{prefix}truth"], row[f"{prefix}prediction"]
-        texts.append(f"{group}; labelled {truth}, predicted {predicted}")
-    return photos.images(mistakes["file"].tolist(), texts)
-
-
-def _surest_mistakes(comparison: Comparison, run: Run) -> pd.DataFrame:
-    prefix = column_prefix(run.task.targets, comparison.target)
+    prefix, attrs = column_prefix(run.task.targets, comparison.target), list(run.task.attrs)
     truth, predicted = f"{prefix}truth", f"{prefix}prediction"
-    rows = run.predictions()
     rows = rows[(rows["split"] == "test") & (rows[truth] != rows[predicted])]
-    probabilities = rows[[f"{prefix}p_{name}" for name in comparison.main.classes]]
-    confidence = probabilities.max(axis=1)
+    confidence = rows[[f"{prefix}p_{name}" for name in comparison.main.classes]].max(axis=1)
     rows = rows.loc[confidence.sort_values(ascending=False, kind="stable").index]
     # Take each cell's surest mistake first, then each cell's second surest, and so on.
-    rank_in_cell = rows.groupby([*run.task.attrs, truth]).cumcount()
-    return rows.loc[rank_in_cell.sort_values(kind="stable").index]
+    rank_in_cell = rows.groupby([*attrs, truth]).cumcount()
+    rows = rows.loc[rank_in_cell.sort_values(kind="stable").index[:_SHOWN]]
+
+    texts = []
+    for _, row in rows.iterrows():
+        group = ", ".join(row[attrs]) or "no group"
+        texts.append(f"{group}; labelled {row[truth]}, predicted {row[predicted]}")
+    return photos.images(rows["file"].tolist(), texts)
 
 
 def _thumbnail(path: Path, sha256: str) -> str:

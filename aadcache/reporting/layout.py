@@ -231,9 +231,12 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
             "Check the photos' licence before sharing."
         )
         yield Picture(caption, partial(misclassified, comparison))
-    if paper.has_ablation(comparison):
-        draw = partial(model_charts.ablation, comparison)
-        yield Chart("ablation", paper.ABLATION_CAPTION, draw)
+    if set(paper.ABLATION) <= set(paper.methods_in(comparison)):
+        caption = (
+            "The ablation, with 95% intervals: Attention Aware Debiasing (aad), and the same "
+            "without the branch that attends to the attribute (mam)."
+        )
+        yield Chart("ablation", caption, partial(model_charts.ablation, comparison))
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
     yield from _choices(comparison)

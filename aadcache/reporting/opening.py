@@ -24,23 +24,22 @@ _HELP = "Did the fix help?"
 _COST = "What did it cost?"
 _SHIP = "May we ship?"
 _MOST_NAMED = 3
-_PROGRESS: dict[Progress, tuple[str, str, Tone]] = {
-    "helped": ("Yes", "helped", "good"),
-    "narrowed a gap": (
-        "In part",
-        "narrowed a gap, with no clear gain for the worst served",
-        "open",
-    ),
-    "mixed": (
-        "In some ways, and it hurt in others",
-        "helped in some ways and hurt in others",
-        "open",
-    ),
-    "hurt": ("No, it did worse", "did worse", "bad"),
-    "unclear": ("Not clearly", "made no clear difference to the bias", "open"),
-    "untested": ("Cannot tell", "had too few test subjects to judge", "open"),
+_DID_IT_HELP: dict[Progress, tuple[str, Tone]] = {
+    "helped": ("Yes", "good"),
+    "narrowed a gap": ("In part", "open"),
+    "mixed": ("In some ways, and it hurt in others", "open"),
+    "hurt": ("No, it did worse", "bad"),
+    "unclear": ("Not clearly", "open"),
+    "untested": ("Cannot tell", "open"),
 }
-"""The answer, the same as a clause, and its tone."""
+_AS_A_CLAUSE: dict[Progress, str] = {
+    "helped": "helped",
+    "narrowed a gap": "narrowed a gap, with no clear gain for the worst served",
+    "mixed": "helped in some ways and hurt in others",
+    "hurt": "did worse",
+    "unclear": "made no clear difference to the bias",
+    "untested": "had too few test subjects to judge",
+}
 _WORST_FIRST: tuple[Status, ...] = ("failed", "too little data", "met")
 _SIGNS: dict[Sign, str] = {">=": "at least", "<=": "at most", ">": "over", "<": "under"}
 _GAPS: tuple[FigureName, ...] = ("equalized_odds_gap", "accuracy_gap")
@@ -63,14 +62,20 @@ def summary(comparison: Comparison) -> str:
 
 def answers(comparison: Comparison, outcomes: Sequence[Outcome]) -> list[Answer]:
     """`outcomes` are those of the whole report."""
-    return [*_on_the_model(comparison), _may_we_ship(comparison, outcomes)]
+    gaps = findings.gaps(comparison)
+    return [
+        _who_is_served_worst(comparison, gaps),
+        _is_that_real(comparison, gaps),
+        _did_the_fix_help(comparison),
+        _what_did_it_cost(comparison),
+        _may_we_ship(comparison, outcomes),
+    ]
 
 
 def finding(comparison: Comparison) -> str:
     """The summary and the answers that need no requirements, as one paragraph."""
-    answered = [
-        f"{one.question} {one.verdict} {one.text}".strip() for one in _on_the_model(comparison)
-    ]
+    *on_the_model, _ = answers(comparison, outcomes=[])
+    answered = [f"{one.question} {one.verdict} {one.text}".strip() for one in on_the_model]
     return " ".join([summary(comparison), *answered])
 
 
@@ -87,20 +92,8 @@ def one_verdict(comparison: Comparison) -> str:
 
 def with_interval(outcome: Outcome) -> str:
     """A figure that a requirement is about, as in `91.2% (probably 88.0 to 93.5)`."""
-    amount = _amount(outcome.requirement.figure, outcome.value)
-    return (
-        amount if math.isnan(outcome.low) else f"{amount} ({probably(outcome.low, outcome.high)})"
-    )
-
-
-def _on_the_model(comparison: Comparison) -> list[Answer]:
-    gaps = findings.gaps(comparison)
-    return [
-        _who_is_served_worst(comparison, gaps),
-        _is_that_real(comparison, gaps),
-        _did_the_fix_help(comparison),
-        _what_did_it_cost(comparison),
-    ]
+    text = (percent if _is_a_rate(outcome.requirement.figure) else points)(outcome.value)
+    return text if math.isnan(outcome.low) else f"{text} ({probably(outcome.low, outcome.high)})"
 
 
 def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
@@ -198,7 +191,7 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
 
     first, *further = _references(lead)
     verdicts = findings.verdicts_on(comparison, lead, first)
-    word, _, tone = _PROGRESS[findings.progress(verdicts)]
+    word, tone = _DID_IT_HELP[findings.progress(verdicts)]
     # Of the gaps, one that clearly narrowed is named, and one that clearly widened.
     decided = verdicts[verdicts.index.isin(_GAPS) & (verdicts["verdict"] != UNDECIDED)]
     metrics: list[FigureName] = ["worst_cell", *decided[::-1].drop_duplicates("verdict").index]
@@ -234,9 +227,8 @@ def _in_brief(comparison: Comparison, entry: Entry, references: Sequence[Entry])
 
 def _clause(verdicts: pd.DataFrame) -> str:
     progress = findings.progress(verdicts)
-    _, clause, _ = _PROGRESS[progress]
     lost_accuracy = verdicts["verdict"]["accuracy"] == "worse" and progress != "hurt"
-    return f"{clause}, and lost accuracy" if lost_accuracy else clause
+    return _AS_A_CLAUSE[progress] + (", and lost accuracy" if lost_accuracy else "")
 
 
 def _change(
@@ -349,7 +341,3 @@ def _outcome(first: Comparison, outcome: Outcome) -> str:
 
 def _is_a_rate(figure: FigureName) -> bool:
     return figure in (*HIGHER_IS_BETTER, *OF_THE_POSITIVE_CLASS)
-
-
-def _amount(figure: FigureName, value: float) -> str:
-    return percent(value) if _is_a_rate(figure) else points(value)

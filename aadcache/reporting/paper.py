@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.datasets import dataset
@@ -16,10 +17,6 @@ CITATION = (
 METHODS = ("traditional", "mtl", "db", "mam", "aad")
 ABLATION = ("mam", "aad")
 """The methods of Figure 8."""
-ABLATION_CAPTION = (
-    "The ablation: Attention Aware Debiasing (aad), and the same without the branch that "
-    "attends to the attribute (mam)."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,28 +85,22 @@ _EXPERIMENTS = {
 
 def experiment(comparison: Comparison) -> Experiment | None:
     """The published figures, if this comparison repeats one of the paper's four experiments."""
-    if not comparison.is_of_stored_rows:
+    if not comparison.is_of_stored_rows or comparison.target != "gender":
         return None
     task, name = comparison.lead.run.task, comparison.lead.run.cache.dataset
     published = _EXPERIMENTS.get((name, comparison.main.name))
-    if published is None or task.protocol != "paper" or comparison.target != "gender":
-        return None
-    if all(entry.condition != (None, None) for entry in comparison.entries):
+    if published is None or task.protocol != "paper" or task.recodes:
         return None
     protocol = dataset(name).protocol
     has_the_papers_groups = task.keep == protocol.paper_keep and task.cuts == protocol.cuts
-    has_the_papers_groups &= not task.recodes
-    return published if has_the_papers_groups else None
+    has_every_row = any(entry.condition == (None, None) for entry in comparison.entries)
+    return published if has_the_papers_groups and has_every_row else None
 
 
 def methods_in(comparison: Comparison) -> list[str]:
     """The paper's methods that were fitted here, in the paper's order."""
     fitted = {entry.method for entry in comparison.entries}
     return [method for method in METHODS if method in fitted]
-
-
-def has_ablation(comparison: Comparison) -> bool:
-    return set(ABLATION) <= set(methods_in(comparison))
 
 
 def deviations(comparison: Comparison) -> list[str]:
@@ -152,12 +143,9 @@ def _changes(run: Run) -> list[str]:
     papers_lambda = dataset(run.cache.dataset).protocol.lambda_ if settings.method == "aad" else 1
     if settings.lambda_ != papers_lambda:
         changes.append(f"λ = {plain(settings.lambda_)}, where the paper has {plain(papers_lambda)}")
-    if _schedule(settings) != _schedule(Settings()):
+    schedule = attrgetter("lr", "epochs", "batch_size")
+    if schedule(settings) != schedule(Settings()):
         changes.append("Another learning rate, batch size or number of epochs")
     if settings.method == "db":
         changes.append("Our approximation of Diversity Blocks")
     return changes
-
-
-def _schedule(settings: Settings) -> tuple[float, int | None, int | None]:
-    return settings.lr, settings.epochs, settings.batch_size
