@@ -12,15 +12,19 @@ from helpers import people
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.reporting import assets
-from aadcache.reporting.blocks import Heading, Table
 
 HOSTILE = [r"\input{x} 50%", "=1+1", "../a_b & $日本"]
 
 
-def save(cell="1", overwrite=False):
-    blocks = [Heading("s", 2), Table("t", ["model", "x"], [["m", cell]])]
-    return assets.save(blocks, Path("paper"), overwrite)
+STEM = "paper/truth-across-group--"
+
+
+def save(wrong=0, require=None, attr="group", overwrite=False):
+    rows = pd.DataFrame({"group": ["a", "b"] * 50, "truth": [0] * 50 + [1] * 50})
+    rows["prediction"] = rows["truth"].where(rows.index >= wrong, 1)
+    rows["other"] = rows["group"]
+    report = aadcache.audit(rows, attr=attr, require=require)
+    return report.save_assets("paper", overwrite=overwrite)
 
 
 def test_tables_and_charts_of_hostile_labels_become_files_that_compile(run):
@@ -64,15 +68,15 @@ def test_the_best_is_the_highest_accuracy_and_the_lowest_gap_but_never_a_constan
 
 
 def test_earlier_assets_are_replaced_until_someone_edits_one():
-    save("1")
-    fragment, table = save("2")
-    assert "m & 2" in fragment.read_text()
+    fragment, table = Path(f"{STEM}accuracy.tex"), Path(f"{STEM}accuracy.csv")
+    save(wrong=1)
+    assert fragment in save(wrong=2) and "98.00" in fragment.read_text()
     table.write_text("mine")
     with pytest.raises(AadcacheError, match="left alone"):
-        save("3")
-    assert "m & 2" in fragment.read_text() and table.read_text() == "mine"
-    save("3", overwrite=True)
-    assert "m & 3" in fragment.read_text() and table.read_text() != "mine"
+        save(wrong=3)
+    assert "98.00" in fragment.read_text() and table.read_text() == "mine"
+    save(wrong=3, overwrite=True)
+    assert "97.00" in fragment.read_text() and "97.00" in table.read_text()
 
 
 @pytest.mark.parametrize("is_link", [False, True])
@@ -80,10 +84,10 @@ def test_a_users_file_of_the_same_name_is_left_alone(is_link):
     Path("paper").mkdir()
     Path("mine").write_text("mine")
     if is_link:
-        Path("paper/s--t.tex").symlink_to("../mine")
+        Path(f"{STEM}accuracy.tex").symlink_to("../mine")
     else:
-        shutil.copy("mine", "paper/s--t.tex")
-    with pytest.raises(AadcacheError, match="s--t.tex"):
+        shutil.copy("mine", f"{STEM}accuracy.tex")
+    with pytest.raises(AadcacheError, match="--accuracy.tex"):
         save()
     assert [file.read_text() for file in Path("paper").iterdir()] == ["mine"]
 
@@ -95,11 +99,10 @@ def test_a_bad_folder_is_refused_before_the_work(folder, cache, run):
 
 
 def test_a_sections_own_leftovers_go_unless_they_were_edited():
-    old = Table("old", ["model"], [["m"]])
-    assets.save([Heading("s", 2), old, Heading("s 2", 2), old], Path("paper"))
-    Path("paper/s--old.csv").write_text("edited")
-    Path("paper/s--mine.tex").write_text("mine")
-    save()
-    assert {file.name for file in Path("paper").glob("s*")} == {
-        *("s--t.tex", "s--t.csv", "s--old.csv", "s--mine.tex", "s-2--old.tex", "s-2--old.csv")
-    }
+    of_another_section = save(attr=["group", "other"], require="accuracy>=50")
+    save(require="accuracy>=50")
+    edited, mine = Path(f"{STEM}requirements.csv"), Path(f"{STEM}mine.tex")
+    edited.write_text("edited")
+    mine.write_text("mine")
+    written = save()
+    assert set(Path("paper").glob("[!.]*")) == {*written, edited, mine, *of_another_section}

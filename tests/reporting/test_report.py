@@ -1,4 +1,5 @@
 import csv
+import doctest
 import io
 import json
 import os
@@ -6,9 +7,11 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import people
 from rich.cells import cell_len
@@ -24,16 +27,39 @@ HOSTILE = [
 ]
 
 
-@pytest.fixture
-def hostile():
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
     features, labels = people(500)
-    labels["=who"], labels["gender"] = (
-        np.resize(HOSTILE, 500),
-        labels["gender"].replace("male", "<b>$m"),
-    )
+    labels["=who"] = np.resize(HOSTILE, 500)
+    labels["gender"] = labels["gender"].replace("male", "<b>$m")
+    aadcache.import_features(features, labels=labels, data=data)
+    aadcache.fit(attr="=who", method=["traditional", "mam", "aad"], seeds=2, epochs=1, data=data)
+    return aadcache.report(by="age", cut="age=26", data=data)
+
+
+@pytest.mark.parametrize("terminal", [{"FORCE_COLOR": "1", "TERM": "dumb"}, {"COLUMNS": "30"}])
+def test_text_is_the_same_whatever_the_terminal(hostile, terminal, monkeypatch):
+    text = hostile.render()
+    for name, value in terminal.items():
+        monkeypatch.setenv(name, value)
+    assert hostile.render() == text
+
+
+def test_a_table_that_is_too_wide_for_the_terminal_loses_no_figure(hostile):
+    text, markdown = hostile.render(), hostile.render("markdown")
+    figure = r"\d+\.\d+ \[-?[\d.]+, -?[\d.]+\]|\d+\.\d+ ± [\d.]+"
+    in_tables = Counter(re.findall(figure, "".join(re.findall(r"(?m)^\|.*", markdown))))
+    assert len(in_tables) > 30 and in_tables <= Counter(re.findall(figure, text))
+
+
+def test_the_examples_of_the_methods_that_a_report_inherits_run():
+    features, labels = people(200)
     aadcache.import_features(features, labels=labels)
-    aadcache.fit(attr="=who", method=["traditional", "mam", "aad"], seeds=2, epochs=1)
-    return aadcache.report(by="age", cut="age=26")
+    aadcache.fit(attr="ethnicity", method="linear")
+    for method in (aadcache.Report.render, aadcache.Report.save):
+        (example,) = doctest.DocTestFinder().find(method, globs={"aadcache": aadcache, "pd": pd})
+        assert doctest.DocTestRunner().run(example).failed == 0
 
 
 def test_labels_stay_text_on_the_terminal_in_markdown_and_in_csv(hostile):
