@@ -1,4 +1,4 @@
-"""The commands that report on results."""
+"""The commands that show stored runs and audited predictions, or remove runs."""
 
 from typing import Any
 

@@ -92,7 +92,8 @@ def how_to_repeat(comparison: Comparison) -> list[Block]:
         facts += f" Weights' SHA-256 {record.cache.origin.weights_sha256}."
     lines = [_cache_command(record.cache)]
     for entry in comparison.stored:
-        ids = listing((run.id for run in entry.runs), _MOST_IDS)
+        ids = " ".join(run.id for run in entry.runs[:_MOST_IDS])
+        ids += " ..." if len(entry.runs) > _MOST_IDS else ""
         lines += [f"# {entry.label}: {ids}", _fit_command(entry)]
     return [Paragraph(facts, "note"), Commands(lines)]
 

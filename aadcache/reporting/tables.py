@@ -138,11 +138,11 @@ def backbones(compared: BackboneComparison) -> Table:
 def settings(comparison: Comparison) -> Table:
     """Every setting, with the spread over its seeds."""
     summary = frames.summary(comparison, comparison.stored)
-    marks = summary["put_forward"].map({True: " *", False: ""})
+    marks = summary["put_forward"].map({True: "* ", False: ""})
     columns = {
         "model": list(map(_marked_label, comparison.stored)),
         "seeds": list(map(str, summary["seeds"])),
-        "validation worst cell": list(summary["validation_worst_cell"].map(number) + marks),
+        "validation worst cell": list(marks + summary["validation_worst_cell"].map(number)),
     }
     for name, heading in _headings(comparison.main).items():
         columns[heading] = list(map(plus_or_minus, summary[name], summary[f"{name}_seed_sd"]))

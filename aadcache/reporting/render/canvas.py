@@ -51,10 +51,10 @@ class Canvas:
         """The chart in each format. There are none if it has nothing to draw."""
         import matplotlib.figure
 
-        style = _STYLE | {"font.size": self.font_size, "axes.titlesize": self.font_size + 1}
+        sizes: dict[Any, Any] = {"font.size": self.font_size, "axes.titlesize": self.font_size + 1}
         files = {}
         # matplotlib warns of each glyph that its font lacks. On the page, the browser sets text.
-        with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
+        with matplotlib.rc_context(_STYLE | sizes), warnings.catch_warnings(action="ignore"):
             self.figure = matplotlib.figure.Figure(layout="constrained")
             chart.draw(self)
             for format in formats if self.figure.axes else []:
