@@ -1,1 +1,1 @@
-"""What the results say: which runs pool, which setting is chosen, baselines and findings."""
+"""From any source of predictions to a comparison, and from that to frames and the gate."""

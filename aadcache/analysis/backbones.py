@@ -54,7 +54,7 @@ class BackboneComparison:
             record = {
                 "target": first.target,
                 "attrs": list(first.attrs),
-                "split_seed": first.lead.run.task.split_seed,
+                "split_seed": first.run.task.split_seed,
                 "model": result.model,
                 **result.source._asdict(),
                 "metric": metric,
@@ -69,14 +69,14 @@ class BackboneComparison:
 def backbone_comparisons(comparisons: Sequence[Comparison]) -> list[BackboneComparison]:
     """One for each set of test rows on which some method was run with several sources."""
     stored = [one for one in comparisons if one.is_of_stored_rows]
-    usable = [one for one in stored if not of_earlier_revision(one.lead.run)]
-    usable.sort(key=lambda one: (one.cache_state != "current", one.lead.run.cache.name))
+    usable = [one for one in stored if not of_earlier_revision(one.run)]
+    usable.sort(key=lambda one: (one.cache_state != "current", one.run.cache.name))
     if len({_source(entry) for one in usable for entry in one.selected}) < 2:
         return []
     found = []
     for same_rows in group_by(usable, _test_set):
         # Of several states of one cache, the first is the current one.
-        by_cache = group_by(same_rows, lambda one: one.lead.run.cache.name)
+        by_cache = group_by(same_rows, lambda one: one.run.cache.name)
         compared = _compare([states[0] for states in by_cache])
         if any(result.verdicts for result in compared.results):
             found.append(compared)
@@ -108,7 +108,7 @@ def _test_set(comparison: Comparison) -> Hashable:
     """Equal for comparisons with the same files, truth and groups, in any order."""
     rows = pd.util.hash_pandas_object(_sorted_rows(comparison), index=False).to_numpy().tobytes()
     classes = tuple(comparison.main.classes)
-    return comparison.target, comparison.attrs, comparison.lead.run.task.split_seed, classes, rows
+    return comparison.target, comparison.attrs, comparison.run.task.split_seed, classes, rows
 
 
 def _sorted_rows(comparison: Comparison) -> pd.DataFrame:

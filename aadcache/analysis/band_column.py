@@ -26,7 +26,7 @@ def _band_of_each_row(
     comparison: Comparison, by: str, cut: groups.Rules, recode: RecodeRules
 ) -> pd.Series | None:
     """None if the bands would be the groups themselves, so that none holds two groups."""
-    run = comparison.lead.run
+    run = comparison.run
     labels = _labels_from_predictions(comparison)
     if not tables.has_column(labels, by) and comparison.cache_state == "current":
         with Cache(cache_path(run.data, run.cache.name)) as cache:
@@ -51,7 +51,7 @@ def _band_of_each_row(
 
 def _labels_from_predictions(comparison: Comparison) -> pd.DataFrame:
     """The attributes that the runs stored. One that was cut has its numbers from before the cut."""
-    run = comparison.lead.run
+    run = comparison.run
     stored_as = {name: name for name in run.record.reported}
     for name in run.task.cuts:
         stored_as[name] = f"{name}.value"

@@ -18,6 +18,7 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
 from aadcache.store.probe_record import ProbeRecord
+from aadcache.store.runs import Run
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Comparison:
     groupings: list[Grouping]
     ledger: Ledger
     entries: list[Entry]
-    lead: Entry
+    selected_model: Entry
     """The model that the report opens with."""
     judged: list[Entry]
     """The models that must meet the requirements."""
@@ -70,6 +71,15 @@ class Comparison:
     def main(self) -> Grouping:
         """The grouping by `attrs` together."""
         return self.groupings[0]
+
+    @property
+    def lead(self) -> Entry:
+        return self.selected_model
+
+    @property
+    def run(self) -> Run:
+        """The selected model's first run. An audit has none."""
+        return self.selected_model.run
 
     @property
     def is_of_stored_rows(self) -> bool:
@@ -125,7 +135,9 @@ class Comparison:
     @cached_property
     def gaps(self) -> list[Gap]:
         """Where the selected model serves one group worse than another."""
-        return find_gaps([self.estimate(self.lead, grouping) for grouping in self.groupings])
+        return find_gaps(
+            [self.estimate(self.selected_model, grouping) for grouping in self.groupings]
+        )
 
     @cached_property
     def bands(self) -> dict[Entry, Bands]:

@@ -37,9 +37,9 @@ def gaps(comparison: Comparison) -> list[Gap]:
 
 
 def in_selection(comparison: Comparison) -> Disparity | None:
-    """The largest sure disparity in how often the lead model predicts a class."""
+    """The largest sure disparity in how often the selected model predicts a class."""
     error_rate = main_error_rate(len(comparison.groupings))
-    found = supported_disparities(comparison.estimate(comparison.lead), error_rate)
+    found = supported_disparities(comparison.estimate(comparison.selected_model), error_rate)
     return next((one for one in found if not one.is_in_errors), None)
 
 
@@ -47,7 +47,7 @@ def may_be_the_mix_of_classes(comparison: Comparison, gap: Gap) -> bool:
     """Whether groups are known to differ only in accuracy, and hold the classes unequally."""
     if gap.rate != ACCURACY:
         return False
-    estimate = comparison.estimate(comparison.lead, gap.grouping)
+    estimate = comparison.estimate(comparison.selected_model, gap.grouping)
     if any(one.rate != ACCURACY for one in in_errors(estimate, ERROR_RATE)):
         return False
     rows = gap.grouping.rows[[gap.worse, gap.better]]

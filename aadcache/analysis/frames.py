@@ -35,7 +35,7 @@ def identity(comparison: Comparison) -> Record:
         return record | {"tested_on": comparison.tested_on}
     if not comparison.is_of_stored_rows:
         return record
-    run = comparison.lead.run
+    run = comparison.run
     return {
         "cache": run.cache.name,
         "cache_digest": run.cache.digest,

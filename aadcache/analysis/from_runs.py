@@ -41,8 +41,7 @@ _CHANGED_CACHE = {
 class Choices:
     """What the user said about the models, and what is wrong with the folder of runs."""
 
-    judge: Literal["lead", "selected", "named"] = "lead"
-    """Which models must meet the requirements. Baselines that are only references need not."""
+    judge: selection.Judge = "lead"
     against: str | None = None
     positive: str | int | None = None
     faults: Sequence[str] = ()
@@ -76,12 +75,12 @@ def comparisons(
 
 
 def selected_model(runs: Sequence[Run], data: Path) -> Entry:
-    """The lead model of the task that was fitted last. No test figure chooses it."""
+    """The selected model of the task that was fitted last. No test figure chooses it."""
     if not runs:
         raise AadcacheError("No run matches, so none is selected. See `aadcache runs`.")
     last = max(runs, key=lambda run: request_of(run).time)
     rivals = [run for run in runs if pooling.family_of(run) == pooling.family_of(last)]
-    return comparisons(rivals, data)[0].lead
+    return comparisons(rivals, data)[0].selected_model
 
 
 def ledger_of(run: Run, target: str, state: str, faults: Sequence[str] = ()) -> Ledger:
@@ -143,61 +142,30 @@ def _comparison(runs: Sequence[Run], target: str, state: str, choices: Choices) 
         entries += _entries(same_split, target)
     entries.sort(key=lambda entry: pooling.table_order(entry.run))
 
-    # Choose each method's setting, the references, and the model to open with.
-    selection.select_settings(entries)
-    against = _named_references(entries, choices.against)
-    selected = [entry for entry in entries if entry.selected]
-    selection.choose_references(selected, against)
-    candidates = [entry for entry in selected if entry not in against] or selected
-    lead = selection.lead_model(candidates, are_named=choices.judge == "named")
-
     notes = Notes()
-    entries = selection.with_references_at_one_point(entries, notes)
+    entries, model, judged = selection.choose(entries, choices.against, choices.judge, notes)
     for entry in entries:
         if entry.redecided_from:
             _read_predictions(entry, target, _is_test(entry.run))
     label_entries(entries)
 
-    task = lead.run.task
-    rows, truth = _rows_and_truth(lead.run, target, "test")
-    classes, of_fit = truth.cat.categories.tolist(), lead.positive or request_of(lead.run).positive
+    run = model.run
+    rows, truth = _rows_and_truth(run, target, "test")
+    classes, of_fit = truth.cat.categories.tolist(), model.positive or request_of(run).positive
     return Comparison(
         target=target,
-        attrs=task.attrs,
+        attrs=run.task.attrs,
         rows=rows,
-        groupings=groupings(rows, truth, task.attrs, lead.run.record.reported),
-        ledger=ledger_of(lead.run, target, state, choices.faults),
+        groupings=groupings(rows, truth, run.task.attrs, run.record.reported),
+        ledger=ledger_of(run, target, state, choices.faults),
         entries=entries,
-        lead=lead,
-        judged=_judged(entries, lead, against, choices),
+        selected_model=model,
+        judged=judged,
         notes=notes,
         positive=positive_place(classes, choices.positive, of_fit),
-        family=(pooling.family_of(lead.run), target),
+        family=(pooling.family_of(run), target),
         cache_state=state,
     )
-
-
-def _named_references(entries: Sequence[Entry], against: str | None) -> list[Entry]:
-    """The selected settings that --against means, or else the rejected one that it names."""
-    if against is None:
-        return []
-    meant = selection.meant_by(against, entries)
-    chosen = [entry for entry in meant if entry.selected] or meant
-    for entry in chosen:
-        entry.selected = True
-    return chosen
-
-
-def _judged(
-    entries: Sequence[Entry], lead: Entry, against: Sequence[Entry], choices: Choices
-) -> list[Entry]:
-    if choices.judge == "lead":
-        return selection.may_be_shipped(entries, lead, against)
-    # A reference that debiases is a candidate too, unless the user made it the reference.
-    references = selection.mere_references(entries)
-    exempt = {one for one in references if one.is_baseline or one.redecided_from} | set(against)
-    named = [entry for entry in entries if entry.selected or choices.judge == "named"]
-    return [entry for entry in named if entry is lead or entry not in exempt]
 
 
 def _last_requested(comparison: Comparison) -> str:
@@ -205,11 +173,11 @@ def _last_requested(comparison: Comparison) -> str:
 
 
 def _is_up_to_date(comparison: Comparison) -> bool:
-    return comparison.cache_state == "current" and not of_earlier_revision(comparison.lead.run)
+    return comparison.cache_state == "current" and not of_earlier_revision(comparison.run)
 
 
 def _task_of(comparison: Comparison) -> tuple:
-    return comparison.lead.run.cache.name, comparison.target, comparison.attrs
+    return comparison.run.cache.name, comparison.target, comparison.attrs
 
 
 def _entries(runs: Sequence[Run], target: str) -> list[Entry]:

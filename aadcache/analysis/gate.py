@@ -1,6 +1,7 @@
-"""Whether the models meet the requirements. The gate fails closed.
+"""Requirements such as `worst_cell>=80`, and whether the models meet them.
 
-A requirement is met only if its whole interval meets it, and the ledger is clean as well.
+The gate fails closed: a requirement is met only if its whole interval meets it, and the ledger is
+clean as well.
 """
 
 import math
@@ -211,7 +212,9 @@ def _too_small(comparison: Comparison, figure: Figure) -> list[str]:
         # A class without any test row is the ledger's concern, or is only a word such as `unsure`.
         needed = [class_ for class_ in needed if main.rows[:, class_].any()]
     needs_negatives = figure.needs_positive and Rate("false_positive_rate", positive) in rates
-    false_positives = comparison.estimate(comparison.lead).rates.false_positive_rate[:, positive]
+    false_positives = comparison.estimate(comparison.selected_model).rates.false_positive_rate[
+        :, positive
+    ]
     for group, name in enumerate(main.groups):
         if main.group_subjects[group] < FEWEST_SHOWN:
             names.append(f"({name})")

@@ -134,16 +134,15 @@ class Ledger:
 
     def _shares_over_tolerance(self, fates: Sequence[Fate], of: Sequence[Fate]) -> str:
         """The parts with the largest shares, as in `477 of 600 in site = c`."""
-        over = []
+        of_groups: list[tuple[float, str]] = []
+        of_classes: list[tuple[float, str]] = []
         for part, counted in self._fates.items():
             rows, whole = _total(counted, fates), _total(counted, of)
             if rows > _TOLERATED * whole and (not part.has_class or _is_surely_over(rows, whole)):
-                over.append(
-                    (part.has_class, -rows / whole, f"{rows:,} of {whole:,} in {part.name}")
-                )
+                over = of_classes if part.has_class else of_groups
+                over.append((-rows / whole, f"{rows:,} of {whole:,} in {part.name}"))
         # A class or a cell is named only where no group shows the same loss.
-        of_groups = [one for one in over if not one[0]]
-        texts = [text for *_, text in sorted(of_groups or over)]
+        texts = [text for _, text in sorted(of_groups or of_classes)]
         return listing(texts, _MOST_NAMED) if texts else ""
 
     def _by_fate(self, fates: Sequence[Fate]) -> str:
@@ -175,7 +174,7 @@ def _total(counted: Counter[Fate], fates: Sequence[Fate]) -> int:
 
 
 def _is_surely_over(rows: int, whole: int) -> bool:
-    """Cells are many and can be small, so a few stray gaps would put one of them over by chance."""
+    """Cells are many and can be small, so a few odd gaps would put one of them over by chance."""
     from scipy.special import bdtrc
 
     return bool(bdtrc(rows - 1, whole, _TOLERATED) < _BEYOND_CHANCE)

@@ -1,4 +1,4 @@
-"""Which runs belong together, and in which order.
+"""Which runs make one model, and how models are ordered and labelled in a report's tables.
 
 Runs are compared only if they share their test rows. They are pooled into one model only if they
 differ in nothing but their seed.

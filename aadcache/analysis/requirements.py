@@ -1,8 +1,4 @@
-"""Requirements such as `worst_cell>=80`, and the gate that holds models to them.
-
-The gate fails closed: a requirement is met only if its whole interval meets it, and the ledger is
-clean as well.
-"""
+"""Requirements such as `worst_cell>=80`: reading them, and holding an interval to one."""
 
 import operator
 import re

@@ -1,4 +1,4 @@
-"""Choosing among models: each method's setting, their references, and the lead model.
+"""Choosing among stored models: settings, references, the selected model, and those to judge.
 
 Nothing here looks at a figure on the test rows.
 """
@@ -6,6 +6,7 @@ Nothing here looks at a figure on the test rows.
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 from aadcache.training.redeciding import at_point_of
+
+Judge = Literal["lead", "selected", "named"]
+"""Which models must meet the requirements: the last fit's, each selected setting, or all."""
 
 _FEWEST_LABELLED_SUBJECTS = 5
 """What each validation cell needs, where only some rows have the attribute."""
@@ -32,24 +36,32 @@ def grouping_to_select_by(validation: Grouping) -> Grouping:
     return replace(validation, groups=["all"], group=np.zeros_like(validation.group))
 
 
-def select_settings(entries: Sequence[Entry]) -> None:
-    """Of each method's settings, select the one with the best worst cell on validation rows.
+def choose(
+    entries: Sequence[Entry], against: str | None, judge: Judge, notes: Notes
+) -> tuple[list[Entry], Entry, list[Entry]]:
+    """The entries with their references, the selected model, and the models to judge."""
+    _select_settings(entries)
+    # --against means a method's selected settings, or else the rejected one that it names.
+    meant = [] if against is None else meant_by(against, entries)
+    named = [entry for entry in meant if entry.selected] or meant
+    for entry in named:
+        entry.selected = True
+    selected = [entry for entry in entries if entry.selected]
+    _choose_references(selected, named)
 
-    The best of the last `fit` stays selected too, since the report is about that command.
-    Without validation rows there is nothing to choose by, so all stay selected.
-    """
+    def priority(entry: Entry) -> tuple:
+        """Among runs that the user named, a baseline yields to others, whenever it was fitted."""
+        standing = (not entry.is_baseline, not entry.is_plain_training)
+        return standing if judge == "named" else (), _rank(entry), standing, bool(entry.references)
 
-    def best(candidates: Sequence[Entry]) -> Entry:
-        return max(candidates, key=lambda entry: entry.validation_worst_cell)
-
-    last_fit = max(entry.requested for entry in entries)
-    for candidates in group_by(entries, _shared_by_candidates):
-        if not np.isfinite([entry.validation_worst_cell for entry in candidates]).all():
-            continue
-        of_last_fit = [entry for entry in candidates if entry.requested == last_fit]
-        winners = best(candidates), best(of_last_fit or candidates)
-        for entry in candidates:
-            entry.selected = entry in winners
+    model = max([entry for entry in selected if entry not in named] or selected, key=priority)
+    entries = with_references_at_one_point(entries, notes)
+    if judge == "lead":
+        return entries, model, list(dict.fromkeys([model, *_may_be_shipped(selected, named)]))
+    # A reference that debiases is judged too, unless the user made it the reference.
+    exempt = [one for one in _references_of(entries) if one.is_baseline or one.redecided_from]
+    asked = [entry for entry in entries if entry.selected or judge == "named"]
+    return entries, model, [one for one in asked if one is model or one not in (*exempt, *named)]
 
 
 def is_meant(run: Run, against: str) -> bool:
@@ -61,42 +73,6 @@ def is_meant(run: Run, against: str) -> bool:
 
 def meant_by(against: str, entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if any(is_meant(run, against) for run in entry.runs)]
-
-
-def choose_references(entries: Sequence[Entry], against: Sequence[Entry]) -> None:
-    """Test each model against those that the user chose, or else against the baselines.
-
-    Unless the user chose it, no model is tested against one with another skew or other labels.
-    """
-    if against:
-        for entry in entries:
-            rivals = [one for one in against if one.condition == entry.condition] or against
-            entry.references = [] if entry in against else _nearest_of_each_sampling(entry, rivals)
-        return
-    for same_condition in group_by(entries, lambda entry: entry.condition):
-        _choose_references_among(same_condition)
-
-
-def lead_model(entries: Sequence[Entry], *, are_named: bool) -> Entry:
-    """The model of the last `fit` with the foremost method. A named baseline yields to others."""
-
-    def priority(entry: Entry) -> tuple:
-        standing = (not entry.is_baseline, not entry.is_plain_training, bool(entry.references))
-        return standing[:2] if are_named else (), _rank(entry), standing
-
-    return max(entries, key=priority)
-
-
-def may_be_shipped(entries: Sequence[Entry], lead: Entry, against: Sequence[Entry]) -> list[Entry]:
-    """The models that a user who names no run may mean. One of them is always of the last `fit`."""
-    stored = [entry for entry in entries if entry.selected and not entry.redecided_from]
-    meant = [entry for entry in stored if not entry.is_baseline and entry not in against]
-    last = max(entry.requested for entry in stored)
-    if not any(entry.requested == last for entry in meant):
-        of_last_fit = [entry for entry in stored if entry.requested == last]
-        references = mere_references(of_last_fit)
-        meant += [entry for entry in of_last_fit if entry not in references]
-    return list(dict.fromkeys([lead, *meant]))
 
 
 def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list[Entry]:
@@ -124,8 +100,38 @@ def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list
     return result
 
 
-def mere_references(entries: Sequence[Entry]) -> set[Entry]:
-    """The models that others are tested against, as they are stored and as decided again."""
+def _select_settings(entries: Sequence[Entry]) -> None:
+    """Of each method's settings, select the one with the best worst cell on validation rows.
+
+    The best of the last `fit` stays selected too, since the report is about that command.
+    Without validation rows there is nothing to choose by, so all stay selected.
+    """
+
+    def best(candidates: Sequence[Entry]) -> Entry:
+        return max(candidates, key=lambda entry: entry.validation_worst_cell)
+
+    last_fit = max(entry.requested for entry in entries)
+    for candidates in group_by(entries, _shared_by_candidates):
+        if not np.isfinite([entry.validation_worst_cell for entry in candidates]).all():
+            continue
+        of_last_fit = [entry for entry in candidates if entry.requested == last_fit]
+        winners = best(candidates), best(of_last_fit or candidates)
+        for entry in candidates:
+            entry.selected = entry in winners
+
+
+def _may_be_shipped(selected: Sequence[Entry], against: Sequence[Entry]) -> list[Entry]:
+    """The models that a user who names no run may mean. One of them is always of the last `fit`."""
+    meant = [entry for entry in selected if not entry.is_baseline and entry not in against]
+    last = max(entry.requested for entry in selected)
+    of_last_fit = [entry for entry in selected if entry.requested == last]
+    if not any(entry in meant for entry in of_last_fit):
+        meant += [entry for entry in of_last_fit if entry not in _references_of(of_last_fit)]
+    return meant
+
+
+def _references_of(entries: Sequence[Entry]) -> set[Entry]:
+    """The models that these are tested against, as they are stored and as decided again."""
     references = {reference for entry in entries for reference in entry.references}
     return references | {one.redecided_from for one in references if one.redecided_from}
 
@@ -157,7 +163,7 @@ def _rank(entry: Entry) -> tuple:
 def _baselines_among(entries: Sequence[Entry]) -> list[Entry]:
     """The models to test the others against, with plain training first.
 
-    They are those of the baseline method. Another method without debiasing stands in if there are
+    They are those of the baseline method. Another method without debiasing serves if there are
     none, or if none of them is plain training.
     """
     without_debiasing = [entry for entry in entries if entry.is_baseline]
@@ -169,10 +175,27 @@ def _baselines_among(entries: Sequence[Entry]) -> list[Entry]:
     return sorted(baselines, key=lambda entry: not entry.is_plain_training)
 
 
+def _choose_references(entries: Sequence[Entry], against: Sequence[Entry]) -> None:
+    """Test each model against those that the user chose, or else against the baselines.
+
+    Unless the user chose it, no model is tested against one with another skew or other labels.
+    """
+    if against:
+        for entry in entries:
+            rivals = [one for one in against if one.condition == entry.condition] or against
+            entry.references = [] if entry in against else _nearest_of_each_sampling(entry, rivals)
+        return
+    for same_condition in group_by(entries, lambda entry: entry.condition):
+        _choose_references_among(same_condition)
+
+
 def _choose_references_among(entries: Sequence[Entry]) -> None:
     """Give each model the baselines on the same features, or else the hindmost model on them."""
     first_of_all = None
-    for same_features in group_by(entries, _features):
+    by_features = group_by(
+        entries, lambda entry: (entry.run.task.layer, entry.run.task.standardize)
+    )
+    for same_features in by_features:
         candidates = _baselines_among(same_features) or [min(same_features, key=_rank)]
         for entry in same_features:
             # Among the candidates only earlier ones count, so that no pair is tested twice.
@@ -195,10 +218,6 @@ def _shared_by_candidates(entry: Entry) -> Hashable:
 
 def _operating_point(entry: Entry) -> tuple[str, str]:
     return entry.run.settings.operating_point, entry.run.settings.positive
-
-
-def _features(entry: Entry) -> Hashable:
-    return entry.run.task.layer, entry.run.task.standardize
 
 
 def _nearest_of_each_sampling(entry: Entry, candidates: Sequence[Entry]) -> list[Entry]:

@@ -42,7 +42,7 @@ def compared(rows, *right, attrs=("group",)):
         groupings=groupings(rows, rows["truth"], attrs),
         entries=entries,
         ledger=Ledger(target="truth", attrs=attrs, counts=[]),
-        lead=entries[-1],
+        selected_model=entries[-1],
         judged=entries[1:] or entries,
         positive=1,
     )
@@ -244,9 +244,9 @@ def test_a_good_mean_does_not_pass_the_first_seed_which_is_shipped(period, statu
     rows = cells()
     seeds = np.array([one_error_in(one, rows) for one in (period, 100, 100, 100, 100)])
     comparison = compared(rows, seeds)
-    assert comparison.estimate(comparison.lead).intervals["accuracy"][0] > 79
+    assert comparison.estimate(comparison.selected_model).intervals["accuracy"][0] > 79
     found = outcome(comparison, "accuracy>=79")
-    assert (found.status, found.entry) == (status, comparison.lead)
+    assert (found.status, found.entry) == (status, comparison.selected_model)
     assert found.value == pytest.approx(100 - 100 / period)
     assert "first seed" in found.note
 

@@ -169,7 +169,7 @@ def compare(
         groupings=found,
         ledger=ledger,
         entries=list(predicted),
-        lead=judged[-1],
+        selected_model=judged[-1],
         judged=judged,
         notes=notes,
         positive=positive_place(list(classes), request.positive, judged[-1].positive, tested),
