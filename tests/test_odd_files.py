@@ -19,11 +19,14 @@ from hypothesis import strategies as st
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.extraction.arrays import read_features
 from aadcache.tables import archives, read_table
 
 TEXT = b"file,gender\na.jpg,male\nb.jpg,female\n"
 EXPECTED = {"file": ["a.jpg", "b.jpg"], "gender": ["male", "female"]}
+
+
+def read_features(path):
+    return aadcache.import_features(path, labels=pd.DataFrame({"group": [*"abc"]}), replace=True)
 
 
 def workbook(**cells):

@@ -1,4 +1,4 @@
-"""`info`: looking at caches."""
+"""The commands that make and show caches: `extract`, `download`, `import` and `info`."""
 
 from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists

@@ -58,10 +58,13 @@ def _of_table(
     identifiers = [name for name in table if normalised(name) in (*_NEVER_FEATURES, path_name)]
     table = table.drop(columns=[name for name in identifiers if name not in trained])
 
-    lists = {name: cells for name, cells in table.items() if np.ndim(cells.iloc[0])}
-    if lists:
-        others = {name: cells for name, cells in columns.items() if name not in lists}
-        matrices = {name: _stacked(cells) for name, cells in lists.items()}
+    matrices = {
+        name: _stacked(cells)
+        for name, cells in table.items()
+        if isinstance(cells.iloc[0], np.ndarray | list)
+    }
+    if matrices:
+        others = {name: cells for name, cells in columns.items() if name not in matrices}
         return Features(_choose_matrix(matrices, key), other_columns=_renamed(others, path_name))
 
     # A file may hold labels too. A DataFrame's columns were chosen by the caller.

@@ -1,4 +1,4 @@
-"""From a file's bytes to the picture that a viewer shows."""
+"""From a file's bytes to the picture that a viewer shows, or to the reason for skipping it."""
 
 import io
 import struct

@@ -1,4 +1,8 @@
-"""Finding a face's eyes and mouth with YuNet (Wu, Peng and Yu, 2023), through OpenCV."""
+"""Finding a face's eyes and mouth with YuNet (Wu, Peng and Yu, 2023), through OpenCV.
+
+A quick pass settles the one large face of a portrait, in two or three small views of a thumbnail:
+the whole picture, and then close-ups of the face. Whatever it leaves in doubt gets the full search.
+"""
 
 import threading
 from pathlib import Path

@@ -66,6 +66,7 @@ NAMED = {
     "unnamed.parquet": lambda path: FRAME.set_axis(FILES.tolist()).to_parquet(path),
     "folders.parquet": lambda path: FRAME.assign(file="C:\\img\\" + FILES).to_parquet(path),
     "stems.parquet": lambda path: FRAME.assign(file=FILES.str[:-4]).to_parquet(path),
+    "sounds.parquet": lambda path: FRAME.assign(file=FILES + ".npy").to_parquet(path),
     "resaved.parquet": lambda path: FRAME.assign(file=FILES.str[:-3] + "PNG").to_parquet(path),
     "names.pt": lambda path: torch.save({"x": torch.tensor(FEATURES), "file": [*FILES]}, path),
 }

@@ -3,7 +3,7 @@
 Whatever else both tables say about a row must then agree.
 """
 
-import posixpath
+import re
 from collections import Counter
 
 import numpy as np
@@ -15,7 +15,8 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.extraction.features import Features, normalised
 from aadcache.progress import log
 from aadcache.protocol.coding import SIDE_WORDS
-from aadcache.tables.cells import is_file_name
+
+_EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{1,3})+$")  # an id such as cat.12 has none
 
 
 def read_labels(
@@ -104,12 +105,12 @@ def _comparable(first: list[str], second: list[str]) -> tuple[list[str], list[st
 
 
 def _parts(path: str) -> list[str]:
-    return [part for part in path.replace("\\", "/").split("/") if part != "."]
+    return [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
 def _stem(name: str) -> str:
     """`x.JPG` may have been saved again as `x.png`, and a column of integers has 7 for `007`."""
-    stem = posixpath.splitext(name)[0] if is_file_name(name) else name
+    stem = _EXTENSIONS.sub("", name)
     return (stem.lstrip("0") or "0") if stem.isdecimal() else stem
 
 
