@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -24,15 +25,14 @@ from aadcache.protocol.operating_points import parse_operating_points, positive_
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
 from aadcache.training import grid
-from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import TrainingData
-from aadcache.training.held_out import held_out_scores
 from aadcache.training.lookup import find_method
 from aadcache.training.method import Method, Trial
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.redeciding import decision_at
+from aadcache.training.rules.calibration import NOT_CALIBRATED, calibrate, held_out_scores
 
 _DEFAULTS = {"recipe": "adaptive"}
 _NEARLY_EVEN = 1.1
@@ -132,11 +132,12 @@ class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, Bas
         class_names = target.categories.tolist()
         method, settings = self._trial(class_names)
         device = resolve_devices(self.device, mps=False)[0]
-        (fitted,) = method.fit(data, [settings], device)
+        fit = partial(method.fit, device=device)
+        (fitted,) = fit(data, [settings])
         if not fitted.is_finite():
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
         assert isinstance(fitted.predictor, TrainedModel)
-        (held_out,) = held_out_scores(method, data, [settings], [fitted], device)
+        (held_out,) = held_out_scores(fit, data, [settings], [fitted])
         if held_out and not settings.operating_point and _evens_nothing_out(method, settings, data):
             # It then predicts as scikit-learn's own classifiers do.
             settings = replace(settings, operating_point="accuracy")

@@ -7,10 +7,13 @@ tensors have a leading axis for the run: (run, row, feature).
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Dense(nn.Module):
@@ -77,7 +80,7 @@ def dense_layers(network: nn.Module) -> list[Dense]:
     return [module for module in network.modules() if isinstance(module, Dense)]
 
 
-def copy_of(module: nn.Module) -> nn.Module:
+def copy_of(module: Module) -> Module:
     """A deep copy. `copy.deepcopy` alone refuses computed weights, such as `weight_norm`'s."""
     computed = {
         id(value): value.detach().clone()

@@ -7,35 +7,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aadcache.training.folds import grouped_folds
-from aadcache.training.predictor import Scores, StandIn
+from aadcache.training.rules.held_out import ROWS_TO_MATCH_ON, grouped_folds
 
 MAX_ROWS = 50_000
 STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1.0)
 """scikit-learn's C, for features of unit variance."""
 _ABSENT_CLASS_LOGIT = -30  # for a class that a fold lacks, which is then never predicted
-_MOST_SEEN = 600
 
 
 class Fold(NamedTuple):
-    """One fold's model. Its rows are numbered as the features were."""
+    """One fold's logits, at the chosen strength. Its rows are numbered as the features were."""
 
-    stand_in: StandIn
+    held_out_rows: np.ndarray
+    held_out_logits: np.ndarray
+    shared_rows: np.ndarray
+    """Some rows that it trained on, as the final model does."""
+    shared_logits: np.ndarray
     lacks: np.ndarray
-    """The classes that have rows, but none that this model trained on."""
+    """The classes that have rows, but none that it trained on."""
 
 
-class Strength(NamedTuple):
-    """What cross-validation chose."""
+class Regression(NamedTuple):
+    """A logistic regression at the strength that cross-validation chose."""
 
-    value: float
-    folds: Sequence[Fold] = ()
-    """The folds' models at that strength."""
-
-    @property
-    def stand_ins(self) -> list[StandIn]:
-        """A model that lacks a class is unlike the real one, and cannot stand in for it."""
-        return [fold.stand_in for fold in self.folds if not len(fold.lacks)]
+    head: np.ndarray
+    """(feature + 1, class) weights, whose last row is the bias."""
+    strength: float
+    folds: Sequence[Fold]
 
 
 @contextmanager
@@ -82,8 +80,8 @@ def choose_strength(
     groups: np.ndarray,
     units: np.ndarray,
     strengths: Sequence[float] = STRENGTHS,
-) -> Strength:
-    """The strength with the highest sum of worst-cell and mean-cell accuracy, out of fold.
+) -> tuple[float, list[Fold]]:
+    """The strength with the best sum of worst and mean cell out of fold, and the folds at it.
 
     `fit(rows, strengths)` returns heads as `path` does. The mean is added because a rare cell's
     own accuracy is too noisy to choose by. Without enough known groups, classes stand for cells.
@@ -94,7 +92,7 @@ def choose_strength(
     folds = grouped_folds(labels, groups, units)
     heads_by_fold = [fit(training, strengths) for training, _ in folds]
     for (_, held_out), heads in zip(folds, heads_by_fold, strict=True):
-        correct[:, held_out] = _logits(features[held_out], heads).argmax(-1) == labels[held_out]
+        correct[:, held_out] = logits(features[held_out], heads).argmax(-1) == labels[held_out]
 
     merits = []
     for of_strength in correct:
@@ -102,16 +100,36 @@ def choose_strength(
         merits.append(accuracies.min() + accuracies.mean())
     best = int(np.argmax(merits))
 
-    models = []
+    at_best = []
     for (training, held_out), heads in zip(folds, heads_by_fold, strict=True):
-        seen = np.random.default_rng(0).permutation(training)[:_MOST_SEEN]
-        unseen = Scores.of_logits(_logits(features[held_out], heads[best]))
-        stand_in = StandIn(held_out, unseen, seen, _logits(features[seen], heads[best]))
-        models.append(Fold(stand_in, lacks=np.setdiff1d(labels, labels[training])))
-    return Strength(strengths[best], models)
+        shared = np.random.default_rng(0).permutation(training)[:ROWS_TO_MATCH_ON]
+        on_held_out = logits(features[held_out], heads[best])
+        on_shared = logits(features[shared], heads[best])
+        lacks = np.setdiff1d(labels, labels[training])
+        at_best.append(Fold(held_out, on_held_out, shared, on_shared, lacks))
+    return strengths[best], at_best
 
 
-def _logits(features: np.ndarray, heads: np.ndarray) -> np.ndarray:
+def fit_regression(
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    units: np.ndarray,
+    strengths: Sequence[float] = STRENGTHS,
+) -> Regression:
+    """With these row weights, at the best of these strengths."""
+
+    def fit_on(rows: np.ndarray, strengths: Sequence[float]) -> np.ndarray:
+        return path(features[rows], labels[rows], classes, strengths, weights[rows])
+
+    strength, folds = choose_strength(fit_on, features, labels, groups, units, strengths)
+    (head,) = fit_on(np.arange(len(labels)), [strength])
+    return Regression(head, strength, folds)
+
+
+def logits(features: np.ndarray, heads: np.ndarray) -> np.ndarray:
     """From one head or a stack of them."""
     return features @ heads[..., :-1, :] + heads[..., -1:, :]
 

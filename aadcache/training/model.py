@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from aadcache.protocol.settings import Settings
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training.data import Shape
+from aadcache.training.data import Shape, TrainingData
 from aadcache.training.decisions import Decision
-from aadcache.training.predictor import Predicted, Scores
+from aadcache.training.predictor import Fitted, Predicted, Scores
 
 if TYPE_CHECKING:
-    from aadcache.training.batches import Batch
+    from aadcache.training.gradient.batches import Batch
+    from aadcache.training.gradient.recipes import Training
 
 _ROWS_AT_ONCE = 1024
 
@@ -59,6 +61,14 @@ class Model(nn.Module):
         """What the gradient loop minimises."""
         others = [loss for name, loss in losses.items() if name != "main"]
         return sum(others, start=lambda_ * losses["main"])
+
+    def fit_stack(self, training: "Training") -> list[Fitted]:
+        """Train a run for each setting in the gradient loop. A method may do so in stages."""
+        return training.results(training.train(self))
+
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
+        """Train one run of a method that does without the gradient loop."""
+        raise NotImplementedError
 
     def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
         self.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()})

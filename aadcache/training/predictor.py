@@ -6,6 +6,9 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+Curves = dict[str, list[float]]
+"""Each loss's mean, by epoch."""
+
 
 class Scores(NamedTuple):
     """A model's own output for one target, before calibration and the operating point."""
@@ -31,10 +34,6 @@ class Scores(NamedTuple):
             logits=np.concatenate(logits) if logits else None,
             guesses=np.concatenate([part.guesses for part in parts]),
         )
-
-    def take(self, rows: np.ndarray) -> "Scores":
-        logits = None if self.logits is None else self.logits[rows]
-        return Scores(self.classes[rows], logits, self.guesses[rows])
 
 
 class HeldOut(NamedTuple):
@@ -75,49 +74,23 @@ class Predictor(Protocol):
         """What is stored of it."""
 
 
-class StandIn(NamedTuple):
-    """One target's scores from a model like the real one, that did not train on all the rows.
+class HeldOutLogits(NamedTuple):
+    """One target's logits on training rows, from models that left out those rows' subjects."""
 
-    A pilot run is such a model, and so is that of a fold of cross-validation.
-    """
-
-    unseen_rows: np.ndarray
-    unseen: Scores
-    seen_rows: np.ndarray
-    """Some rows that it did train on. None are needed if it has the real model's scale."""
-    seen_logits: np.ndarray
-
-    def logits_on_scale_of(self, real_logits: np.ndarray) -> np.ndarray:
-        """The unseen rows' logits, moved and stretched to be like the real model's.
-
-        Two trainings end with other biases and other confidence. So the two models' means and
-        spreads are matched on `seen_rows`, for which the real model gives `real_logits`.
-        """
-        assert self.unseen.logits is not None
-        wanted, given = _centred(real_logits), _centred(self.seen_logits)
-        given_spread = given.std(axis=0).mean()
-        stretch = wanted.std(axis=0).mean() / given_spread if given_spread > 0 else 1
-        return (_centred(self.unseen.logits) - given.mean(axis=0)) * stretch + wanted.mean(axis=0)
-
-    def renumbered(self, rows: np.ndarray) -> "StandIn":
-        """From places among these training rows to the rows' own numbers."""
-        return self._replace(unseen_rows=rows[self.unseen_rows], seen_rows=rows[self.seen_rows])
-
-
-def _centred(logits: np.ndarray) -> np.ndarray:
-    return logits - logits.mean(axis=1, keepdims=True)
+    rows: np.ndarray
+    logits: np.ndarray
+    guesses: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Fitted:
     predictor: Predictor
-    curves: dict[str, list[float]] = field(default_factory=dict)
-    """Each loss's mean, by epoch."""
+    curves: Curves = field(default_factory=dict)
     choice: str = ""
     """What the method chose by itself, in sentences."""
     converged: bool = True
-    stand_ins: Sequence[Sequence[StandIn]] = ()
-    """For each target, those that the method made anyway. They spare calibration a second fit."""
+    held_out: Sequence[HeldOutLogits] = ()
+    """For each target, if the method has them anyway. They spare calibration a second fit."""
     guesses_group: bool = False
 
     def is_finite(self) -> bool:

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,16 +21,20 @@ from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES, TRAINED_ON
 from aadcache.store.run_record import DecisionRecord, RunRecord, now
 from aadcache.store.runs import Run, save_run
 from aadcache.training import records
-from aadcache.training.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.data import WINDOW_BYTES, TrainingData
 from aadcache.training.decisions import Decision
 from aadcache.training.fingerprinting import training_fingerprints
-from aadcache.training.held_out import Validation, held_out_scores
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.plan import PlannedRun, Stack, Training, experiment_of
 from aadcache.training.prediction_table import PredictionTable
 from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores
 from aadcache.training.redeciding import Outcomes, save_each_point
+from aadcache.training.rules.calibration import (
+    NOT_CALIBRATED,
+    Validation,
+    calibrate,
+    held_out_scores,
+)
 from aadcache.training.stored_scores import TargetScores, encode_scores
 
 _DIVERGED = "the loss became NaN or infinite; lower --lr or --lambda, or standardise the features"
@@ -63,23 +68,21 @@ class Trainer:
         self._held_out_groups = experiment.group_numbers(task.attrs).loc[held_out.index].to_numpy()
         self._table = PredictionTable(held_out, task, experiment.reported)
 
-        self._is_val = (held_out["split"] == "val").to_numpy()
+        places = np.flatnonzero(held_out["split"] == "val")
         classes = np.column_stack([held_out[name].cat.codes for name in task.targets]).astype(int)
-        self._validation = Validation(classes[self._is_val], self._held_out_groups[self._is_val])
+        self._validation = Validation(places, classes[places], self._held_out_groups[places])
 
     def train(self, stack: Stack, device: str) -> Outcomes:
         settings = [training.model.settings for training in stack.trainings]
-        all_fitted = stack.method.fit(self._data, settings, device)
+        fit = partial(stack.method.fit, device=device)
+        all_fitted = fit(self._data, settings)
         all_scores = self._scores([fitted.predictor for fitted in all_fitted])
-        all_held_out = held_out_scores(
-            stack.method,
-            self._data,
-            settings,
-            all_fitted,
-            device,
-            validation=self._validation,
-            validation_scores=[[one.take(self._is_val) for one in run] for run in all_scores],
-        )
+        if self._validation.suffices_for(self._data):
+            by_run = zip(all_fitted, all_scores, strict=True)
+            all_held_out = [self._validation.held_out(self._data, *run) for run in by_run]
+        else:
+            all_held_out = held_out_scores(fit, self._data, settings, all_fitted)
+
         outcomes: Outcomes = {}
         results = zip(stack.trainings, all_fitted, all_scores, all_held_out, strict=True)
         for training, fitted, scores, held_out in results:
@@ -92,7 +95,7 @@ class Trainer:
         training: Training,
         fitted: Fitted,
         scores: list[Scores],
-        held_out: list[HeldOut] | None,
+        held_out: list[HeldOut],
         device: str,
     ) -> Outcomes:
         """Calibrate one model, and save it at each operating point that is wanted."""

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import FIXTURES, people, stored, training_data
+from helpers import FIXTURES, people, stored
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
@@ -15,10 +15,11 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training import held_out, stacks
-from aadcache.training.calibration import calibrate
-from aadcache.training.predictor import HeldOut, Scores, StandIn
+from aadcache.training import stacks
+from aadcache.training.predictor import HeldOut
 from aadcache.training.rules import with_rule
+from aadcache.training.rules.calibration import calibrate
+from aadcache.training.rules.held_out import matched
 
 
 def rare_class(rows=8000, seed=0):
@@ -67,7 +68,7 @@ def forbid_training(monkeypatch):
         {"method": "aad", "sampling": "cells", "epochs": 2, "validation": 0.25},
         {"method": LogisticRegression(class_weight="balanced")},
     ],
-    ids=["leave-out", "folds", "twin", "pilot", "paper", "validation", "estimator"],
+    ids=["leave-out", "folds", "refit", "pilot", "paper", "validation", "estimator"],
 )
 def test_probabilities_have_the_real_shares_and_decisions_stay_the_methods_own(fit, flags):
     table = predictions(fit(**flags))
@@ -88,19 +89,11 @@ def test_test_rows_have_no_effect_on_the_calibration_or_the_rule():
     assert found[0] == found[1]
 
 
-def test_a_stand_in_with_another_bias_and_confidence_is_put_on_the_real_models_scale():
-    features, labels = people(400)
-    data = training_data(features, labels, standardize=False)
-
-    class Real:
-        def scores(self, features, groups):
-            return [Scores.of_logits(features[:, :2])]
-
-    other = 3 * features[:, :2] + [0, 5]
-    unseen, seen = np.arange(100), np.arange(100, 400)
-    stand_in = StandIn(unseen, Scores.of_logits(other[unseen]), seen, other[seen])
-    (found,) = held_out._from_stand_ins(data, Real(), [[stand_in]])
-    assert np.allclose(np.diff(found.logits), np.diff(features[unseen, :2]), atol=1e-4)
+def test_logits_with_another_bias_and_confidence_are_put_on_the_final_models_scale():
+    final = people(400)[0][:, :2]
+    other = 3 * final + [0, 5]
+    found = matched(other[:100], given=other[100:], wanted=final[100:])
+    assert np.allclose(np.diff(found), np.diff(final[:100]), atol=1e-4)
 
 
 def test_calibration_stays_finite_when_every_row_is_right():

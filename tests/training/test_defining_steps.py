@@ -11,18 +11,17 @@ from helpers import people, training_data
 
 from aadcache.protocol.settings import Settings
 from aadcache.training import logistic
-from aadcache.training.batches import Batch
-from aadcache.training.descent import Objective
-from aadcache.training.equalize import Equalized, equalize
-from aadcache.training.folds import grouped_folds
+from aadcache.training.gradient.batches import Batch
+from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import dense_layers, row_losses
-from aadcache.training.loop import Loop
 from aadcache.training.methods import METHODS, auto
 from aadcache.training.methods.baselines import Adversarial, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.groupdro import GroupDro
 from aadcache.training.newton import fit_binary
 from aadcache.training.offset_regression import OffsetRegression
+from aadcache.training.rules.equalize import Equalized, equalize
+from aadcache.training.rules.held_out import grouped_folds
 
 FEATURES, LABELS = people(300, rare=0.15)
 DATA = training_data(FEATURES, LABELS)
@@ -84,7 +83,7 @@ def test_groupdro_weights_cells_by_the_exponential_of_their_losses_so_far():
 
 
 def test_linear_gives_every_cell_the_same_total_weight(monkeypatch):
-    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: logistic.Strength(0.01))
+    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: (0.01, []))
     male = trained("linear").probabilities(FEATURES)[0][:, 1]
     # At the optimum, the intercept makes the weighted errors sum to zero.
     errors = male - DATA.classes
@@ -107,7 +106,7 @@ def test_dfr_fits_different_subsets_with_equal_cells(monkeypatch):
 
 
 def test_leace_gives_the_groups_one_mean_when_cells_count_equally(monkeypatch):
-    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: logistic.Strength(0.01))
+    monkeypatch.setattr(logistic, "choose_strength", lambda *arguments: (0.01, []))
     erased = trained("leace").representation(FEATURES)
     cell_means = np.array([erased[np.equal(CELLS, cell)].mean(0) for cell in range(4)])
     assert np.allclose(cell_means[:2].mean(0), cell_means[2:].mean(0), atol=1e-4)
@@ -138,14 +137,15 @@ def test_auto_shifts_its_scores_by_the_guessed_group(monkeypatch):
 
 @pytest.mark.parametrize("sampling", ["natural", "groups", "cells"])
 def test_the_loop_draws_rows_by_the_runs_sampling(sampling):
-    model = Traditional(DATA.shape)
     drawn = []
 
-    def loss(model, batch):
-        drawn.extend((2 * batch.groups + batch.targets[..., 0]).flatten().tolist())
-        return model.loss(batch)
+    class Watched(Traditional):
+        def loss(self, batch):
+            drawn.extend((2 * batch.groups + batch.targets[..., 0]).flatten().tolist())
+            return super().loss(batch)
 
-    Loop(model, DATA, [Settings(sampling=sampling, epochs=3)], "cpu").train(Objective(loss))
+    model = Watched(DATA.shape)
+    model.fit_stack(Training(model, DATA, [Settings(sampling=sampling, epochs=3)], "cpu"))
     expected = np.bincount(CELLS, DATA.weights(sampling)) / 300
     assert np.bincount(drawn) / len(drawn) == pytest.approx(expected, abs=0.04)
 

@@ -8,8 +8,8 @@ from torch import nn
 
 from aadcache.protocol.sampling import draw
 from aadcache.protocol.settings import Settings
+from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import dense_layers
-from aadcache.training.loop import Loop
 from aadcache.training.methods.aad import Aad
 
 
@@ -33,11 +33,11 @@ class PlainAad(nn.Module):
         return self.main(m * (1 - s) * v), self.sensitive(s * v)
 
 
-def parameters(loop):
+def parameters(training):
     """In the layout and order of PlainAad's."""
     return [
         t.detach().cpu().clone()
-        for layer in dense_layers(loop.model)
+        for layer in dense_layers(training.model)
         for t in (layer.weight[0].T, layer.bias[0, 0])
     ]
 
@@ -52,13 +52,13 @@ def test_outputs_gradients_and_steps(rows, epochs, lr, device):
     labels = labels.assign(band=labels["age"] // 17, five=labels["age"] % 5)
     data = training_data(features, labels, ["band"], ["five"], standardize=False)
     settings = Settings(lambda_=6.0, lr=lr, epochs=epochs, sampling="natural")
-    loop = Loop(Aad(data.shape), data, [settings], device)
+    training = Training(Aad(data.shape), data, [settings], device)
     plain = PlainAad(16, 3, 5)
-    for parameter, value in zip(plain.parameters(), start := parameters(loop), strict=True):
+    for parameter, value in zip(plain.parameters(), start := parameters(training), strict=True):
         parameter.data.copy_(value)
 
     rng = np.random.default_rng()
-    rng.bit_generator.state = loop.rngs[0].bit_generator.state
+    rng.bit_generator.state = training.rngs[0].bit_generator.state
     optimizer = torch.optim.SGD(plain.parameters(), lr=lr, momentum=0.9)
     v, y, a = (
         torch.tensor(features),
@@ -73,7 +73,7 @@ def test_outputs_gradients_and_steps(rows, epochs, lr, device):
             (loss + nn.functional.cross_entropy(sensitive, a[batch])).backward()
             optimizer.step()
 
-    (fitted,) = loop.results(loop.train())
-    for before, ours, theirs in zip(start, parameters(loop), plain.parameters(), strict=True):
+    (fitted,) = training.model.fit_stack(training)
+    for before, ours, theirs in zip(start, parameters(training), plain.parameters(), strict=True):
         assert (ours - theirs).abs().max() < 1e-3 * (theirs - before).abs().max()
     assert torch.allclose(fitted.predictor.cpu()(v)[0][0], plain(v)[0].softmax(1), atol=1e-5)

@@ -9,10 +9,12 @@ from helpers import DEVICES, SHARED, needs_shared, people, training_data
 import aadcache
 from aadcache.protocol.settings import Settings, usual_settings
 from aadcache.training import data as data_module
+from aadcache.training.layers import dense_layers
 from aadcache.training.methods import METHODS
 from aadcache.training.methods.leace import eraser
 from aadcache.training.newton import fit_binary
 
+STACKED = [name for name, method in METHODS.items() if method.stacks]
 QUICK = Settings(lr=0.005, epochs=6)
 TEST_FEATURES, TEST_LABELS = people(2000, seed=9)
 
@@ -55,8 +57,15 @@ def test_several_targets_several_attributes_and_unknown_groups(name):
     assert correct(model, 1, TEST_LABELS["age"] // 17).mean() > 0.5
 
 
+@pytest.mark.parametrize("name", STACKED)
+def test_the_runs_of_a_stack_share_no_parameter(name):
+    """Only a `Dense` layer has an axis for the run."""
+    model = METHODS[name].model_class(training_data(*people()).shape)
+    assert 2 * len(dense_layers(model)) == len(list(model.parameters()))
+
+
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.stacks])
+@pytest.mark.parametrize("name", STACKED)
 def test_a_run_in_a_stack_computes_what_it_would_alone(name, device):
     data = training_data(*people(230, rare=0.2))
     stack = [

@@ -1,14 +1,9 @@
 """A method's declaration is all that the CLI, the API and pipelines need."""
 
 import numpy as np
-import pytest
-from helpers import imports_torch, people, stored, training_data
-from torch import nn
+from helpers import imports_torch, stored
 
 import aadcache
-from aadcache.protocol.settings import Settings
-from aadcache.training.loop import Loop
-from aadcache.training.methods.baselines import Traditional
 
 
 def test_set_reaches_a_built_in_method_and_spares_the_others(cache, run):
@@ -36,11 +31,3 @@ def test_tune_starts_from_the_defaults_obeys_flags_and_chooses_on_validation_row
     assert more["put_forward"].sum() == 1 and more["set.step"].nunique() > 1
     assert len(more.query("`lambda` == 2 and lr == 0.001 and `set.step` == 0.01")) == 1
     assert "nothing to search" in run("fit --method auto --tune 3", status=1).stderr
-
-
-def test_a_layer_that_a_stack_would_share_among_its_runs_is_refused():
-    data = training_data(*people())
-    model = Traditional(data.shape)
-    model.norm = nn.LayerNorm(16)
-    with pytest.raises(TypeError, match="norm.weight has no axis for the run"):
-        Loop(model, data, [Settings()], "cpu")

@@ -13,10 +13,11 @@ from sklearn.dummy import DummyClassifier
 import aadcache
 from aadcache.protocol.settings import usual_settings
 from aadcache.training import data as data_module
-from aadcache.training import pilot, recipes
-from aadcache.training.balancing import logit_offsets
+from aadcache.training.gradient import pilot
+from aadcache.training.gradient.batches import logit_offsets
+from aadcache.training.gradient.optimizers import StackedAdamW
 from aadcache.training.methods import METHODS
-from aadcache.training.optimizers import StackedAdamW
+from aadcache.training.rules.held_out import Holdout
 
 ADAPTIVE = usual_settings("all")
 
@@ -87,17 +88,17 @@ def test_adamw_takes_the_steps_of_pytorchs():
 
 
 def test_a_pilot_stops_at_the_lowest_held_out_loss_and_knows_if_there_is_none():
-    def losses_after(steps):
-        return np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)])
-
-    turning, falling = pilot.best_lengths(losses_after, runs=2)
+    stopping = pilot.EarlyStopping(2, pilot.CLOSE_CHECKS)
+    for steps in stopping.steps_to_check():
+        stopping.note(steps, np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)]))
+    turning, falling = (pilot.Pilot(steps, 1.0, 0, []) for steps in stopping.best_steps)
     assert turning.converged and turning.steps == pytest.approx(200, rel=0.15)
     assert not falling.converged
 
 
 def test_a_pilot_holds_out_whole_subjects():
     units = np.arange(600) // 6
-    held_out = pilot.held_out_rows(training_data(*people(600), units=units))
+    held_out = Holdout(training_data(*people(600), units=units)).rows
     assert 60 < len(held_out) < 200
     assert len(held_out) == 6 * len(set(units[held_out]))
 
@@ -117,7 +118,7 @@ def test_a_run_in_a_stack_gets_the_length_and_result_that_it_would_alone(name, d
 
 @pytest.mark.parametrize("name", ["aad", "db"])
 def test_with_many_rows_each_run_goes_on_from_its_own_pilot(name, monkeypatch):
-    monkeypatch.setattr(recipes, "_MANY_ROWS", 1000)
+    monkeypatch.setattr(pilot, "MANY_ROWS", 1000)
     features, labels = people(1000, rare=0.2)
     data = training_data(features, labels)
     stack = [replace(ADAPTIVE, seed=1, lr=0.01), replace(ADAPTIVE, lr=0.003)]

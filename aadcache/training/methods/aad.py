@@ -10,8 +10,8 @@ With several attributes, each has a SAM and a head of its own, and every SAM dam
 
 from torch import Tensor, nn
 
-from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
+from aadcache.training.gradient.batches import Batch
 from aadcache.training.layers import Gate, Heads, cross_entropy
 from aadcache.training.model import Model
 

@@ -24,13 +24,13 @@ from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
 from aadcache.training.components import principal_basis
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.equalize import equalize, score_deviation
 from aadcache.training.inferred_groups import rarity_weights, with_guesses
 from aadcache.training.layers import Dense
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.multinomial import fit_multinomial
 from aadcache.training.offset_regression import OffsetRegression, Scorer, fit_weighted
-from aadcache.training.predictor import Fitted, Scores, StandIn
+from aadcache.training.predictor import Fitted, HeldOutLogits
+from aadcache.training.rules.equalize import equalize, score_deviation
 
 _MAX_ROWS = 20_000
 _MANY_CLASSES = 5
@@ -74,7 +74,7 @@ class Auto(Model):
             return super().guesses(v)
         return torch.cat([guess(v).softmax(-1) for guess in self.guess], dim=-1) / len(self.guess)
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         sample = _Sample(data)
         # Whatever is not fitted stays zero, so that it adds nothing to the scores.
         tensors = {name: np.zeros(like.shape, "f4") for name, like in self.state_dict().items()}
@@ -86,7 +86,8 @@ class Auto(Model):
             tensors |= _dense(f"guess.{index}", head)
             guesses.append(probabilities)
 
-        stand_ins = []
+        joined = np.hstack(guesses).astype(np.float32) / len(guesses) if sample.has_groups else None
+        held_out = []
         for index, count in enumerate(self.shape.classes):
             present, labels = np.unique(sample.targets[:, index], return_inverse=True)
             if sample.has_groups:
@@ -98,11 +99,11 @@ class Auto(Model):
             explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
             logits = np.full((len(labels), count), _NEVER, np.float32)
             logits[:, present] = target.held_out
-            stand_ins.append([_leave_out_stand_in(sample, logits, guesses)])
+            held_out.append(HeldOutLogits(sample.rows, logits, joined))
 
         model = TrainedModel(self.load_tensors(tensors), *data.moments)
         choice = " ".join(explanations)
-        return [Fitted(model, choice=choice, stand_ins=stand_ins, guesses_group=sample.has_groups)]
+        return Fitted(model, choice=choice, held_out=held_out, guesses_group=sample.has_groups)
 
 
 class _Sample:
@@ -144,12 +145,6 @@ class _FittedTarget(NamedTuple):
     held_out: np.ndarray
     """(row, class) logits, each from the model that leaves out the row's subject."""
     explanation: str
-
-
-def _leave_out_stand_in(sample: _Sample, logits: np.ndarray, guesses: list[np.ndarray]) -> StandIn:
-    """Leave-out scores have the real model's scale, so they need no rows to be matched on."""
-    joined = np.hstack(guesses).astype(np.float32) / len(guesses) if sample.has_groups else None
-    return StandIn(sample.rows, Scores.of_logits(logits, joined), sample.rows[:0], logits[:0])
 
 
 def _fit_group_guesser(

@@ -5,8 +5,8 @@ from typing import Annotated
 from torch import Tensor
 
 from aadcache.protocol.options import Search
-from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
+from aadcache.training.gradient.batches import Batch
 from aadcache.training.layers import Gate, Heads, Mlp, cross_entropy
 from aadcache.training.model import Model
 

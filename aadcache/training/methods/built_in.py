@@ -43,7 +43,7 @@ class BuiltIn(Method):
         import torch
         from threadpoolctl import threadpool_limits
 
-        from aadcache.training.loop import Loop
+        from aadcache.training.gradient.recipes import Training
 
         def build() -> "Model":
             return self.model_class(data.shape, **settings[0].options)
@@ -51,13 +51,10 @@ class BuiltIn(Method):
         if self.stacks:
             with torch.enable_grad():
                 model = build()
-                if hasattr(model, "fit"):
-                    return model.fit(data, settings, device)
-                loop = Loop(model, data, settings, device)
-                return loop.results(loop.train())
+                return model.fit_stack(Training(model, data, settings, device))
         # These compute in NumPy, which should take no more cores than PyTorch may.
         with torch.enable_grad(), threadpool_limits(torch.get_num_threads(), "blas"):
-            return [build().fit(data, [one], device)[0] for one in settings]
+            return [build().fit(data, one) for one in settings]
 
     def load(
         self, shape: "Shape", options: Mapping[str, Value], tensors: Mapping[str, "np.ndarray"]

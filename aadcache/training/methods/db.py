@@ -4,22 +4,20 @@ The traditional model is trained and frozen. A second head is trained on a small
 that the first serves worst, and their probabilities are averaged.
 """
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from aadcache.protocol.options import Search
 from aadcache.protocol.sampling import cell_weights
-from aadcache.protocol.settings import Settings
-from aadcache.training.batches import LEFT_OUT, Batch
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.descent import Objective
+from aadcache.training.gradient.batches import LEFT_OUT
+from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import Heads, row_losses
-from aadcache.training.loop import Loop
 from aadcache.training.methods.baselines import Traditional
+from aadcache.training.model import Model
 from aadcache.training.predictor import Fitted
 
 _FEWEST_LABELS = 100
@@ -42,14 +40,14 @@ class DiversityBlocks(Traditional):
             logits.append(summed.clamp(min=1e-30).log())
         return logits
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        loop = Loop(self, data, settings, device)
-        first = loop.train(_objective_of("main"))
+    def fit_stack(self, training: Training) -> list[Fitted]:
+        data, settings = training.data, training.settings
+        first = training.train(_OneHead(self.shape, self.main))
 
-        losses = self._main_losses(data, len(settings), device)
+        losses = self._main_losses(data, len(settings), training.device)
         small_sets = [
             self._small_set(data, of_run, rng)
-            for of_run, rng in zip(losses, loop.rngs, strict=True)
+            for of_run, rng in zip(losses, training.rngs, strict=True)
         ]
         for run, one in enumerate(settings):
             if one.recipe == "adaptive" and one.sampling != "natural":
@@ -61,11 +59,11 @@ class DiversityBlocks(Traditional):
             schedules = [
                 one.schedule._replace(rows=round(share * one.schedule.rows)) for one in first
             ]
-        second = loop.train(_objective_of("block"), small_sets, schedules)
+        second = training.train(_OneHead(self.shape, self.block), small_sets, schedules)
         for outcome, of_block in zip(first, second, strict=True):
             outcome.curves["block"] = of_block.curves["main"]
-        # A pilot of the first head alone cannot stand in for the two heads together.
-        return loop.results([outcome._replace(stand_ins=()) for outcome in first])
+        # A pilot of the first head alone does not show the two heads together.
+        return training.results([outcome._replace(pilot_logits=()) for outcome in first])
 
     @torch.no_grad()
     def _main_losses(self, data: TrainingData, runs: int, device: str) -> np.ndarray:
@@ -98,13 +96,9 @@ class DiversityBlocks(Traditional):
         return weights
 
 
-def _objective_of(head: str) -> Objective:
-    """Train one of the two heads alone."""
+class _OneHead(Model):
+    """One of the two heads, to be trained alone."""
 
-    def logits(model: DiversityBlocks, features: Tensor) -> list[Tensor]:
-        return model.get_submodule(head)(features)
-
-    def loss(model: DiversityBlocks, batch: Batch) -> dict[str, Tensor]:
-        return {"main": batch.cross_entropy(logits(model, batch.features))}
-
-    return Objective(loss=loss, logits=logits, part=lambda model: model.get_submodule(head))
+    def __init__(self, shape: Shape, heads: nn.ModuleList) -> None:
+        super().__init__(shape)
+        self.main = heads

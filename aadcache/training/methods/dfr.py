@@ -15,7 +15,7 @@ from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import balance
 from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.methods.linear import Linear, LinearHead
+from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted
 
 _SUBSETS_WHILE_TUNING = 3
@@ -30,9 +30,9 @@ class Dfr(Linear):
         super().__init__(shape)
         self.subsets = subsets
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        rng = np.random.default_rng(settings[0].seed)
-        rows = data.sample(logistic.MAX_ROWS, settings[0].seed)
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
+        rng = np.random.default_rng(settings.seed)
+        rows = data.sample(logistic.MAX_ROWS, settings.seed)
         features = data.features(rows)
         groups = data.groups[rows]
         units = data.units[rows]
@@ -52,10 +52,10 @@ class Dfr(Linear):
             subsets = _BalancedSubsets(
                 features, labels, class_count, balanced_groups, has_empty_cells, rng
             )
-            strength = logistic.choose_strength(subsets.fit, features, labels, groups, units)
-            (weights,) = subsets.fit(np.arange(len(rows)), [strength.value], count=self.subsets)
-            heads.append(LinearHead(weights, strength))
-        return [self.with_heads(data, rows, heads, list(dict.fromkeys(remarks)))]
+            strength, folds = logistic.choose_strength(subsets.fit, features, labels, groups, units)
+            (weights,) = subsets.fit(np.arange(len(rows)), [strength], count=self.subsets)
+            heads.append(logistic.Regression(weights, strength, folds))
+        return self.with_heads(data, rows, heads, list(dict.fromkeys(remarks)))
 
 
 @dataclass(frozen=True)

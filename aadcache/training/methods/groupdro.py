@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from aadcache.protocol.options import Search
-from aadcache.training.batches import Batch
 from aadcache.training.data import Shape
+from aadcache.training.gradient.batches import Batch
 from aadcache.training.layers import row_losses
 from aadcache.training.methods.baselines import Traditional
 

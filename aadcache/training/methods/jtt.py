@@ -5,7 +5,6 @@ rare cells. The second gives those training rows more weight. Neither reads the 
 Both start from even classes, or the mistakes would be little more than the rare class.
 """
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -42,7 +41,7 @@ class Jtt(Linear):
         self.mistakes = mistakes
         self.strength = strength
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         rows = data.sample(logistic.MAX_ROWS)
         features, stands_for = data.features(rows), data.stands_for(rows)
 
@@ -50,7 +49,7 @@ class Jtt(Linear):
         for labels, classes in zip(data.targets[rows].T, data.shape.classes, strict=True):
             weights = with_even_classes(stands_for, labels)
             (first,) = logistic.path(features, labels, classes, [_FIRST_STRENGTH], weights)
-            mistaken = (features @ first[:-1] + first[-1]).argmax(axis=1) != labels
+            mistaken = logistic.logits(features, first).argmax(axis=1) != labels
 
             upweight = self._upweight(weights, mistaken)
             weights[mistaken] *= upweight
@@ -60,7 +59,7 @@ class Jtt(Linear):
                 f"The first model misclassified {mistaken.sum():,} of {len(rows):,} rows, "
                 f"and the second gave them {upweight:.3g} times their weight."
             )
-        return [Fitted(self.with_weights(data, heads), choice=" ".join(sentences))]
+        return Fitted(self.with_weights(data, heads), choice=" ".join(sentences))
 
     def _upweight(self, weights: np.ndarray, mistaken: np.ndarray) -> float:
         if not mistaken.any():

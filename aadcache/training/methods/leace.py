@@ -5,7 +5,7 @@ linear classifier can tell them apart. It is fitted with the sampling's weights:
 an unweighted erasure would take the target out along with the attribute.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -28,8 +28,8 @@ class Leace(Linear):
     def encode(self, v: Tensor) -> Tensor:
         return v - (v - self.centre) @ self.read @ self.write
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
-        sampling = settings[0].sampling
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
+        sampling = settings.sampling
         rows = data.sample(MAX_ROWS)
         features = data.features(rows)
         if len(np.unique(data.groups[data.groups >= 0])) >= 2:
@@ -43,7 +43,7 @@ class Leace(Linear):
 
         erased = features - (features - centre) @ read @ write
         heads = fit_heads(data, rows, erased, sampling)
-        return [self.with_heads(data, rows, heads, remarks, centre=centre, read=read, write=write)]
+        return self.with_heads(data, rows, heads, remarks, centre=centre, read=read, write=write)
 
     def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
         """The buffers are made here, since their size depends on how many directions are erased."""

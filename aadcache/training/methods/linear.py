@@ -1,7 +1,6 @@
 """Logistic regression with the sampling's weights, and a penalty chosen by cross-validation."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +10,8 @@ from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.layers import Heads
 from aadcache.training.model import Model, TrainedModel
-from aadcache.training.predictor import Fitted
-
-
-class LinearHead(NamedTuple):
-    """One target's logistic regression."""
-
-    weights: np.ndarray
-    """(feature + 1, class). The last row is the bias."""
-    strength: logistic.Strength
-    """The C that cross-validation chose."""
+from aadcache.training.predictor import Fitted, HeldOutLogits
+from aadcache.training.rules.held_out import logits_on, matched
 
 
 class Linear(Model):
@@ -28,16 +19,16 @@ class Linear(Model):
         super().__init__(shape)
         self.main = Heads(shape.width, shape.classes, hidden=[])
 
-    def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         rows = data.sample(logistic.MAX_ROWS)
-        heads = fit_heads(data, rows, data.features(rows), settings[0].sampling)
-        return [self.with_heads(data, rows, heads)]
+        heads = fit_heads(data, rows, data.features(rows), settings.sampling)
+        return self.with_heads(data, rows, heads)
 
     def with_heads(
         self,
         data: TrainingData,
         rows: np.ndarray,
-        heads: Sequence[LinearHead],
+        regressions: Sequence[logistic.Regression],
         remarks: Sequence[str] = (),
         **other_tensors: np.ndarray,
     ) -> Fitted:
@@ -45,14 +36,13 @@ class Linear(Model):
 
         `remarks` are further sentences for the run's `choice`.
         """
-        model = self.with_weights(data, [head.weights for head in heads], **other_tensors)
-        strengths = ", ".join(f"{head.strength.value:g}" for head in heads)
+        model = self.with_weights(data, [one.head for one in regressions], **other_tensors)
+        strengths = ", ".join(f"{one.strength:g}" for one in regressions)
         choice = (
             f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
         )
         choice = " ".join([choice, *_remarks_on_labels(data), *remarks])
-        stand_ins = [[one.renumbered(rows) for one in head.strength.stand_ins] for head in heads]
-        return Fitted(model, choice=choice, stand_ins=stand_ins)
+        return Fitted(model, choice=choice, held_out=_out_of_fold(data, rows, regressions, model))
 
     def with_weights(
         self, data: TrainingData, heads: Sequence[np.ndarray], **other_tensors: np.ndarray
@@ -63,6 +53,27 @@ class Linear(Model):
             tensors[f"main.{target}.0.weight"] = weights[None, :-1]
             tensors[f"main.{target}.0.bias"] = weights[None, -1:]
         return TrainedModel(self.load_tensors(tensors), *data.moments)
+
+
+def _out_of_fold(
+    data: TrainingData,
+    rows: np.ndarray,
+    regressions: Sequence[logistic.Regression],
+    model: TrainedModel,
+) -> list[HeldOutLogits]:
+    """Each target's logits from cross-validation. A fold that lacks a class is of no use."""
+    found = []
+    for target, regression in enumerate(regressions):
+        folds = [fold for fold in regression.folds if not len(fold.lacks)]
+        if not folds:
+            return []
+        logits = []
+        for fold in folds:
+            wanted = logits_on(data, rows[fold.shared_rows], model)[target]
+            logits.append(matched(fold.held_out_logits, fold.shared_logits, wanted))
+        places = np.concatenate([fold.held_out_rows for fold in folds])
+        found.append(HeldOutLogits(rows[places], np.concatenate(logits)))
+    return found
 
 
 def _remarks_on_labels(data: TrainingData) -> list[str]:
@@ -82,30 +93,14 @@ def _remarks_on_labels(data: TrainingData) -> list[str]:
 
 def fit_heads(
     data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: Sampling
-) -> list[LinearHead]:
+) -> list[logistic.Regression]:
     """A head for each target, from the `features` of these training rows."""
+    groups, units = data.groups[rows], data.units[rows]
     heads = []
     for labels, class_count in zip(data.targets.T, data.shape.classes, strict=True):
         weights = cell_weights(labels, data.groups, sampling)[rows] * data.stands_for(rows)
         weights /= weights.mean()
-        head = _fit_head(
-            features, labels[rows], class_count, weights, data.groups[rows], data.units[rows]
+        heads.append(
+            logistic.fit_regression(features, labels[rows], class_count, weights, groups, units)
         )
-        heads.append(head)
     return heads
-
-
-def _fit_head(
-    features: np.ndarray,
-    labels: np.ndarray,
-    class_count: int,
-    weights: np.ndarray,
-    groups: np.ndarray,
-    units: np.ndarray,
-) -> LinearHead:
-    def fit_on(rows: np.ndarray, strengths: Sequence[float]) -> np.ndarray:
-        return logistic.path(features[rows], labels[rows], class_count, strengths, weights[rows])
-
-    strength = logistic.choose_strength(fit_on, features, labels, groups, units)
-    (head,) = fit_on(np.arange(len(labels)), [strength.value])
-    return LinearHead(head, strength)

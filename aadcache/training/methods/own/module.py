@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.options import Option, Value, options_of
 from aadcache.protocol.settings import Settings
-from aadcache.training.batches import Batch, Rows
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.gradient.batches import Batch, Rows
+from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import copy_of, dense_layers
-from aadcache.training.loop import Loop
 from aadcache.training.method import GRADIENT_SETTINGS, CodeDiffers
 from aadcache.training.methods.own.base import OwnMethod
 from aadcache.training.methods.own.loading import Reference
@@ -74,8 +74,10 @@ class ModuleMethod(OwnMethod):
             torch.manual_seed(settings.seed)  # for the module's first weights, and its dropout
             model = self._build(data.shape, settings.options)
             takes_offsets = settings.recipe == "adaptive" and _applies_offsets(model, data, device)
-            loop = Loop(model, data, [settings], device, stacked=False, takes_offsets=takes_offsets)
-            fitted = loop.results(loop.train())[0]
+            training = Training(
+                model, data, [settings], device, stacked=False, takes_offsets=takes_offsets
+            )
+            (fitted,) = model.fit_stack(training)
             model.register_buffer(_WITNESS, _logits_on_noise(model, device))
             return fitted
 
@@ -108,7 +110,7 @@ def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool
             calls.append(logits)
             return super().adjusted(logits)
 
-    trial = cast(_Checked, copy_of(model))
+    trial = copy_of(model)
     for layer in dense_layers(trial):
         layer.initialize([np.random.default_rng(0)])
     rows = data.sample(_TRIAL_ROWS)
@@ -144,7 +146,7 @@ class _Checked(Model):
             )
         return logits
 
-    def loss(self, batch: Batch) -> Mapping[str, Tensor]:
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
         returned = self.module.loss(batch)
         losses = returned if isinstance(returned, Mapping) else {"main": returned}
         are_scalars = all(isinstance(one, Tensor) and one.numel() == 1 for one in losses.values())

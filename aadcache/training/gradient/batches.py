@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aadcache.protocol.sampling import draw
+from aadcache.protocol.sampling import cell_sizes, cell_weights, draw
+from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training.data import TrainingData, Window
 from aadcache.training.layers import cross_entropy
 
 LEFT_OUT = 1e-12
 """The weight of a row not to draw. It is not 0, in case a streamed window holds only such rows."""
+_MARGIN = 3.0
+_LARGEST_MARGIN = 0.75
 
 
 @dataclass(frozen=True)
@@ -89,32 +92,37 @@ class Sampler:
     """Draws each run's rows by its own weights and generator, epoch after epoch."""
 
     data: TrainingData
+    settings: Sequence[Settings]
     weights: Sequence[np.ndarray]
     offsets: Sequence[np.ndarray]
-    rngs: Sequence[np.random.Generator]
-    batch_size: int
-    whole_batches: bool
-    """Whether an epoch is rounded up, so that it does not end in a smaller batch."""
     stacked: bool
     device: str
 
-    def __iter__(self) -> Iterator[tuple[Rows, Tensor]]:
+    @property
+    def batch_size(self) -> int:
+        if given := self.settings[0].batch_size:
+            return given
+        if len(self.data) <= 1000:
+            return 64
+        return 128 if len(self.data) <= 50_000 else 256
+
+    def steps(self, rngs: Sequence[np.random.Generator]) -> Iterator[tuple[Rows, Tensor]]:
         """For each step, the rows that are in memory and the numbers of those to use."""
         rows = None
         for epoch in itertools.count():
             for window in self.data.windows(epoch):
                 if rows is None or self.data.streamed:
                     rows = Rows(self.data, window.rows, window.features, self.offsets, self.device)
-                for picks in self._picks(window):
+                for picks in self._picks(window, rngs):
                     yield rows, picks
 
-    def _picks(self, window: Window) -> Sequence[Tensor]:
+    def _picks(self, window: Window, rngs: Sequence[np.random.Generator]) -> Sequence[Tensor]:
         count = window.draws
-        if self.whole_batches:
+        if self.settings[0].recipe == "adaptive":  # only the paper's epochs end in a smaller batch
             count = math.ceil(count / self.batch_size) * self.batch_size
         drawn = [
             draw(weights[window.rows] * window.shares, count, rng)
-            for weights, rng in zip(self.weights, self.rngs, strict=True)
+            for weights, rng in zip(self.weights, rngs, strict=True)
         ]
         if self.stacked:
             return torch.from_numpy(np.stack(drawn)).to(self.device).split(self.batch_size, dim=1)
@@ -122,3 +130,34 @@ class Sampler:
         if self.batch_size > 1 and len(batches[-1]) == 1:  # batch normalisation needs two rows
             return (*batches[:-2], torch.cat(batches[-2:]))
         return batches
+
+
+def sampling_weights(data: TrainingData, settings: Sequence[Settings]) -> list[np.ndarray]:
+    """Each run's row weights. Runs with one sampling share an array."""
+    weights = {sampling: data.weights(sampling) for sampling in {one.sampling for one in settings}}
+    return [weights[one.sampling] for one in settings]
+
+
+def logit_offsets(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """(1 + group, class) offsets that take the place of the sampling (Menon et al., 2021).
+
+    A network memorises a rare cell that is drawn again and again. So every row is drawn equally
+    often, and a cell that the sampling would draw ten times as often has its logit lowered by
+    log(10), in training only. The first group is unknown, and an empty cell is left alone.
+    """
+    sizes = cell_sizes(classes, groups + 1)
+    offsets = np.zeros(sizes.shape)
+    if sampling == "natural":
+        return offsets.astype(np.float32)
+    offsets[groups + 1, classes] = -np.log(cell_weights(classes, groups, sampling))
+
+    # A small cell's own rows look better than new ones will, so it gets a further margin (after
+    # Cao et al., 2019), which shrinks as a mean's standard error does.
+    margins = np.minimum(_MARGIN / np.sqrt(sizes[1:].clip(min=1)), _LARGEST_MARGIN)
+    if sampling == "groups" and len(margins):  # the classes must keep their real shares
+        margins -= margins.min(axis=0)
+    offsets[1:] -= margins
+
+    # Only the differences within a group matter, so they are centred on its usual row.
+    usual = (offsets * sizes).sum(axis=1) / sizes.sum(axis=1).clip(min=1)
+    return np.where(sizes > 0, offsets - usual[:, None], 0).astype(np.float32)

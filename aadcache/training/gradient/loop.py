@@ -1,44 +1,37 @@
-"""Taking gradient steps on a model, and keeping the losses that they saw."""
+"""The one gradient loop: it takes steps on a model, and keeps the losses that they saw."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from aadcache.training.batches import Batch, Rows, Sampler
-from aadcache.training.cuda_graphs import ReplayedStep
-from aadcache.training.optimizers import Optimizer
+from aadcache.training.gradient.batches import Rows, Sampler
+from aadcache.training.gradient.optimizers import StackedAdamW, StackedSGD
+from aadcache.training.model import Model
+from aadcache.training.predictor import Curves
 from aadcache.workers import check_wanted
 
-Curves = dict[str, list[float]]
+_STEPS_BEFORE_CAPTURE = 3
 
 
-class Objective(NamedTuple):
-    """What to train, as functions of the model, so that they serve a copy of it as well."""
+class Loop:
+    """Each run has its own generator of batches, and its own weight decay."""
 
-    loss: Callable[[Any, Batch], Mapping[str, Tensor]] = lambda model, batch: model.loss(batch)
-    logits: Callable[[Any, Tensor], Sequence[Tensor]] = lambda model, features: model(features)
-    part: Callable[[Any], nn.Module] = lambda model: model
-    """The part of the model whose weights change."""
-
-
-class Descent:
     def __init__(
         self,
-        model: nn.Module,
-        objective: Objective,
-        optimizer: Optimizer,
+        model: Model,
         sampler: Sampler,
-        lambdas: Sequence[float],
+        rngs: Sequence[np.random.Generator],
+        decays: Sequence[float],
     ) -> None:
-        self._loss = partial(objective.loss, model)
-        self._total_loss = model.total_loss
-        self._optimizer = optimizer
-        self._batches = iter(sampler)
+        self._model = model
+        optimizer = StackedSGD if sampler.settings[0].recipe == "paper" else StackedAdamW
+        self._optimizer = optimizer(model.parameters(), decays)
+        self._batches = sampler.steps(rngs)
+        lambdas = [one.lambda_ for one in sampler.settings]
         self._lambdas = torch.tensor(lambdas, dtype=torch.float32, device=sampler.device)
         # An ordinary module may branch on its data, which a CUDA graph would not replay.
         self._replays = sampler.stacked and sampler.device.startswith("cuda")
@@ -68,15 +61,15 @@ class Descent:
         """Free the rows in memory now. The step refers back to this object, so they would stay."""
         del self._batches, self._rows, self._step
 
-    def curves(self, lengths: Sequence[int], points: Sequence[int]) -> list[Curves]:
+    def curves(self, lengths: Sequence[int], points: int) -> list[Curves]:
         """For each run, each loss's mean in `points` equal parts of its first `lengths` rows."""
         history = torch.stack(self._history).cpu().numpy()  # (step, loss, run)
         sizes = np.array(self._batch_sizes)
         seen_before = np.cumsum(sizes) - sizes
         all_curves = []
-        for run, (length, count) in enumerate(zip(lengths, points, strict=True)):
+        for run, length in enumerate(lengths):
             own = seen_before < length
-            part = seen_before[own] * count // length
+            part = seen_before[own] * points // length
             rows = np.bincount(part, sizes[own])
             curves = {}
             for index, name in enumerate(self._latest):
@@ -86,14 +79,44 @@ class Descent:
         return all_curves
 
     def _take_step(self, rows: Rows, picks: Tensor) -> None:
-        losses = {name: loss.reshape(-1) for name, loss in self._loss(rows.batch(picks)).items()}
-        self._optimizer.step(self._total_loss(losses, self._lambdas))
+        by_name = self._model.loss(rows.batch(picks))
+        losses = {name: loss.reshape(-1) for name, loss in by_name.items()}
+        self._optimizer.step(self._model.total_loss(losses, self._lambdas))
         # Written in place, since a replayed graph returns nothing.
         if not self._latest:
             self._latest = {name: torch.zeros_like(loss) for name, loss in losses.items()}
         for name, latest in self._latest.items():
             if name in losses:
                 latest.copy_(losses[name].detach())
+
+
+class ReplayedStep:
+    """A step as a CUDA graph for each batch size. Launching its kernels from Python is slow."""
+
+    def __init__(self, step: Callable[[Tensor], None]) -> None:
+        self._step = step
+        self._steps_taken = 0
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+
+    def __call__(self, rows: Tensor) -> None:
+        self._steps_taken += 1
+        if self._steps_taken <= _STEPS_BEFORE_CAPTURE:  # these set up cuBLAS and the running totals
+            self._step(rows)
+            return
+        batch_size = rows.shape[-1]
+        if batch_size not in self._graphs:
+            self._graphs[batch_size] = self._capture(rows.clone())
+        graph, its_input = self._graphs[batch_size]
+        its_input.copy_(rows)
+        graph.replay()
+
+    def _capture(self, rows: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.device(rows.device), torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin(capture_error_mode="thread_local")
+            self._step(rows)
+            graph.capture_end()
+        return graph, rows
 
 
 @contextmanager

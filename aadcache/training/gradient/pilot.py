@@ -1,0 +1,198 @@
+"""Choosing the length and weight decay, by early stopping pilot runs on held-out training rows.
+
+The real run then trains on all the rows, so a rare cell gives none of them up.
+"""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from aadcache.training.gradient.batches import LEFT_OUT, Sampler, sampling_weights
+from aadcache.training.gradient.loop import Loop
+from aadcache.training.layers import copy_of, row_losses
+from aadcache.training.model import Model
+from aadcache.training.rules.held_out import Holdout
+
+PILOT_RATE = 0.5
+"""The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""
+MANY_ROWS = 30_000
+"""From here on, the real run goes on from the pilot's best weights, and does not start again."""
+_MOST_STEPS = 4000
+_PRICE_OF_A_STEP = 1e-5
+"""This is added to the loss for each step, so that a loss which merely creeps down ends the run."""
+_DECAYS = (10.0, 1.0, 0.1)
+"""The weight decays that pilots try, in this order, on up to `_FEW_ROWS`."""
+_FEW_ROWS = 10_000
+_CLEAR_GAIN = 0.02
+"""Strong decay serves rare cells, so a weaker one must lower the held-out loss by this much."""
+_HELD_OUT_EVENNESS = 0.5
+"""In the pilot's loss, 0 would weight all rows alike, and 1 as the sampling does."""
+_ROWS_AT_ONCE = 512
+
+
+class Checks(NamedTuple):
+    """When a pilot's held-out loss is measured, in steps."""
+
+    first: int
+    growth: float
+    """Each check comes this many times as late as the last."""
+    patience: float
+    """A pilot ends when it has run this many times as long as its best, and `more_steps`."""
+    more_steps: int
+
+
+CLOSE_CHECKS = Checks(first=16, growth=1.2, patience=1.7, more_steps=60)
+SPARSE_CHECKS = Checks(first=32, growth=1.3, patience=1.4, more_steps=40)
+"""For many rows, whose held-out loss is steadier and costs more to measure."""
+
+
+class Pilot(NamedTuple):
+    """One run's pilot, at the step where its held-out loss was lowest."""
+
+    steps: int
+    loss: float
+    weight_decay: float
+    logits: list[np.ndarray]
+    """Each target's, on the holdout's `scored_rows`."""
+
+    @property
+    def converged(self) -> bool:
+        return math.isfinite(self.loss) and self.steps < _MOST_STEPS
+
+
+class EarlyStopping:
+    """A run that has stopped ignores what follows, so its length does not depend on its stack."""
+
+    def __init__(self, runs: int, checks: Checks) -> None:
+        self.best_losses = np.full(runs, np.inf)
+        self.best_steps = np.full(runs, checks.first)
+        self._running = np.ones(runs, bool)
+        self._checks = checks
+
+    def steps_to_check(self) -> Iterator[int]:
+        steps = self._checks.first
+        while self._running.any():
+            yield steps
+            steps = min(math.ceil(steps * self._checks.growth), _MOST_STEPS)
+
+    def note(self, steps: int, losses: np.ndarray) -> np.ndarray:
+        """Take each run's held-out loss, and tell which runs have reached their best so far."""
+        losses = losses + _PRICE_OF_A_STEP * steps
+        improved = self._running & (losses < self.best_losses)
+        self.best_losses[improved], self.best_steps[improved] = losses[improved], steps
+        limits = self._checks.patience * self.best_steps + self._checks.more_steps
+        self._running &= steps < np.minimum(limits, _MOST_STEPS)
+        return improved
+
+
+def weight_decays(sampler: Sampler, decay: float) -> list[float]:
+    """Each run's, or `decay` where none is given. Like a ridge penalty, it fades as rows grow."""
+    faded = decay * min(1, _FEW_ROWS / len(sampler.data))
+    return [faded if one.weight_decay is None else one.weight_decay for one in sampler.settings]
+
+
+def best_pilots(
+    model: Model, sampler: Sampler, holdout: Holdout, rngs: Sequence[np.random.Generator]
+) -> list[Pilot]:
+    """For each run. Its weight decay is weakened for as long as that pays."""
+    weights = [of_run * holdout.may_train + LEFT_OUT for of_run in sampler.weights]
+    sampler = replace(sampler, weights=weights)
+    best = _run_pilots(model, sampler, holdout, rngs, _DECAYS[0])
+    if len(sampler.data) >= MANY_ROWS:  # the decay has faded, so a weaker one would change little
+        return best
+
+    is_open = [one.weight_decay is None for one in sampler.settings]
+    for decay in _DECAYS[1:]:
+        if not any(is_open):
+            break
+        for run, pilot in enumerate(_run_pilots(model, sampler, holdout, rngs, decay)):
+            is_open[run] = is_open[run] and pilot.loss < best[run].loss - _CLEAR_GAIN
+            if is_open[run]:
+                best[run] = pilot
+    return best
+
+
+def _run_pilots(
+    model: Model,
+    sampler: Sampler,
+    holdout: Holdout,
+    rngs: Sequence[np.random.Generator],
+    decay: float,
+) -> list[Pilot]:
+    """Train a copy of the model. With many rows, the model is given the copy's best weights."""
+    data, settings = sampler.data, sampler.settings
+    pilot_model, decays = copy_of(model), weight_decays(sampler, decay)
+    loop = Loop(pilot_model, sampler, copy.deepcopy(rngs), decays)
+    rates = PILOT_RATE * np.array([one.lr for one in settings])
+    features = torch.from_numpy(data.features(holdout.scored_rows)).to(sampler.device)
+    held_out_loss = _HeldOutLoss(sampler, holdout.rows)
+
+    goes_on = len(data) >= MANY_ROWS
+    stopping = EarlyStopping(len(settings), SPARSE_CHECKS if goes_on else CLOSE_CHECKS)
+    logits_after = {}
+    for steps in stopping.steps_to_check():
+        loop.run_until(steps * sampler.batch_size, lambda _: rates)
+        logits_after[steps] = _logits(pilot_model, features, sampler)
+        improved = stopping.note(steps, held_out_loss(logits_after[steps]))
+        if goes_on and improved.any():
+            _copy_weights(pilot_model, model, improved, sampler.stacked)
+    loop.close()
+
+    pilots = []
+    for run, steps in enumerate(stopping.best_steps.tolist()):
+        logits = [of_target[run].copy() for of_target in logits_after[steps]]
+        pilots.append(Pilot(steps, stopping.best_losses[run], decays[run], logits))
+    return pilots
+
+
+class _HeldOutLoss:
+    """Rare cells count for more than their rows, but not so much that a few rows decide."""
+
+    def __init__(self, sampler: Sampler, rows: np.ndarray) -> None:
+        data = sampler.data
+        evenness = _HELD_OUT_EVENNESS if sampler.offsets else 1.0
+        weights = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
+        self._weights = weights**evenness * data.stands_for(rows)
+        # The offsets make up for the part of the balancing that the weights lack.
+        groups = data.groups[rows] + 1
+        self._offsets = [(1 - evenness) * table[:, groups] for table in sampler.offsets]
+        self._labels = torch.from_numpy(data.targets[rows]).expand(len(weights), -1, -1)
+
+    def __call__(self, logits: Sequence[np.ndarray]) -> np.ndarray:
+        """For each run, from each target's (run, row, class) logits. Held-out rows come first."""
+        adjusted = [torch.tensor(of_target[:, : self._labels.shape[1]]) for of_target in logits]
+        for target, offsets in enumerate(self._offsets):
+            adjusted[target] += torch.from_numpy(offsets)
+        losses = row_losses(adjusted, self._labels).numpy()
+        return np.average(losses, axis=1, weights=self._weights)
+
+
+@torch.no_grad()
+def _logits(model: Model, features: torch.Tensor, sampler: Sampler) -> list[np.ndarray]:
+    """Each target's (run, row, class) logits."""
+    model.eval()
+    by_batch = []
+    for batch in features.split(_ROWS_AT_ONCE):
+        if sampler.stacked:
+            by_batch.append(model(batch.expand(len(sampler.settings), -1, -1)))
+        else:
+            by_batch.append([logits[None] for logits in model(batch)])
+    model.train()
+    by_target = zip(*by_batch, strict=True)
+    return [torch.cat(parts, dim=1).float().cpu().numpy() for parts in by_target]
+
+
+@torch.no_grad()
+def _copy_weights(source: Model, model: Model, runs: np.ndarray, stacked: bool) -> None:
+    """Give the model the source's weights, for the runs of this mask."""
+    if not stacked:
+        model.load_state_dict(source.state_dict())
+        return
+    for ours, theirs in zip(model.parameters(), source.parameters(), strict=True):
+        for run in np.flatnonzero(runs):
+            ours[run] = theirs[run]
