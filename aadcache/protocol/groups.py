@@ -23,6 +23,7 @@ JOIN = " / "
 MAX_CLASSES = 1000
 MAX_GROUPS = 200
 MAX_CELLS = 10_000
+MAX_RUNS = 10_000
 MAX_UNCUT_NUMBERS = 20
 """A numeric attribute with more distinct values than this needs a cut."""
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from aadcache.protocol.fates import Count
 from aadcache.protocol.framing import Alignment
-from aadcache.protocol.options import Value
-from aadcache.protocol.settings import Settings, Task
+from aadcache.protocol.settings import Settings, Task, Value
 from aadcache.store.files import digest
 from aadcache.store.upgrade import FIRST_SETTINGS
 

@@ -18,8 +18,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.options import Value
-from aadcache.protocol.settings import SHARED, Settings, Task
+from aadcache.protocol.settings import SHARED, Settings, Task, Value
 from aadcache.store import files, upgrade
 from aadcache.store.records import CacheReference, ProbeRecord, RunRecord, SplitRecord
 
