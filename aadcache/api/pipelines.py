@@ -250,7 +250,7 @@ def _apply_flags(tables: dict[str, Keywords], fits: list[Keywords], **flags: Any
     if table not in tables:
         return
     source = tables[table]
-    cache = source.get("name") or source.get("dataset", "table").lower()
+    cache: str = source.get("name") or source.get("dataset", "table").lower()
     source.update(flags)
     for keywords in fits:
         # A fit that names the file's own cache follows it to its new name.
