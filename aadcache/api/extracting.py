@@ -17,7 +17,7 @@ from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import data_folder
 from aadcache.store.locks import check_writable
-from aadcache.store.recipe_record import PRECISIONS, Precision
+from aadcache.store.records import PRECISIONS, Precision
 from aadcache.workers import usable_cores
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import Backbone
 from aadcache.images.loader import Batch, Item, Loader
 from aadcache.progress import log
-from aadcache.store.recipe_record import Precision
+from aadcache.store.records import Precision
 from aadcache.store.shards import Shard
 from aadcache.workers import prefetch
 

@@ -22,7 +22,7 @@ from aadcache.progress import log, progress
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
 from aadcache.store.files import digest, file_sha256, private_folder
-from aadcache.store.recipe_record import Origin
+from aadcache.store.records import Origin
 from aadcache.store.shards import Shard, save_shard
 from aadcache.workers import chunks, prefetch, spread
 

@@ -12,7 +12,7 @@ from aadcache.extraction.encoder import Encoder
 from aadcache.images.loader import Item, Loader
 from aadcache.protocol.framing import Alignment
 from aadcache.store.files import file_sha256
-from aadcache.store.recipe_record import Precision, RecipeRecord
+from aadcache.store.records import Precision, RecipeRecord
 from aadcache.store.shards import save_shard
 
 REVISION = 1

@@ -4,7 +4,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.store.cache import Cache
-from aadcache.store.recipe_record import RecipeRecord
+from aadcache.store.records import RecipeRecord
 
 
 def check_same_features(old: Cache, dataset: str, recipe: RecipeRecord) -> None:

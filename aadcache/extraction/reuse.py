@@ -12,7 +12,7 @@ from aadcache.errors import AadcacheError
 from aadcache.images.loader import Detection, items_of
 from aadcache.images.unusable import NO_FACE
 from aadcache.store.cache import Cache, cache_names, cache_path
-from aadcache.store.recipe_record import RecipeRecord
+from aadcache.store.records import RecipeRecord
 from aadcache.store.shards import Shard, intact_shards, load_shard
 from aadcache.tables import LANDMARKS
 

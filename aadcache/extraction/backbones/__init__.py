@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from aadcache.errors import AadcacheError
 from aadcache.extraction.checkpoints import weights_digest
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.store.recipe_record import Precision
+from aadcache.store.records import Precision
 
 RANDOM = "random"
 """The `weights` that ask for seeded, untrained ones."""

@@ -12,7 +12,7 @@ from aadcache.extraction.importing.labels import labels_for
 from aadcache.extraction.replacement import check_same_features
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.store import cache_writer
-from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
+from aadcache.store.records import IMPORTED, Origin, RecipeRecord
 
 
 def write_imported(
