@@ -41,17 +41,16 @@ def test_a_model_cannot_pass_by_not_answering(table, column, rows, status):
 
 
 def test_only_a_score_from_0_to_1_is_a_probability(table):
-    def probabilities(table, **options):
-        (comparison,) = aadcache.audit(table, attr="group", **options)._comparisons
-        return [entry.probabilities for entry in comparison.entries]
+    def mean_probabilities(**options):
+        found = aadcache.audit(table, attr="group", **options).calibration
+        return found.reindex(columns=["model", "class", "mean_predicted"]).values.tolist()
 
-    expected = np.column_stack([1 - table["score"], table["score"]])[np.newaxis]
     table = table.assign(reversed=1 - table["score"], logit=10 * table["score"] - 5)
-    assert probabilities(table, score="reversed", positive=0)[0] == pytest.approx(expected)
-    assert probabilities(table, score="logit", threshold=0) == [None]
-    old, new, scored = probabilities(table, prediction=["old", "new"], score="score")
-    assert old is None and new is None
-    assert scored == pytest.approx(expected)
+    of_reversed = mean_probabilities(score="reversed", positive=0)
+    assert of_reversed == [["reversed", "0", pytest.approx(55)]] * 2
+    assert mean_probabilities(score="logit", threshold=0) == []
+    of_three = mean_probabilities(prediction=["old", "new"], score="score")
+    assert of_three == [["score", "1", pytest.approx(45)]] * 2
 
 
 def test_many_blank_labels_are_warned_of_by_group_even_if_they_are_even():

@@ -65,8 +65,8 @@ def test_a_fit_that_left_no_run_does_not_let_an_older_one_stand_in(run):
 
 def test_a_damaged_run_holds_the_gate_until_it_is_removed(run):
     fitted(FEATURES, LABELS)
-    lead = aadcache.fit(**TASK | {"method": "jtt"}).runs["id"][0]
-    Path("data/runs", lead, "config.json").write_text("")
+    last = aadcache.fit(**TASK | {"method": "jtt"}).runs["id"][0]
+    Path("data/runs", last, "config.json").write_text("")
     result = run(f"report --require {EASY}", status=3)
     run(re.search(r"is damaged, and.*`aadcache (remove \w+)`", result.stderr)[1])
     assert aadcache.report(require=EASY).passed

@@ -1,70 +1,71 @@
 """A requirement is met only by its whole interval, and never by accident."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator
 
 import aadcache
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache import AadcacheError
 from aadcache.analysis.gate import check
-from aadcache.analysis.groupings import groupings
-from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.requirements import parse_requirements
-from aadcache.errors import AadcacheError
 from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.grouping import Grouping
 
-EVEN = {("a", "no"): 200, ("a", "yes"): 200, ("b", "no"): 200, ("b", "yes"): 200}
+EVEN = {("a", 0): 200, ("a", 1): 200, ("b", 0): 200, ("b", 1): 200}
 
 
 def cells(sizes=EVEN, attrs=("group",)):
     """Rows from the size of each cell, whose key is its attributes and then its class."""
     keys = [key for key, size in sizes.items() for _ in range(size)]
-    return pd.DataFrame(keys, columns=[*attrs, "truth"]).astype("category")
-
-
-def compared(rows, *right, attrs=("group",)):
-    """A model for each mask of the rows that it gets right. The first is the reference."""
-    rows = rows.assign(file=rows.index.astype(str))
-    truth = rows["truth"].cat.codes.to_numpy()
-    entries = [
-        Entry(label=f"m{number}", predictions=np.atleast_2d(np.where(mask, truth, 1 - truth)))
-        for number, mask in enumerate(right)
-    ]
-    for entry in entries[1:]:
-        entry.references = entries[:1]
-    return Comparison(
-        target="truth",
-        attrs=attrs,
-        rows=rows,
-        groupings=groupings(rows, rows["truth"], attrs),
-        entries=entries,
-        ledger=Ledger(target="truth", attrs=attrs, counts=[]),
-        selected_model=entries[-1],
-        judged=entries[1:] or entries,
-        positive=1,
-    )
+    return pd.DataFrame(keys, columns=[*attrs, "truth"])
 
 
 def one_error_in(period, rows):
-    return np.arange(len(rows)) % period != period - 1
+    is_wrong = np.arange(len(rows)) % period == period - 1
+    return rows["truth"] ^ is_wrong
 
 
-def outcome(comparison, text):
-    (only,) = check([comparison], parse_requirements([text]))
-    return only
+def outcomes(rows, period, *texts):
+    """Of a model that is wrong in every so many rows."""
+    attrs = list(rows.columns[:-1])
+    table = rows.assign(prediction=one_error_in(period, rows))
+    return aadcache.audit(table, attr=attrs, require=texts).requirements
+
+
+def outcome(rows, period, text):
+    return outcomes(rows, period, text).iloc[0]
+
+
+class Replay(BaseEstimator):
+    """Each seed finds its predictions in a feature of its own."""
+
+    def __init__(self, random_state=0):
+        self.random_state = random_state
+
+    def fit(self, features, classes):
+        return self
+
+    def predict(self, features):
+        return (features[:, self.random_state] > 0).astype(int)
+
+
+def fit_seeds(*periods, attr="group"):
+    """Each seed is wrong in every so many of the test rows."""
+    rows = pd.concat([cells().assign(split=side) for side in ("train", "test")], ignore_index=True)
+    features = np.column_stack([one_error_in(period, rows) - 0.5 for period in periods])
+    aadcache.import_features(features, labels=rows)
+    aadcache.fit(target="truth", attr=attr, method=Replay(), seeds=len(periods), jobs=1)
+
+
+def stored_outcome(text):
+    return aadcache.report(require=text).requirements.iloc[0]
 
 
 def test_texts_are_read_with_any_spacing_and_count_once():
     texts = ["worst_cell>=80", " Worst_Cell >= 80.0 % ", "dob<.5", "accuracy>0.8%"]
-    assert [one.text for one in parse_requirements(texts)] == [
-        "worst_cell>=80",
-        "dob<0.5",
-        "accuracy>0.8",
-    ]
-    assert parse_requirements("dob<=2") == parse_requirements(["dob<=2"])
+    read = outcomes(cells(), 10, *texts)["requirement"]
+    assert read.tolist() == ["worst_cell>=80", "dob<0.5", "accuracy>0.8"]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_texts_are_read_with_any_spacing_and_count_once():
 )
 def test_a_bad_requirement_is_refused_with_the_fix(text, advice):
     with pytest.raises(AadcacheError, match=advice):
-        parse_requirements([text])
+        outcome(cells(), 10, text)
 
 
 @pytest.mark.parametrize(
@@ -110,80 +111,84 @@ def test_a_bad_requirement_is_refused_with_the_fix(text, advice):
     ],
 )
 def test_only_the_whole_interval_decides(text, status):
-    rows = cells()
-    found = outcome(compared(rows, one_error_in(10, rows)), text)
+    found = outcome(cells(), 10, text)
     assert found.status == status
     assert found.low <= found.value <= found.high
-    assert (found.more_subjects is not None) == (status == "too little data")
+    assert pd.notna(found.more_subjects) == (status == "too little data")
 
 
 @pytest.mark.parametrize("subjects", [0, 1])
 def test_a_cell_that_is_left_out_holds_back_the_figures_that_speak_for_it(subjects):
-    rows = cells(EVEN | {("c", "no"): 200, ("c", "yes"): subjects})
-    comparison = compared(rows, one_error_in(20, rows))
-    for text in ("worst_cell>=80", "equalized_odds_gap<=20", "worst_recall>=80"):
-        found = outcome(comparison, text)
-        assert (found.status, found.more_subjects) == ("too little data", None)
-        assert "(c, yes)" in found.note
-    assert outcome(comparison, "worst_cell>=99.5").status == "failed"
-    assert outcome(comparison, "accuracy_gap<=20").status == "met"
+    rows = cells(EVEN | {("c", 0): 200, ("c", 1): subjects})
+    found = outcomes(rows, 20, "worst_cell>=80", "equalized_odds_gap<=20", "worst_recall>=80")
+    assert set(found["status"]) == {"too little data"} and found["more_subjects"].isna().all()
+    assert found["note"].str.contains("(c, 1)", regex=False).all()
+    assert outcome(rows, 20, "worst_cell>=99.5").status == "failed"
+    assert outcome(rows, 20, "accuracy_gap<=20").status == "met"
 
 
-def test_a_group_without_rows_holds_back_all_but_accuracy():
-    rows = cells()
-    rows["group"] = rows["group"].cat.add_categories("c")
-    comparison = compared(rows, one_error_in(20, rows))
-    for text in ("worst_cell>=50", "dob<=20", "accuracy_gap<=20", "demographic_parity_gap<=20"):
-        assert outcome(comparison, text).status == "too little data"
-    assert outcome(comparison, "accuracy>=50").status == "met"
+ON_GROUPS = ("worst_cell>=50", "dob<=20", "accuracy_gap<=20", "demographic_parity_gap<=20")
+
+
+def test_a_group_of_one_holds_back_all_but_accuracy():
+    found = outcomes(cells(EVEN | {("c", 0): 1}), 20, *ON_GROUPS, "accuracy>=50")
+    assert found["status"].tolist() == ["too little data"] * 4 + ["met"]
+
+
+def test_a_group_without_rows_is_named_by_each_figure_that_speaks_for_it():
+    rows = cells(EVEN | {("c", 0): 1})
+    table = rows.assign(prediction=one_error_in(20, rows).astype(object).mask(rows["group"] == "c"))
+    found = aadcache.audit(table, attr="group", require=ON_GROUPS).requirements
+    assert set(found["status"]) == {"too little data"}
+    assert found["note"].str.contains("The figure leaves out (c)", regex=False).all()
 
 
 def test_an_absent_intersection_is_named():
     present = [("a", "old"), ("a", "young"), ("b", "old")]
-    attrs = ("group", "age")
-    rows = cells({(*group, truth): 100 for group in present for truth in ("no", "yes")}, attrs)
-    found = outcome(compared(rows, one_error_in(20, rows), attrs=attrs), "worst_cell>=50")
+    rows = cells({(*group, truth): 100 for group in present for truth in (0, 1)}, ("group", "age"))
+    found = outcome(rows, 20, "worst_cell>=50")
     assert found.status == "too little data"
     assert "(b / young)" in found.note
 
 
 def test_a_value_that_only_predictions_have_is_no_empty_cell():
-    rows = cells()
-    rows["truth"] = rows["truth"].cat.add_categories("unsure")
-    assert outcome(compared(rows, one_error_in(20, rows)), "worst_cell>=80").status == "met"
+    table = cells().assign(prediction=lambda rows: rows["truth"].astype(str))
+    table.loc[0, "prediction"] = "unsure"
+    assert aadcache.audit(table, attr="group", require="worst_cell>=80").passed
 
 
 def test_a_gap_without_an_attribute_is_never_met():
-    rows = cells()
-    found = outcome(compared(rows, one_error_in(20, rows), attrs=()), "dob<=100")
+    fit_seeds(20, attr="none")
+    found = stored_outcome("dob<=100")
     assert found.status == "too little data"
     assert "no attribute" in found.note
 
 
-@pytest.mark.parametrize("text", ["accuracy>=80", "demographic_parity_gap<=10"])
-def test_a_constant_model_fails_although_its_interval_would_do(text):
-    rows = cells({("a", "no"): 900, ("a", "yes"): 100, ("b", "no"): 900, ("b", "yes"): 100})
-    found = outcome(compared(rows, rows["truth"] == "no"), text)
-    assert found.requirement.judge((found.low, found.high)) == "met"
-    assert found.status == "failed"
-    assert "one class" in found.note
+def test_a_constant_model_fails_although_its_interval_would_do():
+    table = cells({("a", 0): 900, ("a", 1): 100, ("b", 0): 900, ("b", 1): 100}).assign(prediction=0)
+    require = ["accuracy>=80", "demographic_parity_gap<=10"]
+    found = aadcache.audit(table, attr="group", require=require).requirements
+    assert found["low"][0] >= 80 and found["high"][1] <= 10
+    assert set(found["status"]) == {"failed"}
+    assert found["note"].str.contains("one class").all()
 
 
 def test_every_model_is_judged_but_the_reference():
     rows = cells()
-    comparison = compared(rows, *(one_error_in(period, rows) for period in (2, 20, 3)))
-    outcomes = check([comparison], parse_requirements(["worst_cell>=80"]))
-    assert [(one.entry.label, one.status) for one in outcomes] == [("m1", "met"), ("m2", "failed")]
+    models = {f"m{period}": one_error_in(period, rows) for period in (2, 20, 3)}
+    options = {"attr": "group", "prediction": list(models), "require": "worst_cell>=80"}
+    found = aadcache.audit(rows.assign(**models), **options).requirements
+    assert found[["model", "status"]].values.tolist() == [["m20", "met"], ["m3", "failed"]]
 
 
-def test_of_stored_runs_the_lead_model_of_each_split_is_judged(cache):
+def test_of_stored_runs_the_selected_model_of_each_split_is_judged(cache):
     for split_seed in (0, 1):
         methods = ["traditional", "aad"]
         aadcache.fit(method=methods, seeds=1, epochs=20, split_seed=split_seed)
-    outcomes = aadcache.report(require="accuracy>=50").requirements
-    assert outcomes["split_seed"].tolist() in ([0, 1], [1, 0])
-    assert outcomes["model"].tolist() == ["aad", "aad"]
-    assert outcomes["note"].str.contains(r"Not judged: traditional\.").all()
+    found = aadcache.report(require="accuracy>=50").requirements
+    assert found["split_seed"].tolist() in ([0, 1], [1, 0])
+    assert found["model"].tolist() == ["aad", "aad"]
+    assert found["note"].str.contains(r"Not judged: traditional\.").all()
 
 
 def test_no_model_is_no_pass():
@@ -192,18 +197,15 @@ def test_no_model_is_no_pass():
 
 
 def test_notes_point_out_a_weak_seed_and_a_share():
-    rows = cells()
-    seeds = np.array([one_error_in(period, rows) for period in (100, 100, 100, 5)])
-    comparison = compared(rows, seeds)
-    assert "1 of them" in outcome(comparison, "accuracy>=85").note
-    assert "not 5" in outcome(comparison, "accuracy_gap<=0.05").note
-    assert outcome(comparison, "accuracy>=70").note == ""
+    fit_seeds(100, 100, 100, 5)
+    assert "1 of them" in stored_outcome("accuracy>=85").note
+    assert "not 5" in stored_outcome("accuracy_gap<=0.05").note
+    assert stored_outcome("accuracy>=70").note == ""
 
 
 def test_a_figure_on_the_limit_gets_no_number_of_subjects():
-    rows = cells()
-    found = outcome(compared(rows, one_error_in(10, rows)), "accuracy>=90")
-    assert (found.status, found.more_subjects) == ("too little data", None)
+    found = outcome(cells(), 10, "accuracy>=90")
+    assert found.status == "too little data" and pd.isna(found.more_subjects)
     assert "near the limit" in found.note
 
 
@@ -212,41 +214,41 @@ def test_a_figure_on_the_limit_gets_no_number_of_subjects():
 )
 def test_the_further_subjects_usually_tell_and_far_fewer_would_not_do_as_well(text):
     rows = cells()
-    comparison = compared(rows, one_error_in(10, rows))
-    first = outcome(comparison, text)
-    estimate, rng = comparison.estimate(first.entry), np.random.default_rng(0)
+    needed = int(outcome(rows, 10, text).more_subjects)
+    (requirement,), rng = parse_requirements(text), np.random.default_rng(0)
 
     def share_decided(more):
         """New subjects come from a population that has the rates seen so far."""
         source = np.concatenate([rows.index, rng.integers(len(rows), size=more)])
-        grown = replace(
-            estimate.grouping,
-            truth=estimate.grouping.truth[source],
-            group=estimate.grouping.group[source],
+        grown = Grouping(
+            name="group",
+            classes=["0", "1"],
+            groups=["a", "b"],
+            truth=rows["truth"].to_numpy()[source],
+            group=(rows["group"] == "b").to_numpy(int)[source],
             subject=np.arange(len(source)),
         )
         statuses = []
         for _ in range(60):
-            right = np.concatenate([one_error_in(10, rows), rng.random(more) < 0.9])
-            predictions = np.where(right, grown.truth, 1 - grown.truth)[np.newaxis]
-            interval = Estimate(grown, predictions).interval(first.requirement.figure)
-            statuses.append(first.requirement.judge(interval))
+            new = grown.truth[len(rows) :] ^ (rng.random(more) >= 0.9)
+            predictions = np.concatenate([one_error_in(10, rows), new])[np.newaxis]
+            interval = Estimate(grown, predictions).interval(requirement.figure)
+            statuses.append(requirement.judge(interval))
         return np.mean(np.array(statuses) != "too little data")
 
-    decided = share_decided(first.more_subjects)
+    decided = share_decided(needed)
     assert decided >= 0.5
     # Near the limit, even a handful of subjects tip the interval over it half of the time.
-    assert share_decided(first.more_subjects // 8) <= decided - 0.25
+    assert share_decided(needed // 8) <= decided - 0.25
 
 
 @pytest.mark.parametrize(("period", "status"), [(2, "failed"), (5, "too little data")])
 def test_a_good_mean_does_not_pass_the_first_seed_which_is_shipped(period, status):
-    rows = cells()
-    seeds = np.array([one_error_in(one, rows) for one in (period, 100, 100, 100, 100)])
-    comparison = compared(rows, seeds)
-    assert comparison.estimate(comparison.selected_model).intervals["accuracy"][0] > 79
-    found = outcome(comparison, "accuracy>=79")
-    assert (found.status, found.entry) == (status, comparison.selected_model)
+    fit_seeds(period, 100, 100, 100, 100)
+    report = aadcache.report(require="accuracy>=79")
+    assert report.summary["accuracy_low"][0] > 79
+    found = report.requirements.iloc[0]
+    assert (found.status, found.model) == (status, report.summary["model"][0])
     assert found.value == pytest.approx(100 - 100 / period)
     assert "first seed" in found.note
 
@@ -255,12 +257,12 @@ def test_every_named_run_is_judged_but_a_baseline_that_is_only_the_reference(cac
     fitted = aadcache.fit(method=["linear", "dfr", "leace"], seeds=1).runs
     id_of = dict(zip(fitted["method"], fitted["id"], strict=True))
 
-    def outcomes(*methods):
+    def judged(*methods):
         runs = [id_of[method] for method in methods]
         return aadcache.report(runs, require="accuracy>=50").requirements
 
-    assert outcomes("dfr", "leace")["model"].tolist() == ["dfr", "leace"]
-    assert outcomes("linear")["model"].tolist() == ["linear"]
-    of_all = outcomes("linear", "dfr", "leace")
+    assert judged("dfr", "leace")["model"].tolist() == ["dfr", "leace"]
+    assert judged("linear")["model"].tolist() == ["linear"]
+    of_all = judged("linear", "dfr", "leace")
     assert of_all["model"].tolist() == ["dfr", "leace"]
     assert of_all["note"].str.contains("Not judged: linear. To judge one, name it alone").all()
