@@ -64,13 +64,11 @@ def comparisons(
         for target in first.task.targets:
             found.append(_comparison(same_rows, target, state, choices))
     found.sort(key=lambda one: (_last_requested(one), _is_up_to_date(one)), reverse=True)
-
-    # Runs that had to be fitted again are not held against the fit that has taken their place.
-    for last, *others in pooling.group_by(found, _task_of) if choices.judge == "lead" else []:
-        for other in others if _is_up_to_date(last) else []:
-            is_earlier = _last_requested(other) < _last_requested(last)
-            if not _is_up_to_date(other) or (is_earlier and other.ledger.problems):
-                other.judged = []
+    if choices.judge == "lead":
+        for last, *others in pooling.group_by(found, _task_of):
+            for other in others:
+                if _takes_the_place_of(last, other):
+                    other.judged = []
     return found
 
 
@@ -174,6 +172,14 @@ def _last_requested(comparison: Comparison) -> str:
 
 def _is_up_to_date(comparison: Comparison) -> bool:
     return comparison.cache_state == "current" and not of_earlier_revision(comparison.run)
+
+
+def _takes_the_place_of(last: Comparison, other: Comparison) -> bool:
+    """Runs that had to be fitted again are not held against the fit that followed."""
+    if not _is_up_to_date(last):
+        return False
+    is_earlier = _last_requested(other) < _last_requested(last)
+    return not _is_up_to_date(other) or (is_earlier and bool(other.ledger.problems))
 
 
 def _task_of(comparison: Comparison) -> tuple:

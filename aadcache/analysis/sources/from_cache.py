@@ -80,7 +80,8 @@ class Evaluation:
         seen = np.pad(seen, (0, len(self.cache.skipped)))
 
         # The rules of --map apply to every run and target.
-        predicted, classes = set(), set()
+        predicted: set[str] = set()
+        classes: set[str] = set()
         for columns in self._columns if self.request.renames else []:
             predicted.update(*(run.record.categories[columns.target] for run in self.runs))
             classes.update(columns.categories(columns.truth).categories)

@@ -140,7 +140,6 @@ def compare(
     truth = rows[target].cat.remove_unused_categories()
     predicted = {one.entry: [seed[rows.index] for seed in one.classes] for one in answers}
     questions.check_classes(truth, request.recodes, [seeds[0] for seeds in predicted.values()])
-    check_size(len(groups.combine([rows[name] for name in attrs])[1]) if attrs else 1, 1)
     for one in answers:
         if one.meanings and not one.entry.redecided_from:
             written = one.written[0][rows.index].rename(one.entry.label)
