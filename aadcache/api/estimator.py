@@ -26,8 +26,9 @@ from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
 from aadcache.training import grid
 from aadcache.training.data import TrainingData
+from aadcache.training.grid import Trial
 from aadcache.training.lookup import find_method
-from aadcache.training.method import Method, Trial
+from aadcache.training.method import Method
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange

@@ -5,17 +5,24 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.limits import MAX_RUNS
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.options import Option, Value
 from aadcache.protocol.settings import CHOSEN_FROM_THE_ROWS, SHARED, Settings, flag
-from aadcache.training.method import Method, Trial
+from aadcache.training.method import Method
 
 Given = Mapping[str, Sequence[Any]]
 """For each setting that the user names, the values to sweep over."""
+
+
+class Trial(NamedTuple):
+    """A method at one setting and seed. With a task, this makes a run."""
+
+    method: Method
+    settings: Settings
 
 
 def trials(

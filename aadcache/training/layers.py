@@ -22,13 +22,18 @@ class Dense(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.inputs, self.outputs = inputs, outputs
-        self.weight = nn.Parameter(torch.empty(1, inputs, outputs))
-        self.bias = nn.Parameter(torch.empty(1, 1, outputs))
+        self.weight = nn.Parameter(torch.zeros(1, inputs, outputs))
+        self.bias = nn.Parameter(torch.zeros(1, 1, outputs))
 
     def initialize(self, rngs: Sequence[np.random.Generator]) -> None:
         """Draw weights as `nn.Linear` does, but from each run's own generator."""
         self.weight = self._uniform(rngs, self.inputs)
         self.bias = self._uniform(rngs, 1)
+
+    def assign(self, head: np.ndarray) -> None:
+        """Take one run's (input + 1, output) weights, whose last row is the bias."""
+        self.weight.data[0] = torch.from_numpy(head[:-1])
+        self.bias.data[0] = torch.from_numpy(head[-1:])
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 2:

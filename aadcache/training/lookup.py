@@ -53,7 +53,7 @@ def _own_method(given: Any, reference: "Reference | None") -> Method:
     if all(callable(getattr(kind, name, None)) for name in ("fit", "predict")):
         from aadcache.training.methods.own.estimator import EstimatorMethod
 
-        return EstimatorMethod(given, reference)
+        return EstimatorMethod(given, reference, "estimator")
     raise AadcacheError(
         f"{reference or kind.__name__} is no method. Give a torch.nn.Module with a loss, "
         "or an estimator with fit and predict. Its options go in --set."

@@ -1,11 +1,13 @@
-"""What the rest of aadcache needs of a method, whether it is ours or a user's."""
+"""What a method is."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol.options import Option, Value
+from aadcache.protocol.options import Option, Value, options_of
 from aadcache.protocol.settings import SHARED, Settings
 
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 
     from aadcache.store.run_record import OwnMethodRecord
     from aadcache.training.data import Shape, TrainingData
-    from aadcache.training.model import TrainedModel
+    from aadcache.training.model import Model, TrainedModel
     from aadcache.training.predictor import Fitted
 
 GRADIENT_SETTINGS = (*SHARED, "seed")
@@ -25,16 +27,21 @@ class CodeDiffers(AadcacheError):
 
 
 class Method(ABC):
+    """What the rest of aadcache needs of a method, whether it is ours or a user's."""
+
     name: str
-    revision: int
+    revision: int = 1
     """Raised when a change alters the method's results, so that old runs are not reused."""
-    uses: tuple[str, ...]
+    uses: tuple[str, ...] = GRADIENT_SETTINGS
     """The shared settings that it uses, and `seed` if its result depends on that."""
-    stacks: bool = False
-    """Whether several of its runs can be trained at once."""
     source: str = ""
     """For a user's own method, a random name for the version that one fit trains."""
     own_record: "OwnMethodRecord | None" = None
+
+    @property
+    def stacks(self) -> bool:
+        """Whether several of its runs can be trained at once."""
+        return self.uses == GRADIENT_SETTINGS and not self.source
 
     @abstractmethod
     def options(self) -> dict[str, Option]:
@@ -46,15 +53,56 @@ class Method(ABC):
     ) -> list["Fitted"]:
         """One run for each of the settings, which share their `options`."""
 
-    @abstractmethod
     def load(
         self, shape: "Shape", options: Mapping[str, Value], tensors: Mapping[str, "np.ndarray"]
     ) -> "TrainedModel":
         """A stored run's model."""
+        raise NotImplementedError
 
 
-class Trial(NamedTuple):
-    """A method at one setting and seed. With a task, this makes a run."""
+@dataclass(frozen=True)
+class BuiltIn(Method):
+    """A `Model` class of ours, which is imported only when it is needed."""
 
-    method: Method
-    settings: Settings
+    name: str
+    class_path: str
+    """As `module:Class`, within `methods/`."""
+    description: str
+    """What a report calls it, for a reader who has never heard of it."""
+    revision: int = 1
+    uses: tuple[str, ...] = GRADIENT_SETTINGS
+    debiases: bool = True
+    """False if it does nothing about bias beyond its sampling, and so can be a baseline."""
+
+    @property
+    def model_class(self) -> type["Model"]:
+        return resolve_name(f"aadcache.training.methods.{self.class_path}")
+
+    def options(self) -> dict[str, Option]:
+        return options_of(self.model_class)
+
+    def fit(
+        self, data: "TrainingData", settings: Sequence[Settings], device: str
+    ) -> list["Fitted"]:
+        import torch
+        from threadpoolctl import threadpool_limits
+
+        from aadcache.training.gradient.recipes import Training
+
+        def build() -> "Model":
+            return self.model_class(data.shape, **settings[0].options)
+
+        if self.stacks:
+            with torch.enable_grad():
+                model = build()
+                return model.fit_stack(Training(model, data, settings, device))
+        # These compute in NumPy, which should take no more cores than PyTorch may.
+        with torch.enable_grad(), threadpool_limits(torch.get_num_threads(), "blas"):
+            return [build().fit(data, one) for one in settings]
+
+    def load(
+        self, shape: "Shape", options: Mapping[str, Value], tensors: Mapping[str, "np.ndarray"]
+    ) -> "TrainedModel":
+        from aadcache.training.model import TrainedModel
+
+        return TrainedModel.from_tensors(self.model_class(shape, **options), tensors)

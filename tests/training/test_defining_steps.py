@@ -10,16 +10,15 @@ import torch
 from helpers import people, training_data
 
 from aadcache.protocol.settings import Settings
-from aadcache.training import logistic
 from aadcache.training.gradient.batches import Batch
 from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import dense_layers, row_losses
-from aadcache.training.methods import METHODS, auto
+from aadcache.training.methods import METHODS, auto, logistic
+from aadcache.training.methods.auto.newton import fit_binary
+from aadcache.training.methods.auto.regressions import OffsetRegression
 from aadcache.training.methods.baselines import Adversarial, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.groupdro import GroupDro
-from aadcache.training.newton import fit_binary
-from aadcache.training.offset_regression import OffsetRegression
 from aadcache.training.rules.equalize import Equalized, equalize
 from aadcache.training.rules.held_out import grouped_folds
 

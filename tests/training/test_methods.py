@@ -11,8 +11,8 @@ from aadcache.protocol.settings import Settings, usual_settings
 from aadcache.training import data as data_module
 from aadcache.training.layers import dense_layers
 from aadcache.training.methods import METHODS
+from aadcache.training.methods.auto.newton import fit_binary
 from aadcache.training.methods.leace import eraser
-from aadcache.training.newton import fit_binary
 
 STACKED = [name for name, method in METHODS.items() if method.stacks]
 QUICK = Settings(lr=0.005, epochs=6)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aadcache.training.multinomial import fit_multinomial
+from aadcache.training.methods.auto.regressions import fit_multinomial
 
 
 def test_classes_with_one_subject_leave_the_other_rows_held_out():

@@ -5,10 +5,9 @@ import pytest
 from helpers import people, training_data
 
 from aadcache.protocol.settings import Settings
-from aadcache.training import logistic
-from aadcache.training.components import principal_basis
-from aadcache.training.inferred_groups import rarity_weights, with_guesses
-from aadcache.training.methods import METHODS
+from aadcache.training.methods import METHODS, logistic
+from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
+from aadcache.training.methods.auto.regressions import principal_basis
 
 FEATURES, LABELS = people(3000, width=32, rare=0.04)
 CLASSES = (LABELS["gender"] == "male").to_numpy(int)

@@ -13,8 +13,8 @@ import pandas as pd
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import balance
-from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted
 
@@ -40,7 +40,7 @@ class Dfr(Linear):
         is_labelled = groups >= 0
         has_enough_labels = is_labelled.all() or is_labelled.sum() >= _FEWEST_LABELS
 
-        heads, remarks = [], []
+        regressions, remarks = [], []
         for labels, class_count in zip(data.targets[rows].T, data.shape.classes, strict=True):
             has_groups = has_enough_labels and logistic.every_class_has_groups(labels, groups)
             has_empty_cells = has_groups and logistic.has_empty_cells(labels, groups)
@@ -53,9 +53,9 @@ class Dfr(Linear):
                 features, labels, class_count, balanced_groups, has_empty_cells, rng
             )
             strength, folds = logistic.choose_strength(subsets.fit, features, labels, groups, units)
-            (weights,) = subsets.fit(np.arange(len(rows)), [strength], count=self.subsets)
-            heads.append(logistic.Regression(weights, strength, folds))
-        return self.with_heads(data, rows, heads, list(dict.fromkeys(remarks)))
+            (head,) = subsets.fit(np.arange(len(rows)), [strength], count=self.subsets)
+            regressions.append(logistic.Regression(head, strength, folds))
+        return self.cross_validated(data, rows, regressions, dict.fromkeys(remarks))
 
 
 @dataclass(frozen=True)

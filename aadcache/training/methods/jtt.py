@@ -13,8 +13,8 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Search
 from aadcache.protocol.sampling import with_even_classes
 from aadcache.protocol.settings import Settings
-from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted
 
@@ -59,7 +59,7 @@ class Jtt(Linear):
                 f"The first model misclassified {mistaken.sum():,} of {len(rows):,} rows, "
                 f"and the second gave them {upweight:.3g} times their weight."
             )
-        return Fitted(self.with_weights(data, heads), choice=" ".join(sentences))
+        return Fitted(self.with_heads(data, heads), choice=" ".join(sentences))
 
     def _upweight(self, weights: np.ndarray, mistaken: np.ndarray) -> float:
         if not mistaken.any():

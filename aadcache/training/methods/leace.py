@@ -13,10 +13,10 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
-from aadcache.protocol.settings import Sampling, Settings
+from aadcache.protocol.settings import Settings
 from aadcache.training.data import TrainingData
-from aadcache.training.logistic import MAX_ROWS
-from aadcache.training.methods.linear import Linear, fit_heads
+from aadcache.training.methods.linear import Linear, fit_regressions
+from aadcache.training.methods.logistic import MAX_ROWS
 from aadcache.training.predictor import Fitted
 
 
@@ -29,38 +29,33 @@ class Leace(Linear):
         return v - (v - self.centre) @ self.read @ self.write
 
     def fit(self, data: TrainingData, settings: Settings) -> Fitted:
-        sampling = settings.sampling
         rows = data.sample(MAX_ROWS)
         features = data.features(rows)
         if len(np.unique(data.groups[data.groups >= 0])) >= 2:
-            centre, read, write = _eraser_of_groups(data, rows, features, sampling)
+            by_attr = zip(data.attrs[rows].T, data.shape.groups, strict=True)
+            one_hot = np.hstack([np.eye(count)[attr] for attr, count in by_attr])
+            weights = data.weights(settings.sampling)[rows] * data.stands_for(rows)
+            weights[data.groups[rows] < 0] = 0  # such a row says nothing of what to erase
+            centre, read, write = eraser(features, one_hot, weights)
             remarks = []
         else:
             centre = np.zeros(data.width, np.float32)
-            read = np.zeros((data.width, 1), np.float32)
-            write = np.zeros((1, data.width), np.float32)
+            read, write = centre[:, None], centre[None, :]
             remarks = ["Nothing was erased, since that needs labelled rows of two groups."]
+        self._set_eraser({"centre": centre, "read": read, "write": write})
 
         erased = features - (features - centre) @ read @ write
-        heads = fit_heads(data, rows, erased, sampling)
-        return self.with_heads(data, rows, heads, remarks, centre=centre, read=read, write=write)
+        regressions = fit_regressions(data, rows, erased, settings.sampling)
+        return self.cross_validated(data, rows, regressions, remarks)
 
     def load_tensors(self, tensors: Mapping[str, np.ndarray]) -> Self:
-        """The buffers are made here, since their size depends on how many directions are erased."""
-        for name in ("centre", "read", "write"):
-            self.register_buffer(name, torch.empty(tensors[name].shape))
+        self._set_eraser(tensors)
         return super().load_tensors(tensors)
 
-
-def _eraser_of_groups(
-    data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: Sampling
-) -> list[np.ndarray]:
-    one_hot = []
-    for attr, group_count in zip(data.attrs[rows].T, data.shape.groups, strict=True):
-        one_hot.append(np.eye(group_count)[attr])
-    weights = data.weights(sampling)[rows] * data.stands_for(rows)
-    weights[data.groups[rows] < 0] = 0  # a row of unknown group says nothing of what to erase
-    return eraser(features, np.hstack(one_hot), weights)
+    def _set_eraser(self, tensors: Mapping[str, np.ndarray]) -> None:
+        """The buffers are made late, since their size depends on how many directions are erased."""
+        for name in ("centre", "read", "write"):
+            self.register_buffer(name, torch.tensor(tensors[name]).contiguous())
 
 
 def eraser(features: np.ndarray, concepts: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

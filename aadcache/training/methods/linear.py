@@ -1,14 +1,14 @@
 """Logistic regression with the sampling's weights, and a penalty chosen by cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling, Settings
-from aadcache.training import logistic
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.layers import Heads
+from aadcache.training.layers import Heads, dense_layers
+from aadcache.training.methods import logistic
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted, HeldOutLogits
 from aadcache.training.rules.held_out import logits_on, matched
@@ -21,38 +21,30 @@ class Linear(Model):
 
     def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         rows = data.sample(logistic.MAX_ROWS)
-        heads = fit_heads(data, rows, data.features(rows), settings.sampling)
-        return self.with_heads(data, rows, heads)
+        regressions = fit_regressions(data, rows, data.features(rows), settings.sampling)
+        return self.cross_validated(data, rows, regressions)
 
-    def with_heads(
+    def with_heads(self, data: TrainingData, heads: Iterable[np.ndarray]) -> TrainedModel:
+        """Take each target's (feature + 1, class) weights, whose last row is the bias."""
+        for layer, head in zip(dense_layers(self), heads, strict=True):
+            layer.assign(head)
+        return TrainedModel(self, *data.moments)
+
+    def cross_validated(
         self,
         data: TrainingData,
         rows: np.ndarray,
         regressions: Sequence[logistic.Regression],
-        remarks: Sequence[str] = (),
-        **other_tensors: np.ndarray,
+        remarks: Iterable[str] = (),
     ) -> Fitted:
-        """Load each target's head, which was fitted on these rows, and return the trained run.
-
-        `remarks` are further sentences for the run's `choice`.
-        """
-        model = self.with_weights(data, [one.head for one in regressions], **other_tensors)
+        """The run of each target's regression on these rows. `remarks` go into its `choice`."""
+        model = self.with_heads(data, [one.head for one in regressions])
         strengths = ", ".join(f"{one.strength:g}" for one in regressions)
         choice = (
             f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
         )
         choice = " ".join([choice, *_remarks_on_labels(data), *remarks])
         return Fitted(model, choice=choice, held_out=_out_of_fold(data, rows, regressions, model))
-
-    def with_weights(
-        self, data: TrainingData, heads: Sequence[np.ndarray], **other_tensors: np.ndarray
-    ) -> TrainedModel:
-        """Load each target's (feature + 1, class) weights, whose last row is the bias."""
-        tensors = dict(other_tensors)
-        for target, weights in enumerate(heads):
-            tensors[f"main.{target}.0.weight"] = weights[None, :-1]
-            tensors[f"main.{target}.0.bias"] = weights[None, -1:]
-        return TrainedModel(self.load_tensors(tensors), *data.moments)
 
 
 def _out_of_fold(
@@ -91,16 +83,16 @@ def _remarks_on_labels(data: TrainingData) -> list[str]:
     return remarks
 
 
-def fit_heads(
+def fit_regressions(
     data: TrainingData, rows: np.ndarray, features: np.ndarray, sampling: Sampling
 ) -> list[logistic.Regression]:
-    """A head for each target, from the `features` of these training rows."""
+    """One for each target, from the `features` of these training rows."""
     groups, units = data.groups[rows], data.units[rows]
-    heads = []
+    regressions = []
     for labels, class_count in zip(data.targets.T, data.shape.classes, strict=True):
         weights = cell_weights(labels, data.groups, sampling)[rows] * data.stands_for(rows)
         weights /= weights.mean()
-        heads.append(
+        regressions.append(
             logistic.fit_regression(features, labels[rows], class_count, weights, groups, units)
         )
-    return heads
+    return regressions

@@ -3,10 +3,10 @@
 import copy
 import inspect
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +15,8 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.options import Option, Value, options_of
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.logistic import every_class_has_groups
-from aadcache.training.methods.own.base import OwnMethod
-from aadcache.training.methods.own.loading import Reference
-from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
+from aadcache.training.methods.logistic import every_class_has_groups
+from aadcache.training.methods.own import OwnMethod, showing_users_line, wrong_result
 from aadcache.training.predictor import Fitted, Scores
 
 _SENSITIVE = "sensitive_features"
@@ -27,10 +25,6 @@ _LEAST_PROBABILITY = 1e-6  # a tree gives exactly 0, which has no logarithm
 
 class EstimatorMethod(OwnMethod):
     uses = ("seed",)
-
-    def __init__(self, given: Any, reference: Reference | None) -> None:
-        super().__init__(given, reference)
-        self.own_record = self.record_as("estimator")
 
     def options(self) -> dict[str, Option]:
         """The keywords of a class, or an instance's parameters as `get_params` names them."""
@@ -43,11 +37,6 @@ class EstimatorMethod(OwnMethod):
 
     def fit(self, data: TrainingData, settings: Sequence[Settings], device: str) -> list[Fitted]:
         return [self._fit_one(data, one) for one in settings]
-
-    def load(
-        self, shape: Shape, options: Mapping[str, Value], tensors: Mapping[str, np.ndarray]
-    ) -> NoReturn:
-        raise AadcacheError(f"{self.name} is an estimator, and its runs keep predictions only.")
 
     def _fit_one(self, data: TrainingData, settings: Settings) -> Fitted:
         estimators = []

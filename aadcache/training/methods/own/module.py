@@ -16,9 +16,8 @@ from aadcache.training.gradient.batches import Batch, Rows
 from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import copy_of, dense_layers
 from aadcache.training.method import GRADIENT_SETTINGS, CodeDiffers
-from aadcache.training.methods.own.base import OwnMethod
+from aadcache.training.methods.own import OwnMethod, showing_users_line, wrong_result
 from aadcache.training.methods.own.loading import Reference
-from aadcache.training.methods.own.mistakes import showing_users_line, wrong_result
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
 
@@ -28,10 +27,9 @@ _WITNESS = "logits_on_noise"
 
 
 class ModuleMethod(OwnMethod):
-    uses = GRADIENT_SETTINGS
-
     def __init__(self, given: Any, reference: Reference | None) -> None:
-        super().__init__(given, reference)
+        extends_ours = issubclass(given if isinstance(given, type) else type(given), Model)
+        super().__init__(given, reference, "network" if extends_ours else "module")
         if not callable(getattr(given, "loss", None)):
             raise AadcacheError(f"The module {self.name} needs a method loss(self, batch).")
         if self.is_class and not _takes_a_shape(given):
@@ -41,8 +39,6 @@ class ModuleMethod(OwnMethod):
                 f"{self.name} has an option {listing(sorted(taken))}, as the training loop does. "
                 "Give yours another name."
             )
-        extends_ours = issubclass(self.given_class, Model)
-        self.own_record = self.record_as("network" if extends_ours else "module")
 
     def options(self) -> dict[str, Option]:
         """An instance is built already, so it has none."""

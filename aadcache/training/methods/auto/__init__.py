@@ -22,13 +22,17 @@ from torch import Tensor, nn
 
 from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
-from aadcache.training.components import principal_basis
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.inferred_groups import rarity_weights, with_guesses
-from aadcache.training.layers import Dense
+from aadcache.training.layers import Dense, dense_layers
+from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
+from aadcache.training.methods.auto.regressions import (
+    OffsetRegression,
+    Scorer,
+    fit_multinomial,
+    fit_weighted,
+    principal_basis,
+)
 from aadcache.training.model import Model, TrainedModel
-from aadcache.training.multinomial import fit_multinomial
-from aadcache.training.offset_regression import OffsetRegression, Scorer, fit_weighted
 from aadcache.training.predictor import Fitted, HeldOutLogits
 from aadcache.training.rules.equalize import equalize, score_deviation
 
@@ -37,18 +41,8 @@ _MANY_CLASSES = 5
 """From this many classes on, one multinomial regression takes the place of steps 1 and 2."""
 _FEWEST_ROWS_TO_LIFT = 20
 _GUESS_SHARPNESS = 2.0  # multiplies the group's logits, so that a clear guess is near 0 or 1
-
-
-class _Member(NamedTuple):
-    """One of the regressions that are averaged."""
-
-    evenness: float
-    """0 weights all rows alike, and 1 weights all cells alike."""
-    penalty_factor: float
-    """Its penalty, as a multiple of the best one for an unweighted regression."""
-
-
-_MEMBERS_FOR_SKEWED_CELLS = (_Member(0.0, 4), _Member(0.5, 12), _Member(1.0, 30))
+_PENALTY_FACTORS_FOR_SKEWED_CELLS = {0.0: 4, 0.5: 12, 1.0: 30}
+"""For each evenness that is averaged, its penalty over the best one for unweighted rows."""
 _PENALTY_FACTOR_FOR_EVEN_CELLS = 1.5
 _PENALTY_WITHOUT_GROUPS = 1.5
 _NEVER = -30.0
@@ -76,32 +70,29 @@ class Auto(Model):
 
     def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         sample = _Sample(data)
-        # Whatever is not fitted stays zero, so that it adds nothing to the scores.
-        tensors = {name: np.zeros(like.shape, "f4") for name, like in self.state_dict().items()}
         explanations = [sample.explanation] if sample.explanation else []
-
-        guesses = []
-        for index, count in enumerate(self.shape.groups):
-            head, probabilities = _fit_group_guesser(sample, sample.attrs[:, index], count)
-            tensors |= _dense(f"guess.{index}", head)
-            guesses.append(probabilities)
-
+        guesses = [
+            _fit_group_guesser(sample, attr, layer)
+            for attr, layer in zip(sample.attrs.T, dense_layers(self.guess), strict=True)
+        ]
         joined = np.hstack(guesses).astype(np.float32) / len(guesses) if sample.has_groups else None
+
         held_out = []
-        for index, count in enumerate(self.shape.classes):
+        layers = zip(dense_layers(self.main), dense_layers(self.shift), strict=True)
+        for index, (main, shift) in enumerate(layers):
             present, labels = np.unique(sample.targets[:, index], return_inverse=True)
             if sample.has_groups:
                 target = _fit_target(sample, labels, np.hstack(guesses))
-                tensors |= _dense(f"shift.{index}", _widened(target.shift, present, count, 0))
-            else:
+                shift.assign(_widened(target.shift, present, shift.outputs, bias=0))
+            else:  # the shift stays zero
                 target = _fit_target_without_groups(sample, labels)
-            tensors |= _dense(f"main.{index}", _widened(target.main, present, count, _NEVER))
+            main.assign(_widened(target.main, present, main.outputs, bias=_NEVER))
             explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
-            logits = np.full((len(labels), count), _NEVER, np.float32)
+            logits = np.full((len(labels), main.outputs), _NEVER, np.float32)
             logits[:, present] = target.held_out
             held_out.append(HeldOutLogits(sample.rows, logits, joined))
 
-        model = TrainedModel(self.load_tensors(tensors), *data.moments)
+        model = TrainedModel(self, *data.moments)
         choice = " ".join(explanations)
         return Fitted(model, choice=choice, held_out=held_out, guesses_group=sample.has_groups)
 
@@ -147,22 +138,20 @@ class _FittedTarget(NamedTuple):
     explanation: str
 
 
-def _fit_group_guesser(
-    sample: _Sample, attr: np.ndarray, group_count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The guesser's weights, and its held-out (row, group) probabilities.
+def _fit_group_guesser(sample: _Sample, attr: np.ndarray, layer: Dense) -> np.ndarray:
+    """Give the layer its weights, and return its held-out (row, group) probabilities.
 
     The roles are swapped here: the attribute is the label, and the classes give the offsets.
     """
     present, labels = np.unique(attr, return_inverse=True)
-    if len(present) < 2:  # a head of zeros guesses every group alike
-        alike = np.ones((len(attr), group_count)) / max(group_count, 1)
-        return np.zeros((len(sample.basis), group_count), np.float32), alike
-    probabilities = np.zeros((len(attr), group_count))
+    if len(present) < 2:  # the layer stays zero, and so guesses every group alike
+        return np.ones((len(attr), layer.outputs)) / max(layer.outputs, 1)
     guesser = OffsetRegression(sample.design, labels, sample.classes, sample.units).fit()
-    probabilities[:, present] = softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1)
     head = _GUESS_SHARPNESS * sample.basis @ guesser.head
-    return _widened(head, present, group_count, _NEVER), probabilities
+    layer.assign(_widened(head, present, layer.outputs, bias=_NEVER))
+    probabilities = np.zeros((len(attr), layer.outputs))
+    probabilities[:, present] = softmax(_GUESS_SHARPNESS * guesser.held_out, axis=1)
+    return probabilities
 
 
 def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTarget:
@@ -194,8 +183,8 @@ def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _Fi
     else:
         regression = OffsetRegression(sample.design, labels, groups, sample.units)
         members = [
-            regression.fit(evenness=member.evenness, penalty_factor=member.penalty_factor)
-            for member in _members_for(sizes)
+            regression.fit(evenness=evenness, penalty_factor=factor)
+            for evenness, factor in _penalty_factors(sizes).items()
         ]
         how = (
             f"It averaged {len(members)} logistic regressions with the group as an offset, scaled "
@@ -218,7 +207,7 @@ def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _Fi
     )
 
 
-def _members_for(sizes: np.ndarray) -> list[_Member]:
+def _penalty_factors(sizes: np.ndarray) -> dict[float, float]:
     """Strong penalties help only rare cells, so they are weakened as the cell sizes even out."""
     sizes = sizes[sizes > 0]
     variance_inflation = sizes.mean() * (1 / sizes).mean()  # of weighting the cells evenly
@@ -226,10 +215,10 @@ def _members_for(sizes: np.ndarray) -> list[_Member]:
 
     # Interpolate geometrically, from even cells at a skew of 0 to skewed cells at 1.
     weakest = _PENALTY_FACTOR_FOR_EVEN_CELLS
-    return [
-        _Member(member.evenness, weakest * (member.penalty_factor / weakest) ** skew)
-        for member in _MEMBERS_FOR_SKEWED_CELLS
-    ]
+    return {
+        evenness: weakest * (strongest / weakest) ** skew
+        for evenness, strongest in _PENALTY_FACTORS_FOR_SKEWED_CELLS.items()
+    }
 
 
 def _average(members: Sequence[Scorer], row_weights: np.ndarray) -> Scorer:
@@ -249,8 +238,3 @@ def _widened(weights: np.ndarray, present: np.ndarray, count: int, bias: float) 
     widened[-1] = bias
     widened[:, present] = weights
     return widened
-
-
-def _dense(name: str, weights: np.ndarray) -> dict[str, np.ndarray]:
-    """The tensors of a `Dense` layer, from weights whose last row is the bias."""
-    return {f"{name}.weight": weights[None, :-1], f"{name}.bias": weights[None, -1:]}

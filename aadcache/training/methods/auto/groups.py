@@ -1,10 +1,10 @@
-"""Standing in for attribute labels that are scarce or absent."""
+"""What `auto` does where attribute labels are scarce or absent."""
 
 import numpy as np
 from scipy.special import softmax
 
 from aadcache.protocol.sampling import cell_sizes, with_even_classes
-from aadcache.training.offset_regression import OffsetRegression
+from aadcache.training.methods.auto.regressions import OffsetRegression
 
 _FEWEST_LABELS = 5
 """Two groups must have this many labelled rows."""

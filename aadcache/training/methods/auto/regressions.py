@@ -1,0 +1,182 @@
+"""The logistic regressions that `auto` fits, and the principal components that they read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from aadcache.protocol.sampling import cell_sizes, with_even_classes
+from aadcache.training.methods import logistic
+from aadcache.training.methods.auto.newton import BinaryFit, fit_binary
+from aadcache.training.rules.held_out import matched
+
+_MAX_COMPONENTS = 768
+_MAX_WIDTH_FOR_EXACT_PCA = 2048
+_PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
+"""The L2 penalties to try, strongest first."""
+_MIN_LOSS_GAIN = 1
+"""A weaker penalty adds variance, so it must lower the total leave-out loss by this much."""
+_EMPTY_CELL_SIZE = 0.5  # keeps the log-odds finite
+_MULTINOMIAL_STRENGTHS = (3e-4, 3e-3, 3e-2)
+_ADDED_ROWS = 30
+"""Each cell is weighted as if it had this many more rows, so that a tiny one cannot take over."""
+
+
+class Scorer(NamedTuple):
+    """A linear model that gives a score for each class."""
+
+    head: np.ndarray
+    """(column of the design, class) weights."""
+    held_out: np.ndarray
+    """(row, class) scores, each from the model that leaves out the row's subject."""
+
+
+def principal_basis(features: np.ndarray) -> np.ndarray:
+    """An affine map from the features to a design matrix. Its last row is the bias.
+
+    The design's columns are centred principal components whose variances sum to 1, and then a
+    column of ones.
+    """
+    mean = features.mean(axis=0)
+    directions, sums_of_squares = _principal_directions(features - mean)
+    total_deviation = np.sqrt(sums_of_squares.sum() / len(features))
+    if total_deviation > 0:
+        directions = directions / total_deviation
+
+    width, components = directions.shape
+    basis = np.zeros((width + 1, components + 1), np.float32)
+    basis[:-1, :-1] = directions
+    basis[-1, :-1] = -mean @ directions
+    basis[-1, -1] = 1
+    return basis
+
+
+def _principal_directions(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The leading directions as columns, and the rows' sum of squares along each."""
+    if centred.shape[1] <= _MAX_WIDTH_FOR_EXACT_PCA:
+        scatter = (centred.T @ centred).astype(float)
+        eigenvalues, eigenvectors = linalg.eigh(scatter)  # in rising order
+        return eigenvectors[:, -_MAX_COMPONENTS:], eigenvalues[-_MAX_COMPONENTS:]
+
+    from sklearn.utils.extmath import randomized_svd
+
+    _, singular_values, vectors = randomized_svd(centred, _MAX_COMPONENTS, n_iter=2, random_state=0)
+    return vectors.T, singular_values**2
+
+
+class OffsetRegression:
+    """Each group's class log-odds are a fixed offset (logit adjustment), which prediction drops.
+
+    The offset accounts for how common a class is in a group, so the weights have no need to learn
+    the group. Creating one chooses its `penalty`, by the leave-out loss with all rows alike.
+    """
+
+    def __init__(
+        self, design: np.ndarray, labels: np.ndarray, groups: np.ndarray, units: np.ndarray
+    ) -> None:
+        self._design, self._labels, self._groups, self._units = design, labels, groups, units
+        self._cell_sizes = cell_sizes(labels, groups)
+
+        # Weaken the penalty for as long as that pays.
+        self._unweighted_fits: list[BinaryFit] = []
+        best_loss = np.inf
+        for penalty in _PENALTIES:
+            fits = self._fit_classes(0, penalty)
+            loss = self._leave_out_loss(fits)
+            if loss > best_loss - _MIN_LOSS_GAIN:
+                break
+            self.penalty, self._unweighted_fits, best_loss = float(penalty), fits, loss
+
+    def fit(self, *, evenness: float = 0, penalty_factor: float = 1) -> Scorer:
+        """An `evenness` of 0 weights all rows alike, and one of 1 weights all cells alike."""
+        return _scorer(self._fit_classes(evenness, self.penalty * penalty_factor))
+
+    def _fit_classes(self, evenness: float, penalty: float) -> list[BinaryFit]:
+        weights = self._cell_sizes[self._groups, self._labels].astype(float) ** -evenness
+        offsets, warm_starts = self._offsets(evenness), self._unweighted_fits
+        return [
+            fit_binary(
+                self._design,
+                self._labels == label,
+                weights=weights / weights.mean(),
+                offsets=offsets[:, label],
+                penalty=penalty,
+                units=self._units,
+                start=warm_starts[index].head if warm_starts else None,
+            )
+            for index, label in enumerate(_against_the_rest(self._labels))
+        ]
+
+    def _offsets(self, evenness: float) -> np.ndarray:
+        """(row, class) log-odds of the class within the row's group, after the weighting."""
+        cell_weight = np.maximum(self._cell_sizes, _EMPTY_CELL_SIZE) ** (1 - evenness)
+        group_weight = cell_weight.sum(axis=1, keepdims=True)
+        log_odds = np.log(cell_weight / (group_weight - cell_weight))
+        return log_odds[self._groups]
+
+    def _leave_out_loss(self, unweighted_fits: Sequence[BinaryFit]) -> float:
+        offsets = self._offsets(evenness=0)
+        loss = 0.0
+        for label, fit in zip(_against_the_rest(self._labels), unweighted_fits, strict=True):
+            signs = np.where(self._labels == label, 1, -1)
+            margins = signs * (fit.held_out + offsets[:, label])
+            loss += np.logaddexp(0, -margins).sum()
+        return loss
+
+
+def fit_weighted(
+    design: np.ndarray, labels: np.ndarray, weights: np.ndarray, units: np.ndarray, penalty: float
+) -> Scorer:
+    """A regression with any row weights that give each class the same total, and no groups."""
+    even_odds = np.full(len(labels), -np.log(labels.max()))
+    fits = [
+        fit_binary(design, rows, weights=weights, offsets=even_odds, penalty=penalty, units=units)
+        for rows in (labels == label for label in _against_the_rest(labels))
+    ]
+    return _scorer(fits)
+
+
+def _against_the_rest(labels: np.ndarray) -> Sequence[int]:
+    """The classes that get a regression each. Of two classes, only the second needs one."""
+    return [1] if labels.max() == 1 else range(labels.max() + 1)
+
+
+def _scorer(fits: Sequence[BinaryFit]) -> Scorer:
+    """With a column for each class. A single logit is shared out between its two classes."""
+    head, held_out = (np.column_stack(columns) for columns in zip(*fits, strict=True))
+    if len(fits) == 1:
+        return Scorer(np.hstack([-head, head]) / 2, np.hstack([-held_out, held_out]) / 2)
+    return Scorer(head, held_out)
+
+
+def fit_multinomial(
+    design: np.ndarray, labels: np.ndarray, groups: np.ndarray, units: np.ndarray
+) -> Scorer:
+    """For many classes, with nearly even cells. The held-out scores are from cross-validation.
+
+    One regression for each class against the rest would cost as many fits as there are classes,
+    and their strong penalties blur classes that are alike.
+    """
+    features = np.ascontiguousarray(design[:, :-1])
+    own_cell_size = cell_sizes(labels, groups)[groups, labels]
+    weights = with_even_classes(1 / (own_cell_size + _ADDED_ROWS), labels)
+    classes = labels.max() + 1
+    head, _, folds = logistic.fit_regression(
+        features, labels, classes, weights, groups, units, _MULTINOMIAL_STRENGTHS
+    )
+
+    in_sample = design @ head
+    held_out = in_sample.copy()
+    for fold in folds:
+        # The final model fills in the classes that the fold lacks.
+        learnt = np.setdiff1d(np.arange(classes), fold.lacks)
+        logits = in_sample[fold.held_out_rows]
+        logits -= logits[:, learnt].mean(axis=1, keepdims=True)  # matched logits are centred
+        given, wanted = fold.shared_logits[:, learnt], in_sample[fold.shared_rows][:, learnt]
+        logits[:, learnt] = matched(fold.held_out_logits[:, learnt], given, wanted)
+
+        # No model can be tested on a class's only subject. Its rows keep the final model's scores.
+        is_testable = np.isin(labels[fold.held_out_rows], learnt)
+        held_out[fold.held_out_rows[is_testable]] = logits[is_testable]
+    return Scorer(head, held_out)
