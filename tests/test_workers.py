@@ -63,7 +63,7 @@ def test_a_sweep_has_a_stack_for_each_worker(cache, monkeypatch):
     sizes = []
 
     def count_runs(work, stacks, devices, scheduler):
-        sizes.extend(len(stack.trainings) for stack in stacks)
+        sizes.extend(len(stack.models) for stack in stacks)
         raise AadcacheError("Counted.")
 
     monkeypatch.setattr(sweep, "spread", count_runs)

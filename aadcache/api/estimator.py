@@ -32,8 +32,8 @@ from aadcache.training.method import Method
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.redeciding import decision_at
 from aadcache.training.rules.calibration import NOT_CALIBRATED, calibrate, held_out_scores
+from aadcache.training.rules.rates import with_rule
 
 _DEFAULTS = {"recipe": "adaptive"}
 _NEARLY_EVEN = 1.1
@@ -143,7 +143,7 @@ class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, Bas
             # It then predicts as scikit-learn's own classifiers do.
             settings = replace(settings, operating_point="accuracy")
         if held_out:
-            decision = decision_at(settings, calibrate(held_out[0]), held_out[0], class_names)
+            decision = with_rule(calibrate(held_out[0]), held_out[0], settings, class_names)
         elif settings.operating_point:
             raise AadcacheError("There are too few rows to choose an operating point on.")
         else:

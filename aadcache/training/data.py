@@ -12,7 +12,6 @@ import pandas as pd
 from aadcache.protocol.groups import combine
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling
-from aadcache.training.standardizing import Moments, measure_moments
 
 WINDOW_BYTES = 1 << 30
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
@@ -22,6 +21,7 @@ _MOST_WINDOWS_IN_MEMORY = 1.5
 _BYTES_OF_A_ROWS_LABELS = 1000
 _BYTES_PER_VALUE = 4
 _BATCH_ROWS = 1024
+_VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,14 @@ class Window(NamedTuple):
     """How many rows an epoch draws from this window."""
 
 
-class _Loaded(NamedTuple):
-    """What the first pass over the features gives."""
+class Moments(NamedTuple):
+    mean: np.ndarray
+    scale: np.ndarray
 
-    moments: Moments
-    features: np.ndarray | None
-    """All the standardised features, or None if they are streamed."""
+    def standardize_in_place(self, features: np.ndarray) -> np.ndarray:
+        features -= self.mean
+        features /= self.scale
+        return features
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +131,7 @@ class TrainingData:
     def weights(self, sampling: Sampling) -> np.ndarray:
         return cell_weights(self.classes, self.groups, sampling)
 
-    @property
+    @cached_property
     def streamed(self) -> bool:
         """Whether the features are too large to stay in memory."""
         if len(self) <= self._rows_that_fit(1):
@@ -137,16 +139,18 @@ class TrainingData:
         with_labels = len(self) * (_BYTES_PER_VALUE * self.width + _BYTES_OF_A_ROWS_LABELS)
         return with_labels > _MOST_WINDOWS_IN_MEMORY * WINDOW_BYTES
 
-    @property
+    @cached_property
     def moments(self) -> Moments:
         """The mean and scale that standardise the features: 0 and 1 if that is switched off."""
-        return self._loaded.moments
+        if self.streamed:
+            return self._moments_of(map(self.read, self._shards(epoch=0)))
+        return self._in_memory[0]
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         """The standardised features of these rows."""
-        if self._loaded.features is not None:
-            return self._loaded.features[rows]
-        return self.moments.standardize_in_place(self.read(rows))
+        if self.streamed:
+            return self.moments.standardize_in_place(self.read(rows))
+        return self._in_memory[1][rows]
 
     def raw_features(self, rows: np.ndarray) -> np.ndarray:
         """As `read`, up to rounding, but from memory where the features are there."""
@@ -169,9 +173,9 @@ class TrainingData:
 
         The rarest cells are in every window, since even sampling needs them in every batch.
         """
-        if self._loaded.features is not None:
-            rows = np.arange(len(self))
-            yield Window(rows, self._loaded.features, shares=np.ones(len(rows)), draws=len(rows))
+        if not self.streamed:
+            _, features = self._in_memory
+            yield Window(np.arange(len(self)), features, np.ones(len(self)), draws=len(self))
             return
 
         shards = self._shards(epoch)
@@ -236,18 +240,16 @@ class TrainingData:
         return np.array_split(rows, math.ceil(2 * total_bytes / WINDOW_BYTES))
 
     @cached_property
-    def _loaded(self) -> _Loaded:
-        if self.streamed:
-            batches = (self.read(rows) for rows in self._shards(epoch=0))
-            return _Loaded(self._moments_of(batches), features=None)
+    def _in_memory(self) -> tuple[Moments, np.ndarray]:
+        """From the one pass over features that are not streamed: all of them, standardised."""
         features = self.read(np.arange(len(self)))
         moments = self._moments_of([features])
-        return _Loaded(moments, moments.standardize_in_place(features))
+        return moments, moments.standardize_in_place(features)
 
     def _moments_of(self, batches: Iterable[np.ndarray]) -> Moments:
         if not self.standardize:
             return Moments(np.zeros(self.width, np.float32), np.ones(self.width, np.float32))
-        return measure_moments(batches, self.width)
+        return _measure_moments(batches, self.width)
 
 
 def _codes(columns: list[pd.Series]) -> np.ndarray:
@@ -256,3 +258,29 @@ def _codes(columns: list[pd.Series]) -> np.ndarray:
 
 def _category_counts(columns: list[pd.Series]) -> tuple[int, ...]:
     return tuple(len(column.cat.categories) for column in columns)
+
+
+def _measure_moments(batches: Iterable[np.ndarray], width: int) -> Moments:
+    """The moments of all the rows of these batches, from a single pass over them."""
+    count = 0
+    total = np.zeros(width)
+    squares = np.zeros(width)
+    # Measuring from the first row keeps the sums small, and a constant column's exactly zero.
+    origin = np.zeros(width)
+    for batch in batches:
+        if count == 0:
+            origin = batch[0].astype(float)
+        count += len(batch)
+        for chunk in np.array_split(batch, math.ceil(batch.size / _VALUES_AT_ONCE)):
+            offsets = chunk - origin
+            total += offsets.sum(axis=0)
+            squares += np.einsum("ij,ij->j", offsets, offsets)
+
+    mean = (origin + total / count).astype(np.float32)
+    variance = np.maximum(squares / count - (total / count) ** 2, 0)
+    return Moments(mean, usable_scale(mean, np.sqrt(variance)).astype(np.float32))
+
+
+def usable_scale(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """Each feature's standard deviation, or 1 if the feature is constant up to rounding."""
+    return np.where(deviation > 1e-7 * np.abs(mean), deviation, 1)

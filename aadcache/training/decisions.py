@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from aadcache.store.run_record import DecisionRecord
 from aadcache.training.predictor import Predicted, Scores
-from aadcache.training.rules.rule import merits
+from aadcache.training.rules.rates import merits
 
 
 class Decision(nn.Module):

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from aadcache.store.cache import Cache
 from aadcache.store.fingerprints import UNKNOWN, Fingerprints
-from aadcache.training.standardizing import usable_scale
+from aadcache.training.data import usable_scale
 
 ReadFeatures = Callable[[np.ndarray], np.ndarray]
 """Gives the features of these rows of a cache."""

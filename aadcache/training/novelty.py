@@ -17,8 +17,7 @@ import numpy as np
 
 from aadcache.store.run_record import RangeLimits, RangeRecord
 from aadcache.store.runs import Run
-from aadcache.training.data import TrainingData
-from aadcache.training.standardizing import usable_scale
+from aadcache.training.data import TrainingData, usable_scale
 
 _SAMPLE_ROWS = 4096
 _TAIL = 0.001
@@ -37,7 +36,7 @@ class TrainingRange:
     def measured(cls, data: TrainingData) -> Self:
         """Limits some way beyond the extremes of a sample of the training rows."""
         mean, scale = data.moments
-        sample = data.features(data.sample(_SAMPLE_ROWS)) * scale + mean
+        sample = data.raw_features(data.sample(_SAMPLE_ROWS))
         if not data.standardize:
             mean = sample.mean(axis=0, dtype=float)
             scale = usable_scale(mean, sample.std(axis=0, dtype=float))

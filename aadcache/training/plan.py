@@ -1,9 +1,8 @@
-"""Dealing a sweep's missing runs out into stacks, each of which is trained in one go."""
+"""Planning a sweep: from the values given for settings to trials, runs and stacks to train."""
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,30 +21,24 @@ class PlannedRun(NamedTuple):
     settings: Settings
 
 
-class Training(NamedTuple):
+class PlannedModel(NamedTuple):
     """One model to train, and the runs that are wanted of it: one for each operating point."""
 
-    model: PlannedRun
+    run: PlannedRun
     """At its method's own rule."""
-    wanted: list[PlannedRun]
+    wanted: dict[str, Settings]
+    """By run id."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stack:
+class Stack(NamedTuple):
     """Models of one task and method that are trained together. A worker is sent only this."""
 
     data: Path
     cache: Path
     cache_digest: str
-    trainings: Sequence[Training]
-
-    @property
-    def task(self) -> Task:
-        return self.trainings[0].model.task
-
-    @property
-    def method(self) -> Method:
-        return self.trainings[0].model.method
+    task: Task
+    method: Method
+    models: Sequence[PlannedModel]
 
 
 class _Capacity(NamedTuple):
@@ -70,29 +63,24 @@ def experiment_of(cache: Cache, task: Task) -> Experiment:
 
 
 def plan_stacks(
-    data: Path, cache: Cache, trainings: Sequence[Training], device: str, workers: int
+    data: Path, cache: Cache, models: Sequence[PlannedModel], device: str, workers: int
 ) -> list[Stack]:
     """Stacks of even size, and of each kind a number that keeps all the workers busy."""
     alike = defaultdict(list)
-    for training in trainings:
-        alike[_what_a_stack_shares(training.model)].append(training)
+    for model in models:
+        alike[_what_a_stack_shares(model.run)].append(model)
 
     capacity = _ON_CUDA if device.startswith("cuda") else _ON_CPU
+    whereabouts = data.absolute(), cache.path.absolute(), cache.digest
     stacks = []
     for together in alike.values():
-        width = cache.widths[together[0].model.task.layer]
-        fitting = max(min(capacity.runs, capacity.features // width), 1)
-        size = fitting if together[0].model.method.stacks else 1
+        _, task, method, _ = together[0].run
+        fitting = max(min(capacity.runs, capacity.features // cache.widths[task.layer]), 1)
+        size = fitting if method.stacks else 1
         rounds = math.ceil(len(together) / (size * workers))
         count = min(rounds * workers, len(together))
         for first in range(count):
-            stack = Stack(
-                data=data.absolute(),
-                cache=cache.path.absolute(),
-                cache_digest=cache.digest,
-                trainings=together[first::count],
-            )
-            stacks.append(stack)
+            stacks.append(Stack(*whereabouts, task, method, together[first::count]))
     return stacks
 
 

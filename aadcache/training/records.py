@@ -1,20 +1,31 @@
-"""The parts of a run's record that describe its data."""
+"""What a run stores about its rows: its record of the data, and its table of predictions."""
+
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
+from aadcache import __version__
 from aadcache.datasets import dataset
+from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.experiment import Experiment, balanced_columns, given_sides, grouped_rows
 from aadcache.protocol.fates import Count, Fate, count_fates, first_fates
 from aadcache.protocol.groups import combine, kept
 from aadcache.protocol.recoding import recoded
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.run_record import CacheReference, SkipCount, SplitRecord
+from aadcache.store.run_record import CacheReference, RunRecord, SkipCount, SplitRecord
+from aadcache.store.runs import column_prefix
 from aadcache.store.skips import labels_with_skipped, skipped_by_group
+from aadcache.tables.csv_text import csv_text
+from aadcache.training.prediction_table import prediction_columns
+from aadcache.training.predictor import Predicted
 
 
-def cache_reference(cache: Cache, task: Task) -> CacheReference:
-    return CacheReference(
+def shared_record(cache: Cache, task: Task, experiment: Experiment) -> partial[RunRecord]:
+    """A run's record, with the fields filled in that all the runs of this task have in common."""
+    reference = CacheReference(
         name=cache.name,
         digest=cache.digest,
         dataset=cache.dataset,
@@ -22,14 +33,22 @@ def cache_reference(cache: Cache, task: Task) -> CacheReference:
         recipe=cache.recipe,
         origin=cache.origin,
     )
+    columns = [*task.targets, *experiment.reported]
+    skipped = skipped_by_group(cache, columns, dataset(cache.dataset).protocol, task.cuts)
+    return partial(
+        RunRecord,
+        task=task,
+        cache=reference,
+        reported=experiment.reported,
+        categories={name: experiment.rows[name].cat.categories.tolist() for name in columns},
+        split=_split_record(task, experiment),
+        skipped=[SkipCount(**row) for row in skipped.to_dict("records")],
+        fates=fate_counts(cache, task, experiment),
+        aadcache=__version__,
+    )
 
 
-def categories(task: Task, experiment: Experiment) -> dict[str, list[str]]:
-    columns = (*task.targets, *experiment.reported)
-    return {name: experiment.rows[name].cat.categories.tolist() for name in columns}
-
-
-def split_record(task: Task, experiment: Experiment) -> SplitRecord:
+def _split_record(task: Task, experiment: Experiment) -> SplitRecord:
     train = experiment.side("train")
     cell_of_row, cell_names = combine([train[name] for name in (*task.attrs, task.targets[0])])
     cell_sizes = np.bincount(cell_of_row[cell_of_row >= 0]).tolist()
@@ -46,12 +65,6 @@ def split_record(task: Task, experiment: Experiment) -> SplitRecord:
         left_out=experiment.left_out,
         overlap=experiment.overlap,
     )
-
-
-def skip_counts(cache: Cache, task: Task, experiment: Experiment) -> list[SkipCount]:
-    columns = [*task.targets, *experiment.reported]
-    counts = skipped_by_group(cache, columns, dataset(cache.dataset).protocol, task.cuts)
-    return [SkipCount(**row) for row in counts.to_dict("records")]
 
 
 def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, list[Count]]:
@@ -92,3 +105,34 @@ def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, l
         fates = first_fates(masks | {Fate.NO_TRUTH: rows[target].isna()})
         counts[target] = count_fates(rows[target], attrs, fates)
     return counts
+
+
+class PredictionTable:
+    """Writes predictions.csv. The columns that all runs share are turned into text once."""
+
+    def __init__(self, rows: pd.DataFrame, task: Task, reported: Sequence[str]) -> None:
+        def text(name: str) -> list[str]:
+            return rows[name].astype(object).where(rows[name].notna(), "").tolist()
+
+        self._targets = task.targets
+        self._classes = [rows[target].cat.categories.tolist() for target in task.targets]
+        self._first_columns = {"file": text("file"), "split": text("split")}
+        for target in task.targets:
+            self._first_columns[f"{column_prefix(task.targets, target)}truth"] = text(target)
+        labels = ["subject", *reported, *(f"{name}.value" for name in task.cuts)]
+        self._last_columns = {name: text(name) for name in labels if name in rows}
+        self._check_names_are_free()
+
+    def csv(self, predicted: Sequence[Predicted]) -> bytes:
+        columns = dict(self._first_columns)
+        for name, values in prediction_columns(self._targets, self._classes, predicted).items():
+            is_text = values.dtype == object
+            columns[name] = values.tolist() if is_text else [f"{p:.7g}" for p in values.tolist()]
+        columns |= self._last_columns
+        return csv_text(columns, zip(*columns.values(), strict=True)).encode()
+
+    def _check_names_are_free(self) -> None:
+        no_rows = [Predicted(np.zeros(0, int), None) for _ in self._targets]
+        ours = {*self._first_columns, *prediction_columns(self._targets, self._classes, no_rows)}
+        if taken := ours & self._last_columns.keys():
+            raise AadcacheError(f"Predictions need the column name {listing(taken)}. Rename yours.")

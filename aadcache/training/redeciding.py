@@ -1,39 +1,36 @@
-"""Making a run at another operating point from a trained one. This needs no PyTorch."""
+"""Making a run at another operating point from a trained one's stored scores, without PyTorch."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.settings import Settings
 from aadcache.store.run_folders import PREDICTIONS, SCORES
 from aadcache.store.run_record import DecisionRecord, now, run_id
-from aadcache.store.runs import Run, column_prefix, save_run
-from aadcache.training.plan import PlannedRun
-from aadcache.training.prediction_table import with_columns_replaced
-from aadcache.training.predictor import HeldOut, Scores
-from aadcache.training.rules import with_rule
-from aadcache.training.rules.rule import merits
+from aadcache.store.runs import Run, column_prefix, parse_predictions, save_run
+from aadcache.tables.csv_text import csv_text
+from aadcache.training.predictor import Scores
+from aadcache.training.rules.rates import merits, with_rule
 from aadcache.training.stored_scores import decode_scores
 
 Outcomes = dict[str, str]
 """By run id: why the run failed, or "" if it is stored."""
 
 
-def save_each_point(trained: Run, wanted: Sequence[PlannedRun]) -> Outcomes:
-    """Store these runs, which differ from the trained one only in their operating point."""
+def save_each_point(trained: Run, wanted: Mapping[str, Settings]) -> Outcomes:
+    """Store the runs with these ids, which differ from the trained one in their operating point."""
     outcomes = {}
-    for run in wanted:
+    for id_, settings in wanted.items():
         try:
-            redecided = at_point_of(trained, run.settings)
+            redecided = at_point_of(trained, settings)
         except AadcacheError as refusal:
-            outcomes[run.id] = f"For {run.method.name}, {str(refusal).removesuffix('.')}"
+            outcomes[id_] = f"For {settings.method}, {str(refusal).removesuffix('.')}"
         else:
             save_run(redecided)
-            outcomes[run.id] = ""
+            outcomes[id_] = ""
     return outcomes
 
 
@@ -51,18 +48,20 @@ def at_point_of(trained: Run, wanted: Settings) -> Run:
     targets = trained.task.targets
     all_scores = decode_scores(trained.read(SCORES), len(targets))
 
-    decisions, columns = [], {}
+    decisions = []
+    table = parse_predictions(trained.read(PREDICTIONS))  # as text, which the other columns keep
     for target, scores, old in zip(targets, all_scores, trained.record.decisions, strict=True):
         classes = trained.record.categories[target]
-        decision = decision_at(settings, old, scores.held_out, classes)
+        decision = with_rule(old, scores.held_out, settings, classes)
         decisions.append(decision)
         predicted = np.array(classes, object)[_predicted_classes(decision, scores.reported)]
-        columns[f"{column_prefix(targets, target)}prediction"] = predicted
+        table[f"{column_prefix(targets, target)}prediction"] = predicted
 
     cache = trained.cache
     id_ = run_id(cache.name, cache.digest, trained.task, settings, trained.record.revision)
     record = replace(trained.record, id=id_, settings=settings, decisions=decisions, created=now())
-    predictions = with_columns_replaced(trained.read(PREDICTIONS), columns)
+    rows = zip(*(table[name] for name in table), strict=True)
+    predictions = csv_text(list(table), rows).encode()
     unsaved = {**trained.unsaved, PREDICTIONS: predictions}
     return Run(trained.path, record, trained.data, unsaved=unsaved)
 
@@ -78,14 +77,3 @@ def _predicted_classes(decision: DecisionRecord, scores: Scores) -> np.ndarray:
 
 def _floats(values: object) -> np.ndarray:
     return np.asarray(values, np.float32)
-
-
-def decision_at(
-    settings: Settings, old: DecisionRecord, held_out: HeldOut, classes: list[str]
-) -> DecisionRecord:
-    """The old decision's calibration, with the rule that the settings ask for."""
-    calibration = replace(old, offsets=[], guess_offsets=[], rule="")
-    if not settings.operating_point:
-        return calibration
-    point = OperatingPoint.parse(settings.operating_point)
-    return with_rule(calibration, held_out, point, classes, settings.positive)

@@ -14,8 +14,8 @@ def of_earlier_revision(run: Run) -> bool:
 
 
 def guesses_group(run: Run) -> bool:
-    """Whether the model guesses the group. A run of format 1 says so only in words."""
-    return run.record.guesses_group or "by the guessed group" in run.record.choice
+    """Whether the model guesses the group from the features, and decides by that guess."""
+    return run.record.guesses_group
 
 
 def is_told_the_group(run: Run) -> bool:

@@ -10,6 +10,8 @@ from aadcache.training.predictor import HeldOut, Scores
 
 
 class TargetScores(NamedTuple):
+    """What `scores.safetensors` holds for each target."""
+
     held_out: HeldOut
     reported: Scores
     """Of the rows in `predictions.csv`, in that order."""

@@ -15,9 +15,8 @@ from aadcache.store.run_folders import run_folders
 from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run, is_whole
 from aadcache.training.grid import Trial
-from aadcache.training.plan import PlannedRun, Training, experiment_of, plan_run, plan_stacks
+from aadcache.training.plan import PlannedModel, PlannedRun, experiment_of, plan_run, plan_stacks
 from aadcache.training.redeciding import Outcomes, save_each_point
-from aadcache.training.revisions import of_earlier_revision
 from aadcache.workers import cluster_threads, spread, usable_cores
 
 
@@ -60,7 +59,7 @@ def sweep(
     machines.check()
     planned = [plan_run(cache, task, *trial) for task in tasks for trial in trials]
     stored = {} if force else run_folders(data)
-    missing = [run for run in planned if not _can_be_reused(stored.get(run.id))]
+    missing = [run for run in planned if run.id not in stored or not is_whole(stored[run.id])]
     failures = {}
     if missing:
         check_writable(data / "runs")
@@ -83,10 +82,6 @@ def sweep(
     return runs, failures
 
 
-def _can_be_reused(folder: Path | None) -> bool:
-    return folder is not None and is_whole(folder) and not of_earlier_revision(Run.load(folder))
-
-
 def _make(
     data: Path,
     cache: Cache,
@@ -96,22 +91,22 @@ def _make(
     machines: Machines,
 ) -> dict[str, str]:
     """Train each model once, unless a run has it already. `first` is of the first run's task."""
-    trainings: dict[str, Training] = {}
+    models: dict[str, PlannedModel] = {}
     for run in missing:
-        model = plan_run(cache, run.task, run.method, run.settings.for_training())
-        trainings.setdefault(model.id, Training(model, [])).wanted.append(run)
+        own_rule = plan_run(cache, run.task, run.method, run.settings.for_training())
+        models.setdefault(own_rule.id, PlannedModel(own_rule, {})).wanted[run.id] = run.settings
 
-    folder_of = _with_same_training(stored, set(trainings))
-    to_train = [training for id_, training in trainings.items() if id_ not in folder_of]
+    folder_of = _with_same_training(stored, set(models))
+    to_train = [model for id_, model in models.items() if id_ not in folder_of]
     outcomes: Outcomes = {}
     if to_train:
-        if to_train[0].model.task != missing[0].task:
-            first = experiment_of(cache, to_train[0].model.task)
+        if to_train[0].run.task != missing[0].task:
+            first = experiment_of(cache, to_train[0].run.task)
         outcomes = _train(data, cache, to_train, first, machines)
     else:
         log.info("The model is stored already. Only its operating point is new.")
     for id_, folder in folder_of.items():
-        outcomes |= save_each_point(Run.load(folder), trainings[id_].wanted)
+        outcomes |= save_each_point(Run.load(folder), models[id_].wanted)
     return {id_: reason for id_, reason in outcomes.items() if reason}
 
 
@@ -129,12 +124,12 @@ def _with_same_training(stored: Mapping[str, Path], training_ids: set[str]) -> d
 
 
 def _train(
-    data: Path, cache: Cache, missing: Sequence[Training], first: Experiment, machines: Machines
+    data: Path, cache: Cache, missing: Sequence[PlannedModel], first: Experiment, machines: Machines
 ) -> Outcomes:
-    from aadcache.training import stacks
+    from aadcache.training import trainer
 
     devices, scheduler = machines.devices(), machines.scheduler
-    _announce(cache, missing[0].model.task, first.unit, scheduler or ", ".join(devices))
+    _announce(cache, missing[0].run.task, first.unit, scheduler or ", ".join(devices))
     cores = usable_cores(machines.jobs)
     if scheduler:
         workers = cluster_threads(scheduler)
@@ -142,12 +137,12 @@ def _train(
         workers = cores if devices == ["cpu"] else len(devices)
     plan = plan_stacks(data, cache, missing, devices[0], workers)
     if scheduler or len(devices) > 1:
-        finished = spread(stacks.train_on_worker, plan, devices, scheduler)
+        finished = spread(trainer.train_on_worker, plan, devices, scheduler)
     else:
-        finished = stacks.train_here(plan, cache, first, devices[0], cores)
+        finished = trainer.train_here(plan, cache, first, devices[0], cores)
 
     outcomes: Outcomes = {}
-    with progress(sum(len(training.wanted) for training in missing), "runs") as advance:
+    with progress(sum(len(model.wanted) for model in missing), "runs") as advance:
         for of_stack in finished:
             outcomes |= of_stack
             advance(len(of_stack))

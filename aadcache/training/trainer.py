@@ -1,10 +1,11 @@
-"""Training one stack of runs on a cache, and storing each with its predictions."""
+"""Training a plan's stacks on a cache, and storing each run with its predictions."""
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby, repeat
 from pathlib import Path
 
 import numpy as np
@@ -12,22 +13,21 @@ import pandas as pd
 from safetensors.numpy import save
 from scipy.special import softmax
 
-from aadcache import __version__
+from aadcache.devices import resolve_devices, torch_threads
+from aadcache.errors import AadcacheError
 from aadcache.protocol.experiment import Experiment
-from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES, TRAINED_ON
 from aadcache.store.run_record import DecisionRecord, RunRecord, now
 from aadcache.store.runs import Run, save_run
-from aadcache.training import records
 from aadcache.training.data import WINDOW_BYTES, TrainingData
 from aadcache.training.decisions import Decision
 from aadcache.training.fingerprinting import training_fingerprints
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.plan import PlannedRun, Stack, Training, experiment_of
-from aadcache.training.prediction_table import PredictionTable
+from aadcache.training.plan import PlannedModel, PlannedRun, Stack, experiment_of
 from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores
+from aadcache.training.records import PredictionTable, shared_record
 from aadcache.training.redeciding import Outcomes, save_each_point
 from aadcache.training.rules.calibration import (
     NOT_CALIBRATED,
@@ -36,30 +36,23 @@ from aadcache.training.rules.calibration import (
     held_out_scores,
 )
 from aadcache.training.stored_scores import TargetScores, encode_scores
+from aadcache.workers import prefetch
 
 _DIVERGED = "the loss became NaN or infinite; lower --lr or --lambda, or standardise the features"
+_WIDTH_WORTH_THREADS = 1024
+_ROWS_WORTH_THREADS = 50_000
+_MOST_THREADS_IF_NARROW = 4
 
 
 class Trainer:
     """One task on one cache. What its runs share is read and worked out once."""
 
     def __init__(self, cache: Cache, task: Task, experiment: Experiment) -> None:
-        self._cache, self._task, self._reported = cache, task, experiment.reported
-        self._cache_record = records.cache_reference(cache, task)
-        if cache.recipe.is_imported and not cache.origin.checked:
-            check_no_sentinels(
-                lambda rows: cache.features(task.layer, rows),
-                cache.rows,
-                cache.widths[task.layer],
-                f"The features in the cache '{cache.name}'",
-            )
+        self._cache, self._task = cache, task
         self._data = _training_data(cache, task, experiment)
         # This also reads the features, before several threads ask for them at once.
         self._range = TrainingRange.measured(self._data).record(with_moments=not task.standardize)
-        self._split = records.split_record(task, experiment)
-        self._categories = records.categories(task, experiment)
-        self._skipped = records.skip_counts(cache, task, experiment)
-        self._fates = records.fate_counts(cache, task, experiment)
+        self._shared_record = shared_record(cache, task, experiment)
         learned_from = experiment.side("train", "val").index.to_numpy()
         self._trained_on = training_fingerprints(cache, task.layer, learned_from).to_bytes()
 
@@ -73,7 +66,7 @@ class Trainer:
         self._validation = Validation(places, classes[places], self._held_out_groups[places])
 
     def train(self, stack: Stack, device: str) -> Outcomes:
-        settings = [training.model.settings for training in stack.trainings]
+        settings = [model.run.settings for model in stack.models]
         fit = partial(stack.method.fit, device=device)
         all_fitted = fit(self._data, settings)
         all_scores = self._scores([fitted.predictor for fitted in all_fitted])
@@ -84,26 +77,26 @@ class Trainer:
             all_held_out = held_out_scores(fit, self._data, settings, all_fitted)
 
         outcomes: Outcomes = {}
-        results = zip(stack.trainings, all_fitted, all_scores, all_held_out, strict=True)
-        for training, fitted, scores, held_out in results:
-            outcomes |= self._store(stack.data, training, fitted, scores, held_out, device)
+        results = zip(stack.models, all_fitted, all_scores, all_held_out, strict=True)
+        for model, fitted, scores, held_out in results:
+            outcomes |= self._store(stack.data, model, fitted, scores, held_out, device)
         return outcomes
 
     def _store(
         self,
         data: Path,
-        training: Training,
+        model: PlannedModel,
         fitted: Fitted,
         scores: list[Scores],
         held_out: list[HeldOut],
         device: str,
     ) -> Outcomes:
         """Calibrate one model, and save it at each operating point that is wanted."""
-        run = training.model
+        run = model.run
         logits = [target.logits for target in scores if target.logits is not None]
         if not fitted.is_finite() or any(np.isnan(softmax(one, axis=1)).any() for one in logits):
             flags = ["--method", run.method.name, *run.settings.flags(run.method.uses)]
-            return {one.id: f"{shlex.join(flags)}: {_DIVERGED}" for one in training.wanted}
+            return dict.fromkeys(model.wanted, f"{shlex.join(flags)}: {_DIVERGED}")
 
         decisions = list(map(calibrate, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
         by_target = zip(decisions, scores, strict=True)
@@ -117,7 +110,7 @@ class Trainer:
             contents[SCORES] = encode_scores(list(map(TargetScores, held_out, scores)))
         record = self._record(run, fitted, decisions, device)
         trained = Run(data / "runs" / run.id, record, data, unsaved=contents)
-        outcomes = save_each_point(trained, training.wanted)
+        outcomes = save_each_point(trained, model.wanted)
         if all(outcomes.values()):  # no point can be reached, and the training would be lost
             save_run(trained)
         return outcomes
@@ -140,20 +133,13 @@ class Trainer:
         self, run: PlannedRun, fitted: Fitted, decisions: list[DecisionRecord], device: str
     ) -> RunRecord:
         options = run.method.options()
-        return RunRecord(
+        return self._shared_record(
             id=run.id,
             settings=run.settings,
             uses=run.method.uses,
             option_defaults={name: option.default for name, option in options.items()},
             revision=run.method.revision,
             own_method=run.method.own_record,
-            task=self._task,
-            cache=self._cache_record,
-            reported=self._reported,
-            categories=self._categories,
-            split=self._split,
-            skipped=self._skipped,
-            fates=self._fates,
             training_range=self._range,
             curves=fitted.curves,
             choice=fitted.choice,
@@ -161,7 +147,6 @@ class Trainer:
             decisions=decisions,
             guesses_group=fitted.guesses_group,
             device=device,
-            aadcache=__version__,
             created=now(),
         )
 
@@ -183,3 +168,48 @@ def _training_data(cache: Cache, task: Task, experiment: Experiment) -> Training
         standardize=task.standardize,
         group_numbers=experiment.group_numbers(task.attrs).loc[places].to_numpy(copy=True),
     )
+
+
+def train_here(
+    plan: Sequence[Stack], cache: Cache, first: Experiment, device: str, cores: int
+) -> Iterator[Outcomes]:
+    """On this machine's cores or its one GPU. `first` is the experiment of the first task."""
+
+    def with_trainers() -> Iterator[tuple[Trainer, Stack]]:
+        """A task's features are read only when its first stack comes up."""
+        for task, stacks in groupby(plan, lambda stack: stack.task):
+            experiment = first if task == plan[0].task else experiment_of(cache, task)
+            yield from zip(repeat(Trainer(cache, task, experiment)), stacks)
+
+    def train(work: tuple[Trainer, Stack]) -> Outcomes:
+        trainer, stack = work
+        return trainer.train(stack, device)
+
+    # Threads on one task share its features, but each queued task holds a copy of its own.
+    width, rows = cache.widths[plan[0].task.layer], len(first.side("train"))
+    copies = 1 if plan[0].task == plan[-1].task else 2 * cores + 1
+    side_by_side = device == "cpu" and len(plan) > 1 and 4 * width * rows * copies <= WINDOW_BYTES
+
+    for takes_steps, work in groupby(with_trainers(), lambda pair: pair[1].method.stacks):
+        if takes_steps and side_by_side:
+            with torch_threads(1):
+                yield from prefetch(train, work, cores)
+        else:
+            with torch_threads(_threads_for_steps(width, rows, cores) if takes_steps else cores):
+                yield from map(train, work)
+
+
+def train_on_worker(stack: Stack, device: str) -> Outcomes:
+    with Cache(stack.cache) as cache:
+        if cache.digest != stack.cache_digest:
+            raise AadcacheError(f"{stack.cache} changed during the sweep. Run the command again.")
+        trainer = Trainer(cache, stack.task, experiment_of(cache, stack.task))
+        with torch_threads(1):
+            return trainer.train(stack, resolve_devices(device, mps=False)[0])
+
+
+def _threads_for_steps(width: int, rows: int, cores: int) -> int:
+    """A narrow step's matrix products are too short to share, unless its batch is large."""
+    if width >= _WIDTH_WORTH_THREADS:
+        return cores
+    return min(cores, _MOST_THREADS_IF_NARROW) if rows >= _ROWS_WORTH_THREADS else 1

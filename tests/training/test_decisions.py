@@ -13,13 +13,13 @@ from sklearn.svm import LinearSVC
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.protocol.operating_points import OperatingPoint
+from aadcache.protocol.settings import Settings
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training import stacks
+from aadcache.training import trainer
 from aadcache.training.predictor import HeldOut
-from aadcache.training.rules import with_rule
 from aadcache.training.rules.calibration import calibrate
 from aadcache.training.rules.held_out import matched
+from aadcache.training.rules.rates import with_rule
 
 
 def rare_class(rows=8000, seed=0):
@@ -54,7 +54,7 @@ def predictions(report):
 
 
 def forbid_training(monkeypatch):
-    monkeypatch.setattr(stacks, "train_here", lambda *arguments: pytest.fail("It trained."))
+    monkeypatch.setattr(trainer, "train_here", lambda *arguments: pytest.fail("It trained."))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_gap_is_closed_by_the_guessed_group_and_cannot_be_without_it():
     calibration = DecisionRecord(intercepts=[0, 0])
 
     def rule(scored, point):
-        return with_rule(calibration, scored, OperatingPoint.parse(point), ["no", "yes"], "")
+        return with_rule(calibration, scored, Settings(operating_point=point), ["no", "yes"])
 
     offsets = np.diff(rule(scored, "gap=3").guess_offsets).ravel()
     assert offsets == pytest.approx([0, -1], abs=0.25)
@@ -162,26 +162,26 @@ def test_one_fit_at_a_point_stores_one_run_from_which_any_other_point_follows(fi
 
 
 def test_a_fit_at_a_point_leaves_alone_the_run_of_a_fit_beside_it(fit, monkeypatch):
-    train_here = stacks.train_here
+    train_here = trainer.train_here
 
     def train_beside_another_fit(*arguments):
-        monkeypatch.setattr(stacks, "train_here", train_here)
+        monkeypatch.setattr(trainer, "train_here", train_here)
         fit(method="linear")
         return train_here(*arguments)
 
-    monkeypatch.setattr(stacks, "train_here", train_beside_another_fit)
+    monkeypatch.setattr(trainer, "train_here", train_beside_another_fit)
     fit(method="linear", operating_point="fpr=0.1")
     assert sorted(aadcache.list_runs()["operating_point"].fillna("own")) == ["fpr=0.1", "own"]
 
 
 def test_an_interrupted_sweep_leaves_only_runs_that_were_asked_for(fit, monkeypatch):
-    train_here = stacks.train_here
+    train_here = trainer.train_here
 
     def train_one_stack(*arguments):
         yield next(train_here(*arguments))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(stacks, "train_here", train_one_stack)
+    monkeypatch.setattr(trainer, "train_here", train_one_stack)
     with pytest.raises(KeyboardInterrupt):
         fit(method=["linear", "leace"], operating_point="fpr=0.1")
     assert aadcache.list_runs()["operating_point"].tolist() == ["fpr=0.1"]
