@@ -95,7 +95,8 @@ def spread(
     from joblib import Parallel, delayed
 
     with tempfile.TemporaryDirectory() as slots:
-        pool = Parallel(len(devices), return_as="generator_unordered", batch_size=1)
+        # A device is claimed by a process, so threads from the caller's joblib config will not do.
+        pool = Parallel(len(devices), "loky", return_as="generator_unordered", batch_size=1)
         yield from pool(
             delayed(_on_own_device)(work, task, slots, tuple(devices)) for task in tasks
         )

@@ -1,9 +1,11 @@
-"""Dask clusters inside this process, whose workers are threads."""
+"""Spreading tasks over devices, and over Dask clusters whose workers are threads."""
 
 import functools
 import threading
+import time
 
 import dask
+import joblib
 import pytest
 from distributed import LocalCluster, get_worker
 
@@ -34,6 +36,19 @@ def refuse(task, device):
 
 def results(cluster, work=on_a_worker):
     return sorted(spread(work, TASKS, ["auto"], cluster.scheduler_address))
+
+
+def test_each_device_is_used_whatever_backend_joblib_is_set_to(tmp_path):
+    def beside_its_partner(task, device):
+        (tmp_path / str(task)).touch()
+        deadline = time.monotonic() + 60
+        while not (tmp_path / str(task ^ 1)).exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return device
+
+    with joblib.parallel_config(backend="threading"):
+        used = sorted(spread(beside_its_partner, range(6), ["cuda:0", "cuda:1"]))
+    assert used == ["cuda:0"] * 3 + ["cuda:1"] * 3
 
 
 def test_a_cluster_of_one_worker_runs_every_task():
