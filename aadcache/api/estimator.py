@@ -10,7 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -30,6 +36,7 @@ from aadcache.training.grid import Trial
 from aadcache.training.lookup import find_method
 from aadcache.training.method import Method
 from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training.methods.baselines import Mtl
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.rules.calibration import NOT_CALIBRATED, calibrate, held_out_scores
@@ -52,7 +59,7 @@ def _errors_without_flags() -> Iterator[None]:
         raise
 
 
-class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A classifier that is trained against `sensitive_features`, and predicts without them.
 
     As is usual in scikit-learn, a parameter that the chosen method does not use has no effect.
@@ -152,6 +159,7 @@ class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, Bas
         if not method.source:
             self.model_.double()  # or a row's rounding would depend on its place among the rows
         self.classes_ = classes
+        self._n_features_out = self.model_.representation(X[:2]).shape[1]
         self.details_ = {
             "curves": fitted.curves,
             "choice": fitted.choice,
@@ -192,6 +200,17 @@ class AADClassifier(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, Bas
         """
         X = self._checked(X)
         return self.model_.representation(X).astype(np.float32)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns: the features' own, unless it gives a hidden layer.
+
+        Args:
+            input_features: The features' names, if `fit` was not given any.
+        """
+        check_is_fitted(self)
+        if isinstance(self.model_.model, Mtl) or self._n_features_out != self.n_features_in_:
+            return ClassNamePrefixFeaturesOutMixin.get_feature_names_out(self, input_features)
+        return OneToOneFeatureMixin.get_feature_names_out(self, input_features)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -67,6 +67,15 @@ def test_it_gives_dataframes_when_asked():
     assert transformed.columns.equals(frame.columns)
 
 
+@pytest.mark.parametrize("width", [16, 128])
+@pytest.mark.parametrize("method", ["mtl", "adversarial"])
+def test_a_hidden_layers_columns_get_names_of_their_own(method, width):
+    frame = pd.DataFrame(people(width=width)[0]).add_prefix("f")
+    model = AADClassifier(method=method, epochs=1).set_output(transform="pandas")
+    transformed = model.fit_transform(frame, Y, sensitive_features=S)
+    assert transformed.columns.tolist() == [f"aadclassifier{index}" for index in range(128)]
+
+
 def test_a_grid_of_numpy_values_is_searched():
     grid = {
         "epochs": np.arange(1, 3),
