@@ -1,4 +1,4 @@
-"""Models, which work on standardised features, and trained models, which take raw ones."""
+"""A model gives logits from standardised features. A trained model decides from raw ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Self

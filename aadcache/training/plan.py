@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ class _Capacity(NamedTuple):
 
 _ON_CPU = _Capacity(runs=16, features=2**12)
 _ON_CUDA = _Capacity(runs=256, features=2**19)
+_BY_RUN = ("lambda_", "lr", "sampling", "weight_decay", "seed")
+"""The settings that the gradient loop keeps apart for each run of a stack."""
 
 
 def plan_run(cache: Cache, task: Task, method: Method, settings: Settings) -> PlannedRun:
@@ -84,7 +86,6 @@ def plan_stacks(
     return stacks
 
 
-def _what_a_stack_shares(run: PlannedRun) -> Hashable:
-    settings = run.settings
-    schedule = settings.recipe, settings.epochs, settings.batch_size
-    return str(run.task), settings.method, settings.source, str(settings.options), schedule
+def _what_a_stack_shares(run: PlannedRun) -> str:
+    shared = {name: value for name, value in vars(run.settings).items() if name not in _BY_RUN}
+    return repr((run.task, shared))

@@ -1,6 +1,6 @@
 """Choosing the length and weight decay, by early stopping pilot runs on held-out training rows.
 
-The real run then trains on all the rows, so a rare cell gives none of them up.
+The final run then trains on all the rows, so a rare cell gives none of them up.
 """
 
 import copy
@@ -21,7 +21,7 @@ from aadcache.training.rules.held_out import Holdout
 PILOT_RATE = 0.5
 """The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""
 MANY_ROWS = 30_000
-"""From here on, the real run goes on from the pilot's best weights, and does not start again."""
+"""From here on, the final run goes on from the pilot's best weights, and does not start again."""
 _MOST_STEPS = 4000
 _PRICE_OF_A_STEP = 1e-5
 """This is added to the loss for each step, so that a loss which merely creeps down ends the run."""

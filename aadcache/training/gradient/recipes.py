@@ -21,7 +21,7 @@ from aadcache.training.rules.held_out import Holdout
 
 _CURVE_POINTS = 10
 _LENGTH_FACTOR = 1.8
-"""The real run's length over the pilot's best. It has more rows, and its rate dies away."""
+"""The final run's length over the pilot's best. It has more rows, and its rate dies away."""
 _FINISH_FACTOR = 0.6
 """The same for a run that goes on from the pilot's best weights."""
 _FEWEST_STEPS = 30
