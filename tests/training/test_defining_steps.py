@@ -3,29 +3,47 @@
 AAD's gates and losses, λ and momentum are checked against the paper in test_equations.py.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import people, training_data
 
-from aadcache.protocol.settings import Settings
-from aadcache.training.gradient.batches import Batch
+from aadcache.protocol.settings import Settings, usual_settings
+from aadcache.training.gradient import pilot
+from aadcache.training.gradient.batches import Batch, logit_offsets
+from aadcache.training.gradient.optimizers import StackedAdamW
 from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import dense_layers, row_losses
 from aadcache.training.methods import METHODS, auto, logistic
+from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
 from aadcache.training.methods.auto.newton import fit_binary
-from aadcache.training.methods.auto.regressions import OffsetRegression
+from aadcache.training.methods.auto.regressions import (
+    OffsetRegression,
+    fit_multinomial,
+    principal_basis,
+)
 from aadcache.training.methods.baselines import Adversarial, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.groupdro import GroupDro
+from aadcache.training.methods.leace import eraser
 from aadcache.training.rules.equalize import Equalized, equalize
-from aadcache.training.rules.held_out import grouped_folds
+from aadcache.training.rules.held_out import Holdout, grouped_folds
 
 FEATURES, LABELS = people(300, rare=0.15)
 DATA = training_data(FEATURES, LABELS)
 CELLS = 2 * DATA.groups + DATA.classes
 BATCH = Batch(*map(torch.tensor, (FEATURES, DATA.targets, DATA.attrs, DATA.groups)))
+
+SKEWED = people(3000, width=32, rare=0.04)
+CLASSES = (SKEWED[1]["gender"] == "male").to_numpy(int)
+GROUPS = (SKEWED[1]["ethnicity"] == "White").to_numpy(int)
+IS_RARE = CLASSES != GROUPS
+CENTRED = SKEWED[0] - SKEWED[0].mean(0)
+BASIS = principal_basis(CENTRED)
+DESIGN = CENTRED @ BASIS[:-1] + BASIS[-1]
 
 
 def untrained(model_class, **options):
@@ -193,3 +211,134 @@ def test_auto_fits_many_classes_together_and_is_not_led_by_a_tiny_cell(attrs, mo
     (fitted,) = METHODS["auto"].fit(data, [Settings()], "cpu")
     assert "multinomial" in fitted.choice
     assert (fitted.predictor.predict(features)[0].classes == kinds).mean() > 0.88
+
+
+@pytest.mark.parametrize("width", [16, 300])
+def test_after_erasure_all_groups_have_one_mean(width):
+    features, labels = people(200, width)
+    concepts = np.eye(3)[labels["age"] // 17]
+    centre, read, write = eraser(features, concepts, np.ones(200))
+
+    def spread(values):
+        return np.ptp(concepts.T @ values / concepts.sum(0)[:, None], axis=0).max()
+
+    assert spread(features - (features - centre) @ read @ write) < 1e-4 < 1 < spread(features)
+
+
+def test_leave_out_scores_equal_fitting_without_the_subject():
+    features, labels = people(240)
+    units = np.arange(240) // 3
+    design = np.c_[features[units], np.ones(240)].astype(np.float32)
+    positive = (labels["gender"] == "male").to_numpy()[units]
+
+    def fitted(weights):
+        return fit_binary(
+            design, positive, weights=weights, offsets=np.zeros(240), penalty=10, units=units
+        )
+
+    whole = fitted(np.ones(240))
+    exact = np.concatenate(
+        [design[units == u] @ fitted(1.0 * (units != u)).head for u in range(80)]
+    )
+    assert np.abs(whole.held_out - exact).mean() < 0.2 * np.abs(design @ whole.head - exact).mean()
+
+
+def test_the_offsets_are_each_groups_log_odds_less_a_margin_for_small_cells():
+    sizes = [900, 100, 400, 400]
+    groups, classes = np.repeat([0, 0, 1, 1], sizes), np.repeat([0, 1, 0, 1], sizes)
+    offsets = logit_offsets(classes, groups, "cells")[1:]
+    margin = 3 / np.sqrt(100) - 3 / np.sqrt(900)
+    assert offsets[:, 1] - offsets[:, 0] == pytest.approx([np.log(1 / 9) - margin, 0], abs=1e-5)
+    assert not logit_offsets(classes, groups, "natural").any()
+
+
+def test_adamw_takes_the_steps_of_pytorchs():
+    start = torch.randn(1, 5, 3, generator=torch.Generator().manual_seed(0))
+    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+    optimizer = StackedAdamW([ours], [2.0])
+    reference = torch.optim.AdamW([theirs], lr=0.01, weight_decay=2.0)
+    for _ in range(20):
+        optimizer.prepare(np.array([0.01]))
+        optimizer.step((ours - 1).square().sum().reshape(1))
+        reference.zero_grad()
+        (theirs - 1).square().sum().backward()
+        reference.step()
+    assert torch.allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_pilot_stops_at_the_lowest_held_out_loss_and_knows_if_there_is_none():
+    stopping = pilot.EarlyStopping(2, pilot.CLOSE_CHECKS)
+    for steps in stopping.steps_to_check():
+        stopping.note(steps, np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)]))
+    turning, falling = (pilot.Pilot(steps, 1.0, 0, []) for steps in stopping.best_steps)
+    assert turning.converged and turning.steps == pytest.approx(200, rel=0.15)
+    assert not falling.converged
+
+
+def test_a_pilot_holds_out_whole_subjects():
+    units = np.arange(600) // 6
+    held_out = Holdout(training_data(*people(600), units=units)).rows
+    assert 60 < len(held_out) < 200
+    assert len(held_out) == 6 * len(set(units[held_out]))
+
+
+def test_classes_with_one_subject_leave_the_other_rows_held_out():
+    """The features are noise, so only a model that trained on a row can beat chance on it."""
+    rng = np.random.default_rng(0)
+    common = np.arange(200) % 5
+    labels = np.concatenate([common, [5, 6, 7, 8]])  # each fold holds one class's only subject
+    design = np.hstack([rng.standard_normal((len(labels), 300)), np.ones((len(labels), 1))])
+
+    scorer = fit_multinomial(design, labels, np.zeros_like(labels), np.arange(len(labels)))
+
+    predicted = scorer.held_out[: len(common), :5].argmax(axis=1)
+    assert np.mean(predicted == common) < 0.3
+
+
+def test_jtt_upweights_the_rows_that_its_first_model_got_wrong(monkeypatch):
+    fits, path = [], logistic.path
+
+    def record(features, labels, classes, strengths, weights):
+        heads = path(features, labels, classes, strengths, weights)
+        fits.append((weights.copy(), (features @ heads[0, :-1] + heads[0, -1]).argmax(1)))
+        return heads
+
+    monkeypatch.setattr(logistic, "path", record)
+    METHODS["jtt"].fit(training_data(*SKEWED), [Settings(options={"mistakes": 1})], "cpu")
+    (first_weights, predicted), (second_weights, _) = fits
+    wrong = predicted != CLASSES
+    assert np.array_equal(second_weights[~wrong], first_weights[~wrong])
+    assert second_weights[wrong].sum() == pytest.approx(first_weights[~wrong].sum())
+
+
+def test_guesses_keep_the_known_groups_and_find_the_rare_cells():
+    given = np.where(np.arange(3000) < 200, GROUPS, -1)
+    guessed = with_guesses(DESIGN, given, CLASSES, np.arange(3000))
+    assert np.array_equal(guessed[:200], GROUPS[:200])
+    assert (guessed == GROUPS)[IS_RARE].mean() > 0.8
+
+
+def test_rare_cells_get_more_weight_though_nobody_named_them():
+    weights = rarity_weights(DESIGN, CLASSES, np.arange(3000))
+    assert weights[IS_RARE].mean() > 5 * weights[~IS_RARE].mean()
+    assert np.ptp(np.bincount(CLASSES, weights)) < 1e-6
+
+
+def test_wrong_labels_do_not_pass_for_a_rare_cell():
+    is_wrong = np.arange(3000) % 25 == 0
+    weights = rarity_weights(DESIGN, CLASSES ^ is_wrong, np.arange(3000))
+    assert weights[is_wrong & ~IS_RARE].mean() < 1.3 * weights[~is_wrong & IS_RARE].mean()
+
+
+def test_even_groups_keep_the_share_of_a_rare_class():
+    features, labels = people(4000, width=16)
+    labels["gender"] = np.where(np.random.default_rng(1).random(4000) < 0.1, "male", "female")
+    data = training_data(features, labels)
+
+    def mean_probability(sampling):
+        settings = replace(usual_settings("all"), sampling=sampling)
+        fitted = METHODS["traditional"].fit(data, [settings], "cpu")[0]
+        return fitted.predictor.probabilities(features)[0][:, 1].mean()
+
+    assert mean_probability("groups") == pytest.approx(mean_probability("natural"), abs=0.01)
+    assert mean_probability("cells") > 0.45

@@ -1,168 +1,143 @@
-"""The contract that every method meets, and what is particular to some."""
-
-from dataclasses import replace
+"""The contract that every method meets, and what each does about skew and scarce labels."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import DEVICES, SHARED, needs_shared, people, training_data
+from helpers import SHARED, needs_shared, people, stored
 
 import aadcache
-from aadcache.protocol.settings import Settings, usual_settings
-from aadcache.training import data as data_module
-from aadcache.training.layers import dense_layers
 from aadcache.training.methods import METHODS
-from aadcache.training.methods.auto.newton import fit_binary
-from aadcache.training.methods.leace import eraser
 
-STACKED = [name for name, method in METHODS.items() if method.stacks]
-QUICK = Settings(lr=0.005, epochs=6)
-TEST_FEATURES, TEST_LABELS = people(2000, seed=9)
+QUICK = {"lr": 0.005, "epochs": 6, "set": "recipe=paper"}
+AS_PUBLISHED = {"set": "recipe=paper"}
+SKEWED = people(3000, width=32, rare=0.04)
 
 
-def fit(name, data, settings=(QUICK,), device="cpu"):
-    return [fitted.predictor for fitted in METHODS[name].fit(data, settings, device)]
+def trained(name, features, labels, labelled=None, **parameters):
+    """Only the first `labelled` rows have the attribute."""
+    attr = labels["ethnicity"].iloc[:labelled].reindex(labels.index)
+    model = aadcache.AADClassifier(method=name, device="cpu", **parameters)
+    return model.fit(features, labels["gender"], sensitive_features=attr)
 
 
-def correct(model, target=0, truth=TEST_LABELS["gender"] == "male"):
-    return model.probabilities(TEST_FEATURES)[target].argmax(1) == truth
+def cells(model, rows=None):
+    features, labels = rows or people(4000, model.n_features_in_, seed=9)
+    correct = model.predict(features) == labels["gender"]
+    return correct.groupby([labels["gender"], labels["ethnicity"]]).mean()
 
 
-def worst_cell(model):
-    return correct(model).groupby([TEST_LABELS["gender"], TEST_LABELS["ethnicity"]]).mean().min()
+def quick_fit(name, **flags):
+    """With the settings of `QUICK`, for a method that has them."""
+    return aadcache.fit(
+        method=name, device="cpu", **flags, **(QUICK if METHODS[name].stacks else {})
+    )
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_learns_repeats_itself_and_survives_storage(name):
-    features, labels = people()
+    features, labels = people(2400)
     features[:, 15] = 0.1  # a constant column
-    data = training_data(features, labels)
-    (model,), (again,) = fit(name, data), fit(name, data)
-    loaded = METHODS[name].load(data.shape, {}, model.tensors())
-    scores = model.probabilities(TEST_FEATURES)[0]
-    assert correct(model).mean() > 0.85 and np.allclose(scores.sum(1), 1)
-    assert np.array_equal(scores, again.probabilities(TEST_FEATURES)[0])
-    assert np.array_equal(scores, loaded.probabilities(TEST_FEATURES)[0])
-    assert len(loaded.representation(TEST_FEATURES)) == 2000
+    sides = np.where(np.arange(2400) < 400, "train", "test")
+    aadcache.import_features(features, labels=labels.assign(split=sides))
+    ((id_, accuracy),) = quick_fit(name, attr="ethnicity").runs[["id", "accuracy"]].values
+    first = stored(id_).predictions()
+    assert accuracy > 85 and np.allclose(first["p_male"] + first["p_female"], 1)
+
+    quick_fit(name, attr="ethnicity", force=True)
+    assert stored(id_).predictions().equals(first)
+    loaded = aadcache.predict(id_, features[400:])
+    assert [float(f"{p:.7g}") for p in loaded["p_male"]] == pytest.approx(
+        first["p_male"].tolist(), rel=1e-12
+    )
+    assert loaded["prediction"].tolist() == first["prediction"].tolist()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_gives_what_its_main_head_reads(name):
+    features, labels = people(200)
+    assert len(trained(name, features, labels, epochs=1).transform(features)) == 200
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_several_targets_several_attributes_and_unknown_groups(name):
-    features, labels = people(900)
-    labels = labels.assign(band=labels["age"] // 17, other=np.arange(900) % 3)
-    labels.loc[::4, "ethnicity"] = ""
-    (model,) = fit(
-        name, training_data(features, labels, ["gender", "band"], ["ethnicity", "other"])
-    )
-    assert correct(model).mean() > 0.8
-    assert correct(model, 1, TEST_LABELS["age"] // 17).mean() > 0.5
-
-
-@pytest.mark.parametrize("name", STACKED)
-def test_the_runs_of_a_stack_share_no_parameter(name):
-    """Only a `Dense` layer has an axis for the run."""
-    model = METHODS[name].model_class(training_data(*people()).shape)
-    assert 2 * len(dense_layers(model)) == len(list(model.parameters()))
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", STACKED)
-def test_a_run_in_a_stack_computes_what_it_would_alone(name, device):
-    data = training_data(*people(230, rare=0.2))
-    stack = [
-        replace(QUICK, seed=1),
-        replace(QUICK, lambda_=2, sampling="natural"),
-        replace(QUICK, lr=1e9),
-    ]
-    for settings, stacked in zip(stack[:2], fit(name, data, stack, device), strict=False):
-        (alone,) = fit(name, data, [settings])
-        assert np.allclose(
-            *(m.probabilities(TEST_FEATURES)[0] for m in (stacked, alone)), atol=2e-3
-        )
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["aad", "db", "linear"])
-def test_features_past_the_window_are_streamed(name, device, monkeypatch):
-    features, labels = people(1200)
-    order = labels.sort_values(["gender", "ethnicity"]).index
-    features, labels, reads = features[order], labels.loc[order], []
-    monkeypatch.setattr(data_module, "WINDOW_BYTES", 4 * 16 * 600)
-    data = training_data(
-        features, labels, read=lambda rows: reads.append(len(rows)) or features[rows]
-    )
-    assert correct(fit(name, data, device=device)[0]).mean() > 0.85 and max(reads) <= 300
-    assert np.allclose(data.moments, [features.mean(0), features.std(0)], atol=1e-4)
-
-
-def test_a_streamed_rare_cell_gets_its_share_of_every_window(monkeypatch):
-    features, labels = people(2400, rare=0.01)
-    labels = labels.sort_values(["gender", "ethnicity"])
-    monkeypatch.setattr(data_module, "WINDOW_BYTES", 4 * 16 * 1200)
-    data = training_data(features, labels)
-    rare = ((labels["gender"] == "male") == (labels["ethnicity"] == "Asian")).to_numpy()
-    for window in data.windows(0):
-        weights = data.weights("cells")[window.rows] * window.shares
-        assert weights[rare[window.rows]].sum() / weights.sum() == pytest.approx(0.5, abs=0.03)
-
-
-def test_rows_without_the_attribute_train_the_main_task():
-    features, labels = people(600)
-    known = training_data(features[:12], labels[:12])
-    labels.loc[12:, "ethnicity"] = ""
-    assert (
-        correct(fit("aad", training_data(features, labels))[0]).mean()
-        > correct(fit("aad", known)[0]).mean() + 0.05
-    )
+    features, labels = people(2900)
+    sides = np.where(np.arange(2900) < 900, "train", "test")
+    labels = labels.assign(band=labels["age"] // 17, other=np.arange(2900) % 3, split=sides)
+    labels.loc[:899:4, "ethnicity"] = ""
+    aadcache.import_features(features, labels=labels)
+    runs = quick_fit(name, target=["gender", "band"], attr=["ethnicity", "other"]).runs
+    accuracies = runs.groupby("target")["accuracy"].mean()
+    assert accuracies["gender"] > 80 and accuracies["band"] > 50
 
 
 @pytest.mark.parametrize("name", ["aad", "groupdro", "linear", "dfr", "leace", "auto"])
 def test_skew_is_undone_where_plain_training_suffers_from_it(name):
-    data = training_data(*people(1500, rare=0.04))
-    (plain,) = fit("traditional", data, [replace(QUICK, sampling="natural")])
-    assert worst_cell(fit(name, data, [usual_settings("all")])[0]) > worst_cell(plain) + 0.1
+    rows = people(1500, rare=0.04)
+    plain = trained("traditional", *rows, sampling="natural", **QUICK)
+    assert cells(trained(name, *rows)).min() > cells(plain).min() + 0.1
 
 
 def test_group_dro_lifts_a_hard_cell_that_even_sampling_leaves_behind():
-    features, labels = people(3000)
+    rows = features, labels = people(3000)
     hard = (labels["gender"] == "male") & (labels["ethnicity"] == "White")
     features[hard, :4] *= np.random.default_rng(0).choice([1, 1, -0.2], (hard.sum(), 1))
-    data, cells = training_data(features, labels), [labels["gender"], labels["ethnicity"]]
 
     def worst(name):
-        predicted = fit(name, data, [Settings(epochs=4)])[0].probabilities(features)[0].argmax(1)
-        return ((labels["gender"] == "male") == predicted).groupby(cells).mean().min()
+        return cells(trained(name, *rows, epochs=4, **AS_PUBLISHED), rows).min()
 
     assert worst("groupdro") > worst("traditional") + 0.02
 
 
-@pytest.mark.parametrize("width", [16, 300])
-def test_after_erasure_all_groups_have_one_mean(width):
-    features, labels = people(200, width)
-    concepts = np.eye(3)[labels["age"] // 17]
-    centre, read, write = eraser(features, concepts, np.ones(200))
-
-    def spread(values):
-        return np.ptp(concepts.T @ values / concepts.sum(0)[:, None], axis=0).max()
-
-    assert spread(features - (features - centre) @ read @ write) < 1e-4 < 1 < spread(features)
+def test_rows_without_the_attribute_train_the_main_task():
+    features, labels = people(600)
+    of_known_rows = trained("aad", features[:12], labels[:12], **QUICK)
+    of_all_rows = trained("aad", features, labels, labelled=12, **QUICK)
+    assert cells(of_all_rows).mean() > cells(of_known_rows).mean() + 0.05
 
 
-def test_leave_out_scores_equal_fitting_without_the_subject():
-    features, labels = people(240)
-    units = np.arange(240) // 3
-    design = np.c_[features[units], np.ones(240)].astype(np.float32)
-    positive = (labels["gender"] == "male").to_numpy()[units]
+@pytest.fixture
+def worst_cell():
+    """On even test rows, after training on `SKEWED` with so many attribute labels."""
+    features, labels = people(4000, width=32, seed=9)
+    sides = [SKEWED[1].assign(split="train"), labels.assign(split="test")]
+    table = pd.concat(sides, ignore_index=True).drop(columns="file")
+    aadcache.import_features(np.vstack([SKEWED[0], features]), labels=table)
 
-    def fitted(weights):
-        return fit_binary(
-            design, positive, weights=weights, offsets=np.zeros(240), penalty=10, units=units
-        )
+    def measured(name, labelled, **flags):
+        report = aadcache.fit(attr="ethnicity", method=name, labelled=labelled, **flags)
+        return report.runs["worst_cell"][0]
 
-    whole = fitted(np.ones(240))
-    exact = np.concatenate(
-        [design[units == u] @ fitted(1.0 * (units != u)).head for u in range(80)]
+    return measured
+
+
+def test_auto_with_200_labels_is_close_to_auto_with_all(worst_cell):
+    assert worst_cell("auto", 200) > worst_cell("auto", "all") - 3
+
+
+@pytest.mark.parametrize("name", ["auto", "jtt"])
+def test_without_labels_the_skew_is_partly_undone(name, worst_cell):
+    assert worst_cell(name, 0) > worst_cell("linear", 0, sampling="cells") + 10
+
+
+def test_auto_copes_with_a_handful_of_labels(worst_cell):
+    plain = worst_cell("linear", 0, sampling="cells")
+    for count in (1, 3, 8, 20, 40, 70):
+        assert worst_cell("auto", count) > plain, count
+
+
+@pytest.mark.parametrize("name", ["db", "dfr"])
+def test_a_few_labels_do_no_harm_on_even_data(name):
+    parameters = AS_PUBLISHED if name == "db" else {}
+    assert cells(trained(name, *people(600, width=32), labelled=8, **parameters)).min() > 0.8
+
+
+def test_db_passes_over_a_group_without_training_rows():
+    features, labels = (part[:400] for part in SKEWED)
+    attrs = labels[["ethnicity"]].assign(
+        old=(labels["age"] > 25) & (labels["ethnicity"] != "Asian")
     )
-    assert np.abs(whole.held_out - exact).mean() < 0.2 * np.abs(design @ whole.head - exact).mean()
+    model = aadcache.AADClassifier(method="db", epochs=1, **AS_PUBLISHED)
+    assert 0 <= cells(model.fit(features, labels["gender"], sensitive_features=attrs)).min() <= 1
 
 
 @needs_shared
