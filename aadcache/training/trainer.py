@@ -56,14 +56,14 @@ class Trainer:
         learned_from = experiment.side("train", "val").index.to_numpy()
         self._trained_on = training_fingerprints(cache, task.layer, learned_from).to_bytes()
 
-        held_out = experiment.side("val", "test").sort_index()
-        self._held_out_places = held_out.index.to_numpy()
-        self._held_out_groups = experiment.group_numbers(task.attrs).loc[held_out.index].to_numpy()
-        self._table = PredictionTable(held_out, task, experiment.reported)
+        scored = experiment.side("val", "test").sort_index()
+        self._scored_places = scored.index.to_numpy()
+        self._scored_groups = experiment.group_numbers(task.attrs).loc[scored.index].to_numpy()
+        self._table = PredictionTable(scored, task, experiment.reported)
 
-        places = np.flatnonzero(held_out["split"] == "val")
-        classes = np.column_stack([held_out[name].cat.codes for name in task.targets]).astype(int)
-        self._validation = Validation(places, classes[places], self._held_out_groups[places])
+        places = np.flatnonzero(scored["split"] == "val")
+        classes = np.column_stack([scored[name].cat.codes for name in task.targets]).astype(int)
+        self._validation = Validation(places, classes[places], self._scored_groups[places])
 
     def train(self, stack: Stack, device: str) -> Outcomes:
         settings = [model.run.settings for model in stack.models]
@@ -116,14 +116,14 @@ class Trainer:
         return outcomes
 
     def _scores(self, predictors: Sequence[Predictor]) -> list[list[Scores]]:
-        """For each predictor and target. The held-out rows are read once, a batch at a time."""
-        count = len(self._held_out_places)
+        """For each predictor and target, on validation and test rows, which are read only once."""
+        count = len(self._scored_places)
         batches = math.ceil(16 * self._data.width * count / WINDOW_BYTES)
         by_predictor: list[list[list[Scores]]] = [[] for _ in predictors]
         for rows in np.array_split(np.arange(count), batches):
-            features = self._cache.features(self._task.layer, self._held_out_places[rows])
+            features = self._cache.features(self._task.layer, self._scored_places[rows])
             for predictor, by_batch in zip(predictors, by_predictor, strict=True):
-                by_batch.append(predictor.scores(features, self._held_out_groups[rows]))
+                by_batch.append(predictor.scores(features, self._scored_groups[rows]))
         return [
             [Scores.concatenate(target) for target in zip(*by_batch, strict=True)]
             for by_batch in by_predictor

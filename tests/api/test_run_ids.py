@@ -39,10 +39,10 @@ def test_a_new_setting_changes_only_the_ids_of_runs_that_use_it():
 
 def test_one_seed_under_two_ids_is_never_pooled_twice(cache):
     first = stored(aadcache.fit(epochs=1).runs["id"][0])
-    twin = Path(shutil.copytree(first.path, "data/runs/0123456789ab"))
-    config = {**json.loads((twin / "config.json").read_text()), "id": twin.name}
+    copy = Path(shutil.copytree(first.path, "data/runs/0123456789ab"))
+    config = {**json.loads((copy / "config.json").read_text()), "id": copy.name}
     del config["checksum"]
-    (twin / "config.json").write_text(json.dumps({**config, "checksum": digest(config)}))
+    (copy / "config.json").write_text(json.dumps({**config, "checksum": digest(config)}))
     assert set(aadcache.report().summary["seeds"]) == {1}
 
 

@@ -252,7 +252,7 @@ class _GapSearch:
             subject=np.arange(len(rows.labels)),
         )
         # Always predicting one class has no gap at all. So a rule must keep half of the most
-        # probable class's lead over chance, in mean recall.
+        # probable class's gain over chance, in mean recall.
         chance = 100 / len(np.unique(rows.labels))
         most_probable = self.measure(np.zeros((1, self._shape[0] * (self._shape[1] - 1))))
         self._least_mean_recall = (chance + most_probable.mean_recall[0]) / 2

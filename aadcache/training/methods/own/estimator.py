@@ -117,19 +117,18 @@ class _Estimators:
             problem = f"must return a class number from 0 to {classes - 1} for each row."
             raise wrong_result(estimator.predict, problem)
 
+        no_guesses = np.zeros((len(features), 0), np.float32)
         # Probabilities are optional in scikit-learn's interface, and this is its way to ask.
-        predict_proba = getattr(estimator, "predict_proba", None)
-        probabilities = None if predict_proba is None else call(predict_proba)
-        if probabilities is not None and (
-            probabilities.shape != (len(features), classes)
-            or not np.allclose(probabilities.clip(0, 1).sum(axis=1), 1, atol=1e-3)
-        ):
+        if getattr(estimator, "predict_proba", None) is None:
+            return Scores(predicted.astype(int), None, no_guesses)
+
+        probabilities = call(estimator.predict_proba)
+        has_shape = probabilities.shape == (len(features), classes)
+        if not has_shape or not np.allclose(probabilities.clip(0, 1).sum(axis=1), 1, atol=1e-3):
             problem = f"must return {classes} probabilities for each row, which sum to 1."
             raise wrong_result(estimator.predict_proba, problem)
-        logits = None
-        if probabilities is not None:
-            logits = np.log(probabilities.clip(min=_LEAST_PROBABILITY)).astype(np.float32)
-        return Scores(predicted.astype(int), logits, np.zeros((len(features), 0), np.float32))
+        logits = np.log(probabilities.clip(min=_LEAST_PROBABILITY)).astype(np.float32)
+        return Scores(predicted.astype(int), logits, no_guesses)
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:
