@@ -12,7 +12,7 @@ from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.reporting.wording import number, percent, ranged
-from aadcache.training.revisions import guesses_group, is_told_the_group, of_earlier_revision
+from aadcache.training.revisions import of_earlier_revision
 
 _MOST_EMPTY_CELLS = 60
 _MOST_CANCELLING = 12
@@ -104,7 +104,7 @@ def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
             f"{attr}: {listing(record.categories[attr], 7)}" for attr in record.task.attrs
         )
 
-    guessing = [entry for entry in comparison.models if guesses_group(entry.run)]
+    guessing = [entry for entry in comparison.models if entry.run.record.guesses_group]
     for entries in group_by(guessing, groups_of):
         names = listing(entry.label for entry in entries)
         yield Caution(
@@ -113,7 +113,7 @@ def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
             "that guess shifts the decision. So groups are treated differently: check that this "
             "is acceptable and lawful where you deploy.",
         )
-    if told := [entry.label for entry in comparison.models if is_told_the_group(entry.run)]:
+    if told := [entry.label for entry in comparison.models if entry.run.record.told_the_group]:
         yield Caution(
             f"{listing(told)} is told the group",
             f"The model {listing(told)} is told each row's true group ({comparison.main.name}) "

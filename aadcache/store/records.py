@@ -238,6 +238,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One for each target. A run of format 1 has none, and is not calibrated."""
     guesses_group: bool = False
     """Whether the model guesses the group from the features, and decides by that guess."""
+    told_the_group: bool = False
+    """Whether a user's estimator takes each row's true group when it predicts."""
     device: str
     aadcache: str
     created: str

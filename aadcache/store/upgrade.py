@@ -29,10 +29,13 @@ def check_version(version: int, newest: int, path: Path) -> None:
 
 
 def upgraded_config(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run's `config.json` in today's terms. Format 1 says only in words that a model guesses."""
-    if stored["format_version"] > 1:
-        return stored
-    return stored | {"guesses_group": "by the guessed group" in stored.get("choice", "")}
+    """A run's `config.json` in today's terms. Earlier formats say some things only in words."""
+    choice = stored.get("choice", "")
+    if stored["format_version"] < 2:
+        stored = stored | {"guesses_group": "by the guessed group" in choice}
+    if stored["format_version"] < 3:
+        stored = stored | {"told_the_group": "told each row's true group" in choice}
+    return stored
 
 
 def upgraded_probe(stored: dict[str, Any]) -> dict[str, Any]:

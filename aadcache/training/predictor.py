@@ -92,6 +92,7 @@ class Fitted:
     held_out: Sequence[HeldOutLogits] = ()
     """For each target, if the method has them anyway. They spare calibration a second fit."""
     guesses_group: bool = False
+    told_the_group: bool = False
 
     def is_finite(self) -> bool:
         numbers: list[Any] = [*self.predictor.tensors().values(), *self.curves.values()]

@@ -15,13 +15,3 @@ def of_earlier_revision(run: "Run") -> bool:
     if method and run.record.revision < method.revision:
         return True
     return run.task.revision < revisions.LATEST
-
-
-def guesses_group(run: "Run") -> bool:
-    """Whether the model guesses the group from the features, and decides by that guess."""
-    return run.record.guesses_group
-
-
-def is_told_the_group(run: "Run") -> bool:
-    """Whether a user's estimator takes the true group when it predicts."""
-    return "told each row's true group" in run.record.choice

@@ -146,6 +146,7 @@ class Trainer:
             converged=bool(fitted.converged),
             decisions=decisions,
             guesses_group=fitted.guesses_group,
+            told_the_group=fitted.told_the_group,
             device=device,
             created=now(),
         )

@@ -218,7 +218,8 @@ def test_other_shapes_of_estimator_run(run):
     thresholds = ThresholdOptimizer(estimator=LogisticRegression(), constraints="equalized_odds")
     report = fit([make_pipeline(StandardScaler(), LogisticRegression()), thresholds])
     assert report.runs["accuracy"].min() > 80
-    assert "told each row's true group" in " ".join(report.render().split())
+    assert "ThresholdOptimizer is told each row's true group" in " ".join(report.render().split())
+    assert {stored(id_).record.told_the_group for id_ in report.runs["id"]} == {False, True}
     run("fit --attr ethnicity --method sklearn.svm:LinearSVC --set C=0.001,1")
     assert aadcache.list_runs(method="LinearSVC")["set.C"].tolist() == [0.001, 1]
 

@@ -52,10 +52,11 @@ class EstimatorMethod(OwnMethod):
         sentences = ["This estimator is not stored, so its run keeps predictions only."]
         if len(rows) < len(data):
             sentences.append(f"It trained on the {len(rows):,} rows that have the attribute.")
-        if _takes(estimator.predict, _SENSITIVE):
+        told_the_group = _takes(estimator.predict, _SENSITIVE)
+        if told_the_group:
             sentences.append("It is told each row's true group when it predicts.")
         predictor = _Estimators(self.name, estimators, data.shape, data.moments, settings.seed)
-        return Fitted(predictor, choice=" ".join(sentences))
+        return Fitted(predictor, choice=" ".join(sentences), told_the_group=told_the_group)
 
     def _labelled_rows(self, data: TrainingData, labels: np.ndarray) -> np.ndarray:
         """The rows for an estimator that needs each row's group."""
