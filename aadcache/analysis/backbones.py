@@ -14,7 +14,7 @@ from aadcache.analysis.pooling import group_by, series_names
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import Verdict
-from aadcache.training.revisions import of_earlier_revision
+from aadcache.training.methods import of_earlier_revision
 
 
 class Source(NamedTuple):

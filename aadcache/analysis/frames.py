@@ -19,7 +19,7 @@ from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.rates import area_under_curve
 from aadcache.protocol.groups import JOIN
 from aadcache.store.runs import Run
-from aadcache.training.revisions import of_earlier_revision
+from aadcache.training.methods import of_earlier_revision
 
 Record = dict[str, Any]
 NAMES = ("calibration", "summary", "groups", "cells", "verdicts", "bands", "probes", "ledger")

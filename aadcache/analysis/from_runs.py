@@ -24,9 +24,9 @@ from aadcache.store.cache import Cache
 from aadcache.store.cache_state import cache_state, current_digest, open_unchanged
 from aadcache.store.requests import request_of
 from aadcache.store.runs import Run, column_prefix
+from aadcache.training.methods import of_earlier_revision
 from aadcache.training.plan import experiment_of
 from aadcache.training.records import fate_counts
-from aadcache.training.revisions import of_earlier_revision
 
 _CHANGED_CACHE = {
     "older": "The cache '{}' has changed since this fit, so its test rows are out of date. "

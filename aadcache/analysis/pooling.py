@@ -15,8 +15,7 @@ from aadcache.analysis.entries import Entry
 from aadcache.protocol.options import Value
 from aadcache.protocol.settings import SHARED, plain
 from aadcache.store.runs import Run
-from aadcache.training.methods import FIRST_IN_TABLES
-from aadcache.training.revisions import of_earlier_revision
+from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision
 
 Item = TypeVar("Item")
 

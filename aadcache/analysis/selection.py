@@ -17,8 +17,8 @@ from aadcache.errors import AadcacheError
 from aadcache.metrics.grouping import Grouping
 from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run
+from aadcache.training.decisions.redeciding import at_point_of
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
-from aadcache.training.redeciding import at_point_of
 
 Judge = Literal["lead", "selected", "named"]
 """Which models must meet the requirements: the last fit's, each selected setting, or all."""

@@ -30,17 +30,16 @@ from aadcache.protocol.checks import check_cells, check_columns
 from aadcache.protocol.operating_points import parse_operating_points, positive_class
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
-from aadcache.training import grid
+from aadcache.training import plan
 from aadcache.training.data import TrainingData
-from aadcache.training.grid import Trial
-from aadcache.training.lookup import find_method
-from aadcache.training.method import Method
-from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training.decisions.calibration import NOT_CALIBRATED, calibrate, held_out_scores
+from aadcache.training.decisions.rules import with_rule
+from aadcache.training.methods import DEFAULT_METHOD, Method
 from aadcache.training.methods.baselines import Mtl
+from aadcache.training.methods.lookup import find_method
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.rules.calibration import NOT_CALIBRATED, calibrate, held_out_scores
-from aadcache.training.rules.rates import with_rule
+from aadcache.training.plan import Trial
 
 _DEFAULTS = {"recipe": "adaptive"}
 _NEARLY_EVEN = 1.1
@@ -230,13 +229,13 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             for name, value in self.get_params(deep=False).items()
             if name in method.uses and value != unset[name]
         }
-        trials = grid.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
+        trials = plan.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
         points = parse_operating_points(self.operating_point)
         needs_positive = any(point and point.needs_positive for point in points)
         positive = (
             positive_class(self.positive, classes, "The operating point") if needs_positive else ""
         )
-        trials = grid.at_operating_points(trials, points, positive)
+        trials = plan.at_operating_points(trials, points, positive)
         if len(trials) > 1:
             raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")
         seed = self.random_state

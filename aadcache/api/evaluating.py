@@ -22,7 +22,7 @@ from aadcache.store.files import data_folder
 from aadcache.store.runs import Run
 from aadcache.store.selection import select_runs
 from aadcache.store.skips import labels_with_skipped
-from aadcache.training.lookup import own_methods_for
+from aadcache.training.methods.lookup import own_methods_for
 
 
 @refusing_lists

@@ -35,10 +35,9 @@ from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
 from aadcache.store.requests import note_last_fit
 from aadcache.tables import STRUCTURAL
-from aadcache.training import grid
-from aadcache.training.lookup import find_methods
-from aadcache.training.method import Method
-from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training import plan
+from aadcache.training.methods import DEFAULT_METHOD, Method
+from aadcache.training.methods.lookup import find_methods
 from aadcache.training.plan import experiment_of
 from aadcache.training.sweep import Machines, sweep
 
@@ -150,7 +149,7 @@ def fit(
         methods = _methods(method, folder, opened)
         usual = dataset(opened.dataset).protocol
         protocol = protocol_name(protocol, usual)
-        trials = grid.trials(
+        trials = plan.trials(
             methods,
             given,
             defaults={"lambda_": usual.lambda_, "recipe": usual_settings(protocol).recipe},
@@ -163,7 +162,7 @@ def fit(
         labels = recoded(opened.labels, recodes)
         targets = label_columns(labels, as_list(target) or [usual.target], "--target")
         usual_layer = "embedding" if "embedding" in opened.widths else next(iter(opened.widths))
-        compete = grid.settings_compete(trials)
+        compete = plan.settings_compete(trials)
         shared = Task(
             targets=targets,
             attrs=attributes(labels, as_list(attr), targets, usual),
@@ -188,7 +187,7 @@ def fit(
                 experiment_of(opened, task)  # refuses an impossible value before any training
 
         positive = _positive_name(opened, tasks[0], points, positive)
-        trials = grid.at_operating_points(trials, points, positive)
+        trials = plan.at_operating_points(trials, points, positive)
         if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
         machines = Machines(device=device, jobs=jobs, scheduler=scheduler)

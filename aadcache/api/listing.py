@@ -19,8 +19,7 @@ from aadcache.store.requests import forget_runs, missing_from_last_fit
 from aadcache.store.run_folders import find_folders, foreign_files, remove_run, run_folders
 from aadcache.store.runs import Run
 from aadcache.store.selection import LAST_FIT_IS_MISSING, cache_of, readable_runs
-from aadcache.training.methods import METHODS
-from aadcache.training.revisions import of_earlier_revision
+from aadcache.training.methods import METHODS, of_earlier_revision
 
 
 @refusing_lists

@@ -32,10 +32,9 @@ from aadcache.store.files import data_folder
 from aadcache.store.requests import note_request
 from aadcache.store.runs import Run
 from aadcache.store.selection import runs_of_cache, select_runs
-from aadcache.training import grid
-from aadcache.training.lookup import find_methods
-from aadcache.training.method import Method
-from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training import plan
+from aadcache.training.methods import DEFAULT_METHOD, Method
+from aadcache.training.methods.lookup import find_methods
 from aadcache.workers import usable_cores
 
 Keywords = dict[str, Any]
@@ -267,7 +266,7 @@ def _check_values(tables: dict[str, Keywords], fits: list[Keywords]) -> None:
         methods = find_methods(keywords.get("method", DEFAULT_METHOD))
         by_flag = {name: keywords[name] for name in SHARED if name in keywords}
         counts = {name: keywords[name] for name in ("seeds", "tune", "splits") if name in keywords}
-        grid.trials(methods, given_settings(keywords.get("set"), **by_flag), defaults={}, **counts)
+        plan.trials(methods, given_settings(keywords.get("set"), **by_flag), defaults={}, **counts)
 
     report, probe = tables["report"], tables.get("probe", {})
     usable_cores(probe.get("jobs"))

@@ -23,8 +23,8 @@ from aadcache.store.files import data_folder
 from aadcache.store.locks import check_writable
 from aadcache.store.runs import Run
 from aadcache.store.selection import absent_runs, readable_runs, select_runs
-from aadcache.training.lookup import methods_of, own_methods_for
-from aadcache.training.method import Method
+from aadcache.training.methods import Method
+from aadcache.training.methods.lookup import methods_of, own_methods_for
 from aadcache.workers import usable_cores
 
 Runs = PathLike | Sequence[PathLike] | None

@@ -17,7 +17,7 @@ from aadcache.store.outputs import check_output, write_output
 from aadcache.store.run_folders import find_folder
 from aadcache.store.runs import Run
 from aadcache.tables.writing import to_csv
-from aadcache.training.lookup import find_method, load_model
+from aadcache.training.methods.lookup import find_method, load_model
 from aadcache.workers import usable_cores
 
 if TYPE_CHECKING:

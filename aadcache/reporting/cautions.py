@@ -12,7 +12,7 @@ from aadcache.metrics.bands import Bands
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.reporting.wording import number, percent, ranged
-from aadcache.training.revisions import of_earlier_revision
+from aadcache.training.methods import of_earlier_revision
 
 _MOST_EMPTY_CELLS = 60
 _MOST_CANCELLING = 12

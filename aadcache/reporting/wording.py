@@ -12,8 +12,7 @@ from aadcache.reporting.blocks import printable
 from aadcache.store.files import data_folder
 from aadcache.store.recipe_record import RecipeRecord
 from aadcache.store.runs import Run
-from aadcache.training.methods import METHODS
-from aadcache.training.revisions import of_earlier_revision
+from aadcache.training.methods import METHODS, of_earlier_revision
 
 _UNTELLING = {"yes", "no", "true", "false", "unknown", "none"}
 _COLUMNS_FOR_ANY_TRUTH = {"truth", "label", "target", "class", "y", "y_true", "ground_truth"}

@@ -26,8 +26,7 @@ from aadcache.serving.framing import loader_of
 from aadcache.store.runs import Run
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.prediction_table import prediction_columns
-from aadcache.training.predictor import Predicted
+from aadcache.training.predictor import Predicted, prediction_columns
 from aadcache.workers import chunks
 
 FAR = "far from the training data"

@@ -18,11 +18,11 @@ from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.probe_record import ProbeAucs, ProbeRecord, ProbeResult
 from aadcache.store.runs import Run
-from aadcache.training.lookup import load_model
-from aadcache.training.method import Method
+from aadcache.training.decisions.held_out import grouped_folds
+from aadcache.training.methods import Method
 from aadcache.training.methods.logistic import without_warnings
+from aadcache.training.methods.lookup import load_model
 from aadcache.training.plan import experiment_of
-from aadcache.training.rules.held_out import grouped_folds
 from aadcache.workers import prefetch
 
 _MAX_ROWS = 3000

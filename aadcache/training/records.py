@@ -19,8 +19,7 @@ from aadcache.store.run_record import CacheReference, RunRecord, SkipCount, Spli
 from aadcache.store.runs import column_prefix
 from aadcache.store.skips import labels_with_skipped, skipped_by_group
 from aadcache.tables.csv_text import csv_text
-from aadcache.training.prediction_table import prediction_columns
-from aadcache.training.predictor import Predicted
+from aadcache.training.predictor import Predicted, prediction_columns
 
 
 def shared_record(cache: Cache, task: Task, experiment: Experiment) -> partial[RunRecord]:

@@ -14,9 +14,15 @@ from aadcache.store.requests import note_last_fit, note_request
 from aadcache.store.run_folders import run_folders
 from aadcache.store.run_record import training_id
 from aadcache.store.runs import Run, is_whole
-from aadcache.training.grid import Trial
-from aadcache.training.plan import PlannedModel, PlannedRun, experiment_of, plan_run, plan_stacks
-from aadcache.training.redeciding import Outcomes, save_each_point
+from aadcache.training.decisions.redeciding import Outcomes, save_each_point
+from aadcache.training.plan import (
+    PlannedModel,
+    PlannedRun,
+    Trial,
+    experiment_of,
+    plan_run,
+    plan_stacks,
+)
 from aadcache.workers import cluster_threads, spread, usable_cores
 
 

@@ -22,20 +22,24 @@ from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES, TRAINED_ON
 from aadcache.store.run_record import DecisionRecord, RunRecord, now
 from aadcache.store.runs import Run, save_run
 from aadcache.training.data import WINDOW_BYTES, TrainingData
-from aadcache.training.decisions import Decision
-from aadcache.training.fingerprinting import training_fingerprints
-from aadcache.training.novelty import TrainingRange
-from aadcache.training.plan import PlannedModel, PlannedRun, Stack, experiment_of
-from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores
-from aadcache.training.records import PredictionTable, shared_record
-from aadcache.training.redeciding import Outcomes, save_each_point
-from aadcache.training.rules.calibration import (
+from aadcache.training.decisions.calibration import (
     NOT_CALIBRATED,
     Validation,
     calibrate,
     held_out_scores,
 )
-from aadcache.training.stored_scores import TargetScores, encode_scores
+from aadcache.training.decisions.redeciding import (
+    Outcomes,
+    TargetScores,
+    encode_scores,
+    save_each_point,
+)
+from aadcache.training.fingerprinting import training_fingerprints
+from aadcache.training.model import Decision
+from aadcache.training.novelty import TrainingRange
+from aadcache.training.plan import PlannedModel, PlannedRun, Stack, experiment_of
+from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores
+from aadcache.training.records import PredictionTable, shared_record
 from aadcache.workers import prefetch
 
 _DIVERGED = "the loss became NaN or infinite; lower --lr or --lambda, or standardise the features"

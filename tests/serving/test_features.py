@@ -13,10 +13,9 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.serving.predict import FAR
 from aadcache.store.run_record import DecisionRecord
-from aadcache.training.decisions import Decision
+from aadcache.training.model import Decision
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.prediction_table import prediction_columns
-from aadcache.training.predictor import Scores
+from aadcache.training.predictor import Scores, prediction_columns
 
 FEATURES, LABELS = people(600, 64)
 EMBEDDINGS = FEATURES + np.random.default_rng(1).normal(0, 2, 64).astype(np.float32)

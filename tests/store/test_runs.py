@@ -13,9 +13,9 @@ from aadcache.protocol import revisions
 from aadcache.store.cache import Cache
 from aadcache.store.runs import SCORES, Run, parse_predictions
 from aadcache.store.upgrade import RUN_FORMAT
-from aadcache.training.decisions import Decision
+from aadcache.training.decisions.redeciding import decode_scores
 from aadcache.training.methods import METHODS
-from aadcache.training.stored_scores import decode_scores
+from aadcache.training.model import Decision
 
 
 @pytest.mark.parametrize("version", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)

@@ -16,10 +16,10 @@ from aadcache import AadcacheError
 from aadcache.protocol.settings import Settings
 from aadcache.store.run_record import DecisionRecord
 from aadcache.training import trainer
+from aadcache.training.decisions.calibration import calibrate
+from aadcache.training.decisions.held_out import matched
+from aadcache.training.decisions.rules import with_rule
 from aadcache.training.predictor import HeldOut
-from aadcache.training.rules.calibration import calibrate
-from aadcache.training.rules.held_out import matched
-from aadcache.training.rules.rates import with_rule
 
 
 def rare_class(rows=8000, seed=0):

@@ -12,6 +12,8 @@ import torch
 from helpers import people, training_data
 
 from aadcache.protocol.settings import Settings, usual_settings
+from aadcache.training.decisions.equalize import Equalized, equalize
+from aadcache.training.decisions.held_out import Holdout, grouped_folds
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Batch, logit_offsets
 from aadcache.training.gradient.optimizers import StackedAdamW
@@ -29,8 +31,6 @@ from aadcache.training.methods.baselines import Adversarial, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.groupdro import GroupDro
 from aadcache.training.methods.leace import eraser
-from aadcache.training.rules.equalize import Equalized, equalize
-from aadcache.training.rules.held_out import Holdout, grouped_folds
 
 FEATURES, LABELS = people(300, rare=0.15)
 DATA = training_data(FEATURES, LABELS)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import aadcache
-from aadcache.training.lookup import find_method
+from aadcache.training.methods.lookup import find_method
 
 FLIPPING = """
 from sklearn.linear_model import LogisticRegression

@@ -30,7 +30,7 @@ from aadcache.protocol.identities import Identities
 from aadcache.store.cache import Cache
 from aadcache.store.requests import request_of
 from aadcache.store.runs import Run
-from aadcache.training.method import Method
+from aadcache.training.methods import Method
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,8 @@ from aadcache.extraction.columns import check_numbered_in_order, check_same_colu
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
 from aadcache.training.fingerprinting import in_batches
-from aadcache.training.lookup import load_model
-from aadcache.training.method import Method
+from aadcache.training.methods import Method
+from aadcache.training.methods.lookup import load_model
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.predictor import Predicted
 

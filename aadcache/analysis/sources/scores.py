@@ -21,7 +21,7 @@ from aadcache.metrics import swaps
 from aadcache.metrics.rates import area_under_curve
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
 from aadcache.protocol.recoding import renamed
-from aadcache.training.rules.rates import highest_allowed
+from aadcache.training.decisions.rules import highest_allowed
 
 _DEFAULT_THRESHOLD = 0.5
 _INFINITY = re.compile(r"inf(inity)?$", re.IGNORECASE)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient.batches import LEFT_OUT, Sampler, sampling_weights
 from aadcache.training.gradient.loop import Loop
 from aadcache.training.layers import copy_of, row_losses
 from aadcache.training.model import Model
-from aadcache.training.rules.held_out import Holdout
 
 PILOT_RATE = 0.5
 """The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""

@@ -11,13 +11,13 @@ from torch import nn
 
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import TrainingData
+from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Sampler, logit_offsets, sampling_weights
 from aadcache.training.gradient.loop import Loop
 from aadcache.training.layers import dense_layers
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
-from aadcache.training.rules.held_out import Holdout
 
 _CURVE_POINTS = 10
 _LENGTH_FACTOR = 1.8

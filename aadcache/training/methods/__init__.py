@@ -4,7 +4,111 @@ A built-in method is a `Model` class, and one line in the table. Reading the tab
 PyTorch, so a repeated `fit` stays quick.
 """
 
-from aadcache.training.method import BuiltIn
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from aadcache.errors import AadcacheError
+from aadcache.protocol import revisions
+from aadcache.protocol.options import Option, Value, options_of
+from aadcache.protocol.settings import SHARED, Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from aadcache.store.run_record import OwnMethodRecord
+    from aadcache.store.runs import Run
+    from aadcache.training.data import Shape, TrainingData
+    from aadcache.training.model import Model, TrainedModel
+    from aadcache.training.predictor import Fitted
+
+GRADIENT_SETTINGS = (*SHARED, "seed")
+"""What a method uses if the gradient loop trains it."""
+
+
+class Method(ABC):
+    """What the rest of aadcache needs of a method, whether it is ours or a user's."""
+
+    name: str
+    revision: int = 1
+    """Raised when a change alters the method's results, so that old runs are not reused."""
+    uses: tuple[str, ...] = GRADIENT_SETTINGS
+    """The shared settings that it uses, and `seed` if its result depends on that."""
+    source: str = ""
+    """For a user's own method, a random name for the version that one fit trains."""
+    own_record: "OwnMethodRecord | None" = None
+
+    @property
+    def stacks(self) -> bool:
+        """Whether several of its runs can be trained at once."""
+        return self.uses == GRADIENT_SETTINGS and not self.source
+
+    @abstractmethod
+    def options(self) -> dict[str, Option]:
+        """Its own options. Finding them may import PyTorch."""
+
+    @abstractmethod
+    def fit(
+        self, data: "TrainingData", settings: Sequence[Settings], device: str
+    ) -> list["Fitted"]:
+        """One run for each of the settings, which share their `options`."""
+
+    def load(
+        self, shape: "Shape", options: Mapping[str, Value], tensors: Mapping[str, "np.ndarray"]
+    ) -> "TrainedModel":
+        """A stored run's model."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class BuiltIn(Method):
+    """A `Model` class of ours, which is imported only when it is needed."""
+
+    name: str
+    class_path: str
+    """As `module:Class`, within `methods/`."""
+    description: str
+    """What a report calls it, for a reader who has never heard of it."""
+    revision: int = 1
+    uses: tuple[str, ...] = GRADIENT_SETTINGS
+    debiases: bool = True
+    """False if it does nothing about bias beyond its sampling, and so can be a baseline."""
+
+    @property
+    def model_class(self) -> type["Model"]:
+        return resolve_name(f"aadcache.training.methods.{self.class_path}")
+
+    def options(self) -> dict[str, Option]:
+        return options_of(self.model_class)
+
+    def fit(
+        self, data: "TrainingData", settings: Sequence[Settings], device: str
+    ) -> list["Fitted"]:
+        import torch
+        from threadpoolctl import threadpool_limits
+
+        from aadcache.training.gradient.recipes import Training
+
+        def build() -> "Model":
+            return self.model_class(data.shape, **settings[0].options)
+
+        if self.stacks:
+            with torch.enable_grad():
+                model = build()
+                return model.fit_stack(Training(model, data, settings, device))
+        # These compute in NumPy, which should take no more cores than PyTorch may.
+        with torch.enable_grad(), threadpool_limits(torch.get_num_threads(), "blas"):
+            return [build().fit(data, one) for one in settings]
+
+    def load(
+        self, shape: "Shape", options: Mapping[str, Value], tensors: Mapping[str, "np.ndarray"]
+    ) -> "TrainedModel":
+        from aadcache.training.model import TrainedModel
+
+        return TrainedModel.from_tensors(self.model_class(shape, **options), tensors)
+
 
 _BUILT_IN = (
     BuiltIn("aad", "aad:Aad", "Attention Aware Debiasing"),
@@ -35,3 +139,15 @@ RECOMMENDED_METHOD = "auto"
 """What a report opens with, unless a user's own method is there."""
 FIRST_IN_TABLES = ("traditional", "mtl", "db", "mam", "aad")
 """The paper's order. The other methods follow by name."""
+
+
+class CodeDiffers(AadcacheError):
+    """A user's code does not compute what it did when the run was trained."""
+
+
+def of_earlier_revision(run: "Run") -> bool:
+    """Whether the command that made this run may give another result today."""
+    method = METHODS.get(run.settings.method)
+    if method and run.record.revision < method.revision:
+        return True
+    return run.task.revision < revisions.LATEST

@@ -7,11 +7,11 @@ import numpy as np
 from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.decisions.held_out import logits_on, matched
 from aadcache.training.layers import Heads, dense_layers
 from aadcache.training.methods import logistic
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted, HeldOutLogits
-from aadcache.training.rules.held_out import logits_on, matched
 
 
 class Linear(Model):

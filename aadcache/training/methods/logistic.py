@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aadcache.training.rules.held_out import ROWS_TO_MATCH_ON, grouped_folds
+from aadcache.training.decisions.held_out import ROWS_TO_MATCH_ON, grouped_folds
 
 MAX_ROWS = 50_000
 STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1.0)

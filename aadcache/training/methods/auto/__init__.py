@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData
+from aadcache.training.decisions.equalize import equalize, score_deviation
 from aadcache.training.layers import Dense, dense_layers
 from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
 from aadcache.training.methods.auto.regressions import (
@@ -34,7 +35,6 @@ from aadcache.training.methods.auto.regressions import (
 )
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted, HeldOutLogits
-from aadcache.training.rules.equalize import equalize, score_deviation
 
 _MAX_ROWS = 20_000
 _MANY_CLASSES = 5

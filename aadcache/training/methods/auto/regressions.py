@@ -7,9 +7,9 @@ import numpy as np
 from scipy import linalg
 
 from aadcache.protocol.sampling import cell_sizes, with_even_classes
+from aadcache.training.decisions.held_out import matched
 from aadcache.training.methods import logistic
 from aadcache.training.methods.auto.newton import BinaryFit, fit_binary
-from aadcache.training.rules.held_out import matched
 
 _MAX_COMPONENTS = 768
 _MAX_WIDTH_FOR_EXACT_PCA = 2048

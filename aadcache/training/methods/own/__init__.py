@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 import aadcache
 from aadcache.errors import AadcacheError
 from aadcache.store.run_record import OwnMethodKind, OwnMethodRecord
-from aadcache.training.method import Method
-from aadcache.training.methods import METHODS
+from aadcache.training.methods import METHODS, Method
 
 if TYPE_CHECKING:
     from aadcache.training.methods.own.loading import Reference

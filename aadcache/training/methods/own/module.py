@@ -15,7 +15,7 @@ from aadcache.training.data import Shape, TrainingData
 from aadcache.training.gradient.batches import Batch, Rows
 from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import copy_of, dense_layers
-from aadcache.training.method import GRADIENT_SETTINGS, CodeDiffers
+from aadcache.training.methods import GRADIENT_SETTINGS, CodeDiffers
 from aadcache.training.methods.own import OwnMethod, showing_users_line, wrong_result
 from aadcache.training.methods.own.loading import Reference
 from aadcache.training.model import Model, TrainedModel

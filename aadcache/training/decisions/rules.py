@@ -142,7 +142,7 @@ def _for_worst_cell(held_out: HeldOut) -> Rule:
 
 def _equalizing_offsets(rows: HeldOut) -> tuple[np.ndarray, float]:
     """The offsets with the best worst cell, and that cell's accuracy."""
-    from aadcache.training.rules.equalize import equalize, score_deviation  # it imports PyTorch
+    from aadcache.training.decisions.equalize import equalize, score_deviation  # it imports PyTorch
 
     # The search starts from even classes, which is near the answer.
     class_totals = np.bincount(rows.labels, rows.weights, rows.logits.shape[1])

@@ -17,8 +17,8 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Settings
 from aadcache.store.run_record import DecisionRecord
 from aadcache.training.data import TrainingData
+from aadcache.training.decisions.held_out import Holdout, logits_on
 from aadcache.training.predictor import Fitted, HeldOut, HeldOutLogits, Scores
-from aadcache.training.rules.held_out import Holdout, logits_on
 
 Fit = Callable[[TrainingData, Sequence[Settings]], list[Fitted]]
 

@@ -1,10 +1,12 @@
 """Making a run at another operating point from a trained one's stored scores, without PyTorch."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from safetensors.numpy import load, save
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Settings
@@ -12,9 +14,8 @@ from aadcache.store.run_folders import PREDICTIONS, SCORES
 from aadcache.store.run_record import DecisionRecord, now, run_id
 from aadcache.store.runs import Run, column_prefix, parse_predictions, save_run
 from aadcache.tables.csv_text import csv_text
-from aadcache.training.predictor import Scores
-from aadcache.training.rules.rates import merits, with_rule
-from aadcache.training.stored_scores import decode_scores
+from aadcache.training.decisions.rules import merits, with_rule
+from aadcache.training.predictor import HeldOut, Scores
 
 Outcomes = dict[str, str]
 """By run id: why the run failed, or "" if it is stored."""
@@ -77,3 +78,30 @@ def _predicted_classes(decision: DecisionRecord, scores: Scores) -> np.ndarray:
 
 def _floats(values: object) -> np.ndarray:
     return np.asarray(values, np.float32)
+
+
+class TargetScores(NamedTuple):
+    """What `scores.safetensors` holds for each target."""
+
+    held_out: HeldOut
+    reported: Scores
+    """Of the rows in `predictions.csv`, in that order."""
+
+
+def encode_scores(targets: Sequence[TargetScores]) -> bytes:
+    tensors = {}
+    for index, target in enumerate(targets):
+        for part, arrays in target._asdict().items():
+            for name, values in arrays._asdict().items():
+                tensors[f"{index}.{part}.{name}"] = np.ascontiguousarray(values)
+    return save(tensors)
+
+
+def decode_scores(content: bytes, target_count: int) -> list[TargetScores]:
+    tensors = load(content)
+    targets = []
+    for index in range(target_count):
+        held_out = HeldOut(*(tensors[f"{index}.held_out.{name}"] for name in HeldOut._fields))
+        reported = Scores(*(tensors[f"{index}.reported.{name}"] for name in Scores._fields))
+        targets.append(TargetScores(held_out, reported))
+    return targets

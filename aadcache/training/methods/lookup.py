@@ -11,8 +11,7 @@ from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.store.cache import Cache, cache_path
 from aadcache.store.cache_state import current_digest
 from aadcache.store.runs import Run, column_prefix
-from aadcache.training.method import CodeDiffers, Method
-from aadcache.training.methods import METHODS
+from aadcache.training.methods import METHODS, CodeDiffers, Method
 
 if TYPE_CHECKING:
     from aadcache.training.methods.own.loading import Reference
