@@ -25,11 +25,10 @@ from portraits import (
 )
 
 from aadcache.images.align import align, standard_framing
-from aadcache.images.decode import decode
+from aadcache.images.decode import Unusable, decode
 from aadcache.images.detect import find_landmarks
 from aadcache.images.loader import Detection, Item, Loader
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.images.unusable import Unusable
 from aadcache.workers import chunks, prefetch
 
 GREY = Preprocessing(size=128, mode="L", resize="squash")

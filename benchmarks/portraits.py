@@ -10,9 +10,8 @@ import numpy as np
 
 from aadcache.extraction.downloads import find_detector
 from aadcache.images.align import align
-from aadcache.images.decode import decode
+from aadcache.images.decode import Unusable, decode
 from aadcache.images.detect import find_landmarks
-from aadcache.images.unusable import Unusable
 from aadcache.protocol.framing import Framing
 from aadcache.store.files import data_folder
 

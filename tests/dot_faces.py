@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from aadcache.images.unusable import Unusable
+from aadcache.images.decode import Unusable
 
 DOTS = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
 IN_A_CROP = np.array([[59, 57], [139, 57], [99, 138]])

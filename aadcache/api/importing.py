@@ -56,9 +56,9 @@ def import_features(
         >>> cache.layers
         {'embedding': 16}
     """
-    from aadcache.extraction.arrays import read_features
     from aadcache.extraction.importing import write_imported
     from aadcache.extraction.importing.labels import read_labels
+    from aadcache.extraction.importing.reading import read_features
 
     folder = data_folder(data)
     dataset = one_of("data set", dataset, datasets.DATASETS)

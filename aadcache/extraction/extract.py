@@ -14,13 +14,13 @@ from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
 from aadcache.extraction.encoder import shard_size
 from aadcache.extraction.recipe import Recipe, Worker
-from aadcache.extraction.replacement import check_nothing_dropped, check_same_features
 from aadcache.extraction.reuse import Computed, stored_detections
+from aadcache.images.decode import NO_FACE
 from aadcache.images.loader import Item, current_keys, items_of
-from aadcache.images.unusable import NO_FACE
 from aadcache.progress import log, progress
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
+from aadcache.store.cache_writer import check_nothing_dropped, check_same_features
 from aadcache.store.files import digest, file_sha256, private_folder
 from aadcache.store.records import Origin
 from aadcache.store.shards import Shard, save_shard

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError
+from aadcache.images.decode import NO_FACE
 from aadcache.images.loader import Detection, items_of
-from aadcache.images.unusable import NO_FACE
 from aadcache.store.cache import Cache, cache_names, cache_path
 from aadcache.store.records import RecipeRecord
 from aadcache.store.shards import Shard, intact_shards, load_shard

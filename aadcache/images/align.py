@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from aadcache.images.unusable import Unusable
+from aadcache.images.decode import Unusable
 from aadcache.protocol.framing import Framing
 
 MAX_OVERSAMPLING = 16

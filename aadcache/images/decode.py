@@ -3,12 +3,13 @@
 import io
 import struct
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from aadcache.images.unusable import Unusable, failure_skips_image
+from aadcache.errors import AadcacheError
 
 MAX_PIXELS = 256_000_000
 NOT_AN_IMAGE = "not an image"
@@ -47,6 +48,8 @@ _OVERSHOOT = 0.1
 """Resampling leaves floats a little outside their range: up to this share of it."""
 _DARKEST = 1 / 16
 """Floats that all stay below this share of a range are probably on another scale."""
+
+NO_FACE = "no face found"
 
 
 def decode(content: bytes, mode: str) -> Image.Image:
@@ -180,3 +183,25 @@ def _white_of_floats(values: np.ndarray) -> int:
         if fits and (white == 1 or brightest >= _DARKEST * white):
             return white
     raise Unusable("floating-point pixels, whose range is unknown")
+
+
+class Unusable(Exception):
+    """An image that must be skipped. The message is the reason."""
+
+
+@contextmanager
+def failure_skips_image(reason: str | None = None) -> Iterator[None]:
+    """Turn whatever fails in the work on one image into `Unusable`.
+
+    Decoders raise almost any exception on a damaged file, so no list of them would be complete.
+    Without a `reason`, the exception's own words are given.
+    """
+    try:
+        yield
+    except (Unusable, AadcacheError, ImportError):
+        raise  # a bad detector or installation is not the image's fault
+    except MemoryError as error:
+        raise Unusable("not enough memory for this image") from error
+    except Exception as error:
+        words = " ".join(str(error).split())
+        raise Unusable(reason or f"failed with {type(error).__name__}: {words:.200}") from error

@@ -17,9 +17,15 @@ from PIL import Image
 from aadcache import tables
 from aadcache.errors import AadcacheError, listing
 from aadcache.images.align import Library, align, standard_framing
-from aadcache.images.decode import NOT_AN_IMAGE, decode, starts_like_an_image
+from aadcache.images.decode import (
+    NO_FACE,
+    NOT_AN_IMAGE,
+    Unusable,
+    decode,
+    failure_skips_image,
+    starts_like_an_image,
+)
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.images.unusable import NO_FACE, Unusable, failure_skips_image
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 
 NO_LANDMARKS = np.full(6, np.nan, np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aadcache.errors import AadcacheError, one_of
-from aadcache.images.unusable import Unusable
+from aadcache.images.decode import Unusable
 
 Resize = Literal["center", "border", "squash"]
 RESIZES: tuple[Resize, ...] = get_args(Resize)

@@ -10,9 +10,8 @@ from typing import Self
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.errors import AadcacheError
-from aadcache.images.decode import decode
+from aadcache.images.decode import Unusable, decode, failure_skips_image
 from aadcache.images.loader import Item
-from aadcache.images.unusable import Unusable, failure_skips_image
 from aadcache.progress import log
 from aadcache.reporting import wording
 from aadcache.store.cache_state import open_unchanged

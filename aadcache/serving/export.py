@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError, needs_extra
 from aadcache.extraction.backbones import Backbone
-from aadcache.images import detect, quick_pass
+from aadcache.images import detect
 from aadcache.images.align import MAX_OVERSAMPLING, standard_framing
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
@@ -164,16 +164,16 @@ def _framing_steps(
 
 def _detect_step(recipe: RecipeRecord) -> Step:
     quick = {
-        "thumbnail_side": quick_pass.THUMBNAIL_SIDE,
-        "view_side": quick_pass.VIEW_SIDE,
+        "thumbnail_side": detect.THUMBNAIL_SIDE,
+        "view_side": detect.VIEW_SIDE,
         "rival_score": detect.RIVAL_SCORE,
         "clear_score": detect.CLEAR_SCORE,
-        "smallest_face": quick_pass.SMALLEST_FACE,
-        "max_reach": quick_pass.MAX_REACH,
-        "plain_face": quick_pass.PLAIN_FACE,
-        "mirrored_face": quick_pass.MIRRORED_FACE,
-        "nearly_close_up": quick_pass.NEARLY_CLOSE_UP,
-        "max_disagreement": quick_pass.MAX_DISAGREEMENT,
+        "smallest_face": detect.SMALLEST_FACE,
+        "max_reach": detect.MAX_REACH,
+        "plain_face": detect.PLAIN_FACE,
+        "mirrored_face": detect.MIRRORED_FACE,
+        "nearly_close_up": detect.NEARLY_CLOSE_UP,
+        "max_disagreement": detect.MAX_DISAGREEMENT,
     }
     return {
         "step": "detect",

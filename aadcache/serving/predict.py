@@ -14,10 +14,10 @@ from aadcache.datasets import manifest
 from aadcache.datasets.files import walk
 from aadcache.devices import resolve_devices, torch_threads
 from aadcache.errors import AadcacheError
-from aadcache.extraction.arrays import read_features
-from aadcache.extraction.columns import check_numbered_in_order
 from aadcache.extraction.encoder import Encoder, shard_size
-from aadcache.extraction.features import finite_batches
+from aadcache.extraction.importing.columns import check_numbered_in_order
+from aadcache.extraction.importing.features import finite_batches
+from aadcache.extraction.importing.reading import read_features
 from aadcache.images.loader import Item, items_of
 from aadcache.progress import log, progress
 from aadcache.protocol.framing import Alignment

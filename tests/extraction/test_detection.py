@@ -16,8 +16,8 @@ from aadcache import Preprocessing
 from aadcache.extraction.extract import Extraction
 from aadcache.images import detect
 from aadcache.images.align import OPENCV_SIDE_LIMIT, warp
+from aadcache.images.detect import VIEW_SIDE, quick_landmarks
 from aadcache.images.loader import Detection, Item, Loader
-from aadcache.images.quick_pass import VIEW_SIDE, quick_landmarks
 from aadcache.store.cache import Cache
 
 ROOT = Path("data/table")

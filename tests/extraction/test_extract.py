@@ -11,7 +11,7 @@ from helpers import Tiny, extract_tiny, needs_cuda, noise_image, photo_folder, s
 import aadcache
 from aadcache import AadcacheError
 from aadcache.images import detect
-from aadcache.images.unusable import Unusable
+from aadcache.images.decode import Unusable
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
 from aadcache.tables import LANDMARKS

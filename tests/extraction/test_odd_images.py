@@ -20,9 +20,8 @@ from aadcache import AadcacheError
 from aadcache.images import align as aligning
 from aadcache.images import decode as decoding
 from aadcache.images import detect
-from aadcache.images.decode import decode
+from aadcache.images.decode import Unusable, decode
 from aadcache.images.loader import Item, Loader
-from aadcache.images.unusable import Unusable
 from aadcache.store.cache import Cache
 
 # pytest drops the filter that aadcache sets on import.

@@ -8,7 +8,7 @@ import numpy as np
 
 from aadcache.analysis.comparison import Notes
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.columns import check_numbered_in_order, check_same_columns
+from aadcache.extraction.importing.columns import check_numbered_in_order, check_same_columns
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
 from aadcache.training.fingerprinting import in_batches

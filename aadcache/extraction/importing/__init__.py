@@ -7,11 +7,11 @@ import pandas as pd
 from xxhash import xxh3_128
 
 from aadcache.datasets.table import with_subjects_settled
-from aadcache.extraction.features import Features, finite_batches
+from aadcache.extraction.importing.features import Features, finite_batches
 from aadcache.extraction.importing.labels import labels_for
-from aadcache.extraction.replacement import check_same_features
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.store import cache_writer
+from aadcache.store.cache_writer import check_same_features
 from aadcache.store.records import IMPORTED, Origin, RecipeRecord
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from aadcache import datasets, tables
 from aadcache.datasets.table import check_manifest
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.features import Features, normalised
+from aadcache.extraction.importing.features import Features, normalised
 from aadcache.progress import log
 from aadcache.protocol.coding import SIDE_WORDS
 

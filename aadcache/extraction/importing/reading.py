@@ -8,12 +8,19 @@ import numpy as np
 import pandas as pd
 
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.extraction.columns import check_same_columns, feature_columns, numbered_alike
-from aadcache.extraction.feature_files import read_feature_file
-from aadcache.extraction.features import Features, cells_as_text, normalised
+from aadcache.extraction.importing.columns import (
+    check_same_columns,
+    feature_columns,
+    numbered_alike,
+)
+from aadcache.extraction.importing.features import Features, cells_as_text, normalised
+from aadcache.progress import log
+from aadcache.tables import archives
 from aadcache.tables.cells import is_file_name
 
 _NEVER_FEATURES = ("file", "id", "subject", "split")
+
+SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".parquet")
 
 
 def read_features(
@@ -29,7 +36,7 @@ def read_features(
     `trained_columns`, if those are given.
     """
     from_file = isinstance(source, str | Path)
-    stored = read_feature_file(Path(source)) if from_file else source
+    stored = _read_file(Path(source)) if from_file else source
     path_name = normalised(path_column or "file")
     if isinstance(stored, pd.DataFrame):
         return _of_table(stored, key, path_name, trained_columns or (), from_file)
@@ -147,3 +154,54 @@ def _as_matrix(source: Any) -> np.ndarray:
             f"not {values.dtype} of shape {values.shape}."
         )
     return values
+
+
+def _read_file(path: Path) -> Any:
+    """An array, a tensor, a DataFrame, or a dict of arrays or tensors."""
+    if not path.is_file():
+        raise AadcacheError(f"There is no file {path}.")
+    suffix = one_of("kind of feature file", path.suffix, SUFFIXES)
+    path.open("rb").close()  # so that a lack of permission is not reported as damage
+    try:
+        if suffix == ".parquet":
+            return archives.read_parquet(path)
+        if suffix in (".npz", ".pt", ".pth"):
+            archives.check_zip(path)
+        return _read_arrays(path) if suffix in (".npy", ".npz") else _read_tensors(path)
+    except AadcacheError:
+        raise
+    except MemoryError as error:
+        raise AadcacheError(
+            f"{path} is damaged, or too large for the memory. A .npy file may be of any size."
+        ) from error
+    except Exception as error:  # NumPy and zipfile raise a dozen kinds for a damaged header
+        raise AadcacheError(
+            f"{path} is truncated or damaged, or holds something other than an array of numbers. "
+            "Pickled objects are never loaded."
+        ) from error
+
+
+def _read_tensors(path: Path) -> Any:
+    from aadcache.extraction.checkpoints import read_tensors
+
+    stored = read_tensors(path)
+    # A tensor that was saved after `expand` has many more values than its file.
+    entries = stored.values() if isinstance(stored, Mapping) else [stored]
+    archives.check_expansion(path, sum(getattr(entry, "nbytes", 0) for entry in entries))
+    return stored
+
+
+def _read_arrays(path: Path) -> Any:
+    stored = np.load(path, mmap_mode="r", allow_pickle=False)
+    if not isinstance(stored, np.lib.npyio.NpzFile):
+        return stored
+    arrays = {}
+    with stored:
+        for name in stored:
+            try:
+                arrays[name] = stored[name]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                log.warning(f"The array '{name}' holds pickled objects, and is not read.")
+    return arrays
