@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from aadcache.api.slicing import slices as slices
     from aadcache.errors import AadcacheError as AadcacheError
     from aadcache.images.preprocessing import Preprocessing as Preprocessing
-    from aadcache.protocol.options import Search as Search
+    from aadcache.protocol.settings import Search as Search
     from aadcache.reporting.cache_info import CacheInfo as CacheInfo
     from aadcache.reporting.report import Report as Report
     from aadcache.training.methods.aad import Aad as Aad
@@ -41,7 +41,7 @@ _HOMES = {
     "CacheInfo": "aadcache.reporting.cache_info",
     "Preprocessing": "aadcache.images.preprocessing",
     "Report": "aadcache.reporting.report",
-    "Search": "aadcache.protocol.options",
+    "Search": "aadcache.protocol.settings",
     "audit": "aadcache.api.auditing",
     "demo": "aadcache.api.demonstration",
     "download": "aadcache.api.extracting",

@@ -17,7 +17,7 @@ import numpy as np
 from common import features, hardware, labels, photos
 
 from aadcache.store import cache_writer
-from aadcache.store.recipe_record import IMPORTED, Origin, RecipeRecord
+from aadcache.store.records import IMPORTED, Origin, RecipeRecord
 
 MORPH_ROWS = 55_000
 

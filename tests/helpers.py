@@ -14,8 +14,7 @@ from PIL import Image
 
 import aadcache
 from aadcache.protocol.groups import grouped
-from aadcache.store.run_folders import find_folder
-from aadcache.store.runs import Run
+from aadcache.store.runs import Run, find_folder
 from aadcache.training.data import TrainingData
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,7 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.from_runs import places_in_cache
 from aadcache.errors import AadcacheError
 from aadcache.protocol import groups, questions
-from aadcache.protocol.recoding import RecodeRules, parse_recodes, recoded
+from aadcache.protocol.coding import RecodeRules, parse_recodes, recoded
 from aadcache.store.cache import Cache, cache_path
 
 

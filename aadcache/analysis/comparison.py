@@ -17,7 +17,7 @@ from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
-from aadcache.store.probe_record import ProbeRecord
+from aadcache.store.records import ProbeRecord
 from aadcache.store.runs import Run
 
 

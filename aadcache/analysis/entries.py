@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from aadcache.protocol.settings import Sampling
-from aadcache.store.requests import request_of
 from aadcache.store.runs import Run
+from aadcache.store.selection import request_of
 from aadcache.training.methods import METHODS
 
 

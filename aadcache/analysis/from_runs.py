@@ -20,10 +20,9 @@ from aadcache.metrics.estimates import Estimate
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.fates import Count
 from aadcache.protocol.operating_points import positive_place
-from aadcache.store.cache import Cache
-from aadcache.store.cache_state import cache_state, current_digest, open_unchanged
-from aadcache.store.requests import request_of
+from aadcache.store.cache import Cache, cache_state, current_digest, open_unchanged
 from aadcache.store.runs import Run, column_prefix
+from aadcache.store.selection import request_of
 from aadcache.training.methods import of_earlier_revision
 from aadcache.training.plan import experiment_of
 from aadcache.training.records import fate_counts

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.metrics.grouping import Grouping
-from aadcache.protocol.groups import combine
-from aadcache.protocol.limits import MAX_CELLS, MAX_GROUPS
+from aadcache.protocol.groups import MAX_CELLS, MAX_GROUPS, combine
 
 NO_ATTRIBUTE = "all rows"
 """The name of the grouping that has one group, for runs with no attribute."""

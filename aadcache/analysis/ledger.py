@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from aadcache.errors import listing
+from aadcache.protocol.coding import recode_flags
 from aadcache.protocol.fates import LOST, SCORED, Count, Fate
 from aadcache.protocol.groups import JOIN
-from aadcache.protocol.recoding import recode_flags
 
 _TOLERATED = 0.05
 """The share of rows that may go unscored, or may show a trained subject."""

@@ -12,8 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from aadcache.analysis.entries import Entry
-from aadcache.protocol.options import Value
-from aadcache.protocol.settings import SHARED, plain
+from aadcache.protocol.settings import SHARED, Value, plain
 from aadcache.store.runs import Run
 from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision
 

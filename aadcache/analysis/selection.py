@@ -15,7 +15,7 @@ from aadcache.analysis.entries import Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import AadcacheError
 from aadcache.metrics.grouping import Grouping
-from aadcache.store.run_record import training_id
+from aadcache.store.records import training_id
 from aadcache.store.runs import Run
 from aadcache.training.decisions.redeciding import at_point_of
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD

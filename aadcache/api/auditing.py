@@ -14,14 +14,14 @@ from aadcache.api import as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups, questions
-from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.protocol.recoding import (
+from aadcache.protocol.coding import (
     RecodeRules,
     check_recodes_are_used,
     parse_recodes,
     recoded,
     renamed,
 )
+from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.reporting.report import Report
 
 

@@ -11,8 +11,7 @@ from aadcache.datasets.cartoons import draw_set
 from aadcache.progress import log
 from aadcache.protocol.settings import Sampling
 from aadcache.reporting.report import Report
-from aadcache.store.files import data_folder
-from aadcache.store.locks import check_writable
+from aadcache.store.files import check_writable, data_folder
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
 INTRODUCTION = (

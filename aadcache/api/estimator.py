@@ -26,7 +26,7 @@ from aadcache.devices import resolve_devices
 from aadcache.errors import AadcacheError, listing
 from aadcache.progress import log
 from aadcache.protocol import groups
-from aadcache.protocol.checks import check_cells, check_columns
+from aadcache.protocol.experiment import check_cells, check_columns
 from aadcache.protocol.operating_points import parse_operating_points, positive_class
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings

@@ -15,7 +15,7 @@ from aadcache.api.results import with_reference
 from aadcache.api.tasks import named_attributes
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol import groups
-from aadcache.protocol.recoding import RecodeRules, Recodes, parse_recodes, recoded
+from aadcache.protocol.coding import RecodeRules, Recodes, parse_recodes, recoded
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder

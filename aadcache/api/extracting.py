@@ -15,8 +15,7 @@ from aadcache.progress import log
 from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
-from aadcache.store.files import data_folder
-from aadcache.store.locks import check_writable
+from aadcache.store.files import check_writable, data_folder
 from aadcache.store.records import PRECISIONS, Precision
 from aadcache.workers import usable_cores
 

@@ -22,18 +22,18 @@ from aadcache.api.tasks import (
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
-from aadcache.protocol import groups, revisions
+from aadcache.protocol import groups, settings
+from aadcache.protocol.coding import RecodeRules, check_recodes_are_used, parse_recodes, recoded
 from aadcache.protocol.operating_points import (
     OperatingPoint,
     parse_operating_points,
     positive_class,
 )
-from aadcache.protocol.recoding import RecodeRules, check_recodes_are_used, parse_recodes, recoded
 from aadcache.protocol.settings import SHARED, Task, flag, usual_settings, whole_number
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
-from aadcache.store.requests import note_last_fit
+from aadcache.store.selection import note_last_fit
 from aadcache.tables import STRUCTURAL
 from aadcache.training import plan
 from aadcache.training.methods import DEFAULT_METHOD, Method
@@ -174,7 +174,7 @@ def fit(
             recodes=recodes,
             layer=one_of("layer", layer or usual_layer, opened.widths),
             standardize=bool(standardize),
-            revision=revisions.LATEST,
+            revision=settings.LATEST_REVISION,
         )
         in_use = {*targets, *shared.attrs, *usual.attrs, *shared.keep} - {*STRUCTURAL}
         check_recodes_are_used(recodes, in_use)

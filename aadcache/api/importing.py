@@ -10,8 +10,7 @@ from aadcache.api.caches import info
 from aadcache.errors import one_of
 from aadcache.reporting.cache_info import CacheInfo
 from aadcache.store.cache import cache_path
-from aadcache.store.files import data_folder
-from aadcache.store.locks import check_writable
+from aadcache.store.files import check_writable, data_folder
 
 
 @refusing_lists

@@ -12,13 +12,16 @@ from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
-from aadcache.store.cache import cache_names
-from aadcache.store.cache_state import STALE, cache_state, current_digest
+from aadcache.store.cache import STALE, cache_names, cache_state, current_digest
 from aadcache.store.files import data_folder
-from aadcache.store.requests import forget_runs, missing_from_last_fit
-from aadcache.store.run_folders import find_folders, foreign_files, remove_run, run_folders
-from aadcache.store.runs import Run
-from aadcache.store.selection import LAST_FIT_IS_MISSING, cache_of, readable_runs
+from aadcache.store.runs import Run, find_folders, foreign_files, remove_run, run_folders
+from aadcache.store.selection import (
+    LAST_FIT_IS_MISSING,
+    cache_of,
+    forget_runs,
+    missing_from_last_fit,
+    readable_runs,
+)
 from aadcache.training.methods import METHODS, of_earlier_revision
 
 

@@ -29,9 +29,8 @@ from aadcache.reporting.cache_info import CacheInfo
 from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
-from aadcache.store.requests import note_request
 from aadcache.store.runs import Run
-from aadcache.store.selection import runs_of_cache, select_runs
+from aadcache.store.selection import note_request, runs_of_cache, select_runs
 from aadcache.training import plan
 from aadcache.training.methods import DEFAULT_METHOD, Method
 from aadcache.training.methods.lookup import find_methods

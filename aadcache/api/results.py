@@ -14,13 +14,12 @@ from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
+from aadcache.protocol.coding import RecodeRules
 from aadcache.protocol.groups import Rules
-from aadcache.protocol.recoding import RecodeRules
 from aadcache.reporting import wording
 from aadcache.reporting.report import Report
-from aadcache.store.cache_state import open_unchanged
-from aadcache.store.files import data_folder
-from aadcache.store.locks import check_writable
+from aadcache.store.cache import open_unchanged
+from aadcache.store.files import check_writable, data_folder
 from aadcache.store.runs import Run
 from aadcache.store.selection import absent_runs, readable_runs, select_runs
 from aadcache.training.methods import Method

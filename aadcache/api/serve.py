@@ -14,8 +14,7 @@ from aadcache.extraction.importing import reading
 from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.store.files import data_folder
 from aadcache.store.outputs import check_output, write_output
-from aadcache.store.run_folders import find_folder
-from aadcache.store.runs import Run
+from aadcache.store.runs import Run, find_folder
 from aadcache.tables.writing import to_csv
 from aadcache.training.methods.lookup import find_method, load_model
 from aadcache.workers import usable_cores

@@ -8,8 +8,7 @@ from click import option
 import aadcache
 from aadcache.cli import options
 from aadcache.cli.options import comma_list, given
-from aadcache.protocol.options import Option
-from aadcache.protocol.settings import SHARED, flag
+from aadcache.protocol.settings import SHARED, Option, flag
 from aadcache.training.methods import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from aadcache.datasets.files import ImageFolder, most, sampled_sizes
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 from aadcache.protocol.settings import Protocol
 from aadcache.tables import column, has_column, read_table
-from aadcache.tables.bins import bin_of_date, find_bins
+from aadcache.tables.cells import bin_of_date, find_bins
 
 _AGES = ("0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70")
 

@@ -17,7 +17,7 @@ from aadcache.metrics.proportions import (
     difference_lower,
     difference_upper,
 )
-from aadcache.protocol.limits import check_size
+from aadcache.protocol.groups import check_size
 
 _SHARE_IN_BANDS = 0.9
 """The least share of a group's rows that must lie in bands that both groups have."""

@@ -13,7 +13,7 @@ from aadcache.protocol.settings import plain
 from aadcache.reporting import wording
 from aadcache.reporting.blocks import Block, Items, Paragraph, Table
 from aadcache.reporting.render import text
-from aadcache.store.recipe_record import RecipeRecord
+from aadcache.store.records import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 
 _ALWAYS_LISTED = ["id", "cache", "target", "attrs", "method", "lambda", "seed"]

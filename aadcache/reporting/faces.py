@@ -14,7 +14,7 @@ from aadcache.images.decode import Unusable, decode, failure_skips_image
 from aadcache.images.loader import Item
 from aadcache.progress import log
 from aadcache.reporting import wording
-from aadcache.store.cache_state import open_unchanged
+from aadcache.store.cache import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
 _SHOWN = 16

@@ -14,14 +14,14 @@ from aadcache.analysis.gate import Outcome
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.requirements import Status
 from aadcache.errors import listing
+from aadcache.protocol.coding import describe_recodes, recode_words
 from aadcache.protocol.fates import Fate
 from aadcache.protocol.groups import describe_keep
 from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.protocol.recoding import describe_recodes, recode_words
 from aadcache.protocol.settings import Task, plain, usual_settings
 from aadcache.reporting import opening, wording
 from aadcache.reporting.blocks import Block, Commands, Facts, Paragraph
-from aadcache.store.run_record import CacheReference, SkipCount, SplitRecord
+from aadcache.store.records import CacheReference, SkipCount, SplitRecord
 
 _MOST_IDS = 5
 _PROTOCOLS = {"paper": "the paper's groups, balanced", "all": "every usable row"}

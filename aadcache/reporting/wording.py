@@ -10,7 +10,7 @@ from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.rates import FigureName
 from aadcache.reporting.blocks import printable
 from aadcache.store.files import data_folder
-from aadcache.store.recipe_record import RecipeRecord
+from aadcache.store.records import RecipeRecord
 from aadcache.store.runs import Run
 from aadcache.training.methods import METHODS, of_earlier_revision
 

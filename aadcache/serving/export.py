@@ -16,7 +16,7 @@ from aadcache.images.align import MAX_OVERSAMPLING, standard_framing
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 from aadcache.serving.framing import training_crops
-from aadcache.store.recipe_record import RecipeRecord
+from aadcache.store.records import RecipeRecord
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.model import TrainedModel
 

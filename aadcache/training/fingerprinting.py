@@ -14,7 +14,7 @@ import pandas as pd
 from xxhash import xxh3_64_intdigest
 
 from aadcache.store.cache import Cache
-from aadcache.store.fingerprints import UNKNOWN, Fingerprints
+from aadcache.store.records import UNKNOWN, Fingerprints
 from aadcache.training.data import usable_scale
 
 ReadFeatures = Callable[[np.ndarray], np.ndarray]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from aadcache.protocol.settings import Settings
-from aadcache.store.run_record import DecisionRecord
+from aadcache.store.records import DecisionRecord
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.decisions.rules import merits
 from aadcache.training.predictor import Fitted, Predicted, Scores

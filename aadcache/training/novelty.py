@@ -15,7 +15,7 @@ from typing import Self
 
 import numpy as np
 
-from aadcache.store.run_record import RangeLimits, RangeRecord
+from aadcache.store.records import RangeLimits, RangeRecord
 from aadcache.store.runs import Run
 from aadcache.training.data import TrainingData, usable_scale
 

@@ -12,12 +12,19 @@ from typing import Any, NamedTuple
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.experiment import Experiment, prepare
-from aadcache.protocol.limits import MAX_RUNS
+from aadcache.protocol.groups import MAX_RUNS
 from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.protocol.options import Option, Value
-from aadcache.protocol.settings import CHOSEN_FROM_THE_ROWS, SHARED, Settings, Task, flag
+from aadcache.protocol.settings import (
+    CHOSEN_FROM_THE_ROWS,
+    SHARED,
+    Option,
+    Settings,
+    Task,
+    Value,
+    flag,
+)
 from aadcache.store.cache import Cache
-from aadcache.store.run_record import run_id
+from aadcache.store.records import run_id
 from aadcache.training.methods import Method
 
 Given = Mapping[str, Sequence[Any]]

@@ -13,11 +13,11 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.probe_record import ProbeAucs, ProbeRecord, ProbeResult
+from aadcache.store.records import ProbeAucs, ProbeRecord, ProbeResult
 from aadcache.store.runs import Run
+from aadcache.training.data import cell_weights
 from aadcache.training.decisions.held_out import grouped_folds
 from aadcache.training.methods import Method
 from aadcache.training.methods.logistic import without_warnings

@@ -9,16 +9,16 @@ import pandas as pd
 from aadcache import __version__
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
+from aadcache.protocol.coding import recoded
 from aadcache.protocol.experiment import Experiment, balanced_columns, given_sides, grouped_rows
 from aadcache.protocol.fates import Count, Fate, count_fates, first_fates
 from aadcache.protocol.groups import combine, kept
-from aadcache.protocol.recoding import recoded
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.run_record import CacheReference, RunRecord, SkipCount, SplitRecord
+from aadcache.store.records import CacheReference, RunRecord, SkipCount, SplitRecord
 from aadcache.store.runs import column_prefix
 from aadcache.store.skips import labels_with_skipped, skipped_by_group
-from aadcache.tables.csv_text import csv_text
+from aadcache.tables.writing import csv_text
 from aadcache.training.predictor import Predicted, prediction_columns
 
 

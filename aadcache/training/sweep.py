@@ -9,11 +9,10 @@ from aadcache.progress import log, progress
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.locks import check_writable
-from aadcache.store.requests import note_last_fit, note_request
-from aadcache.store.run_folders import run_folders
-from aadcache.store.run_record import training_id
-from aadcache.store.runs import Run, is_whole
+from aadcache.store.files import check_writable
+from aadcache.store.records import training_id
+from aadcache.store.runs import Run, is_whole, run_folders
+from aadcache.store.selection import note_last_fit, note_request
 from aadcache.training.decisions.redeciding import Outcomes, save_each_point
 from aadcache.training.plan import (
     PlannedModel,

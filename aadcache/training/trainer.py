@@ -18,9 +18,8 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.run_folders import MODEL, PREDICTIONS, SCORES, TRAINED_ON
-from aadcache.store.run_record import DecisionRecord, RunRecord, now
-from aadcache.store.runs import Run, save_run
+from aadcache.store.records import DecisionRecord, RunRecord, now
+from aadcache.store.runs import MODEL, PREDICTIONS, SCORES, TRAINED_ON, Run, save_run
 from aadcache.training.data import WINDOW_BYTES, TrainingData
 from aadcache.training.decisions.calibration import (
     NOT_CALIBRATED,

@@ -12,7 +12,7 @@ from helpers import FIXTURES, people, stored
 import aadcache
 from aadcache import AadcacheError
 from aadcache.store.files import digest
-from aadcache.store.run_folders import CONFIG, TRAINED_ON
+from aadcache.store.runs import CONFIG, TRAINED_ON
 
 OLD, ALL = 200, 320
 

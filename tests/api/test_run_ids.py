@@ -10,7 +10,7 @@ from helpers import FIXTURES, stored
 import aadcache
 from aadcache.protocol.settings import Settings
 from aadcache.store.files import digest
-from aadcache.store.run_record import run_id
+from aadcache.store.records import run_id
 from aadcache.training.methods import METHODS
 
 RELEASED_AAD = "83ae83601d76"

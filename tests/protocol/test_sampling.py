@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aadcache.protocol.sampling import cell_weights, draw
+from aadcache.training.data import cell_weights, draw
 
 
 @pytest.mark.parametrize(

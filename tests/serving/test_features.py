@@ -12,7 +12,7 @@ from helpers import SHARED, needs_shared, people, stored, training_data
 import aadcache
 from aadcache import AadcacheError
 from aadcache.serving.predict import FAR
-from aadcache.store.run_record import DecisionRecord
+from aadcache.store.records import DecisionRecord
 from aadcache.training.model import Decision
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.predictor import Scores, prediction_columns

@@ -9,7 +9,7 @@ from helpers import FIXTURES, people, runs_of, stored
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.protocol import revisions
+from aadcache.protocol import settings
 from aadcache.store.cache import Cache
 from aadcache.store.runs import SCORES, Run, parse_predictions
 from aadcache.store.upgrade import RUN_FORMAT
@@ -50,7 +50,7 @@ def test_stored_formats_still_open_whole(version, run):
 
 def has_older_revision(run):
     method = METHODS[run.settings.method]
-    return run.task.revision < revisions.LATEST or run.record.revision < method.revision
+    return run.task.revision < settings.LATEST_REVISION or run.record.revision < method.revision
 
 
 def test_a_model_of_format_1_that_guesses_the_group_says_so_in_its_record():

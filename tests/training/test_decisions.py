@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 import aadcache
 from aadcache import AadcacheError
 from aadcache.protocol.settings import Settings
-from aadcache.store.run_record import DecisionRecord
+from aadcache.store.records import DecisionRecord
 from aadcache.training import trainer
 from aadcache.training.decisions.calibration import calibrate
 from aadcache.training.decisions.held_out import matched

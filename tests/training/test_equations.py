@@ -6,8 +6,8 @@ import torch
 from helpers import DEVICES, people, training_data
 from torch import nn
 
-from aadcache.protocol.sampling import draw
 from aadcache.protocol.settings import Settings
+from aadcache.training.data import draw
 from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import dense_layers
 from aadcache.training.methods.aad import Aad

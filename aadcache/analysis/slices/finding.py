@@ -14,8 +14,8 @@ from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows, held_out_halves
 from aadcache.analysis.slices.search import Candidate
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.proportions import ERROR_RATE, Proportions, difference_lower
-from aadcache.protocol.recoding import recoded
-from aadcache.store.cache_state import open_unchanged
+from aadcache.protocol.coding import recoded
+from aadcache.store.cache import open_unchanged
 from aadcache.store.runs import Run
 
 _FEWEST_SUBJECTS = 5

@@ -8,7 +8,7 @@ import pandas as pd
 
 from aadcache.analysis.from_runs import places_in_cache
 from aadcache.protocol import split
-from aadcache.protocol.identities import Identities
+from aadcache.protocol.split import Identities
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run, column_prefix
 

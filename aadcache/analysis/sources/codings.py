@@ -11,8 +11,8 @@ from aadcache.analysis.groupings import subjects_per_class
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
 from aadcache.protocol import groups
-from aadcache.protocol.limits import MAX_CLASSES
-from aadcache.protocol.recoding import recode_flags, renamed, spelled_as, split_renaming
+from aadcache.protocol.coding import recode_flags, renamed, spelled_as, split_renaming
+from aadcache.protocol.groups import MAX_CLASSES
 
 _MIN_ROWS = 3  # fewer rows with a value that the truth lacks are plain errors
 _SHARE_OF_A_SYNONYM = 1 / 3

@@ -10,8 +10,8 @@ from aadcache.analysis.sources.scoring import Request, as_categories
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
+from aadcache.protocol.coding import check_recodes_are_used, spelled_as
 from aadcache.protocol.groups import Cut
-from aadcache.protocol.recoding import check_recodes_are_used, spelled_as
 from aadcache.protocol.settings import Protocol, plain
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run

@@ -23,13 +23,13 @@ from aadcache.analysis.sources.columns import (
 from aadcache.analysis.sources.models import AppliedModel
 from aadcache.analysis.sources.unseen import seen_in_training
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol import copies, groups, questions
+from aadcache.protocol import groups, questions, split
 from aadcache.protocol.experiment import given_sides
 from aadcache.protocol.fates import Fate
-from aadcache.protocol.identities import Identities
+from aadcache.protocol.split import Identities
 from aadcache.store.cache import Cache
-from aadcache.store.requests import request_of
 from aadcache.store.runs import Run
+from aadcache.store.selection import request_of
 from aadcache.training.methods import Method
 
 
@@ -136,8 +136,8 @@ class Evaluation:
         labels = pd.DataFrame({name: columns.categories(name) for name in (truth, *columns.attrs)})
         # The copy to keep is an unseen one that passes --keep, as it would be a test row in a fit.
         sides = np.where(kept & ~seen, "test", "")[: cache.rows]
-        is_copy = copies.conflicting_copies(labels[: cache.rows], self._identities)
-        is_copy |= copies.further_copies(labels[: cache.rows], self._identities, sides)
+        is_copy = split.conflicting_copies(labels[: cache.rows], self._identities)
+        is_copy |= split.further_copies(labels[: cache.rows], self._identities, sides)
 
         if all(run.split.given and run.cache.name == cache.name for run in self.runs):
             # The fit could not use these rows, and their own split never meant them for testing.

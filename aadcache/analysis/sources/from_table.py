@@ -13,8 +13,8 @@ from aadcache.analysis.sources.scoring import Answers, Request
 from aadcache.analysis.sources.sides import Sides, find_sides
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.protocol import coding, questions
+from aadcache.protocol.coding import recode_flags
 from aadcache.protocol.fates import Fate
-from aadcache.protocol.recoding import recode_flags
 
 
 def comparison(

@@ -19,8 +19,8 @@ from aadcache.analysis.sources.sides import Sides
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
 from aadcache.metrics.rates import area_under_curve
+from aadcache.protocol.coding import renamed
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
-from aadcache.protocol.recoding import renamed
 from aadcache.training.decisions.rules import highest_allowed
 
 _DEFAULT_THRESHOLD = 0.5

@@ -17,10 +17,10 @@ from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.sources.codings import check_coding
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups, questions
+from aadcache.protocol.coding import Recodes, describe_recodes, renamed
 from aadcache.protocol.fates import SCORED, Fate, Masks, count_fates, first_fates
-from aadcache.protocol.limits import check_size
+from aadcache.protocol.groups import check_size
 from aadcache.protocol.operating_points import positive_place
-from aadcache.protocol.recoding import Recodes, describe_recodes, renamed
 
 
 @dataclass(frozen=True, kw_only=True)

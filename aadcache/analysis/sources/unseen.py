@@ -16,12 +16,10 @@ from aadcache.analysis.comparison import Notes
 from aadcache.analysis.from_runs import split_drawn_again
 from aadcache.analysis.sources.models import AppliedModel
 from aadcache.errors import AadcacheError
-from aadcache.protocol.identities import Identities
-from aadcache.store.cache import Cache, cache_names, cache_path
-from aadcache.store.cache_state import current_digest
-from aadcache.store.fingerprints import UNKNOWN, Fingerprints
-from aadcache.store.run_folders import TRAINED_ON
-from aadcache.store.runs import Run
+from aadcache.protocol.split import Identities
+from aadcache.store.cache import Cache, cache_names, cache_path, current_digest
+from aadcache.store.records import UNKNOWN, Fingerprints
+from aadcache.store.runs import TRAINED_ON, Run
 from aadcache.training.fingerprinting import fingerprints, plain_name, training_fingerprints
 
 _NO_MATCH = -1

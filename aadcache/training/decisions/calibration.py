@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Settings
-from aadcache.store.run_record import DecisionRecord
+from aadcache.store.records import DecisionRecord
 from aadcache.training.data import TrainingData
 from aadcache.training.decisions.held_out import Holdout, logits_on
 from aadcache.training.predictor import Fitted, HeldOut, HeldOutLogits, Scores

@@ -10,10 +10,9 @@ from safetensors.numpy import load, save
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import Settings
-from aadcache.store.run_folders import PREDICTIONS, SCORES
-from aadcache.store.run_record import DecisionRecord, now, run_id
-from aadcache.store.runs import Run, column_prefix, parse_predictions, save_run
-from aadcache.tables.csv_text import csv_text
+from aadcache.store.records import DecisionRecord, now, run_id
+from aadcache.store.runs import PREDICTIONS, SCORES, Run, column_prefix, parse_predictions, save_run
+from aadcache.tables.writing import csv_text
 from aadcache.training.decisions.rules import merits, with_rule
 from aadcache.training.predictor import HeldOut, Scores
 

@@ -15,9 +15,9 @@ from aadcache.errors import AadcacheError
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.rates import average, headline
 from aadcache.protocol.operating_points import OperatingPoint
-from aadcache.protocol.sampling import cell_sizes, cell_weights
 from aadcache.protocol.settings import Settings
-from aadcache.store.run_record import DecisionRecord
+from aadcache.store.records import DecisionRecord
+from aadcache.training.data import cell_sizes, cell_weights
 from aadcache.training.predictor import HeldOut
 
 _FEWEST_LABELLED_ROWS = 100

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aadcache.protocol.sampling import cell_sizes, cell_weights, draw
 from aadcache.protocol.settings import Sampling, Settings
-from aadcache.training.data import TrainingData, Window
+from aadcache.training.data import TrainingData, Window, cell_sizes, cell_weights, draw
 from aadcache.training.layers import cross_entropy
 
 LEFT_OUT = 1e-12

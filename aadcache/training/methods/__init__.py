@@ -11,14 +11,13 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol import revisions
-from aadcache.protocol.options import Option, Value, options_of
-from aadcache.protocol.settings import SHARED, Settings
+from aadcache.protocol import settings as revisions
+from aadcache.protocol.settings import SHARED, Option, Settings, Value, options_of
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from aadcache.store.run_record import OwnMethodRecord
+    from aadcache.store.records import OwnMethodRecord
     from aadcache.store.runs import Run
     from aadcache.training.data import Shape, TrainingData
     from aadcache.training.model import Model, TrainedModel
@@ -150,4 +149,4 @@ def of_earlier_revision(run: "Run") -> bool:
     method = METHODS.get(run.settings.method)
     if method and run.record.revision < method.revision:
         return True
-    return run.task.revision < revisions.LATEST
+    return run.task.revision < revisions.LATEST_REVISION

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from torch import Tensor
 
-from aadcache.protocol.options import Search
+from aadcache.protocol.settings import Search
 from aadcache.training.data import Shape
 from aadcache.training.gradient.batches import Batch
 from aadcache.training.layers import Gate, Heads, Mlp, cross_entropy

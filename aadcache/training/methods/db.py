@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aadcache.protocol.options import Search
-from aadcache.protocol.sampling import cell_weights
-from aadcache.training.data import Shape, TrainingData
+from aadcache.protocol.settings import Search
+from aadcache.training.data import Shape, TrainingData, cell_weights
 from aadcache.training.gradient.batches import LEFT_OUT
 from aadcache.training.gradient.recipes import Training
 from aadcache.training.layers import Heads, row_losses

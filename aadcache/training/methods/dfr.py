@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import balance
-from aadcache.training.data import Shape, TrainingData
+from aadcache.training.data import Shape, TrainingData, cell_weights
 from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted

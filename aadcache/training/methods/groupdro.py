@@ -7,7 +7,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from aadcache.protocol.options import Search
+from aadcache.protocol.settings import Search
 from aadcache.training.data import Shape
 from aadcache.training.gradient.batches import Batch
 from aadcache.training.layers import row_losses

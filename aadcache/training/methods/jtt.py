@@ -10,10 +10,8 @@ from typing import Annotated
 import numpy as np
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol.options import Search
-from aadcache.protocol.sampling import with_even_classes
-from aadcache.protocol.settings import Settings
-from aadcache.training.data import Shape, TrainingData
+from aadcache.protocol.settings import Search, Settings
+from aadcache.training.data import Shape, TrainingData, with_even_classes
 from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted

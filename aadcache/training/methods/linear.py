@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from aadcache.protocol.sampling import cell_weights
 from aadcache.protocol.settings import Sampling, Settings
-from aadcache.training.data import Shape, TrainingData
+from aadcache.training.data import Shape, TrainingData, cell_weights
 from aadcache.training.decisions.held_out import logits_on, matched
 from aadcache.training.layers import Heads, dense_layers
 from aadcache.training.methods import logistic

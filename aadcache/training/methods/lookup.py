@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aadcache.errors import AadcacheError, listing, one_of
-from aadcache.store.cache import Cache, cache_path
-from aadcache.store.cache_state import current_digest
+from aadcache.store.cache import Cache, cache_path, current_digest
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.methods import METHODS, CodeDiffers, Method
 

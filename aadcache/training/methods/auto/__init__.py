@@ -20,9 +20,8 @@ import torch
 from scipy.special import softmax
 from torch import Tensor, nn
 
-from aadcache.protocol.sampling import cell_sizes
 from aadcache.protocol.settings import Settings
-from aadcache.training.data import Shape, TrainingData
+from aadcache.training.data import Shape, TrainingData, cell_sizes
 from aadcache.training.decisions.equalize import equalize, score_deviation
 from aadcache.training.layers import Dense, dense_layers
 from aadcache.training.methods.auto.groups import rarity_weights, with_guesses

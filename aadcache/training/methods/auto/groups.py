@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from aadcache.protocol.sampling import cell_sizes, with_even_classes
+from aadcache.training.data import cell_sizes, with_even_classes
 from aadcache.training.methods.auto.regressions import OffsetRegression
 
 _FEWEST_LABELS = 5

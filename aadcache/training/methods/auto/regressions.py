@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from aadcache.protocol.sampling import cell_sizes, with_even_classes
+from aadcache.training.data import cell_sizes, with_even_classes
 from aadcache.training.decisions.held_out import matched
 from aadcache.training.methods import logistic
 from aadcache.training.methods.auto.newton import BinaryFit, fit_binary

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import aadcache
 from aadcache.errors import AadcacheError
-from aadcache.store.run_record import OwnMethodKind, OwnMethodRecord
+from aadcache.store.records import OwnMethodKind, OwnMethodRecord
 from aadcache.training.methods import METHODS, Method
 
 if TYPE_CHECKING:

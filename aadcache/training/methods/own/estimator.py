@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol.options import Option, Value, options_of
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import Option, Settings, Value, options_of
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.methods.logistic import every_class_has_groups
 from aadcache.training.methods.own import OwnMethod, showing_users_line, wrong_result

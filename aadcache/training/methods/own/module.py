@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.options import Option, Value, options_of
-from aadcache.protocol.settings import Settings
+from aadcache.protocol.settings import Option, Settings, Value, options_of
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.gradient.batches import Batch, Rows
 from aadcache.training.gradient.recipes import Training

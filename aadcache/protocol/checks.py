@@ -1,4 +1,0 @@
-"""Forwards to `protocol.experiment`."""
-
-# ruff: noqa: F401
-from aadcache.protocol.experiment import check_cells, check_columns

@@ -1,4 +1,0 @@
-"""Forwards to `protocol.split`."""
-
-# ruff: noqa: F401
-from aadcache.protocol.split import Identities

@@ -1,4 +1,0 @@
-"""Forwards to `store.files`."""
-
-# ruff: noqa: F401
-from aadcache.store.files import check_writable

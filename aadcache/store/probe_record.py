@@ -1,4 +1,0 @@
-"""Forwards to `store.records`."""
-
-# ruff: noqa: F401
-from aadcache.store.records import ProbeAucs, ProbeRecord, ProbeResult

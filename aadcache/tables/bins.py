@@ -1,4 +1,0 @@
-"""Forwards to `tables.cells`."""
-
-# ruff: noqa: F401
-from aadcache.tables.cells import bin_of_date, find_bins

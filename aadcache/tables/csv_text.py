@@ -1,4 +1,0 @@
-"""Forwards to `tables.writing`."""
-
-# ruff: noqa: F401
-from aadcache.tables.writing import csv_text
