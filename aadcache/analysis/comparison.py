@@ -3,22 +3,28 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.entries import Entry
 from aadcache.analysis.ledger import Ledger
 from aadcache.metrics.bands import Bands, within_bands
 from aadcache.metrics.disparities import Gap, find_gaps
 from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.figures import FigureName
 from aadcache.metrics.grouping import Grouping
-from aadcache.metrics.rates import FigureName
 from aadcache.metrics.verdicts import METRICS, Verdict, compare, corrected
+from aadcache.protocol.groups import MAX_CELLS, MAX_GROUPS, combine
+from aadcache.protocol.settings import Sampling
 from aadcache.store.records import ProbeRecord
 from aadcache.store.runs import Run
+from aadcache.store.selection import request_of
+from aadcache.training.methods import METHODS
+
+NO_ATTRIBUTE = "all rows"
+"""The name of the grouping that has one group, for runs with no attribute."""
 
 
 @dataclass
@@ -29,12 +35,128 @@ class Notes:
     """Sentences on what may make the figures misleading."""
 
 
+@dataclass(kw_only=True, eq=False)
+class Entry:
+    """A method at one setting with all its seeds, or a column of an audited table."""
+
+    label: str = ""
+    """That of stored runs depends on the other entries, so it is given later."""
+    predictions: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
+    """The predicted class numbers, with the shape (seed, test row), once the rows are chosen."""
+    runs: Sequence[Run] = ()
+    """One run for each seed. An audited model has none."""
+    operating_point: str = ""
+    """Empty if the model decides by its own rule."""
+    positive: str = ""
+    """The class that the operating point is about, as the test rows spell it."""
+    redecided_from: "Entry | None" = None
+    """For a reference that was put at another model's operating point, the stored one."""
+    selected: bool = True
+    """False if another setting of the same method did better on the validation rows."""
+    validation_worst_cell: float = np.nan
+    validated_by_class: bool = False
+    """Whether that is the worst class, since too few validation rows have the attribute."""
+    references: list["Entry"] = field(default_factory=list)
+    """The models that this one is tested against."""
+    scores: np.ndarray | None = None
+    """An audited model's score for each row. A higher score means the second class."""
+    read_probabilities: Callable[[], np.ndarray | None] | None = None
+    """Called when `probabilities` is first asked for, since most reports do without them."""
+
+    @classmethod
+    def of_runs(cls, seeds: Sequence[Run]) -> "Entry":
+        settings = seeds[0].settings
+        return cls(runs=seeds, operating_point=settings.operating_point, positive=settings.positive)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray | None:
+        """With the shape (seed, test row, class), or None if unknown. They can be assigned."""
+        return self.read_probabilities() if self.read_probabilities else None
+
+    @cached_property
+    def requested(self) -> str:
+        """When `fit` was last asked for it. The runs of one command have the same time."""
+        return max(request_of(run).time for run in self.runs)
+
+    @property
+    def run(self) -> Run:
+        """The first seed's run. The others differ from it only in their seed."""
+        return self.runs[0]
+
+    @property
+    def method(self) -> str | None:
+        """None for an audited model."""
+        return self.run.settings.method if self.runs else None
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """None if the model is not trained by sampling."""
+        if self.runs and "sampling" in self.run.record.uses:
+            return self.run.settings.sampling
+        return None
+
+    @property
+    def condition(self) -> tuple[float | None, int | None]:
+        """Its skew and its number of labels. Models are rivals only under one condition."""
+        return (self.run.task.skew, self.run.task.labelled) if self.runs else (None, None)
+
+    @property
+    def lone_seed(self) -> bool:
+        """Whether its training is random, and was done only once."""
+        return len(self.runs) == 1 and "seed" in self.run.record.uses
+
+    @property
+    def is_own_method(self) -> bool:
+        return bool(self.runs) and self.run.record.own_method is not None
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether its method does nothing about bias beyond its sampling."""
+        method = METHODS.get(self.method or "")
+        return method is not None and not method.debiases and not self.is_own_method
+
+    @property
+    def is_plain_training(self) -> bool:
+        """Whether it has neither a debiasing method nor even sampling."""
+        return self.is_baseline and self.sampling == "natural"
+
+    @property
+    def has_constant_seed(self) -> bool:
+        """One class for every row leaves no gaps, and is as accurate as that class is common."""
+        return not np.ptp(self.predictions, axis=1).all()
+
+
 class PairedTest(NamedTuple):
     """The verdict on one model against another, in one metric."""
 
     entry: Entry
     reference: Entry
     result: Verdict
+
+
+def groupings(
+    rows: pd.DataFrame,
+    truth: pd.Series,
+    attrs: Sequence[str],
+    others: Sequence[str] = (),
+    *,
+    partners: pd.Series | None = None,
+) -> list[Grouping]:
+    """Group by `attrs` together, then by each attribute alone, then by their intersections.
+
+    `others` are further attributes to report on. The first grouping is the main one. Any other
+    is left out if it has only one group, or too many. `partners` names each row's second subject,
+    if the rows are pairs of people.
+    """
+    subject, partner = _subject_numbers(rows, partners)
+    every = list(dict.fromkeys([*attrs, *others]))
+    wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
+    main, *rest = (
+        _grouping(rows, truth, subject, partner, columns) for columns in dict.fromkeys(wanted)
+    )
+
+    most_groups = min(MAX_GROUPS, MAX_CELLS // len(main.classes))
+    return [main, *(one for one in rest if 1 < len(one.groups) <= most_groups)]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,10 +193,6 @@ class Comparison:
     def main(self) -> Grouping:
         """The grouping by `attrs` together."""
         return self.groupings[0]
-
-    @property
-    def lead(self) -> Entry:
-        return self.selected_model
 
     @property
     def run(self) -> Run:
@@ -174,3 +292,50 @@ def compare_pairs(
     return [
         PairedTest(*pair, result) for pair, result in zip(tested, corrected(results), strict=True)
     ]
+
+
+def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
+    """For each class that has rows, how many subjects they show, or files where that is unknown."""
+    subjects, _ = _subject_numbers(rows, None)
+    return pd.Series(subjects, rows.index).groupby(truth, observed=True).nunique().to_numpy()
+
+
+def _grouping(
+    rows: pd.DataFrame,
+    truth: pd.Series,
+    subject: np.ndarray,
+    partner: np.ndarray | None,
+    columns: Sequence[str],
+) -> Grouping:
+    if not columns:
+        group_of_row, groups = np.zeros(len(rows), int), ["all"]
+    elif len(columns) == 1:  # keep every group, so that one without test rows is shown as empty
+        values = rows[columns[0]].cat
+        group_of_row, groups = values.codes, values.categories.tolist()
+    else:
+        group_of_row, groups = combine([rows[name] for name in columns])
+    return Grouping(
+        name=" × ".join(columns) or NO_ATTRIBUTE,
+        classes=truth.cat.categories.tolist(),
+        groups=groups,
+        truth=np.asarray(truth.cat.codes, int),
+        group=np.asarray(group_of_row, int),
+        subject=subject,
+        partner=partner,
+    )
+
+
+def _subject_numbers(
+    rows: pd.DataFrame, partners: pd.Series | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Numbers for each row's subject and partner. A person has the same number in either place.
+
+    Where the person is unknown, the file counts as one.
+    """
+    columns = [rows.get("subject", pd.Series("", rows.index))]
+    if partners is not None:
+        columns.append(partners)
+    names = [np.where(one != "", "subject " + one, "file " + rows["file"]) for one in columns]
+    numbers, _ = pd.factorize(np.concatenate(names))
+    subject, partner = np.split(numbers, [len(rows)])
+    return subject, None if partners is None else partner

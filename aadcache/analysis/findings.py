@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis import frames
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.disparities import (
     Disparity,
@@ -30,10 +29,6 @@ _FAR_BEHIND = 15
 """A worst cell is far behind if it is surely this many points below the overall accuracy."""
 _NEAR_GUESSING = 0.98
 """A training loss of at least this share of a blind guess's shows that nothing was learned."""
-
-
-def gaps(comparison: Comparison) -> list[Gap]:
-    return comparison.gaps
 
 
 def in_selection(comparison: Comparison) -> Disparity | None:

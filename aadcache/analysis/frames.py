@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis import calibration as calibrating
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis import probabilities as calibrating
+from aadcache.analysis.comparison import Comparison, Entry
+from aadcache.metrics.figures import area_under_curve
 from aadcache.metrics.grouping import Grouping, Rate
-from aadcache.metrics.rates import area_under_curve
 from aadcache.protocol.groups import JOIN
 from aadcache.store.runs import Run
 from aadcache.training.methods import of_earlier_revision

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Entry
 from aadcache.protocol.settings import SHARED, Value, plain
 from aadcache.store.runs import Run
 from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision

@@ -10,8 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from aadcache.analysis.comparison import Notes
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Entry, Notes
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import AadcacheError
 from aadcache.metrics.grouping import Grouping
@@ -20,7 +19,7 @@ from aadcache.store.runs import Run
 from aadcache.training.decisions.redeciding import at_point_of
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
-Judge = Literal["lead", "selected", "named"]
+Judge = Literal["last fit", "selected", "named"]
 """Which models must meet the requirements: the last fit's, each selected setting, or all."""
 
 _FEWEST_LABELLED_SUBJECTS = 5
@@ -56,7 +55,7 @@ def choose(
 
     model = max([entry for entry in selected if entry not in named] or selected, key=priority)
     entries = with_references_at_one_point(entries, notes)
-    if judge == "lead":
+    if judge == "last fit":
         return entries, model, list(dict.fromkeys([model, *_may_be_shipped(selected, named)]))
     # A reference that debiases is judged too, unless the user made it the reference.
     exempt = [one for one in _references_of(entries) if one.is_baseline or one.redecided_from]

@@ -1,12 +1,20 @@
 """Following each method as one thing changes: the skew, the labels, or the features."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import product
+from typing import Any, Literal, NamedTuple
 
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
-from aadcache.analysis.pooling import series_names
+import numpy as np
+import pandas as pd
+
+from aadcache.analysis.comparison import Comparison, Entry, compare_pairs
+from aadcache.analysis.pooling import group_by, series_names
+from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.figures import FigureName
+from aadcache.metrics.verdicts import Verdict
 from aadcache.protocol.settings import plain
+from aadcache.training.methods import of_earlier_revision
 
 Axis = Literal["skew", "labelled"]
 
@@ -50,3 +58,111 @@ def _point(axis: Axis, entry: Entry) -> str:
 def _labels(entry: Entry) -> float:
     labelled = entry.run.task.labelled
     return float("inf") if labelled is None else labelled
+
+
+class Source(NamedTuple):
+    """Where a model's features come from."""
+
+    cache: str
+    layer: str
+
+    def __str__(self) -> str:
+        return self.cache if self.layer == "embedding" else f"{self.cache} {self.layer}"
+
+
+@dataclass(eq=False)
+class BackboneResult:
+    """One method on one source."""
+
+    model: str
+    source: Source
+    entry: Entry
+    estimate: Estimate
+    against: Source | None = None
+    """The first source that has this method. None for that source itself."""
+    verdicts: dict[FigureName, Verdict] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneComparison:
+    first: Comparison
+    """Every estimate has its test rows, in its order."""
+    results: list[BackboneResult]
+
+    def records(self) -> list[dict[str, Any]]:
+        """One for each method, source and metric. The first source has no verdict."""
+        first, records = self.first, []
+        no_verdict = dict.fromkeys(one.name for one in fields(Verdict) if one.name != "metric")
+        for result, metric in product(self.results, first.metrics):
+            record = {
+                "target": first.target,
+                "attrs": list(first.attrs),
+                "split_seed": first.run.task.split_seed,
+                "model": result.model,
+                **result.source._asdict(),
+                "metric": metric,
+                "value": result.estimate.figures[metric],
+                "against": str(result.against) if result.against else None,
+            }
+            verdict = result.verdicts.get(metric)
+            records.append(record | (verdict.record() if verdict else no_verdict))
+        return records
+
+
+def backbone_comparisons(comparisons: Sequence[Comparison]) -> list[BackboneComparison]:
+    """One for each set of test rows on which some method was run with several sources."""
+    stored = [one for one in comparisons if one.is_of_stored_rows]
+    usable = [one for one in stored if not of_earlier_revision(one.run)]
+    usable.sort(key=lambda one: (one.cache_state != "current", one.run.cache.name))
+    if len({_source(entry) for one in usable for entry in one.selected}) < 2:
+        return []
+    found = []
+    for same_rows in group_by(usable, _test_set):
+        # Of several states of one cache, the first is the current one.
+        by_cache = group_by(same_rows, lambda one: one.run.cache.name)
+        compared = _compare([states[0] for states in by_cache])
+        if any(result.verdicts for result in compared.results):
+            found.append(compared)
+    return found
+
+
+def _compare(comparisons: Sequence[Comparison]) -> BackboneComparison:
+    first = comparisons[0]
+    estimates = {}
+    for comparison in comparisons:
+        order = np.empty(len(first.rows), int)
+        order[_sorted_rows(first).index] = _sorted_rows(comparison).index
+        for entry in comparison.selected:
+            estimates[entry] = Estimate(first.main, entry.predictions[:, order])
+    names = series_names({entry: _source(entry) for entry in estimates}, "layer")
+
+    results, pairs = {}, []
+    for reference, *others in group_by(estimates, names.__getitem__):
+        pairs += [(entry, reference) for entry in others]
+        for entry in (reference, *others):
+            results[entry] = BackboneResult(names[entry], _source(entry), entry, estimates[entry])
+    for entry, reference, verdict in compare_pairs(pairs, estimates.__getitem__, first.metrics):
+        results[entry].against = _source(reference)
+        results[entry].verdicts[verdict.metric] = verdict
+    return BackboneComparison(first=first, results=list(results.values()))
+
+
+def _test_set(comparison: Comparison) -> Hashable:
+    """Equal for comparisons with the same files, truth and groups, in any order."""
+    rows = pd.util.hash_pandas_object(_sorted_rows(comparison), index=False).to_numpy().tobytes()
+    classes = tuple(comparison.main.classes)
+    return comparison.target, comparison.attrs, comparison.run.task.split_seed, classes, rows
+
+
+def _sorted_rows(comparison: Comparison) -> pd.DataFrame:
+    main = comparison.main
+    columns = {
+        "file": comparison.rows["file"].to_numpy(),
+        "truth": main.truth,
+        "group": np.array(main.groups)[main.group],
+    }
+    return pd.DataFrame(columns).sort_values(list(columns))
+
+
+def _source(entry: Entry) -> Source:
+    return Source(entry.run.cache.name, entry.run.task.layer)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.requirements import parse_requirements
+from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources import from_table
 from aadcache.analysis.sources.scores import ModelColumns
 from aadcache.analysis.sources.scoring import Request

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aadcache.analysis.from_runs import check_against
-from aadcache.analysis.requirements import parse_requirements
+from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources.columns import label_columns
 from aadcache.analysis.sources.from_cache import Evaluation
+from aadcache.analysis.sources.from_runs import check_against
 from aadcache.analysis.sources.scoring import Request
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from aadcache.analysis.from_runs import comparisons
+from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.tasks import (

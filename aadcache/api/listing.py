@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.analysis.frames import describe_run
-from aadcache.analysis.from_runs import selected_model
+from aadcache.analysis.sources.from_runs import selected_model
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError, listing, one_of

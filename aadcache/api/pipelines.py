@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from aadcache.analysis.from_runs import Choices, selected_model
-from aadcache.analysis.requirements import parse_requirements
+from aadcache.analysis.gate import parse_requirements
+from aadcache.analysis.sources.from_runs import Choices, selected_model
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.evaluating import evaluate

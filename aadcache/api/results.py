@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from aadcache.analysis.band_column import add_bands
 from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.from_runs import Choices, check_against, comparisons
+from aadcache.analysis.gate import Requirement, parse_requirements
 from aadcache.analysis.pooling import group_by
-from aadcache.analysis.requirements import Requirement, parse_requirements
 from aadcache.analysis.selection import is_meant
+from aadcache.analysis.sources.from_runs import Choices, add_bands, check_against, comparisons
 from aadcache.api import PathLike, as_list
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError
@@ -76,7 +75,7 @@ def report(
     if names:
         selected = with_reference(selected, against, with_model=False)
     faults = [] if names else absent_runs(folder, selected, cache)
-    judge: Literal["named", "lead"] = "named" if names else "lead"
+    judge: Literal["named", "last fit"] = "named" if names else "last fit"
     choices = Choices(judge=judge, against=against, positive=positive, faults=faults)
     while True:
         try:
@@ -101,7 +100,7 @@ def report_on_runs(
 ) -> Report:
     check_against(choices.against, runs)
     found = comparisons(runs, folder, choices)
-    if requirements and choices.judge == "lead":
+    if requirements and choices.judge == "last fit":
         _check_one_model_each(found, choices, requirements)
     if by:
         add_bands(found, by, cut, recode)

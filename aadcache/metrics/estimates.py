@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aadcache.metrics.figures import DRAWS, FIGURES, FigureName, Interval, degree_of_bias, headline
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate, Rates
 from aadcache.metrics.proportions import ERROR_RATE, Proportions
-from aadcache.metrics.rates import DRAWS, FIGURES, FigureName, Interval, degree_of_bias, headline
 
 
 class NoiseFloor(NamedTuple):

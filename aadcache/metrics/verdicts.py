@@ -8,9 +8,9 @@ import numpy as np
 
 from aadcache.metrics.contrasts import Contrasts, contrasts_to_judge, every_contrast
 from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.figures import FIGURES, FigureName
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE
-from aadcache.metrics.rates import FIGURES, FigureName
 
 METRICS: tuple[FigureName, ...] = ("accuracy", "worst_cell", "accuracy_gap", "equalized_odds_gap")
 UNDECIDED: Final = "not distinguishable"

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aadcache.analysis import findings
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
@@ -29,14 +28,14 @@ def cautions(comparison: Comparison) -> list[Caution]:
     problems = comparison.ledger.problems
     found = [Caution("no requirement can pass on these rows", text) for text in problems]
     found += [Caution("", text) for text in dict.fromkeys(comparison.notes.warnings)]
-    if comparison.lead.runs:
+    if comparison.selected_model.runs:
         found += [*_on_use_of_the_group(comparison), *_on_the_runs(comparison)]
     if comparison.is_of_stored_rows:
         found += _on_training_rows(comparison)
     if names := [entry.label for entry in comparison.selected if entry.has_constant_seed]:
         text = f"{listing(names)} predicts one class for every test row, so its gaps mean nothing."
         found.append(Caution(f"{listing(names)} predicts one class", text))
-    bands = comparison.bands.get(comparison.lead)
+    bands = comparison.bands.get(comparison.selected_model)
     if bands and bands.vanishes:
         found.append(Caution("", _explained_gap(comparison, bands)))
     return found
@@ -124,7 +123,7 @@ def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:
 
 def _on_the_runs(comparison: Comparison) -> Iterator[Caution]:
     models = comparison.models
-    if comparison.lead.run.cache.recipe.untrained:
+    if comparison.run.cache.recipe.untrained:
         yield Caution(
             "the backbone is untrained",
             "The backbone is untrained (random weights): this says nothing of a trained one.",
@@ -150,7 +149,7 @@ def _on_the_runs(comparison: Comparison) -> Iterator[Caution]:
 
 
 def _on_training_rows(comparison: Comparison) -> Iterator[Caution]:
-    if overlap := comparison.lead.run.split.overlap:
+    if overlap := comparison.run.split.overlap:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in overlap.items())
         text = f"The given split has {counts} on more than one side, which can flatter the figures."
         yield Caution("the given split leaks", text)
@@ -175,7 +174,7 @@ def _explained_gap(comparison: Comparison, bands: Bands) -> str:
     share_of_worst = band.worst_rows / overall.worst_rows
     return (
         f"The gap between {bands.best} and {bands.worst} largely goes away inside bands of "
-        f"{comparison.by_name}. For {comparison.lead.label} it is "
+        f"{comparison.by_name}. For {comparison.selected_model.label} it is "
         f"{ranged(overall.gap, overall.low, overall.high)} points, but "
         f"{ranged(same_mix.gap, same_mix.low, same_mix.high)} with the same mix of bands in both "
         f"groups. The band {band.band} is harder, and holds {share_of_worst:.0%} of the "

@@ -60,7 +60,7 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
     problems = []
     for comparison in comparisons:
         try:
-            Photos.of(comparison.lead.run)
+            Photos.of(comparison.run)
             return
         except AadcacheError as problem:
             problems.append(problem)
@@ -69,7 +69,7 @@ def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
 
 def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
     """The surest mistakes of the lead model's first seed, taken from the cells in turn."""
-    run = comparison.lead.run
+    run = comparison.run
     try:
         photos, rows = Photos.of(run), run.predictions()
     except AadcacheError as problem:

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from aadcache.analysis import calibration, thresholds
-from aadcache.analysis.backbones import BackboneComparison
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis import probabilities
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.gate import Outcome
 from aadcache.analysis.pooling import group_by
-from aadcache.analysis.trends import trends
+from aadcache.analysis.trends import BackboneComparison, trends
 from aadcache.reporting import cautions, model_card, opening, paper, tables, wording
 from aadcache.reporting.blocks import (
     Block,
@@ -48,7 +46,7 @@ def sections(
         yield _opening(first, every_outcome)
         if brief:
             yield from _overview(family, outcomes, published=False)
-            yield from _bands(first, [first.lead])
+            yield from _bands(first, [first.selected_model])
             yield model_card.brief(first)
             continue
 
@@ -60,7 +58,7 @@ def sections(
         yield from _overview(family, outcomes, published=True)
         entries = first.selected
         if len(entries) > _MOST_DETAILED_MODELS:
-            entries = [*first.lead.references, first.lead]
+            entries = [*first.selected_model.references, first.selected_model]
         yield from _uncertainty(first)
         yield from _probabilities(first, entries)
         yield from _groups(first, entries)
@@ -81,7 +79,7 @@ def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
         yield Paragraph(f"Left out: {first.ledger.left_out(with_training=False) or 'nothing'}.")
         if notes := dict.fromkeys(one.brief for one in cautions.cautions(first) if one.brief):
             yield Paragraph(f"{'; '.join(notes)}.", "warning")
-    run = comparisons[0].lead.run
+    run = comparisons[0].run
     yield Paragraph(f"Next: {wording.command(run, 'report', '--cache', run.cache.name)}")
 
 
@@ -152,10 +150,12 @@ def _uncertainty(comparison: Comparison) -> Iterator[Block]:
 
 def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     """Nothing, for models that have only predictions."""
-    drawn = list(dict.fromkeys([comparison.lead, *comparison.lead.references, *entries]))
+    drawn = list(
+        dict.fromkeys([comparison.selected_model, *comparison.selected_model.references, *entries])
+    )
     drawn = drawn[:_MOST_CURVES]
 
-    if with_scores := [entry for entry in drawn if thresholds.can_trade_off(comparison, entry)]:
+    if with_scores := [entry for entry in drawn if probabilities.can_trade_off(comparison, entry)]:
         change = "moving the decision threshold"
         if len(comparison.main.classes) > 2:
             change = "favouring the rare classes more and more"
@@ -167,13 +167,13 @@ def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator
         draw = partial(model_charts.threshold, comparison, with_scores)
         yield Chart("threshold", caption, draw)
 
-    if with_probabilities := list(filter(calibration.has_probabilities, drawn)):
+    if with_probabilities := list(filter(probabilities.has_probabilities, drawn)):
         yield Heading("Can the probabilities be trusted?")
         caption = (
             "Calibration in the largest groups. On the dotted line, a probability of 30% comes "
             "true 30% of the time. Below it, the model's probabilities are too high."
         )
-        caption = " ".join([caption, *model_card.on_even_shares(comparison.lead)])
+        caption = " ".join([caption, *model_card.on_even_shares(comparison.selected_model)])
         curves = partial(group_charts.reliability, comparison, with_probabilities)
         yield Chart("calibration", caption, curves)
         table = tables.calibration(comparison, entries)
@@ -204,7 +204,7 @@ def _groups(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]
 
 
 def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
-    lead = comparison.lead
+    lead = comparison.selected_model
     if lead not in comparison.bands:
         return
     yield tables.bands(comparison, lead)
@@ -227,7 +227,7 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
         from aadcache.reporting.faces import misclassified  # it imports the image decoders
 
         caption = (
-            f"The surest mistakes of {comparison.lead.label}. "
+            f"The surest mistakes of {comparison.selected_model.label}. "
             "Check the photos' licence before sharing."
         )
         yield Picture(caption, partial(misclassified, comparison))

@@ -8,11 +8,9 @@ from datetime import date
 
 from aadcache import __version__
 from aadcache.analysis import gate
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
-from aadcache.analysis.gate import Outcome
+from aadcache.analysis.comparison import Comparison, Entry
+from aadcache.analysis.gate import Outcome, Status
 from aadcache.analysis.pooling import group_by
-from aadcache.analysis.requirements import Status
 from aadcache.errors import listing
 from aadcache.protocol.coding import describe_recodes, recode_words
 from aadcache.protocol.fates import Fate
@@ -46,7 +44,7 @@ _LIMITS = (
 def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
     required = dict.fromkeys(outcome.requirement.text for outcome in outcomes)
     facts: dict[str, Sequence[str]] = {
-        "Date": [_dates(comparison.lead)],
+        "Date": [_dates(comparison.selected_model)],
         "Model": _model(comparison),
         "Data": about(comparison),
         "Operating point": _operating_point(comparison),
@@ -59,10 +57,10 @@ def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
 
 def brief(comparison: Comparison) -> Facts:
     facts = {"Data": about(comparison)}
-    if comparison.lead.runs:
-        facts["Model"] = [_runs(comparison.lead)]
-    if comparison.lead.operating_point:
-        facts["Operating point"] = [_rule(comparison.lead), *_on_test_rows(comparison)]
+    if comparison.selected_model.runs:
+        facts["Model"] = [_runs(comparison.selected_model)]
+    if comparison.selected_model.operating_point:
+        facts["Operating point"] = [_rule(comparison.selected_model), *_on_test_rows(comparison)]
     return Facts(facts)
 
 
@@ -70,7 +68,7 @@ def about(comparison: Comparison) -> list[str]:
     """Sentences on the data and the split."""
     if not comparison.is_of_stored_rows:
         return list(dict.fromkeys(comparison.notes.about))
-    run = comparison.lead.run
+    run = comparison.run
     task, split = run.task, run.split
     source = "given with the data" if split.given else f"drawn with seed {task.split_seed}"
     return [
@@ -83,7 +81,7 @@ def about(comparison: Comparison) -> list[str]:
 
 
 def how_to_repeat(comparison: Comparison) -> list[Block]:
-    record = comparison.lead.run.record
+    record = comparison.run.record
     facts = (
         f"aadcache {record.aadcache} on {record.device}. Cache digest {record.cache.digest[:16]}, "
         f"test rows' digest {record.split.test_digest[:16]}."
@@ -116,7 +114,7 @@ def _dates(lead: Entry) -> str:
 
 
 def _model(comparison: Comparison) -> list[str]:
-    lead = comparison.lead
+    lead = comparison.selected_model
     classes = listing(comparison.main.classes)
     lines = [f"The model {wording.model(lead)}. Its classes of {comparison.target}: {classes}."]
     if lead.runs:
@@ -137,7 +135,7 @@ def _runs(entry: Entry) -> str:
 
 def _operating_point(comparison: Comparison) -> list[str]:
     """How the lead model's scores become probabilities, and those become decisions."""
-    lead = comparison.lead
+    lead = comparison.selected_model
     if not lead.runs and lead.operating_point:
         return [_rule(lead), *_on_test_rows(comparison)]
     if not lead.runs:
@@ -154,10 +152,12 @@ def _operating_point(comparison: Comparison) -> list[str]:
 
 def _on_test_rows(comparison: Comparison) -> list[str]:
     """Whether the operating point's limit held. Nothing, if it has none."""
-    found = gate.own_limit(comparison, comparison.lead)
+    found = gate.own_limit(comparison, comparison.selected_model)
     if found is None:
         return []
-    figure = wording.figure(comparison, found.requirement.figure, comparison.lead.positive)
+    figure = wording.figure(
+        comparison, found.requirement.figure, comparison.selected_model.positive
+    )
     if math.isnan(found.low):
         return [f"On the test rows, {figure} cannot be measured."]
     measured = opening.with_interval(found)

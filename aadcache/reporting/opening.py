@@ -6,13 +6,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from aadcache.analysis import findings, frames
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.findings import Gap, Progress
-from aadcache.analysis.gate import Outcome
-from aadcache.analysis.requirements import Sign, Status
+from aadcache.analysis.gate import Outcome, Sign, Status
+from aadcache.metrics.figures import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, FigureName
 from aadcache.metrics.grouping import ACCURACY
-from aadcache.metrics.rates import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, FigureName
 from aadcache.metrics.verdicts import ONE_SEED, TOO_FEW, UNDECIDED
 from aadcache.reporting import wording
 from aadcache.reporting.blocks import Answer, Tone
@@ -46,8 +44,8 @@ _GAPS: tuple[FigureName, ...] = ("equalized_odds_gap", "accuracy_gap")
 
 
 def summary(comparison: Comparison) -> str:
-    figures = frames.figures(comparison, comparison.lead)
-    model = f"The model {wording.model(comparison.lead)}"
+    figures = frames.figures(comparison, comparison.selected_model)
+    model = f"The model {wording.model(comparison.selected_model)}"
     rows = f"{len(comparison.rows):,} {wording.rows(comparison)}"
     if math.isnan(figures["accuracy"]):
         return f"{model} has too few test subjects for any figure."
@@ -62,7 +60,7 @@ def summary(comparison: Comparison) -> str:
 
 def answers(comparison: Comparison, outcomes: Sequence[Outcome]) -> list[Answer]:
     """`outcomes` are those of the whole report."""
-    gaps = findings.gaps(comparison)
+    gaps = comparison.gaps
     return [
         _who_is_served_worst(comparison, gaps),
         _is_that_real(comparison, gaps),
@@ -81,7 +79,7 @@ def finding(comparison: Comparison) -> str:
 
 def one_verdict(comparison: Comparison) -> str:
     """What `fit` says: how the lead model did against its reference, or else where it is worst."""
-    lead = comparison.lead
+    lead = comparison.selected_model
     if not lead.references:
         return " ".join(_worst_cell(comparison, explained=False))
     reference = _references(lead)[0]
@@ -126,7 +124,7 @@ def _errors(comparison: Comparison, gap: Gap) -> str:
 
 def _worst_cell(comparison: Comparison, *, explained: bool) -> list[str]:
     """A sentence, unless no cell is large enough. Its interval is in the tables."""
-    cells = frames.cells(comparison, [comparison.lead]).dropna(subset="recall")
+    cells = frames.cells(comparison, [comparison.selected_model]).dropna(subset="recall")
     if cells.empty:
         return []
     worst = cells.loc[cells["recall"].idxmin()]
@@ -146,7 +144,7 @@ def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
 
     first = gaps[0]
     name: FigureName = "accuracy_gap" if first.rate == ACCURACY else "equalized_odds_gap"
-    figures = frames.figures(comparison, comparison.lead, first.grouping)
+    figures = frames.figures(comparison, comparison.selected_model, first.grouping)
     low, high = figures[f"{name}_low"], figures[f"{name}_high"]
     sentences = [
         f"Allowing for the luck of who was tested, {wording.figure(comparison, name)} is "
@@ -179,7 +177,7 @@ def _references(entry: Entry) -> list[Entry]:
 
 
 def _did_the_fix_help(comparison: Comparison) -> Answer:
-    lead = comparison.lead
+    lead = comparison.selected_model
     others = [entry for entry in comparison.selected if entry.references and entry is not lead]
     others = [entry for entry in others if entry not in lead.references]
     also = [_in_brief(comparison, entry, _references(entry)) for entry in others[:_MOST_NAMED]]
@@ -207,7 +205,7 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
 
 
 def _how_to_compare(comparison: Comparison) -> str:
-    lead = comparison.lead
+    lead = comparison.selected_model
     if comparison.tested_on:
         return "To compare models, name a second run."
     if not lead.runs:
@@ -236,7 +234,7 @@ def _change(
 ) -> str:
     """A sentence on how one figure moved from the reference to the lead model."""
     verdict = verdicts.loc[metric]
-    before, after = frames.summary(comparison, [reference, comparison.lead])[metric]
+    before, after = frames.summary(comparison, [reference, comparison.selected_model])[metric]
     subject, difference = wording.figure(comparison, metric), verdict["difference"]
     if metric == "worst_cell":
         subject = f"errors in the worst {wording.unit(comparison)}"
@@ -254,7 +252,7 @@ def _change(
 
 
 def _what_did_it_cost(comparison: Comparison) -> Answer:
-    lead = comparison.lead
+    lead = comparison.selected_model
     if not lead.references:
         return Answer(_COST, "There is nothing to weigh it against.", [], "open")
     reference = _references(lead)[0]
@@ -326,7 +324,7 @@ def _outcome(first: Comparison, outcome: Outcome) -> str:
     subject = wording.figure(comparison, requirement.figure)
     if comparison is not first:
         subject = f"on split {outcome.entry.run.task.split_seed}, {subject}"
-    if outcome.entry is not comparison.lead:
+    if outcome.entry is not comparison.selected_model:
         subject = f"for {outcome.entry.label}, {subject}"
     unit = "%" if _is_a_rate(requirement.figure) else " point" + "s" * (requirement.limit != 1)
     measured = "cannot be measured" if math.isnan(outcome.value) else f"is {with_interval(outcome)}"

@@ -87,7 +87,7 @@ def experiment(comparison: Comparison) -> Experiment | None:
     """The published figures, if this comparison repeats one of the paper's four experiments."""
     if not comparison.is_of_stored_rows or comparison.target != "gender":
         return None
-    task, name = comparison.lead.run.task, comparison.lead.run.cache.dataset
+    task, name = comparison.run.task, comparison.run.cache.dataset
     published = _EXPERIMENTS.get((name, comparison.main.name))
     if published is None or task.protocol != "paper" or task.recodes:
         return None
@@ -106,7 +106,7 @@ def methods_in(comparison: Comparison) -> list[str]:
 def deviations(comparison: Comparison) -> list[str]:
     """A sentence for each way in which these runs differ from the paper's."""
     sentences = []
-    recipe = comparison.lead.run.cache.recipe
+    recipe = comparison.run.cache.recipe
     if recipe.backbone != "lightcnn29" or recipe.variant != "v1" or recipe.untrained:
         sentences.append(
             f"Features: {wording.backbone(recipe)}. The paper uses LightCNN-29 trained on "

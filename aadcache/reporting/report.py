@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from aadcache.analysis import frames, gate
-from aadcache.analysis.backbones import BackboneComparison, backbone_comparisons
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.frames import Record
-from aadcache.analysis.requirements import Requirement
+from aadcache.analysis.gate import Requirement
+from aadcache.analysis.trends import BackboneComparison, backbone_comparisons
 from aadcache.reporting import assets, cautions, layout, model_card, opening
 from aadcache.reporting.blocks import Block
 from aadcache.reporting.formats import Document

@@ -7,16 +7,13 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis import findings, frames
-from aadcache.analysis.backbones import BackboneComparison
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import NO_ATTRIBUTE, Comparison, Entry
 from aadcache.analysis.gate import Outcome
-from aadcache.analysis.groupings import NO_ATTRIBUTE
 from aadcache.analysis.pooling import group_by, setting_of
-from aadcache.analysis.trends import Trend
+from aadcache.analysis.trends import BackboneComparison, Trend
 from aadcache.errors import listing
+from aadcache.metrics.figures import HIGHER_IS_BETTER, FigureName
 from aadcache.metrics.grouping import Grouping
-from aadcache.metrics.rates import HIGHER_IS_BETTER, FigureName
 from aadcache.metrics.verdicts import METRICS, ONE_SEED, UNDECIDED
 from aadcache.protocol.fates import Fate
 from aadcache.reporting import paper

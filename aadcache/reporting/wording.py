@@ -4,10 +4,9 @@ import math
 import shlex
 from typing import Literal, NamedTuple
 
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Comparison, Entry
+from aadcache.metrics.figures import FigureName
 from aadcache.metrics.grouping import Grouping, Rate
-from aadcache.metrics.rates import FigureName
 from aadcache.reporting.blocks import printable
 from aadcache.store.files import data_folder
 from aadcache.store.records import RecipeRecord
@@ -156,7 +155,7 @@ def title(comparison: Comparison) -> str:
         return f"Tested on {comparison.tested_on}: {topic(comparison)}"
     if not comparison.is_of_stored_rows:
         return topic(comparison)
-    run = comparison.lead.run
+    run = comparison.run
     cache = run.cache.name
     if comparison.cache_state == "older":
         cache += f" (older state {run.cache.digest[:8]})"
@@ -167,8 +166,8 @@ def title(comparison: Comparison) -> str:
 
 def topic(comparison: Comparison) -> str:
     text = f"{comparison.target} across {comparison.main.name}"
-    if comparison.is_of_stored_rows and comparison.lead.run.task.split_seed:
-        text += f", split {comparison.lead.run.task.split_seed}"
+    if comparison.is_of_stored_rows and comparison.run.task.split_seed:
+        text += f", split {comparison.run.task.split_seed}"
     return text
 
 

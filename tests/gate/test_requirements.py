@@ -7,8 +7,7 @@ from sklearn.base import BaseEstimator
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.analysis.gate import check
-from aadcache.analysis.requirements import parse_requirements
+from aadcache.analysis.gate import check, parse_requirements
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 

@@ -4,8 +4,8 @@ import pytest
 from sklearn import metrics
 
 from aadcache.metrics.estimates import Estimate
+from aadcache.metrics.figures import area_under_curve, degree_of_bias
 from aadcache.metrics.grouping import Grouping
-from aadcache.metrics.rates import area_under_curve, degree_of_bias
 
 
 def estimate(truth, predicted, group, classes, groups):

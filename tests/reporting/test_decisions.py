@@ -9,7 +9,7 @@ import pytest
 from helpers import people
 
 import aadcache
-from aadcache.analysis.from_runs import comparisons
+from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.store.runs import Run
 from aadcache.store.selection import readable_runs
 from aadcache.training.methods import METHODS
@@ -83,11 +83,13 @@ def test_the_references_are_each_samplings_baseline_that_is_nearest_in_lambda(st
         variant(stored, method="traditional", lambda_=2, sampling="natural"),
         variant(stored, lambda_=6),
     )
-    references = [(one.sampling, one.run.settings.lambda_) for one in found.lead.references]
+    references = [
+        (one.sampling, one.run.settings.lambda_) for one in found.selected_model.references
+    ]
     assert references == [("natural", 2), ("groups", 5)]
 
 
 def test_the_lead_model_is_not_chosen_by_its_figures(stored):
     others = [variant(stored, method=name) for name in ("traditional", "mtl", "aad")]
     (found,) = compare(*others, variant(stored, [], method="auto"))
-    assert found.lead.method == "auto"
+    assert found.selected_model.method == "auto"

@@ -8,9 +8,9 @@ import pytest
 from helpers import people
 
 import aadcache
-from aadcache.analysis import thresholds
-from aadcache.analysis.calibration import Bins
-from aadcache.analysis.from_runs import comparisons
+from aadcache.analysis import probabilities
+from aadcache.analysis.probabilities import Bins
+from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.store.files import data_folder
 from aadcache.store.selection import readable_runs
 
@@ -63,8 +63,8 @@ def test_a_report_outlasts_the_removal_of_its_runs(fitted):
 
 def test_the_curve_runs_from_one_error_to_the_other_and_marks_the_real_decisions(fitted):
     (comparison,) = comparisons(readable_runs(data_folder(None)), data_folder(None))
-    comparison.lead.predictions[:] = 0  # a rule that the probabilities do not give away
-    trade_off = thresholds.trade_off(comparison, comparison.lead)
+    comparison.selected_model.predictions[:] = 0  # a rule that the probabilities do not give away
+    trade_off = probabilities.trade_off(comparison, comparison.selected_model)
     errors = np.array([point.errors_by_class for point in trade_off.curve])
     assert errors[0].tolist() == [100, 0] and errors[-1].tolist() == [0, 100]
     assert (np.diff(errors[:, 0]) <= 0).all() and (np.diff(errors[:, 1]) >= 0).all()

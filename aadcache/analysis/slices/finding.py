@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from aadcache.analysis.from_runs import ledger_of
 from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.slices.labels import Trait, among_labels, label_conditions, traits_of
 from aadcache.analysis.slices.regions import among_regions
 from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows, held_out_halves
 from aadcache.analysis.slices.search import Candidate
+from aadcache.analysis.sources.from_runs import ledger_of
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.proportions import ERROR_RATE, Proportions, difference_lower
 from aadcache.protocol.coding import recoded

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.from_runs import places_in_cache
+from aadcache.analysis.sources.from_runs import places_in_cache
 from aadcache.protocol import split
 from aadcache.protocol.split import Identities
 from aadcache.store.cache import Cache

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.comparison import Notes
-from aadcache.analysis.groupings import subjects_per_class
+from aadcache.analysis.comparison import Notes, subjects_per_class
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
 from aadcache.protocol import groups

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis import pooling, selection
-from aadcache.analysis.comparison import Comparison, Notes
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Comparison, Entry, Notes
 from aadcache.analysis.pooling import label_entries
 from aadcache.analysis.sources import codings, scoring
 from aadcache.analysis.sources.columns import (

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.comparison import Comparison, Notes
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Comparison, Entry, Notes
 from aadcache.analysis.sources import codings, scoring
 from aadcache.analysis.sources.scores import ModelColumns, as_models, give_to_models, read_scores
 from aadcache.analysis.sources.scoring import Answers, Request

@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.comparison import Comparison, Notes
-from aadcache.analysis.entries import Entry
-from aadcache.analysis.groupings import subjects_per_class
+from aadcache.analysis.comparison import Comparison, Entry, Notes, subjects_per_class
 from aadcache.analysis.sources.codings import map_flags
 from aadcache.analysis.sources.scoring import Answers, Request
 from aadcache.analysis.sources.sides import Sides
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics import swaps
-from aadcache.metrics.rates import area_under_curve
+from aadcache.metrics.figures import area_under_curve
 from aadcache.protocol.coding import renamed
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
 from aadcache.training.decisions.rules import highest_allowed

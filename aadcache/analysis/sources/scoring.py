@@ -10,9 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.comparison import Comparison, Notes
-from aadcache.analysis.entries import Entry
-from aadcache.analysis.groupings import groupings
+from aadcache.analysis.comparison import Comparison, Entry, Notes, groupings
 from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.sources.codings import check_coding
 from aadcache.errors import AadcacheError, listing

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis.comparison import Notes
-from aadcache.analysis.from_runs import split_drawn_again
+from aadcache.analysis.sources.from_runs import split_drawn_again
 from aadcache.analysis.sources.models import AppliedModel
 from aadcache.errors import AadcacheError
 from aadcache.protocol.split import Identities

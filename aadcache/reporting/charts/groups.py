@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis import calibration, findings, frames
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis import frames, probabilities
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.metrics.grouping import ACCURACY, Rate
 from aadcache.reporting import wording
 from aadcache.reporting.render.canvas import MUTED, Canvas
@@ -35,7 +34,7 @@ def caption_of_errors(comparison: Comparison) -> str:
 def errors(comparison: Comparison, canvas: Canvas) -> None:
     """A panel for each kind of mistake, and in it a row for each group."""
     rates, groups = _what_to_show(comparison)
-    entries = [comparison.lead, *comparison.lead.references[:1]]
+    entries = [comparison.selected_model, *comparison.selected_model.references[:1]]
     height = 0.65 + len(groups) * (0.3 if len(groups) <= 3 else 0.2)
     panels = canvas.panels(len(rates), height=height, columns=1)
     canvas.figure.set_figwidth(min(canvas.width, _WIDEST))
@@ -44,7 +43,9 @@ def errors(comparison: Comparison, canvas: Canvas) -> None:
     for axes, rate in zip(panels, rates, strict=True):
         for entry, shift in zip(entries, shifts, strict=True):
             rows = _error_rates(comparison, entry, rate).iloc[groups]
-            _draw_dots(axes, rows, shift, entry, entry is comparison.lead, canvas.colour(entry))
+            _draw_dots(
+                axes, rows, shift, entry, entry is comparison.selected_model, canvas.colour(entry)
+            )
         _label_panel(axes, comparison, groups, rate)
 
     rights = [min(axes.get_xlim()[1], 102) for axes in panels]
@@ -62,7 +63,7 @@ def reliability(comparison: Comparison, entries: Sequence[Entry], canvas: Canvas
     curves = {
         (entry, result.group): result.curve
         for entry in entries
-        for result in calibration.by_group(comparison, entry)
+        for result in probabilities.by_group(comparison, entry)
         if result.class_ == class_ and result.curve
     }
     by_size = sorted({group for _, group in curves}, key=lambda group: -main.rows[group].sum())
@@ -90,11 +91,11 @@ def _what_to_show(comparison: Comparison) -> tuple[list[Rate], list[int]]:
     main = comparison.main
     # Overall errors depend on how the pairs were drawn.
     rates, groups = [] if comparison.is_verification else [ACCURACY], []
-    for gap in findings.gaps(comparison):
+    for gap in comparison.gaps:
         if gap.grouping is main:
             rates.append(gap.rate)
             groups += [gap.worse, gap.better]
-    recall = comparison.estimate(comparison.lead).rates.recall
+    recall = comparison.estimate(comparison.selected_model).rates.recall
     group, class_ = np.unravel_index(np.nan_to_num(recall, nan=np.inf).argmin(), recall.shape)
     rates += [Rate("recall", one) for one in (int(class_), *_largest_first(main.rows.sum(axis=0)))]
     groups += [int(group), *_largest_first(main.rows.sum(axis=1))]

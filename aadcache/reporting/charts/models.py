@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis import frames, thresholds
-from aadcache.analysis.comparison import Comparison
-from aadcache.analysis.entries import Entry
+from aadcache.analysis import frames, probabilities
+from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import Trend
 from aadcache.metrics.grouping import Rate
@@ -106,7 +105,7 @@ def threshold(comparison: Comparison, entries: Sequence[Entry], canvas: Canvas) 
     classes = [1 - comparison.class_of_interest, comparison.class_of_interest]
     of_interest, false_alarms = [], []
     for entry in entries:
-        found = thresholds.trade_off(comparison, entry)
+        found = probabilities.trade_off(comparison, entry)
         rules = [*found.curve, found.chosen]
         _draw_rules(accuracies, [(one.accuracy, one.worst_cell) for one in rules], entry, canvas)
         of_interest += [found.chosen, max(found.curve, key=lambda one: one.worst_cell)]
@@ -135,7 +134,11 @@ def tsne(comparison: Comparison, canvas: Canvas) -> None:
 
     def priority(entry: Entry) -> tuple[bool, ...]:
         probe = comparison.probes[entry]
-        return probe.before != probe.after, entry is comparison.lead, entry.method == DEFAULT_METHOD
+        return (
+            probe.before != probe.after,
+            entry is comparison.selected_model,
+            entry.method == DEFAULT_METHOD,
+        )
 
     entry = max(comparison.probes, key=priority)
     probe = comparison.probes[entry]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from aadcache.analysis.entries import Entry
+from aadcache.analysis.comparison import Entry
 from aadcache.reporting.blocks import Chart
 
 if TYPE_CHECKING:

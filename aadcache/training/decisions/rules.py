@@ -12,8 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from aadcache.errors import AadcacheError
+from aadcache.metrics.figures import average, headline
 from aadcache.metrics.grouping import Grouping
-from aadcache.metrics.rates import average, headline
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.settings import Settings
 from aadcache.store.records import DecisionRecord

@@ -9,18 +9,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from aadcache import tables
 from aadcache.analysis import pooling, selection
-from aadcache.analysis.comparison import Comparison, Notes
-from aadcache.analysis.entries import Entry
-from aadcache.analysis.groupings import groupings
+from aadcache.analysis.comparison import Comparison, Entry, Notes, groupings
 from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.pooling import label_entries
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate
+from aadcache.protocol import groups, questions
+from aadcache.protocol.coding import RecodeRules, parse_recodes, recoded
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.fates import Count
 from aadcache.protocol.operating_points import positive_place
-from aadcache.store.cache import Cache, cache_state, current_digest, open_unchanged
+from aadcache.store.cache import Cache, cache_path, cache_state, current_digest, open_unchanged
 from aadcache.store.runs import Run, column_prefix
 from aadcache.store.selection import request_of
 from aadcache.training.methods import of_earlier_revision
@@ -40,7 +41,7 @@ _CHANGED_CACHE = {
 class Choices:
     """What the user said about the models, and what is wrong with the folder of runs."""
 
-    judge: selection.Judge = "lead"
+    judge: selection.Judge = "last fit"
     against: str | None = None
     positive: str | int | None = None
     faults: Sequence[str] = ()
@@ -63,7 +64,7 @@ def comparisons(
         for target in first.task.targets:
             found.append(_comparison(same_rows, target, state, choices))
     found.sort(key=lambda one: (_last_requested(one), _is_up_to_date(one)), reverse=True)
-    if choices.judge == "lead":
+    if choices.judge == "last fit":
         for last, *others in pooling.group_by(found, _task_of):
             for other in others:
                 if _takes_the_place_of(last, other):
@@ -252,3 +253,49 @@ def _categorical(values: pd.Series, names: Sequence[str]) -> pd.Series:
     categories = pd.Index(names, dtype=object)
     codes = categories.get_indexer(values)
     return pd.Series(pd.Categorical.from_codes(codes, categories), name=values.name)
+
+
+def add_bands(
+    comparisons: Sequence[Comparison], by: str, cut: groups.Rules, recode: RecodeRules
+) -> None:
+    for comparison in comparisons:
+        comparison.by = _band_of_each_row(comparison, by, cut, recode)
+    if all(comparison.by is None for comparison in comparisons):
+        raise AadcacheError(f"--by {by} is the attribute itself. Name another column.")
+
+
+def _band_of_each_row(
+    comparison: Comparison, by: str, cut: groups.Rules, recode: RecodeRules
+) -> pd.Series | None:
+    """None if the bands would be the groups themselves, so that none holds two groups."""
+    run = comparison.run
+    labels = _labels_from_predictions(comparison)
+    if not tables.has_column(labels, by) and comparison.cache_state == "current":
+        with Cache(cache_path(run.data, run.cache.name)) as cache:
+            places = places_in_cache(run, cache, comparison.rows)
+            labels = recoded(cache.labels.iloc[places], run.task.recodes)
+
+    by = tables.column(labels, by)
+    cuts, recodes = groups.parse_cuts(cut, labels), parse_recodes(recode, labels)
+    if {*cuts, *recodes} - {by}:
+        raise AadcacheError(
+            f"In a report, --cut and --recode apply to the column of --by, which is {by}."
+        )
+    if not cuts and not recodes and by in run.record.reported:
+        return None if comparison.attrs == (by,) else comparison.rows[by]
+
+    labels = recoded(labels, recodes)
+    questions.check_codes(labels, [by], run.task.recodes | recodes, run.task.keep)
+    bands = groups.grouped(labels[by], cuts.get(by, run.task.cuts.get(by)))
+    groups.check_attribute(by, bands)
+    return pd.Series(bands, name=by)
+
+
+def _labels_from_predictions(comparison: Comparison) -> pd.DataFrame:
+    """The attributes that the runs stored. One that was cut has its numbers from before the cut."""
+    run = comparison.run
+    stored_as = {name: name for name in run.record.reported}
+    for name in run.task.cuts:
+        stored_as[name] = f"{name}.value"
+    labels = pd.DataFrame({name: comparison.rows[column] for name, column in stored_as.items()})
+    return labels.astype(object).fillna("")
