@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from aadcache.errors import AadcacheError as AadcacheError
     from aadcache.images.preprocessing import Preprocessing as Preprocessing
     from aadcache.protocol.settings import Search as Search
-    from aadcache.reporting.cache_info import CacheInfo as CacheInfo
+    from aadcache.reporting.inventory import CacheInfo as CacheInfo
     from aadcache.reporting.report import Report as Report
     from aadcache.training.methods.aad import Aad as Aad
 
@@ -38,7 +38,7 @@ _HOMES = {
     "AADClassifier": "aadcache.api.estimator",
     "Aad": "aadcache.training.methods.aad",
     "AadcacheError": "aadcache.errors",
-    "CacheInfo": "aadcache.reporting.cache_info",
+    "CacheInfo": "aadcache.reporting.inventory",
     "Preprocessing": "aadcache.images.preprocessing",
     "Report": "aadcache.reporting.report",
     "Search": "aadcache.protocol.settings",

@@ -3,7 +3,7 @@
 from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
 from aadcache.datasets import dataset
-from aadcache.reporting.cache_info import CacheInfo
+from aadcache.reporting.inventory import CacheInfo
 from aadcache.store.cache import cache_names, open_cache
 from aadcache.store.files import data_folder
 from aadcache.store.skips import skipped_by_group

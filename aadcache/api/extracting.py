@@ -13,7 +13,7 @@ from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.framing import ALIGNMENTS
-from aadcache.reporting.cache_info import CacheInfo
+from aadcache.reporting.inventory import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import check_writable, data_folder
 from aadcache.store.records import PRECISIONS, Precision

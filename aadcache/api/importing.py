@@ -8,7 +8,7 @@ from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
 from aadcache.api.caches import info
 from aadcache.errors import one_of
-from aadcache.reporting.cache_info import CacheInfo
+from aadcache.reporting.inventory import CacheInfo
 from aadcache.store.cache import cache_path
 from aadcache.store.files import check_writable, data_folder
 

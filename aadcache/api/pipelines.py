@@ -25,8 +25,13 @@ from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
 from aadcache.protocol.settings import SHARED
 from aadcache.reporting.assets import check_folder
-from aadcache.reporting.cache_info import CacheInfo
-from aadcache.reporting.formats import FORMATS, check_destinations, format_for, format_named_by
+from aadcache.reporting.inventory import CacheInfo
+from aadcache.reporting.render.formats import (
+    FORMATS,
+    check_destinations,
+    format_for,
+    format_named_by,
+)
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
 from aadcache.store.runs import Run

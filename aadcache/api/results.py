@@ -105,7 +105,7 @@ def report_on_runs(
     if by:
         add_bands(found, by, cut, recode)
     if faces:
-        from aadcache.reporting.faces import check_can_be_shown
+        from aadcache.reporting.charts.faces import check_can_be_shown
 
         check_can_be_shown(found)
     return Report(found, faces=faces, requirements=requirements)

@@ -4,7 +4,7 @@ from aadcache.analysis.slices.finding import find_slices
 from aadcache.api import PathLike
 from aadcache.api.arguments import refusing_lists
 from aadcache.errors import AadcacheError
-from aadcache.reporting.faces import Photos
+from aadcache.reporting.charts.faces import Photos
 from aadcache.reporting.slices import SliceReport
 from aadcache.store.files import data_folder
 from aadcache.store.runs import Run

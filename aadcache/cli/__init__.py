@@ -79,7 +79,7 @@ class _Notes(logging.Handler):
 
 
 def _printable(message: str) -> str:
-    from aadcache.reporting.blocks import printable
+    from aadcache.reporting.render.blocks import printable
 
     return "\n".join(map(printable, message.split("\n")))
 

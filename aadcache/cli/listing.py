@@ -22,7 +22,7 @@ from aadcache.cli.options import given
 @click.pass_obj
 def runs(data: str | None, ids: bool, **flags: Any) -> None:
     """List the stored runs, oldest first."""
-    from aadcache.reporting.cache_info import render_runs
+    from aadcache.reporting.inventory import render_runs
 
     table = aadcache.list_runs(**given(flags), data=data)
     if ids:

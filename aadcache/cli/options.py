@@ -63,7 +63,7 @@ class Destination:
 def take_destination(flags: dict[str, Any]) -> Destination:
     """Take the destination out of a command's flags, and refuse a bad one before any work."""
     from aadcache.reporting.assets import check_folder
-    from aadcache.reporting.formats import check_destinations
+    from aadcache.reporting.render.formats import check_destinations
 
     to = Destination(*(flags.pop(field.name, None) for field in fields(Destination)))
     if to.overwrite and not (to.output or to.assets):
@@ -83,7 +83,7 @@ def take_destination(flags: dict[str, Any]) -> Destination:
 
 def show(report: "Report", to: Destination) -> None:
     """Write or print the report, and its --assets. Then exit with 3 if --require is not met."""
-    from aadcache.reporting.formats import format_for
+    from aadcache.reporting.render.formats import format_for
 
     if to.output:
         report.save(to.output, to.format, overwrite=to.overwrite)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from aadcache.reporting.blocks import Block, Chart, Details, Heading, Opening, Table
 from aadcache.reporting.render import latex
+from aadcache.reporting.render.blocks import Block, Chart, Details, Heading, Opening, Table
 from aadcache.reporting.render.canvas import Canvas
 from aadcache.store.outputs import check_output, is_unedited_output, write_output
 from aadcache.tables.writing import to_csv

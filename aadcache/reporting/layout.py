@@ -10,7 +10,9 @@ from aadcache.analysis.gate import Outcome
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import BackboneComparison, trends
 from aadcache.reporting import cautions, model_card, opening, paper, tables, wording
-from aadcache.reporting.blocks import (
+from aadcache.reporting.charts import groups as group_charts
+from aadcache.reporting.charts import models as model_charts
+from aadcache.reporting.render.blocks import (
     Block,
     Chart,
     Details,
@@ -20,8 +22,6 @@ from aadcache.reporting.blocks import (
     Paragraph,
     Picture,
 )
-from aadcache.reporting.charts import groups as group_charts
-from aadcache.reporting.charts import models as model_charts
 
 _MOST_DETAILED_MODELS = 24
 _MOST_CLASSES_IN_MATRIX = 10
@@ -224,7 +224,7 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
         )
         yield Chart("tsne", caption, partial(model_charts.tsne, comparison))
     if faces:
-        from aadcache.reporting.faces import misclassified  # it imports the image decoders
+        from aadcache.reporting.charts.faces import misclassified  # it imports the image decoders
 
         caption = (
             f"The surest mistakes of {comparison.selected_model.label}. "

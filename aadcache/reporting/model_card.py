@@ -18,7 +18,7 @@ from aadcache.protocol.groups import describe_keep
 from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.settings import Task, plain, usual_settings
 from aadcache.reporting import opening, wording
-from aadcache.reporting.blocks import Block, Commands, Facts, Paragraph
+from aadcache.reporting.render.blocks import Block, Commands, Facts, Paragraph
 from aadcache.store.records import CacheReference, SkipCount, SplitRecord
 
 _MOST_IDS = 5

@@ -13,7 +13,7 @@ from aadcache.metrics.figures import HIGHER_IS_BETTER, OF_THE_POSITIVE_CLASS, Fi
 from aadcache.metrics.grouping import ACCURACY
 from aadcache.metrics.verdicts import ONE_SEED, TOO_FEW, UNDECIDED
 from aadcache.reporting import wording
-from aadcache.reporting.blocks import Answer, Tone
+from aadcache.reporting.render.blocks import Answer, Tone
 from aadcache.reporting.wording import moved, percent, points, probably
 
 _WHO = "Who is served worst?"

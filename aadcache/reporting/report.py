@@ -13,9 +13,9 @@ from aadcache.analysis.frames import Record
 from aadcache.analysis.gate import Requirement
 from aadcache.analysis.trends import BackboneComparison, backbone_comparisons
 from aadcache.reporting import assets, cautions, layout, model_card, opening
-from aadcache.reporting.blocks import Block
-from aadcache.reporting.formats import Document
 from aadcache.reporting.render import text
+from aadcache.reporting.render.blocks import Block
+from aadcache.reporting.render.formats import Document
 
 
 class Report(Document):

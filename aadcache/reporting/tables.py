@@ -17,8 +17,8 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.verdicts import METRICS, ONE_SEED, UNDECIDED
 from aadcache.protocol.fates import Fate
 from aadcache.reporting import paper
-from aadcache.reporting.blocks import Best, Table
 from aadcache.reporting.cautions import small_cells
+from aadcache.reporting.render.blocks import Best, Table
 from aadcache.reporting.wording import FIGURES, UNDEFINED, number, plus_or_minus, ranged
 
 _MOST_GROUP_COLUMNS = 8

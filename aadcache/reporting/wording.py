@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.metrics.figures import FigureName
 from aadcache.metrics.grouping import Grouping, Rate
-from aadcache.reporting.blocks import printable
+from aadcache.reporting.render.blocks import printable
 from aadcache.store.files import data_folder
 from aadcache.store.records import RecipeRecord
 from aadcache.store.runs import Run

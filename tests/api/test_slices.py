@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 
 import aadcache
 from aadcache import slices
-from aadcache.reporting.formats import FORMATS
+from aadcache.reporting.render.formats import FORMATS
 
 
 def with_weak_group(rows=2400):

@@ -13,7 +13,7 @@ import aadcache
 from aadcache.errors import AadcacheError
 from aadcache.protocol.experiment import prepare
 from aadcache.protocol.settings import Protocol, Task
-from aadcache.reporting.formats import FORMATS
+from aadcache.reporting.render.formats import FORMATS
 
 TASK = Task(
     layer="embedding",

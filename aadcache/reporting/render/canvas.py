@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from aadcache.analysis.comparison import Entry
-from aadcache.reporting.blocks import Chart
+from aadcache.reporting.render.blocks import Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,8 +4,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from aadcache.reporting import blocks
-from aadcache.reporting.blocks import WIDEST_COLUMN, Best, Block, Table, printable
+from aadcache.reporting.render import blocks
+from aadcache.reporting.render.blocks import WIDEST_COLUMN, Best, Block, Table, printable
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}

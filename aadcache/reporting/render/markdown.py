@@ -4,8 +4,8 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from aadcache.reporting import blocks
-from aadcache.reporting.blocks import Best, Block, Table, printable
+from aadcache.reporting.render import blocks
+from aadcache.reporting.render.blocks import Best, Block, Table, printable
 
 _MARKUP = re.compile(
     r"""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from jinja2 import Environment, PackageLoader
 
 from aadcache import __version__
-from aadcache.reporting.blocks import Block, Chart, Heading
+from aadcache.reporting.render.blocks import Block, Chart, Heading
 from aadcache.reporting.render.canvas import Canvas
 
 

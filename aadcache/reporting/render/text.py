@@ -8,8 +8,8 @@ from rich.box import Box
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
 
-from aadcache.reporting import blocks
-from aadcache.reporting.blocks import Block, Table, printable
+from aadcache.reporting.render import blocks
+from aadcache.reporting.render.blocks import Block, Table, printable
 
 WIDTH = 100
 _MARGIN_OF_FACTS = 17

@@ -11,8 +11,8 @@ import pandas as pd
 from aadcache.errors import listing
 from aadcache.protocol.settings import plain
 from aadcache.reporting import wording
-from aadcache.reporting.blocks import Block, Items, Paragraph, Table
 from aadcache.reporting.render import text
+from aadcache.reporting.render.blocks import Block, Items, Paragraph, Table
 from aadcache.store.records import RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from aadcache.errors import AadcacheError, one_of
-from aadcache.reporting.blocks import Block
 from aadcache.reporting.render import latex, markdown, text
+from aadcache.reporting.render.blocks import Block
 from aadcache.store.outputs import check_output, write_output
 from aadcache.tables.writing import to_csv
 
