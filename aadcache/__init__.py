@@ -10,15 +10,15 @@ __version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:
     from aadcache.api.auditing import audit as audit
+    from aadcache.api.caches import download as download
+    from aadcache.api.caches import extract as extract
+    from aadcache.api.caches import import_features as import_features
     from aadcache.api.caches import info as info
     from aadcache.api.caches import list_caches as list_caches
     from aadcache.api.demonstration import demo as demo
     from aadcache.api.estimator import AADClassifier as AADClassifier
     from aadcache.api.evaluating import evaluate as evaluate
-    from aadcache.api.extracting import download as download
-    from aadcache.api.extracting import extract as extract
     from aadcache.api.fitting import fit as fit
-    from aadcache.api.importing import import_features as import_features
     from aadcache.api.listing import list_runs as list_runs
     from aadcache.api.listing import remove_runs as remove_runs
     from aadcache.api.pipelines import run as run
@@ -44,12 +44,12 @@ _HOMES = {
     "Search": "aadcache.protocol.settings",
     "audit": "aadcache.api.auditing",
     "demo": "aadcache.api.demonstration",
-    "download": "aadcache.api.extracting",
+    "download": "aadcache.api.caches",
     "evaluate": "aadcache.api.evaluating",
     "export": "aadcache.api.serve",
-    "extract": "aadcache.api.extracting",
+    "extract": "aadcache.api.caches",
     "fit": "aadcache.api.fitting",
-    "import_features": "aadcache.api.importing",
+    "import_features": "aadcache.api.caches",
     "info": "aadcache.api.caches",
     "list_caches": "aadcache.api.caches",
     "list_runs": "aadcache.api.listing",

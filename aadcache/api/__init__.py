@@ -1,10 +1,22 @@
 """One typed function for each command. This file has what they share in reading arguments."""
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
+
+import numpy as np
+
+from aadcache.errors import AadcacheError
 
 PathLike = str | Path
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_SINGLE_VALUES = {str, int, float, bool, Path, NoneType}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -14,3 +26,25 @@ def as_list(value: Any) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [value]
     return list(dict.fromkeys(value))
+
+
+def refusing_lists(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Check each argument whose annotation allows nothing but single values."""
+    signature = inspect.signature(function)
+    single = {name for name, one in signature.parameters.items() if _is_single(one.annotation)}
+
+    @functools.wraps(function)
+    def checked(*args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        given = dict(zip(signature.parameters, args, strict=False)) | keywords
+        for name, value in given.items():
+            is_array = isinstance(value, np.ndarray) and value.ndim > 0
+            if name in single and (is_array or isinstance(value, list | tuple | set | dict)):
+                raise AadcacheError(f"{name} takes one value, not {value!r}.")
+        return function(*args, **keywords)
+
+    return checked
+
+
+def _is_single(annotation: Any) -> bool:
+    is_union = get_origin(annotation) in (UnionType, Union)
+    return set(get_args(annotation) if is_union else [annotation]) <= _SINGLE_VALUES

@@ -10,8 +10,7 @@ from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources import from_table
 from aadcache.analysis.sources.scores import ModelColumns
 from aadcache.analysis.sources.scoring import Request
-from aadcache.api import as_list
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import as_list, refusing_lists
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups, questions
 from aadcache.protocol.coding import (

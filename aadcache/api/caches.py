@@ -1,12 +1,27 @@
 """The commands that make and show caches: `extract`, `download`, `import` and `info`."""
 
-from aadcache.api import PathLike
-from aadcache.api.arguments import refusing_lists
-from aadcache.datasets import dataset
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aadcache import datasets, tables
+from aadcache.api import PathLike, as_list, refusing_lists
+from aadcache.datasets import dataset, table
+from aadcache.datasets.files import ImageFolder
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.progress import log
+from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.reporting.inventory import CacheInfo
-from aadcache.store.cache import cache_names, open_cache
-from aadcache.store.files import data_folder
+from aadcache.store.cache import cache_names, cache_path, open_cache
+from aadcache.store.files import check_writable, data_folder
+from aadcache.store.records import PRECISIONS, Precision
 from aadcache.store.skips import skipped_by_group
+from aadcache.workers import usable_cores
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from aadcache.images.preprocessing import Preprocessing
 
 
 @refusing_lists
@@ -62,3 +77,246 @@ def list_caches(*, data: PathLike | None = None) -> list[str]:
         ['table']
     """
     return cache_names(data_folder(data))
+
+
+@refusing_lists
+def extract(
+    dataset: str,
+    *,
+    root: PathLike | None = None,
+    labels: tables.Table | None = None,
+    name: str | None = None,
+    backbone: "str | nn.Module" = "lightcnn29",
+    weights: PathLike | None = None,
+    preprocessing: "Preprocessing | None" = None,
+    layer: str | Sequence[str] | None = None,
+    align: str | None = None,
+    detector: PathLike | None = None,
+    path_column: str | None = None,
+    subject_column: str | None = None,
+    split_column: str | None = None,
+    replace: bool = False,
+    device: str = "auto",
+    precision: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    data: PathLike | None = None,
+) -> CacheInfo:
+    """Run a frozen backbone over a data set's images, and cache features and labels.
+
+    Only images that are new or changed are computed, and an interrupted call resumes. Faces that
+    were found for any cache in the data folder are not looked for again.
+
+    Args:
+        dataset: A known data set, such as "utkface", or "table" for your own images and labels.
+        root: The folder of images. By default the data set's folder in `data`; for "table",
+            if there is no such folder, the one that holds `labels`.
+        labels: The label table, as a file or a DataFrame. By default it is found under `root`.
+        name: The cache's name. By default the data set's.
+        backbone: "lightcnn29", "timm:MODEL", or any `torch.nn.Module`.
+        weights: A file of weights for a named backbone, or "random" for untrained ones. By
+            default the published weights, which are downloaded once.
+        preprocessing: How a module of your own wants its pixels. Named backbones bring theirs.
+        layer: The layer or layers to cache. By default all of them.
+        align: "none", "landmarks" (from the label table), "detect", or the known framing of the
+            crops: "celeba" or "fairface-wide". By default what the data set and backbone need.
+        detector: The YuNet file for `align="detect"`. By default it is downloaded once.
+        path_column: The labels' column of image paths, if it is not `file`.
+        subject_column: The column that says who is shown, if it is not `subject`. `"none"` says
+            that the rows are independent, though a column looks like a person's id.
+        split_column: The column of train, val and test, if it is not `split`.
+        replace: Overwrite a cache of this name even if it holds other features or more rows.
+        device: "auto", "cpu", "mps", "cuda", "cuda:N", or several joined by commas.
+        precision: On CUDA, "fp32", "tf32", "bf16" or "fp16". By default the backbone's.
+        jobs: How many cores to use. By default all.
+        scheduler: The address of a Dask scheduler whose workers compute the features.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        What the cache holds, with the images that were skipped.
+
+    Example:
+        >>> cache = aadcache.extract("table", root="photos", name="faces", weights="random")
+        >>> cache.layers
+        {'conv': 8192, 'embedding': 256}
+    """
+    folder = data_folder(data)
+    dataset = one_of("data set", dataset, datasets.DATASETS)
+    path = cache_path(folder, name or dataset)
+    check_writable(path.parent)
+    cores = usable_cores(jobs)
+    if root is None:
+        root = folder / dataset
+        if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
+            root = Path(labels).parent
+    root = Path(root)
+
+    rename = {"file": path_column, "subject": subject_column, "split": split_column}
+    if labels is None and any(rename.values()):
+        if dataset != "table":
+            raise AadcacheError(
+                "The --*-column flags describe a label file. Name it with --labels."
+            )
+        labels = table.label_file(ImageFolder(root, table.EXPECTED))
+    if labels is not None:
+        labels = datasets.load_labels(dataset, labels, rename)
+    manifest = table.with_subjects_settled(datasets.manifest(dataset, root, labels), subject_column)
+
+    # These import torch, which takes seconds, so mistakes in the labels are reported first.
+    from aadcache.devices import check_for_cluster, resolve_devices
+    from aadcache.extraction.backbones import load_backbone
+    from aadcache.extraction.downloads import find_detector
+    from aadcache.extraction.extract import Extraction
+    from aadcache.extraction.recipe import Recipe
+
+    if not align:
+        face_backbone = isinstance(backbone, str) and backbone.partition(":")[0] == "lightcnn29"
+        align = datasets.dataset(dataset).default_align(root, manifest, face_backbone=face_backbone)
+    alignment = one_of("alignment", align, ALIGNMENTS)
+    if detector and alignment != "detect":
+        raise AadcacheError("--detector is used only with --align detect.")
+    if scheduler:
+        check_for_cluster(device, jobs)
+    devices = [device] if scheduler else resolve_devices(device)
+    chosen_precision = _choose_precision(precision, devices)
+
+    network = load_backbone(backbone, weights, folder / "weights", preprocessing)
+    layers = [one_of("layer", one, network.widths) for one in as_list(layer) or network.widths]
+    recipe = Recipe(
+        backbone=network,
+        layers=[one for one in network.widths if one in layers],  # in the backbone's order
+        align=alignment,
+        detector=find_detector(detector, folder / "weights") if alignment == "detect" else None,
+        precision=chosen_precision or network.cuda_precision,
+        quick_pass=alignment == "detect",
+    )
+    where = scheduler or f"{', '.join(devices)} ({cores} cores)"
+    log.info(f"Extracting {len(manifest):,} images from {root} on {where}, at {recipe.precision}")
+    Extraction(
+        manifest=manifest,
+        root=root,
+        dataset=dataset,
+        recipe=recipe,
+        data=folder,
+        path=path,
+        replace=replace,
+        devices=devices,
+        cores=cores,
+        scheduler=scheduler,
+    ).run()
+
+    result = info(path.stem, data=folder)
+    if groups := result.too_many_skipped:
+        log.warning(f"The cache is written, but over 5% were skipped in: {listing(groups)}.")
+    return result
+
+
+@refusing_lists
+def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> list[Path]:
+    """Fetch a backbone's weights and the face detector, for machines without a network.
+
+    Args:
+        backbone: "lightcnn29" or "timm:MODEL".
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        The paths of the weights and of the detector, in the data folder's `weights/`.
+
+    Example:
+        >>> weights, detector = aadcache.download("timm:resnet18.a1_in1k")  # doctest: +SKIP
+    """
+    from aadcache.extraction.backbones import load_backbone
+    from aadcache.extraction.downloads import find_detector
+
+    folder = data_folder(data) / "weights"
+    paths, problems = [], []
+    # Each file is tried even if the other fails.
+    try:
+        if weights := load_backbone(backbone, None, folder).weights:
+            paths.append(weights)
+    except AadcacheError as problem:
+        problems.append(str(problem))
+    try:
+        paths.append(find_detector(None, folder))
+    except AadcacheError as problem:
+        problems.append(str(problem))
+    if problems:
+        ready = [f"{path} is ready." for path in paths]
+        raise AadcacheError("\n".join(problems + ready))
+    return paths
+
+
+def _choose_precision(given: str | None, devices: Sequence[str]) -> Precision | None:
+    """None leaves the choice to the backbone, which happens only on CUDA."""
+    precision = one_of("precision", given, PRECISIONS) if given else None
+    if all(device.startswith("cuda") for device in devices):
+        return precision
+    if precision not in (None, "fp32"):
+        raise AadcacheError(
+            f"--precision {given} needs CUDA (--device cuda). Elsewhere it is always fp32."
+        )
+    return "fp32"
+
+
+@refusing_lists
+def import_features(
+    features: Any,
+    *,
+    labels: tables.Table,
+    name: str | None = None,
+    dataset: str = "table",
+    key: str | None = None,
+    path_column: str | None = None,
+    subject_column: str | None = None,
+    split_column: str | None = None,
+    replace: bool = False,
+    data: PathLike | None = None,
+) -> CacheInfo:
+    """Make a cache from features that were computed elsewhere.
+
+    Features and labels are joined on `file` or `id`, if both have such a column, index or array.
+    Otherwise they must be in one order.
+
+    Args:
+        features: An array, tensor or DataFrame with a row for each image, or a file of one:
+            .npy, .npz, .pt, .pth, .safetensors or .parquet.
+        labels: A table with a row for each row of features, as a file or a DataFrame.
+        name: The cache's name. By default the data set's.
+        dataset: The data set whose protocol the cache gets, and whose label file is understood.
+        key: Which of a file's several arrays holds the features. For a table, the start that the
+            names of the feature columns share.
+        path_column: The column of image paths in the labels or the features, if it is not `file`.
+        subject_column: The column that says who is shown, if it is not `subject`. `"none"` says
+            that the rows are independent, though a column looks like a person's id.
+        split_column: The column of train, val and test, if it is not `split`.
+        replace: Overwrite a cache of this name even if it holds other features.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        What the cache holds.
+
+    Example:
+        >>> cache = aadcache.import_features(features, labels=labels, name="mine")
+        >>> cache.layers
+        {'embedding': 16}
+    """
+    from aadcache.extraction.importing import write_imported
+    from aadcache.extraction.importing.labels import read_labels
+    from aadcache.extraction.importing.reading import read_features
+
+    folder = data_folder(data)
+    dataset = one_of("data set", dataset, datasets.DATASETS)
+    path = cache_path(folder, name or dataset)
+    check_writable(path.parent)
+    rename = {"file": path_column, "subject": subject_column, "split": split_column}
+    read = read_features(features, key, path_column=path_column)
+    write_imported(
+        read,
+        read_labels(read, labels, dataset, rename),
+        path=path,
+        dataset=dataset,
+        subject_column=subject_column,
+        source=str(Path(features).absolute()) if isinstance(features, PathLike) else None,
+        replace=replace,
+    )
+    return info(path.stem, data=folder)

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from aadcache.api import PathLike
-from aadcache.api.arguments import refusing_lists
-from aadcache.api.extracting import extract
+from aadcache.api import PathLike, refusing_lists
+from aadcache.api.caches import extract
 from aadcache.api.fitting import fit
 from aadcache.api.results import report
 from aadcache.datasets.cartoons import draw_set

@@ -8,11 +8,10 @@ from aadcache.analysis.sources.columns import label_columns
 from aadcache.analysis.sources.from_cache import Evaluation
 from aadcache.analysis.sources.from_runs import check_against
 from aadcache.analysis.sources.scoring import Request
-from aadcache.api import PathLike, as_list
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.api.auditing import as_cuts, as_rules
+from aadcache.api.fitting import named_attributes
 from aadcache.api.results import with_reference
-from aadcache.api.tasks import named_attributes
 from aadcache.errors import AadcacheError, one_of
 from aadcache.protocol import groups
 from aadcache.protocol.coding import RecodeRules, Recodes, parse_recodes, recoded

@@ -7,8 +7,7 @@ import pandas as pd
 
 from aadcache.analysis.frames import describe_run
 from aadcache.analysis.sources.from_runs import selected_model
-from aadcache.api import PathLike, as_list
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points

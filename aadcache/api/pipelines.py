@@ -11,15 +11,12 @@ import msgspec
 
 from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources.from_runs import Choices, selected_model
-from aadcache.api import PathLike, as_list
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import PathLike, as_list, refusing_lists
+from aadcache.api.caches import extract, import_features
 from aadcache.api.evaluating import evaluate
-from aadcache.api.extracting import extract
-from aadcache.api.fitting import fit, given_settings
-from aadcache.api.importing import import_features
+from aadcache.api.fitting import fit, given_settings, parse_label_counts, parse_skews
 from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs
 from aadcache.api.slicing import slices
-from aadcache.api.tasks import parse_label_counts, parse_skews
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points

@@ -9,8 +9,7 @@ from aadcache.analysis.gate import Requirement, parse_requirements
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.selection import is_meant
 from aadcache.analysis.sources.from_runs import Choices, add_bands, check_against, comparisons
-from aadcache.api import PathLike, as_list
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.coding import RecodeRules

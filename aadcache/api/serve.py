@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from aadcache.api import PathLike
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import PathLike, refusing_lists
 from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction.importing import reading
 from aadcache.protocol.framing import ALIGNMENTS

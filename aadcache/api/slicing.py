@@ -1,8 +1,7 @@
 """`slices`: where a model fails, in groups that nobody named."""
 
 from aadcache.analysis.slices.finding import find_slices
-from aadcache.api import PathLike
-from aadcache.api.arguments import refusing_lists
+from aadcache.api import PathLike, refusing_lists
 from aadcache.errors import AadcacheError
 from aadcache.reporting.charts.faces import Photos
 from aadcache.reporting.slices import SliceReport

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from aadcache import __version__
-from aadcache.cli import caches, evaluating, listing, models, results, slicing
+from aadcache.cli import commands
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 
@@ -107,22 +107,22 @@ def cli(context: click.Context, data: str | None) -> None:
         log.setLevel(level)
 
 
-cli.add_command(models.demo)
-cli.add_command(caches.download)
-cli.add_command(caches.extract)
-cli.add_command(caches.import_)
-cli.add_command(caches.info)
-cli.add_command(models.fit)
-cli.add_command(results.probe)
-cli.add_command(results.report)
-cli.add_command(slicing.slices)
-cli.add_command(models.run)
-cli.add_command(evaluating.evaluate)
-cli.add_command(results.audit)
-cli.add_command(models.predict)
-cli.add_command(models.export)
-cli.add_command(listing.runs)
-cli.add_command(listing.remove)
+cli.add_command(commands.demo)
+cli.add_command(commands.download)
+cli.add_command(commands.extract)
+cli.add_command(commands.import_)
+cli.add_command(commands.info)
+cli.add_command(commands.fit)
+cli.add_command(commands.probe)
+cli.add_command(commands.report)
+cli.add_command(commands.slices)
+cli.add_command(commands.run)
+cli.add_command(commands.evaluate)
+cli.add_command(commands.audit)
+cli.add_command(commands.predict)
+cli.add_command(commands.export)
+cli.add_command(commands.runs)
+cli.add_command(commands.remove)
 
 
 def main() -> None:
