@@ -11,8 +11,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from aadcache.errors import AadcacheError
-from aadcache.protocol import settings as revisions
-from aadcache.protocol.settings import SHARED, Option, Settings, Value, options_of
+from aadcache.protocol.settings import LATEST_REVISION, SHARED, Option, Settings, Value, options_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -149,4 +148,4 @@ def of_earlier_revision(run: "Run") -> bool:
     method = METHODS.get(run.settings.method)
     if method and run.record.revision < method.revision:
         return True
-    return run.task.revision < revisions.LATEST_REVISION
+    return run.task.revision < LATEST_REVISION
