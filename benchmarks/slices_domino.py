@@ -1,5 +1,8 @@
 """Domino's slices for `slices.py`. It runs under a Python of its own, since Domino's pins are old.
 
+Domino 0.1.5 needs Python 3.9, scikit-learn 0.24.2, NumPy below 1.24, pip below 24.1 and
+meerkat-ml 0.2.5. Give that Python to `slices.py --domino`.
+
 The arguments are an .npz file of inputs, the weight of the labels and predictions, and the output.
 """
 

@@ -1,6 +1,6 @@
 """Simulated pairs of people, where the true rates are known.
 
-`python tests/pair_designs.py` prints the table in docs/pairs.md.
+`python tests/pair_designs.py` prints the coverage that docs/testing.md sums up.
 """
 
 from dataclasses import dataclass, replace

@@ -61,7 +61,7 @@ def scores(report, index=0):
 
 
 def test_the_manuals_examples_run(run):
-    page = (ROOT / "docs/own-methods.md").read_text()
+    page = (ROOT / "docs/python.md").read_text()
     module, estimator = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     Path("mine.py").write_text(module)
     for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
