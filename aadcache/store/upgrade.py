@@ -33,9 +33,8 @@ def upgraded_config(stored: dict[str, Any]) -> dict[str, Any]:
     choice = stored.get("choice", "")
     if stored["format_version"] < 2:
         stored = stored | {"guesses_group": "by the guessed group" in choice}
-    if stored["format_version"] < 3:
-        stored = stored | {"told_the_group": "told each row's true group" in choice}
-    return stored
+    # Format 3 began without this field, so the format's number does not tell whether it is there.
+    return {"told_the_group": "told each row's true group" in choice} | stored
 
 
 def upgraded_probe(stored: dict[str, Any]) -> dict[str, Any]:

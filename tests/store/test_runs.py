@@ -11,6 +11,7 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.protocol import settings
 from aadcache.store.cache import Cache
+from aadcache.store.files import digest
 from aadcache.store.runs import SCORES, Run, parse_predictions
 from aadcache.store.upgrade import RUN_FORMAT
 from aadcache.training.decisions.redeciding import decode_scores
@@ -141,3 +142,15 @@ def test_probing_a_copied_run_leaves_the_folder_around_it_alone(cache):
     shutil.copytree(FIXTURES / "format-1", "old")
     Run.load(Path("mine/copy")).save_probe(stored("83ae83601d76", "old").probe())
     assert {path.name for path in Path("mine").iterdir()} == {"copy", ".tmp"}
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_run_that_says_only_in_words_that_it_is_told_the_group_keeps_its_notice(cache, version):
+    path = Path("data/runs", aadcache.fit(method="linear").runs["id"][0], "config.json")
+    assert not stored(path.parent.name).record.told_the_group
+    config = json.loads(path.read_text())
+    del config["checksum"]
+    config["format_version"] = version
+    config["choice"] = "It is told each row's true group when it predicts."
+    path.write_text(json.dumps({**config, "checksum": digest(config)}))
+    assert "linear is told each row's true group" in " ".join(aadcache.report().render().split())
