@@ -301,7 +301,7 @@ def import_features(
         {'embedding': 16}
     """
     from aadcache.extraction.importing import write_imported
-    from aadcache.extraction.importing.labels import read_labels
+    from aadcache.extraction.importing.labels import labels_for
     from aadcache.extraction.importing.reading import read_features
 
     folder = data_folder(data)
@@ -312,7 +312,7 @@ def import_features(
     read = read_features(features, key, path_column=path_column)
     write_imported(
         read,
-        read_labels(read, labels, dataset, rename),
+        labels_for(read, labels, dataset, rename),
         path=path,
         dataset=dataset,
         subject_column=subject_column,

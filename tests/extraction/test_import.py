@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,6 +159,64 @@ def test_rows_are_joined_on_id_and_no_other_column():
     padded = labels.assign(id=[f"00{number}" for number in labels["id"]])
     joined = aadcache.import_features(FRAME.assign(id=IDS), labels=padded)
     assert joined.labels["gender"].tolist() == LABELS["gender"].tolist()
+
+
+UNNAMED = LABELS.drop(columns="file")
+ROW = np.arange(40)
+
+
+@pytest.mark.parametrize(
+    ("in_features", "in_labels"),
+    [
+        ({"ids": IDS}, {"id": IDS}),
+        ({"id": IDS.astype(str)}, {"photo": IDS}),
+        ({"id": ROW}, {"file": FILES}),
+        ({"paths": list(map(Path, FILES))}, {"file": FILES}),
+        ({"paths": "/OLD/" + FILES.str.upper()}, {"file": "/new/" + FILES}),
+        ({"id": np.zeros(40, int), "paths": FILES}, {"id": 0, "file": FILES}),
+        ({"file": ["a.mp4"] * 40, "frame": IDS}, {"file": "a.mp4", "number": IDS}),
+    ],
+)
+def test_rows_that_are_named_in_two_orders_are_never_paired_as_they_stand(in_features, in_labels):
+    features, labels = {"x": FEATURES, **in_features}, UNNAMED.assign(**in_labels)
+    aadcache.import_features(features, labels=labels)
+    with pytest.raises(AadcacheError, match="not row for row"):
+        aadcache.import_features(features, labels=labels[::-1])
+
+
+def test_an_id_that_only_counts_each_tables_rows_does_not_outweigh_their_names():
+    with pytest.raises(AadcacheError, match="not row for row"):
+        aadcache.import_features(
+            {"x": FEATURES, "id": ROW, "paths": FILES}, labels=SHUFFLED.assign(id=ROW)
+        )
+
+
+def test_columns_that_meet_by_chance_or_name_a_partner_refuse_nothing():
+    for in_features, in_labels in [
+        ({"row": ROW}, {"number": ROW + 1}),
+        ({"paths": FILES}, {"first": FILES, "second": SHUFFLED["file"]}),
+        ({"first": FILES, "second": SHUFFLED["file"]}, {"file": FILES}),
+    ]:
+        aadcache.import_features({"x": FEATURES, **in_features}, labels=UNNAMED.assign(**in_labels))
+
+
+def test_names_are_never_shortened_until_they_are_all_alike():
+    frames = pd.Series([f"clip.f{row}" for row in ROW])
+    labels = LABELS.assign(file=frames + ".jpg")[::-1]
+    joined = aadcache.import_features(FRAME.assign(file=frames), labels=labels)
+    assert joined.labels["gender"].tolist() == LABELS["gender"].tolist()
+    with pytest.raises(AadcacheError, match="do not pair up"):
+        features = FRAME.assign(file=frames + "/face.jpg")
+        aadcache.import_features(features, labels=LABELS.assign(file="face.jpg"))
+
+
+def test_dataframes_with_one_index_in_two_orders_must_say_how_they_pair():
+    backwards = UNNAMED[::-1]
+    with pytest.raises(AadcacheError, match="same index, but in two orders"):
+        aadcache.import_features(FRAME, labels=backwards)
+    joined = aadcache.import_features(FRAME.rename_axis("id"), labels=backwards.rename_axis("id"))
+    assert joined.labels["gender"].tolist() == LABELS["gender"].tolist()
+    aadcache.import_features(FRAME[::-1], labels=backwards, replace=True)
 
 
 def test_the_features_subject_and_split_reach_the_labels():

@@ -8,7 +8,6 @@ from xxhash import xxh3_128
 
 from aadcache.datasets.table import with_subjects_settled
 from aadcache.extraction.importing.features import Features, finite_batches
-from aadcache.extraction.importing.labels import labels_for
 from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.store import cache_writer
 from aadcache.store.cache_writer import check_same_features
@@ -26,7 +25,7 @@ def write_imported(
     replace: bool,
 ) -> None:
     """Write the cache. An old one with other features is overwritten only with `replace`."""
-    labels = with_subjects_settled(labels_for(features, labels), subject_column)
+    labels = with_subjects_settled(labels, subject_column)
     values = features.values
     rows, width = values.shape
     # Column names stay out of the recipe, and so out of the digest that run ids depend on.

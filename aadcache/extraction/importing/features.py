@@ -23,6 +23,8 @@ class Features:
     """The source's index levels, columns and arrays that are not features, by `normalised` name."""
     assumed_columns: list[str] = field(default_factory=list)
     """The name of each column, if they are features only because they were in a DataFrame."""
+    index: pd.Index | None = None
+    """The index, if the source was a table."""
 
     def text(self, name: str) -> list[str]:
         return cells_as_text(self.other_columns[name])

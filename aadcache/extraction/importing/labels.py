@@ -3,8 +3,11 @@
 Whatever else both tables say about a row must then agree.
 """
 
+import itertools
+import os
 import re
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,27 +15,27 @@ import pandas as pd
 from aadcache import datasets, tables
 from aadcache.datasets.table import check_manifest
 from aadcache.errors import AadcacheError, listing
-from aadcache.extraction.importing.features import Features, normalised
+from aadcache.extraction.importing.features import Features, cells_as_text, normalised
 from aadcache.progress import log
 from aadcache.protocol.coding import SIDE_WORDS
 
-_EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{1,3})+$")  # an id such as cat.12 has none
+_EXTENSION = r"\.[A-Za-z]\w{1,3}"  # an id such as cat.12 has none
+_LAST_EXTENSION = re.compile(f"{_EXTENSION}$")
+_ALL_EXTENSIONS = re.compile(f"({_EXTENSION})+$")
 
 
-def read_labels(
+def labels_for(
     features: Features, source: tables.Table, dataset: str, rename: dict[str, str | None]
 ) -> pd.DataFrame:
-    """The column of paths that `rename` names may be in the features, the labels or both."""
+    """A row of labels for each row of features, in the features' order, with `file` first."""
     try:
-        return datasets.read_labels(dataset, source, rename)
+        labels = datasets.read_labels(dataset, source, rename)
     except AadcacheError:
         if normalised(rename["file"] or "") not in features.other_columns:
             raise
-    return datasets.read_labels(dataset, source, rename | {"file": None})
+        # Only the features have the column that --path-column names.
+        labels = datasets.read_labels(dataset, source, rename | {"file": None})
 
-
-def labels_for(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
-    """A row of labels for each row of features, in the features' order, with `file` first."""
     headings = {normalised(heading): heading for heading in labels.columns}
     shared = [name for name in features.other_columns if name in headings]
     key = next((name for name in ("file", "id") if name in shared), None)
@@ -40,12 +43,24 @@ def labels_for(features: Features, labels: pd.DataFrame) -> pd.DataFrame:
         order = _join(features.text(key), labels[headings[key]].tolist(), key)
         labels = labels.iloc[order].reset_index(drop=True)
         shared.remove(key)
-    else:
-        _check_same_order(features, labels)
+    elif len(labels) != len(features.values):
+        raise AadcacheError(
+            f"There are {len(features.values):,} rows of features but {len(labels):,} rows of "
+            "labels. They must match, row for row."
+        )
     _check_no_labels_as_features(features, labels)
     for name in shared:
         _check_agreement(pd.Series(features.text(name)), labels[headings[name]], name)
+    # Distinct files settle the pairs. An `id` may only count each table's own rows.
+    if key != "file" or not labels["file"].is_unique:
+        _check_same_order(features, labels, key)
+    if not key and features.index is not None and isinstance(source, pd.DataFrame):
+        _check_same_index(features.index, source.index)
+    return _completed(labels, features)
 
+
+def _completed(labels: pd.DataFrame, features: Features) -> pd.DataFrame:
+    """The labels, with the features' `file`, `subject` and `split` wherever they have none."""
     for name in ("subject", "split"):
         given = labels.get(name, pd.Series("", index=labels.index))
         if name in features.other_columns and (given == "").any():
@@ -92,51 +107,82 @@ def _unpaired(side: str, as_written: list[str], names: list[str], others: list[s
 
 
 def _comparable(first: list[str], second: list[str]) -> tuple[list[str], list[str]]:
-    """Both lists of names in one spelling, without the leading folders that only one has."""
+    """Both lists of names, in the spellings that pair the most of them."""
     if set(first) == set(second):
         return first, second
-    first_parts, second_parts = list(map(_parts, first)), list(map(_parts, second))
-    depth = min(max(map(len, first_parts)), max(map(len, second_parts)))
-    first = ["/".join(parts[-depth:]) for parts in first_parts]
-    second = ["/".join(parts[-depth:]) for parts in second_parts]
-    if set(first) == set(second):
-        return first, second
-    return list(map(_stem, first)), list(map(_stem, second))
+    depth = min(max(len(_parts(name)) for name in names) for names in (first, second))
+    readings = itertools.product(_spellings(first, depth), _spellings(second, depth))
+    return max(readings, key=lambda reading: len(set(reading[0]).intersection(reading[1])))
+
+
+def _spellings(names: list[str], depth: int) -> list[list[str]]:
+    """The names as written, cut to `depth` parts, and without extensions, if they stay distinct.
+
+    `x.JPG` may have been saved again as `x.png`, and a column of integers has 7 for `007`.
+    """
+    short = ["/".join(_parts(name)[-depth:]) for name in names]
+    spellings = [names, short]
+    for extension in (_LAST_EXTENSION, _ALL_EXTENSIONS):
+        stems = [extension.sub("", name) for name in short]
+        spellings.append([stem.lstrip("0") or "0" if stem.isdecimal() else stem for stem in stems])
+    distinct = len(set(names))
+    return [spelling for spelling in spellings if len(set(spelling)) == distinct]
 
 
 def _parts(path: str) -> list[str]:
     return [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
-def _stem(name: str) -> str:
-    """`x.JPG` may have been saved again as `x.png`, and a column of integers has 7 for `007`."""
-    stem = _EXTENSIONS.sub("", name)
-    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem
+def _check_same_index(in_features: pd.Index, in_labels: pd.Index) -> None:
+    """pandas would pair such rows by their index, and scikit-learn by their order."""
+    if not in_features.equals(in_labels) and set(in_features) == set(in_labels):
+        raise AadcacheError(
+            "The features and the labels have the same index, but in two orders. To join on it, "
+            "call `rename_axis('id')` on both. To pair the rows as they stand, call "
+            "`reset_index(drop=True)` on both."
+        )
 
 
-def _check_same_order(features: Features, labels: pd.DataFrame) -> None:
-    """Refuse tables of two lengths, or that name the same rows in two orders under any heading."""
-    rows = len(features.values)
-    if len(labels) != rows:
-        raise AadcacheError(
-            f"There are {rows:,} rows of features but {len(labels):,} rows of labels. "
-            "They must match, row for row."
-        )
-    out_of_order = []
-    for name, cells in features.text_columns().items():
-        if all(map(str.isdecimal, cells)):
-            continue  # numbers could meet those of another column by chance
-        for heading in labels.columns[labels.nunique() > rows / 2]:
-            ours, theirs = _comparable(cells, labels[heading].tolist())
-            if ours == theirs:
-                return
-            if len(set(ours) & set(theirs)) > rows / 2:
-                out_of_order.append(f"the features' `{name}` and the labels' `{heading}`")
-    if out_of_order:
-        raise AadcacheError(
-            f"The same names are in {out_of_order[0]}, but not row for row. To join on them, "
-            "call both `file`, or call one `file` and give the other's heading to --path-column."
-        )
+def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None) -> None:
+    """Refuse columns that name the same rows in two orders, whatever their headings."""
+    in_features = _naming_columns(features.other_columns, key)
+    if not in_features:
+        return
+    varied = labels.loc[:, labels.nunique() > len(labels) / 2]
+    in_labels = _naming_columns(dict(varied.items()), key)
+    agreeing, out_of_order = [], []
+    for name, heading in itertools.product(in_features, in_labels):
+        ours, theirs = _comparable(in_features[name], in_labels[heading])
+        common = set(ours) & set(theirs)
+        if ours == theirs:
+            agreeing.append((name, heading))
+        elif all(map(str.isdecimal, common)):
+            if set(ours) == set(theirs):  # some numbers of any two columns meet by chance
+                out_of_order.append((name, heading))
+        elif len(common) > len(labels) / 2:
+            out_of_order.append((name, heading))
+
+    for name, heading in out_of_order:
+        # Where either column agrees with a third, the other names a partner of each row.
+        if not any(name == ours or heading == theirs for ours, theirs in agreeing):
+            raise AadcacheError(
+                f"The same names are in the features' `{name}` and the labels' `{heading}`, but "
+                "not row for row. To join on them, call both `file`, or call one `file` and give "
+                "the other's heading to --path-column. If they are unrelated, drop one."
+            )
+
+
+def _naming_columns(columns: dict[str, Any], key: str | None) -> dict[str, list[str]]:
+    """Those but `key` whose cells mostly differ: in lower case, without a folder that all share."""
+    found = {}
+    for heading, cells in columns.items():
+        if normalised(heading) == key or "float" in str(getattr(cells, "dtype", "")):
+            continue
+        names = cells_as_text(cells)
+        if len(set(names)) > len(names) / 2:
+            folder_length = os.path.commonprefix(names).rfind("/") + 1
+            found[heading] = [name[folder_length:].casefold() for name in names]
+    return found
 
 
 def _check_no_labels_as_features(features: Features, labels: pd.DataFrame) -> None:
@@ -178,5 +224,6 @@ def _check_agreement(in_features: pd.Series, in_labels: pd.Series, name: str) ->
             f"The features and the labels disagree on `{name}` in {len(rows):,} rows: "
             f"{listing(rows, 5)} (counting from 0). The first has '{in_features[rows[0]]}' "
             f"against '{in_labels[rows[0]]}'. If the rows are in another order, give both "
-            "tables a `file` or `id` column. Otherwise drop the wrong column."
+            "tables a `file` or `id` column, or name theirs with --path-column. Otherwise drop "
+            "the wrong column."
         )

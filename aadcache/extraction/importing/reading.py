@@ -1,6 +1,7 @@
 """Reading someone else's features from an array, a dict of arrays, a table, or a file of one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ def read_features(
     stored = _read_file(Path(source)) if from_file else source
     path_name = normalised(path_column or "file")
     if isinstance(stored, pd.DataFrame):
-        return _of_table(stored, key, path_name, trained_columns or (), from_file)
+        features = _of_table(stored, key, path_name, trained_columns or (), from_file)
+        return replace(features, index=stored.index)
     if isinstance(stored, Mapping):
         values = _choose_matrix(stored, key)
         columns = {
@@ -203,5 +205,8 @@ def _read_arrays(path: Path) -> Any:
             except ValueError as error:
                 if "allow_pickle" not in str(error):
                     raise
-                log.warning(f"The array '{name}' holds pickled objects, and is not read.")
+                log.warning(
+                    f"The array '{name}' holds pickled objects, and is not read. If it names the "
+                    "rows, they are not checked against the labels: save it with `astype(str)`."
+                )
     return arrays
