@@ -18,8 +18,8 @@ from aadcache.store.shards import save_shard
 REVISION = 1
 """Raise this when a change to decoding, alignment or a backbone alters the features.
 
-Runs of another revision can no longer predict. So leave it for a change that touches only files
-that were skipped, or were not read as a viewer shows them.
+A run of another revision then refuses images, in `predict` and `export`. So do not raise it for a
+change that touches only files that were skipped, or were not read as a viewer shows them.
 """
 
 

@@ -6,6 +6,7 @@ from torch import nn
 
 from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
+from aadcache.extraction import recipe
 from aadcache.extraction.backbones import MODULE, RANDOM, Backbone, load_backbone
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
@@ -19,6 +20,12 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
         raise AadcacheError(
             f"Run {run.id} was trained on imported features, so it has no backbone for images. "
             "Give it features, or export it with --head-only."
+        )
+    if stored.revision != recipe.REVISION:
+        raise AadcacheError(
+            f"Run {run.id} was trained on features of extraction revision {stored.revision}, and "
+            f"this aadcache computes those of revision {recipe.REVISION}. Extract and fit again, "
+            "or use the version that made the run."
         )
     if isinstance(weights, nn.Module):
         preprocessing = Preprocessing.from_json(stored.preprocessing)

@@ -101,6 +101,17 @@ def test_a_table_of_images_needs_no_usable_subjects_or_split():
     assert aadcache.predict(id_, "data/table/new.csv", weights=Tiny())["prediction"].notna().all()
 
 
+def test_a_run_of_another_extraction_revision_takes_no_images(monkeypatch):
+    photo_folder(Path("data/table"), 40)
+    extract_tiny()
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+    monkeypatch.setattr("aadcache.extraction.recipe.REVISION", 2)
+    with pytest.raises(AadcacheError, match="revision 1, and .* revision 2"):
+        aadcache.predict(id_, "data/table", weights=Tiny())
+    with pytest.raises(AadcacheError, match="revision 1, and .* revision 2"):
+        aadcache.export(id_, "model.onnx", weights=Tiny())
+
+
 class Branching(Tiny):
     def forward(self, x):
         return super().forward(x if x.sum() > 0 else -x)
