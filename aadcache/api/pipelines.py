@@ -31,6 +31,7 @@ from aadcache.reporting.render.formats import (
 )
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
+from aadcache.store.outputs import is_unedited_output
 from aadcache.store.runs import Run
 from aadcache.store.selection import note_request, runs_of_cache, select_runs
 from aadcache.training import plan
@@ -308,6 +309,10 @@ def _take_pages(
 ) -> dict[str, _Page]:
     """Take the destinations out of the tables, and refuse those that could not be written."""
     inputs = [path, *(keywords.get(name) for keywords in tables.values() for name in _INPUT_FILES)]
+    if overwrite and (source := tables.get("extract")):  # it finds label files under its root
+        root = Path(source.get("root") or folder / source["dataset"].lower())
+        found = [file for file in root.glob("*") if file.suffix.lower() in (".csv", ".txt")]
+        inputs += [file for file in found if not is_unedited_output(file)]
     pages = {}
     for table, keywords in tables.items():
         if "output" not in TABLES[table]:

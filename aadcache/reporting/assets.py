@@ -1,7 +1,7 @@
 """A report's tables and charts as files of their own, for a paper."""
 
 import re
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -24,20 +24,16 @@ def save(blocks: Iterable[Block], folder: Path, overwrite: bool = False) -> list
     """Write all of the files, or none if one of them is refused."""
     contents = _contents(blocks)
     for name in contents:
-        check_output(folder / name, overwrite=overwrite)
+        check_output(folder / name, kind="asset", overwrite=overwrite)
     for name, content in contents.items():
-        write_output(folder / name, content, overwrite=overwrite)
-    for leftover in _leftovers(folder, contents):
-        leftover.unlink()
+        write_output(folder / name, content, kind="asset", overwrite=overwrite)
+    # An earlier report on the same sections may have had tables and charts that this one lacks.
+    for section in {name.partition("--")[0] for name in contents}:
+        for path in folder.glob(f"{section}--*"):
+            is_leftover = path.name not in contents and not path.is_symlink()
+            if is_leftover and is_unedited_output(path, "asset"):
+                path.unlink()
     return [folder / name for name in contents]
-
-
-def _leftovers(folder: Path, written: Collection[str]) -> Iterator[Path]:
-    """Unedited files from an earlier report on the same sections, which this one lacks."""
-    for section in {name.partition("--")[0] for name in written}:
-        for path in sorted(folder.glob(f"{section}--*")):
-            if path.name not in written and not path.is_symlink() and is_unedited_output(path):
-                yield path
 
 
 def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:

@@ -8,7 +8,6 @@ A hidden list in each folder has the SHA-256 and the name of what aadcache wrote
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,14 +16,15 @@ from typing import Literal
 
 from aadcache.errors import AadcacheError
 from aadcache.store.files import file_sha256, remove_temporaries, replacing
+from aadcache.store.runs import run_folders
 
 DIGESTS = ".aadcache-outputs"
 
-Kind = Literal["report", "predictions", "model"]
+Kind = Literal["report", "asset", "predictions", "model"]
 
-_NOUNS = {"report": "a report", "predictions": "a table of predictions", "model": "an ONNX model"}
 _SUFFIXES = {
     "report": (".txt", ".json", ".csv", ".md", ".markdown", ".tex", ".html", ".htm"),
+    "asset": (".tex", ".csv", ".pdf", ".png"),
     "predictions": (".csv", ".txt"),
     "model": (".onnx",),
 }
@@ -35,7 +35,7 @@ _FORMAT_SUFFIXES = {
     *(".tif", ".tiff", ".doc", ".docx", ".odt", ".rtf", ".ppt", ".pptx", ".ipynb"),
     *(".xls", ".xlsx", ".ods", ".tsv", ".parquet", ".feather", ".jsonl", ".xml", ".yaml", ".yml"),
     *(".toml", ".h5", ".hdf5", ".npy", ".npz", ".pkl", ".pt", ".pth", ".safetensors", ".tflite"),
-    *(".svgz", ".pgf", ".emf", ".heic", ".epub", ".xlsm", ".odp", ".7z"),
+    *(".svgz", ".pgf", ".emf", ".heic", ".epub", ".xlsm", ".odp", ".7z", ".py"),
     *(".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"),
 }
 
@@ -57,13 +57,14 @@ def check_output(
         return
     if cause := _why_never(path, inputs):
         raise AadcacheError(f"{path} {cause}. Choose another place.")
-    if kind and path.suffix.lower() in _FORMAT_SUFFIXES - set(_SUFFIXES[kind]):
-        raise AadcacheError(
-            f"aadcache cannot write {_NOUNS[kind]} as {path.suffix}. "
-            f"End the name of --output in one of: {', '.join(_SUFFIXES[kind])}."
-        )
+    for suffix in (path.suffix.lower(), path.resolve().suffix.lower()):  # it may be a link
+        if kind and suffix in _FORMAT_SUFFIXES and suffix not in _SUFFIXES[kind]:
+            raise AadcacheError(
+                f"aadcache cannot write {path} as a {suffix} file. "
+                f"End its name in one of: {', '.join(_SUFFIXES[kind])}."
+            )
     has_content = path.exists() and path.stat().st_size > 0
-    if has_content and not overwrite and not is_unedited_output(path):
+    if has_content and not overwrite and not is_unedited_output(path, kind):
         raise AadcacheError(
             f"{path} was not written by aadcache, or has been edited since, so it is left alone. "
             "Choose another place, or replace it with --overwrite."
@@ -85,33 +86,35 @@ def write_output(
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_temporaries(path)
     # The digest goes first, so that after a kill the old file and the new one are both known.
-    _record(path, hashlib.sha256(content).hexdigest())
+    _record(path, hashlib.sha256(content).hexdigest(), kind)
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o666  # private stays private
     with replacing(path, mode=mode) as temporary:
         temporary.write_bytes(content)
 
 
-def is_unedited_output(path: Path) -> bool:
+def is_unedited_output(path: Path, kind: Kind | None = None) -> bool:
     """Whether aadcache wrote these very bytes under this name."""
-    return path.is_file() and _is_recorded(path.resolve(), file_sha256(path))
+    path = path.resolve()
+    return path.is_file() and _line(path, file_sha256(path), kind) in _recorded_beside(path)
 
 
-def _line(path: Path, digest: str) -> bytes:
-    return os.fsencode(f"{digest}  {path.name}\n")
+def _line(path: Path, digest: str, kind: Kind | None) -> bytes:
+    """Assets are marked, since those that a later report lacks are removed."""
+    return os.fsencode(f"{digest} {'asset' if kind == 'asset' else ''} {path.name}\n")
 
 
-def _is_recorded(path: Path, digest: str) -> bool:
+def _recorded_beside(path: Path) -> bytes:
     digests = path.with_name(DIGESTS)
-    return os.access(digests, os.R_OK) and _line(path, digest) in digests.read_bytes()
+    return digests.read_bytes() if os.access(digests, os.R_OK) else b""
 
 
-def _record(path: Path, digest: str) -> None:
+def _record(path: Path, digest: str, kind: Kind | None) -> None:
     """Lines are only ever appended, so commands that share a folder cannot lose each other's."""
-    if _is_recorded(path, digest):
-        return
-    # In a folder such as /tmp, the list may be another user's.
-    with suppress(PermissionError), path.with_name(DIGESTS).open("ab") as digests:
-        digests.write(_line(path, digest))
+    line = _line(path, digest, kind)
+    if line not in _recorded_beside(path):
+        # In a folder such as /tmp, the list may be another user's.
+        with suppress(PermissionError), path.with_name(DIGESTS).open("ab") as digests:
+            digests.write(line)
 
 
 def _is_stream(path: Path) -> bool:
@@ -147,15 +150,16 @@ def _protected_place(folder: Path) -> str | None:
     """Which part of aadcache's own storage this folder is, if any."""
     if (folder / "config.json").exists() and (folder / "model.safetensors").exists():
         return "the folder of a run or a model"
-    if re.fullmatch(r"[0-9a-f]{12}", folder.name) and (folder.parent / ".lock").exists():
-        return "a run's folder"
     for outer in (folder, *folder.parents):
+        if outer.parent.name == "runs" and outer.name in run_folders(outer.parent.parent):
+            return "a run's folder"
         if outer.name in ("cache", "weights") and _is_data_folder(outer.parent):
             return f"aadcache's folder {outer}"
     return None
 
 
 def _is_data_folder(folder: Path) -> bool:
-    """Writing a cache leaves a lock file beside it."""
+    """It has runs, or the lock file that writing a cache leaves beside that cache."""
     locks = (folder / "cache").glob(".*.lock")
-    return any(lock.with_name(f"{lock.stem[1:]}.h5").exists() for lock in locks)
+    has_cache = any(lock.with_name(f"{lock.stem[1:]}.h5").exists() for lock in locks)
+    return has_cache or bool(run_folders(folder))

@@ -106,3 +106,9 @@ def test_a_sections_own_leftovers_go_unless_they_were_edited():
     mine.write_text("mine")
     written = save()
     assert set(Path("paper").glob("[!.]*")) == {*written, edited, mine, *of_another_section}
+
+
+def test_a_report_that_is_named_like_the_assets_is_no_leftover(run):
+    Path("t.csv").write_text("truth,prediction,group\n" + "a,a,x\nb,a,x\na,a,y\nb,b,y\n" * 10)
+    run(f"audit t.csv --attr group --output {STEM}report.tex --assets paper")
+    assert Path(f"{STEM}report.tex").exists()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from helpers import FIXTURES, noise_image, people
+from helpers import FIXTURES, noise_image, people, photo_folder
 
 import aadcache
 from aadcache import AadcacheError
@@ -56,7 +56,7 @@ def test_no_file_of_the_users_or_of_the_store_is_replaced(victim, link, run):
     assert contents() == before
 
 
-@pytest.mark.parametrize("folder", [f"runs/{RUN}", "cache", "weights"])
+@pytest.mark.parametrize("folder", [f"runs/{RUN}", f"runs/{RUN}/pages", "cache", "weights"])
 def test_nothing_new_is_put_into_the_store(folder, run):
     assert "lies in" in run(f"report --output data/{folder}/probe.json", status=1).stderr
 
@@ -160,3 +160,25 @@ def test_a_private_output_stays_private_when_it_is_replaced():
     path.touch(0o600)
     predict(path)
     assert path.stat().st_size and path.stat().st_mode & 0o077 == 0
+
+
+def test_a_cache_that_was_copied_without_its_lock_is_safe_behind_a_link(run):
+    Path("data/cache/.table.lock").unlink()
+    Path("link").symlink_to("data/cache/table.h5")
+    before = contents()
+    run("report --output link --overwrite", status=1)
+    run("report --output data/weights/report.txt", status=1)
+    assert contents() == before
+
+
+def test_not_even_overwrite_replaces_inputs_that_no_flag_names_as_files(run):
+    photo_folder(Path("data/table"), 24)
+    Path("mine.py").write_text("import aadcache\nclass Mine(aadcache.Aad): pass\n")
+    Path("p.toml").write_text(
+        "[extract]\ndataset = 'table'\nweights = 'random'\nname = 'photos'\n"
+        "[[fit]]\nattr = 'ethnicity'\nepochs = 1\nmethod = 'mine.py:Mine'"
+    )
+    for victim in ("data/table/labels.csv", "mine.py"):
+        before = Path(victim).read_bytes()
+        run(f"run p.toml --output {victim} --overwrite", status=1)
+        assert Path(victim).read_bytes() == before
