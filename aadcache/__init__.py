@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from aadcache.api.pipelines import run as run
     from aadcache.api.results import probe as probe
     from aadcache.api.results import report as report
+    from aadcache.api.results import slices as slices
     from aadcache.api.serve import export as export
     from aadcache.api.serve import predict as predict
-    from aadcache.api.slicing import slices as slices
     from aadcache.errors import AadcacheError as AadcacheError
     from aadcache.images.preprocessing import Preprocessing as Preprocessing
     from aadcache.protocol.settings import Search as Search
@@ -58,7 +58,7 @@ _HOMES = {
     "remove_runs": "aadcache.api.listing",
     "report": "aadcache.api.results",
     "run": "aadcache.api.pipelines",
-    "slices": "aadcache.api.slicing",
+    "slices": "aadcache.api.results",
 }
 __all__ = sorted(_HOMES)
 

@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,25 +9,18 @@ from typing import Any
 import msgspec
 
 from aadcache.analysis.gate import parse_requirements
-from aadcache.analysis.sources.from_runs import Choices, selected_model
+from aadcache.analysis.sources.from_runs import selected_model
 from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.api.caches import extract, import_features
 from aadcache.api.evaluating import evaluate
 from aadcache.api.fitting import fit, given_settings, parse_label_counts, parse_skews
-from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs
-from aadcache.api.slicing import slices
+from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs, slices
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
 from aadcache.protocol.settings import SHARED
-from aadcache.reporting.assets import check_folder
 from aadcache.reporting.inventory import CacheInfo
-from aadcache.reporting.render.formats import (
-    FORMATS,
-    check_destinations,
-    format_for,
-    format_named_by,
-)
+from aadcache.reporting.render.formats import FORMATS, Destination, format_for, format_named_by
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
 from aadcache.store.outputs import is_unedited_output
@@ -158,7 +150,7 @@ def run(
         tables["report"]["output"] = output
     if format_named_by(output):
         tables["report"].pop("format", None)
-    pages = _take_pages(path, tables, folder, overwrite)
+    destinations = _take_destinations(path, tables, folder, overwrite)
 
     runs, failures = _make_runs(tables, fits, folder)
     named = [keywords["method"] for keywords in fits if "method" in keywords]
@@ -167,14 +159,18 @@ def run(
         to_probe = runs_of_cache(runs, tables["probe"].get("cache"))
         probe_first_seeds(to_probe, folder, own_methods, tables["probe"].get("jobs"))
 
-    result = _report(tables["report"], runs, failures, folder)
+    diverged = failures.keys() - {"extract"}
+    faults = ["A run of this pipeline diverged. Mend its settings."] if diverged else []
+    reported = runs_of_cache(runs, tables["report"].pop("cache", None))
+    result = report_on_runs(reported, folder, "selected", faults, **tables["report"])
+    result.failures = failures
     if "evaluate" in tables:  # its requirements count in the report too
         result.evaluation = _evaluate(tables["evaluate"], runs, own_methods, folder)
-        pages["evaluate"].write(result.evaluation)
-    pages["report"].write(result)
+        destinations["evaluate"].write(result.evaluation)
+    destinations["report"].write(result)
     if "slices" in tables:
         selected = selected_model(runs, folder).run
-        pages["slices"].write(slices(selected.id, **tables["slices"], data=folder))
+        destinations["slices"].write(slices(selected.id, **tables["slices"], data=folder))
     return result
 
 
@@ -283,56 +279,29 @@ def _check_values(tables: dict[str, Keywords], fits: list[Keywords]) -> None:
                 one_of(f"cache in [{table}]", keywords["cache"], fitted)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Page:
-    """Where the result of [report], [evaluate] or [slices] goes."""
-
-    outputs: list[PathLike]
-    format: str | None
-    assets: str | None
-    faces: bool
-    overwrite: bool
-
-    def write(self, result: Any) -> None:
-        for output in self.outputs:
-            drops_faces = self.faces and format_for(output, self.format) != "html"
-            shown = result.without_faces() if drops_faces else result
-            shown.save(output, self.format, overwrite=self.overwrite)
-            log.info(f"Wrote {output}")
-        if self.assets:
-            files = result.save_assets(self.assets, overwrite=self.overwrite)
-            log.info(f"Wrote {len(files)} files to {self.assets}")
-
-
-def _take_pages(
+def _take_destinations(
     path: Path, tables: dict[str, Keywords], folder: Path, overwrite: bool
-) -> dict[str, _Page]:
-    """Take the destinations out of the tables, and refuse those that could not be written."""
+) -> dict[str, Destination]:
+    """Where the results of [report], [evaluate] and [slices] go."""
     inputs = [path, *(keywords.get(name) for keywords in tables.values() for name in _INPUT_FILES)]
     if overwrite and (source := tables.get("extract")):  # it finds label files under its root
         root = Path(source.get("root") or folder / source["dataset"].lower())
         found = [file for file in root.glob("*") if file.suffix.lower() in (".csv", ".txt")]
         inputs += [file for file in found if not is_unedited_output(file)]
-    pages = {}
-    for table, keywords in tables.items():
-        if "output" not in TABLES[table]:
-            continue
-        format, assets = keywords.pop("format", None), keywords.pop("assets", None)
-        stem = path.stem if table == "report" else f"{path.stem}-{table}"
-        usual = folder / "reports" / (stem + FORMATS[format_for(None, format or "html")])
-        outputs = as_list(keywords.pop("output", None) or usual)
-        by, faces = keywords.get("by"), keywords.get("faces", False)
-        check_destinations(outputs, format, inputs=inputs, by=by, faces=faces, overwrite=overwrite)
-        if assets:
-            check_folder(Path(assets))
-        pages[table] = _Page(
-            outputs=outputs, format=format, assets=assets, faces=faces, overwrite=overwrite
-        )
 
-    outputs = [output for page in pages.values() for output in page.outputs]
+    destinations = {}
+    for table, keywords in tables.items():
+        if "output" in TABLES[table]:
+            stem = path.stem if table == "report" else f"{path.stem}-{table}"
+            suffix = FORMATS[format_for(None, keywords.get("format", "html"))]
+            usual = folder / "reports" / (stem + suffix)
+            keywords["output"] = as_list(keywords.get("output") or usual)
+            destinations[table] = Destination.take(keywords, inputs, overwrite)
+
+    outputs = [output for one in destinations.values() for output in one.outputs]
     if len({Path(output).resolve() for output in outputs}) < len(outputs):
         raise AadcacheError(f"Two pages would be written to one file: {listing(outputs)}.")
-    return pages
+    return destinations
 
 
 def _make_runs(
@@ -340,12 +309,9 @@ def _make_runs(
 ) -> tuple[list[Run], dict[str, str]]:
     """Make the cache and do the fits. Returns the runs, and what failed."""
     ids, failures = [], {}
-    cache = None
-    if "extract" in tables:
-        cache = extract(**tables["extract"], data=folder)
-    elif "import" in tables:
-        cache = import_features(**tables["import"], data=folder)
-    if cache:
+    for table in tables.keys() & {"extract", "import"}:  # there is at most one
+        make_cache = extract if table == "extract" else import_features
+        cache = make_cache(**tables[table], data=folder)
         log.info(cache.render(brief=True).rstrip())
         if cache.too_many_skipped:
             failures["extract"] = "over 5% of the images were skipped"
@@ -376,30 +342,6 @@ def _without_absent_layers(fits: list[Keywords], cache: CacheInfo) -> list[Keywo
             f"This backbone has no layer {listing(sorted(absent))}, so those fits are left out."
         )
     return kept
-
-
-def _report(
-    keywords: Keywords, runs: Sequence[Run], failures: dict[str, str], folder: Path
-) -> Report:
-    diverged = failures.keys() - {"extract"}
-    choices = Choices(
-        judge="selected",
-        against=keywords.get("against"),
-        positive=keywords.get("positive"),
-        faults=["A run of this pipeline diverged. Mend its settings."] if diverged else [],
-    )
-    result = report_on_runs(
-        runs_of_cache(runs, keywords.get("cache")),
-        folder,
-        choices,
-        parse_requirements(keywords.get("require")),
-        keywords.get("by"),
-        keywords.get("cut"),
-        keywords.get("recode"),
-        keywords.get("faces", False),
-    )
-    result.failures = failures
-    return result
 
 
 def _evaluate(

@@ -1,13 +1,13 @@
-"""`report` and `probe`."""
+"""The commands that examine stored runs: `report`, `slices` and `probe`."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.gate import Requirement, parse_requirements
 from aadcache.analysis.pooling import group_by
-from aadcache.analysis.selection import is_meant
+from aadcache.analysis.selection import Judge, is_meant
 from aadcache.analysis.sources.from_runs import Choices, add_bands, check_against, comparisons
 from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.errors import AadcacheError
@@ -23,6 +23,9 @@ from aadcache.store.selection import absent_runs, readable_runs, select_runs
 from aadcache.training.methods import Method
 from aadcache.training.methods.lookup import methods_of, own_methods_for
 from aadcache.workers import usable_cores
+
+if TYPE_CHECKING:
+    from aadcache.reporting.slices import SliceReport
 
 Runs = PathLike | Sequence[PathLike] | None
 """Unique prefixes of run ids, or runs' folders."""
@@ -68,45 +71,43 @@ def report(
     """
     folder, names = data_folder(data), as_list(runs)
     check_bands(by, cut, recode)
-    requirements = parse_requirements(require)
+    is_gate = bool(parse_requirements(require))
     # Nothing may pass that cannot be shipped, so the gate has each model checked too.
-    selected = select_runs(folder, names, cache, with_model=bool(requirements))
+    selected = select_runs(folder, names, cache, with_model=is_gate)
     if names:
         selected = with_reference(selected, against, with_model=False)
     faults = [] if names else absent_runs(folder, selected, cache)
-    judge: Literal["named", "last fit"] = "named" if names else "last fit"
-    choices = Choices(judge=judge, against=against, positive=positive, faults=faults)
+    judge: Judge = "named" if names else "last fit"
+    shown: dict[str, Any] = {"by": by, "cut": cut, "recode": recode, "faces": faces}
+    judged: dict[str, Any] = {"require": require, "positive": positive, "against": against}
     while True:
         try:
-            return report_on_runs(selected, folder, choices, requirements, by, cut, recode, faces)
+            return report_on_runs(selected, folder, judge, faults, **shown, **judged)
         except AadcacheError:
             # If some runs were removed meanwhile, go on without them, unless they matter to a gate.
             remaining = [run for run in selected if run.path.exists()]
-            if names or requirements or not remaining or len(remaining) == len(selected):
+            if names or is_gate or not remaining or len(remaining) == len(selected):
                 raise
             selected = remaining
 
 
 def report_on_runs(
-    runs: Sequence[Run],
-    folder: Path,
-    choices: Choices,
-    requirements: Sequence[Requirement],
-    by: str | None,
-    cut: Rules,
-    recode: RecodeRules,
-    faces: bool,
+    runs: Sequence[Run], folder: Path, judge: Judge, faults: Sequence[str], **flags: Any
 ) -> Report:
-    check_against(choices.against, runs)
+    """`flags` are any of `report`'s. `faults` are what keeps every requirement from being met."""
+    against, positive = flags.get("against"), flags.get("positive")
+    requirements, faces = parse_requirements(flags.get("require")), flags.get("faces", False)
+    check_against(against, runs)
+    choices = Choices(judge=judge, against=against, positive=positive, faults=faults)
     found = comparisons(runs, folder, choices)
-    if requirements and choices.judge == "last fit":
-        _check_one_model_each(found, choices, requirements)
-    if by:
-        add_bands(found, by, cut, recode)
+    if requirements and judge == "last fit":
+        _check_one_model_each(found, positive, requirements)
+    if by := flags.get("by"):
+        add_bands(found, by, flags.get("cut"), flags.get("recode"))
     if faces:
-        from aadcache.reporting.charts.faces import check_can_be_shown
+        from aadcache.reporting.faces import first_photos  # it imports the image decoders
 
-        check_can_be_shown(found)
+        first_photos([comparison.run for comparison in found])  # this refuses if there are none
     return Report(found, faces=faces, requirements=requirements)
 
 
@@ -133,12 +134,12 @@ def check_bands(by: str | None, cut: Rules, recode: RecodeRules) -> None:
 
 
 def _check_one_model_each(
-    found: Sequence[Comparison], choices: Choices, requirements: Sequence[Requirement]
+    found: Sequence[Comparison], positive: object, requirements: Sequence[Requirement]
 ) -> None:
     """Refuse to guess which of a section's models is to be shipped."""
     flags = [word for one in requirements for word in ("--require", one.text)]
-    if choices.positive is not None:
-        flags += ["--positive", str(choices.positive)]
+    if positive is not None:
+        flags += ["--positive", str(positive)]
     for comparison in found:
         models = sorted(comparison.judged, key=lambda entry: entry.requested, reverse=True)
         if len(models) < 2:
@@ -149,6 +150,40 @@ def _check_one_model_each(
             is_last = entry.requested == models[0].requested
             lines += [f"  # {entry.label}{', of the last fit' if is_last else ''}", f"  {line}"]
         raise AadcacheError("\n".join(lines))
+
+
+@refusing_lists
+def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) -> "SliceReport":
+    """Find combinations of labels, and regions of feature space, in which a model fails.
+
+    Half of the held-out subjects are searched, and the other half confirm what was found. This
+    reads the run's stored predictions and its cache, which must be unchanged. Each of the run's
+    targets is searched.
+
+    Args:
+        run: A run's id, a unique prefix of it, or its folder.
+        faces: Put each slice's photos on the HTML page.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        The confirmed slices, worst first, to print, `render` or `save`. Its `slices` is a
+        DataFrame of them.
+
+    Example:
+        >>> found = aadcache.slices(run_id)
+        >>> print(found)
+        Where run ... fails
+        ...
+        >>> found.save("slices.html")
+    """
+    from aadcache.analysis.slices.finding import find_slices  # it imports scikit-learn
+    from aadcache.reporting.faces import first_photos
+    from aadcache.reporting.slices import SliceReport
+
+    (loaded,) = select_runs(data_folder(data), [run])
+    photos = first_photos([loaded]) if faces else None
+    searches = [find_slices(loaded, target) for target in loaded.task.targets]
+    return SliceReport(searches, photos)
 
 
 @refusing_lists

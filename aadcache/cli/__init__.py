@@ -10,14 +10,18 @@ from typing import Any
 import click
 
 from aadcache import __version__
-from aadcache.cli import commands
+from aadcache.cli.commands import COMMANDS
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
 
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        _let_stdout_take_any_text()
+        # A file or pipe gets UTF-8, as with --output, where Windows would choose cp1252.
+        # A terminal keeps its encoding, and shows an escape for a character that it lacks.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
         return super().main(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -44,16 +48,6 @@ class _Commands(click.Group):
             raise click.ClickException(_printable(str(error))) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. Try fewer --jobs. {error}") from error
-
-
-def _let_stdout_take_any_text() -> None:
-    """A file or pipe gets UTF-8, as with --output, where Windows would choose cp1252.
-
-    A terminal keeps its encoding, and shows an escape for a character that it lacks.
-    """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def _refuse_lost_values(command: click.Command, context: click.Context, args: list[str]) -> None:
@@ -86,6 +80,7 @@ def _printable(message: str) -> str:
 
 @click.group(
     cls=_Commands,
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(
@@ -105,24 +100,6 @@ def cli(context: click.Context, data: str | None) -> None:
     def restore_logging() -> None:
         log.removeHandler(notes)
         log.setLevel(level)
-
-
-cli.add_command(commands.demo)
-cli.add_command(commands.download)
-cli.add_command(commands.extract)
-cli.add_command(commands.import_)
-cli.add_command(commands.info)
-cli.add_command(commands.fit)
-cli.add_command(commands.probe)
-cli.add_command(commands.report)
-cli.add_command(commands.slices)
-cli.add_command(commands.run)
-cli.add_command(commands.evaluate)
-cli.add_command(commands.audit)
-cli.add_command(commands.predict)
-cli.add_command(commands.export)
-cli.add_command(commands.runs)
-cli.add_command(commands.remove)
 
 
 def main() -> None:

@@ -1,5 +1,8 @@
 """The commands: their flags, the call of the API, and what they print."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -7,19 +10,34 @@ from click import option
 
 import aadcache
 from aadcache.cli import options
-from aadcache.cli.options import comma_list, given, show
+from aadcache.cli.options import comma_list
 from aadcache.datasets import DATASETS
 from aadcache.errors import AadcacheError
+from aadcache.progress import log
 from aadcache.protocol.settings import SHARED, Option, flag
 from aadcache.training.methods import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:
     from aadcache import Report
 
-
-_WITH_A_FLAG = [setting for setting in SHARED.values() if setting.about.has_flag]
+COMMANDS: list[click.Command] = []
+"""In the order of this file, which is that of --help."""
+_REQUIREMENTS_NOT_MET = 3
+"""An exit status. An error is 1, and a mistake in the flags is 2."""
 
 _runs = click.argument("runs", nargs=-1, metavar="[RUN]...")
+
+
+def _command(function: Callable[..., None]) -> None:
+    """Add a command. It gets --data and the flags that were set, so defaults live in the API."""
+
+    @click.pass_obj
+    @functools.wraps(function)
+    def call(data: str | None, **flags: Any) -> None:
+        given = {name: value for name, value in flags.items() if value not in (None, ())}
+        function(**given, data=data)
+
+    COMMANDS.append(click.command(function.__name__.rstrip("_"))(call))
 
 
 def _setting_flag(setting: Option) -> options.Decorator:
@@ -31,15 +49,7 @@ def _setting_flag(setting: Option) -> options.Decorator:
     return option(*names, type=int if setting.kind is int else str, help=help)
 
 
-def _finish(report: "Report", text: str) -> None:
-    click.echo(text, nl=False)
-    if report.failures:
-        raise SystemExit(1)
-    options.exit_unless_passed(report)
-
-
-@click.command()
-@click.pass_obj
+@_command
 def demo(data: str | None) -> None:
     """Take drawn faces through extract, fit and report, offline."""
     from aadcache.api.demonstration import INTRODUCTION, page_path
@@ -49,7 +59,83 @@ def demo(data: str | None) -> None:
     click.echo(f"The whole report: {page_path(data)}")
 
 
-@click.command()
+@_command
+@options.backbone
+def download(**flags: Any) -> None:
+    """Fetch weights and detector ahead, for offline machines."""
+    for path in aadcache.download(**flags):
+        click.echo(path)
+
+
+@_command
+@option("--dataset", required=True, metavar="NAME", help=f"One of {', '.join(DATASETS)}.")
+@options.root
+@option("--labels", metavar="FILE", help="The label table.  [default: found under the root]")
+@options.columns
+@options.name
+@options.backbone
+@options.weights
+@option("--layer", multiple=True, metavar="NAME", help="Cache only this layer.  [default: all]")
+@option(
+    "--align",
+    metavar="HOW",
+    help="none, landmarks, detect, or a known framing: celeba or fairface-wide.  "
+    "[default: the data set's; none for table]",
+)
+@options.detector
+@options.replace
+@options.device
+@option(
+    "--precision",
+    metavar="NAME",
+    help="On CUDA: fp32, tf32, bf16 or fp16.  [default: the backbone's]",
+)
+@options.jobs
+@options.scheduler
+def extract(**flags: Any) -> None:
+    """Run the backbone over images once, and cache the features."""
+    cache = aadcache.extract(**flags)
+    click.echo(cache.render(brief=True), nl=False)
+    raise SystemExit(1 if cache.too_many_skipped else 0)
+
+
+@_command
+@click.argument("features")
+@option(
+    "--labels", required=True, metavar="FILE", help="A table with a row for each row of features."
+)
+@options.columns
+@options.name
+@option("--dataset", metavar="NAME", help="Use this data set's protocol.  [default: table]")
+@options.key
+@options.replace
+def import_(**flags: Any) -> None:
+    """Make a cache from .npy, .npz, .pt, .safetensors or Parquet."""
+    click.echo(aadcache.import_features(**flags).render(brief=True), nl=False)
+
+
+@_command
+@click.argument("cache", required=False)
+@option("--verify", is_flag=True, help="Check every byte against its checksum.")
+def info(data: str | None, verify: bool, cache: str | None = None) -> None:
+    """Show each cache's origin, group counts and skipped files."""
+    names = [cache] if cache else aadcache.list_caches(data=data)
+    if not names:
+        aadcache.info(data=data)  # raises the error that says how to make a cache
+    problems = []
+    for name in names:
+        try:
+            click.echo(aadcache.info(name, verify=verify, data=data).render())
+        except (AadcacheError, OSError) as problem:  # one bad cache should not hide the others
+            problems.append(str(problem))
+            continue
+        if verify:
+            click.echo("Verified: every checksum matches.\n")
+    if problems:
+        raise AadcacheError("\n".join(problems))
+
+
+@_command
 @option(
     "--attr",
     multiple=True,
@@ -68,7 +154,7 @@ def demo(data: str | None) -> None:
     metavar="LIST",
     help=f"{', '.join(METHODS)}, or your own as FILE.py:CLASS.  [default: {DEFAULT_METHOD}]",
 )
-@options.together(*map(_setting_flag, _WITH_A_FLAG))
+@options.together(*(_setting_flag(one) for one in SHARED.values() if one.about.has_flag))
 @option(
     "--set",
     multiple=True,
@@ -109,14 +195,43 @@ def demo(data: str | None) -> None:
 @options.device
 @options.jobs
 @options.scheduler
-@click.pass_obj
-def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
+def fit(no_standardize: bool, **flags: Any) -> None:
     """Train on a cache. Comma lists make a sweep."""
-    report = aadcache.fit(**given(flags), standardize=not no_standardize, data=data)
-    _finish(report, report.render_fit())
+    report = aadcache.fit(**flags, standardize=not no_standardize)
+    click.echo(report.render_fit(), nl=False)
+    _exit_with_status_of(report)
 
 
-@click.command()
+@_command
+@_runs
+@options.cache
+@options.own_methods
+@options.jobs
+def probe(**flags: Any) -> None:
+    """Measure how well the attribute can still be read."""
+    click.echo(aadcache.probe(**flags).render_probes(), nl=False)
+
+
+@_command
+@_runs
+@options.cache
+@options.of_a_report
+@option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
+def report(**flags: Any) -> None:
+    """Report on runs: all of them, or those whose ids start with RUN."""
+    _exit_with_status_of(_show(aadcache.report, **flags))
+
+
+@_command
+@click.argument("run", metavar="RUN")
+@options.output
+@click.option("--faces", is_flag=True, help="Put each slice's photos on the HTML page.")
+def slices(**flags: Any) -> None:
+    """Find where a run fails, in groups that nobody named."""
+    _show(aadcache.slices, details=True, **flags)
+
+
+@_command
 @click.argument("pipeline")
 @options.root
 @options.name
@@ -124,14 +239,83 @@ def fit(data: str | None, no_standardize: bool, **flags: Any) -> None:
 @options.weights
 @option("--output", metavar="FILE", help="The report.  [default: DATA/reports/<pipeline>.html]")
 @options.overwrite
-@click.pass_obj
-def run(data: str | None, **flags: Any) -> None:
+def run(**flags: Any) -> None:
     """Run a TOML pipeline, from images to one report."""
-    report = aadcache.run(**given(flags), data=data)
-    _finish(report, report.render(brief=True))
+    report = aadcache.run(**flags)
+    click.echo(report.render(brief=True), nl=False)
+    _exit_with_status_of(report)
 
 
-@click.command()
+@_command
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@option("--cache", metavar="CACHE", help="The cache to test on.  [default: the only one]")
+@option(
+    "--attr",
+    multiple=True,
+    metavar="COL",
+    help="The attribute; repeat for intersections.  [default: the runs']",
+)
+@options.keep
+@option(
+    "--map",
+    multiple=True,
+    metavar="A=B",
+    help="Read the runs' class A as the cache's class B; repeat for each class.",
+)
+@option(
+    "--unrelated",
+    is_flag=True,
+    help="Files and subjects that have a training row's name are other images and people.",
+)
+@options.own_methods
+@options.of_a_report
+def evaluate(**flags: Any) -> None:
+    """Test runs on another cache, without the rows that they trained on."""
+    _exit_with_status_of(_show(aadcache.evaluate, **flags))
+
+
+@_command
+@click.argument("table", metavar="PREDICTIONS")
+@option("--attr", multiple=True, metavar="COL", help="The attribute; repeat for intersections.")
+@option("--truth", metavar="COL", help="[default: truth]")
+@option(
+    "--prediction",
+    multiple=True,
+    metavar="COL",
+    help="Repeat to compare models.  [default: prediction]",
+)
+@option(
+    "--score", multiple=True, metavar="COL", help="Scores of the positive class; repeat to compare."
+)
+@option(
+    "--threshold", type=float, metavar="X", help="Scores from here up are positive.  [default: 0.5]"
+)
+@option(
+    "--operating-point",
+    metavar="RULE",
+    help="fpr=0.001 or recall=0.95: give each --score a threshold of its own.",
+)
+@option(
+    "--map",
+    multiple=True,
+    metavar="A=B",
+    help="Read the predicted value A as the class B; repeat for each value.",
+)
+@option(
+    "--subject",
+    multiple=True,
+    metavar="COL",
+    help="Who each row shows, or none. Give it twice if each row is a pair of people.  "
+    "[default: subject, if there]",
+)
+@options.keep
+@options.of_a_report
+def audit(data: str | None, attr: tuple[str, ...] = (), **flags: Any) -> None:
+    """Report on any model's predictions in a table."""
+    _exit_with_status_of(_show(aadcache.audit, attr=attr, **flags))
+
+
+@_command
 @click.argument("run")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @option("--output", metavar="FILE", help="Write the CSV here, and not to stdout.")
@@ -147,13 +331,12 @@ def run(data: str | None, **flags: Any) -> None:
 @options.key
 @options.device
 @options.jobs
-@click.pass_obj
-def predict(data: str | None, **flags: Any) -> None:
+def predict(**flags: Any) -> None:
     """Apply a run to images, folders, tables of images, or features."""
     from aadcache.tables.writing import to_csv
 
-    table = aadcache.predict(**given(flags), data=data)
-    if not flags["output"]:
+    table = aadcache.predict(**flags)
+    if "output" not in flags:
         click.echo(to_csv(table), nl=False)
 
     from aadcache.serving.predict import mostly_far  # here, since it imports torch
@@ -161,235 +344,19 @@ def predict(data: str | None, **flags: Any) -> None:
     raise SystemExit(1 if mostly_far(table) else 0)
 
 
-@click.command()
+@_command
 @click.argument("run")
 @option("--output", required=True, metavar="FILE.onnx")
 @options.overwrite
 @option("--head-only", is_flag=True, help="From raw features, without the backbone.")
 @options.own_method
 @options.weights
-@click.pass_obj
-def export(data: str | None, **flags: Any) -> None:
+def export(**flags: Any) -> None:
     """Write a run as ONNX."""
-    click.echo(f"Wrote {aadcache.export(**given(flags), data=data)}", err=True)
+    click.echo(f"Wrote {aadcache.export(**flags)}", err=True)
 
 
-@click.command()
-@options.backbone
-@click.pass_obj
-def download(data: str | None, **flags: Any) -> None:
-    """Fetch weights and detector ahead, for offline machines."""
-    for path in aadcache.download(**given(flags), data=data):
-        click.echo(path)
-
-
-@click.command()
-@option("--dataset", required=True, metavar="NAME", help=f"One of {', '.join(DATASETS)}.")
-@options.root
-@option("--labels", metavar="FILE", help="The label table.  [default: found under the root]")
-@options.columns
-@options.name
-@options.backbone
-@options.weights
-@option("--layer", multiple=True, metavar="NAME", help="Cache only this layer.  [default: all]")
-@option(
-    "--align",
-    metavar="HOW",
-    help="none, landmarks, detect, or a known framing: celeba or fairface-wide.  "
-    "[default: the data set's; none for table]",
-)
-@options.detector
-@options.replace
-@options.device
-@option(
-    "--precision",
-    metavar="NAME",
-    help="On CUDA: fp32, tf32, bf16 or fp16.  [default: the backbone's]",
-)
-@options.jobs
-@options.scheduler
-@click.pass_obj
-def extract(data: str | None, **flags: Any) -> None:
-    """Run the backbone over images once, and cache the features."""
-    cache = aadcache.extract(**given(flags), data=data)
-    click.echo(cache.render(brief=True), nl=False)
-    raise SystemExit(1 if cache.too_many_skipped else 0)
-
-
-@click.command("import")
-@click.argument("features")
-@option(
-    "--labels", required=True, metavar="FILE", help="A table with a row for each row of features."
-)
-@options.columns
-@options.name
-@option("--dataset", metavar="NAME", help="Use this data set's protocol.  [default: table]")
-@options.key
-@options.replace
-@click.pass_obj
-def import_(data: str | None, **flags: Any) -> None:
-    """Make a cache from .npy, .npz, .pt, .safetensors or Parquet."""
-    click.echo(aadcache.import_features(**given(flags), data=data).render(brief=True), nl=False)
-
-
-@click.command()
-@click.argument("cache", required=False)
-@option("--verify", is_flag=True, help="Check every byte against its checksum.")
-@click.pass_obj
-def info(data: str | None, cache: str | None, verify: bool) -> None:
-    """Show each cache's origin, group counts and skipped files."""
-    names = [cache] if cache else aadcache.list_caches(data=data)
-    if not names:
-        aadcache.info(data=data)  # raises the error that says how to make a cache
-    problems = []
-    for name in names:
-        try:
-            click.echo(aadcache.info(name, verify=verify, data=data).render())
-        except (AadcacheError, OSError) as problem:  # one bad cache should not hide the others
-            problems.append(str(problem))
-            continue
-        if verify:
-            click.echo("Verified: every checksum matches.\n")
-    if problems:
-        raise AadcacheError("\n".join(problems))
-
-
-@click.command()
-@_runs
-@options.cache
-@options.own_methods
-@options.jobs
-@click.pass_obj
-def probe(data: str | None, **flags: Any) -> None:
-    """Measure how well the attribute can still be read."""
-    click.echo(aadcache.probe(**given(flags), data=data).render_probes(), nl=False)
-
-
-@click.command()
-@_runs
-@options.cache
-@options.require
-@options.positive
-@options.against
-@options.output
-@options.assets
-@options.details
-@options.by
-@options.cut
-@options.recode
-@option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
-@click.pass_obj
-def report(data: str | None, **flags: Any) -> None:
-    """Report on runs: all of them, or those whose ids start with RUN."""
-    destination = options.take_destination(flags)
-    show(aadcache.report(**given(flags), data=data), destination)
-
-
-@click.command()
-@click.argument("table", metavar="PREDICTIONS")
-@option("--attr", multiple=True, metavar="COL", help="The attribute; repeat for intersections.")
-@option("--truth", metavar="COL", help="[default: truth]")
-@option(
-    "--prediction",
-    multiple=True,
-    metavar="COL",
-    help="Repeat to compare models.  [default: prediction]",
-)
-@option(
-    "--score", multiple=True, metavar="COL", help="Scores of the positive class; repeat to compare."
-)
-@options.positive
-@option(
-    "--threshold", type=float, metavar="X", help="Scores from here up are positive.  [default: 0.5]"
-)
-@option(
-    "--operating-point",
-    metavar="RULE",
-    help="fpr=0.001 or recall=0.95: give each --score a threshold of its own.",
-)
-@options.against
-@option(
-    "--map",
-    multiple=True,
-    metavar="A=B",
-    help="Read the predicted value A as the class B; repeat for each value.",
-)
-@option(
-    "--subject",
-    multiple=True,
-    metavar="COL",
-    help="Who each row shows, or none. Give it twice if each row is a pair of people.  "
-    "[default: subject, if there]",
-)
-@options.recode
-@options.keep
-@options.cut
-@options.by
-@options.require
-@options.output
-@options.assets
-@options.details
-def audit(attr: tuple[str, ...], **flags: Any) -> None:
-    """Report on any model's predictions in a table."""
-    destination = options.take_destination(flags)
-    show(aadcache.audit(attr=attr, **given(flags)), destination)
-
-
-@click.command()
-@click.argument("run", metavar="RUN")
-@options.output
-@click.option("--faces", is_flag=True, help="Put each slice's photos on the HTML page.")
-@click.pass_obj
-def slices(data: str | None, **flags: Any) -> None:
-    """Find where a run fails, in groups that nobody named."""
-    to = options.take_destination(flags)
-    found = aadcache.slices(**flags, data=data)
-    if to.output:
-        found.save(to.output, to.format, overwrite=to.overwrite)
-        click.echo(f"Wrote {to.output}", err=True)
-    else:
-        click.echo(found.render(to.format or "text"), nl=False)
-
-
-@click.command()
-@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@option("--cache", metavar="CACHE", help="The cache to test on.  [default: the only one]")
-@option(
-    "--attr",
-    multiple=True,
-    metavar="COL",
-    help="The attribute; repeat for intersections.  [default: the runs']",
-)
-@options.recode
-@options.keep
-@options.cut
-@option(
-    "--map",
-    multiple=True,
-    metavar="A=B",
-    help="Read the runs' class A as the cache's class B; repeat for each class.",
-)
-@options.by
-@option(
-    "--unrelated",
-    is_flag=True,
-    help="Files and subjects that have a training row's name are other images and people.",
-)
-@options.own_methods
-@options.require
-@options.positive
-@options.against
-@options.output
-@options.assets
-@options.details
-@click.pass_obj
-def evaluate(data: str | None, **flags: Any) -> None:
-    """Test runs on another cache, without the rows that they trained on."""
-    destination = options.take_destination(flags)
-    show(aadcache.evaluate(**given(flags), data=data), destination)
-
-
-@click.command()
+@_command
 @options.cache
 @option("--method", metavar="NAME", help="Only this method's runs.")
 @option("--attr", metavar="COL", help="Only those trained against this attribute.")
@@ -398,12 +365,11 @@ def evaluate(data: str | None, **flags: Any) -> None:
 @option("--selected", is_flag=True, help="Only the one run that a report would open with.")
 @option("--stale", is_flag=True, help="Only those whose cache has changed or gone.")
 @option("--ids", is_flag=True, help="Print the ids alone, as for `remove`.")
-@click.pass_obj
-def runs(data: str | None, ids: bool, **flags: Any) -> None:
+def runs(ids: bool, **flags: Any) -> None:
     """List the stored runs, oldest first."""
     from aadcache.reporting.inventory import render_runs
 
-    table = aadcache.list_runs(**given(flags), data=data)
+    table = aadcache.list_runs(**flags)
     if ids:
         for id_ in table["id"]:
             click.echo(id_)
@@ -411,10 +377,43 @@ def runs(data: str | None, ids: bool, **flags: Any) -> None:
         click.echo(render_runs(table), nl=False)
 
 
-@click.command()
+@_command
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@click.pass_obj
-def remove(data: str | None, runs: tuple[str, ...]) -> None:
+def remove(**flags: Any) -> None:
     """Delete runs."""
-    for id_ in aadcache.remove_runs(runs, data=data):
+    for id_ in aadcache.remove_runs(**flags):
         click.echo(f"Removed {id_}")
+
+
+def _show(function: Callable[..., Any], overwrite: bool, details: bool, **flags: Any) -> Any:
+    """Call the API, and write its result to the files that the flags name, or else print it."""
+    from aadcache.reporting.render.formats import Destination, format_for
+
+    destination = Destination.take(flags, [flags.get("table")], overwrite)
+    result = function(**flags)
+    if not destination.outputs:
+        format = format_for(None, destination.format)
+        click.echo(result.render(format, brief=format == "text" and not details), nl=False)
+    destination.write(result)
+    return result
+
+
+def _exit_with_status_of(report: "Report") -> None:
+    """Say on stderr what is not met and why, since the report itself may have gone to a file."""
+    if report.failures:
+        raise SystemExit(1)
+    if report.passed is not False:
+        return
+    outcomes = [one.requirements for one in (report, report.evaluation) if one is not None]
+    unmet = [row for table in outcomes for row in table.itertuples() if row.status != "met"]
+    for row in unmet:
+        across = f" across {' × '.join(row.attrs)}" if row.attrs else ""
+        text = f"{row.requirement} for {row.model} on {row.target}{across}: {row.status}"
+        if not math.isnan(row.low):
+            text += f", at {row.value:.4g} [{row.low:.4g}, {row.high:.4g}]"
+        if (row.more_subjects or 0) > 0:
+            text += f". About {row.more_subjects:,.0f} more test subjects would tell"
+        log.warning(f"{text}.")
+    for note in dict.fromkeys(row.note for row in unmet if row.note):
+        log.warning(note)
+    raise SystemExit(_REQUIREMENTS_NOT_MET)

@@ -1,23 +1,12 @@
-"""What several commands share: their flags, and how they end with a report."""
+"""The flags that several commands share."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click import option
 
-from aadcache.errors import AadcacheError
-from aadcache.progress import log
-
-if TYPE_CHECKING:
-    from aadcache import Report
-
 Decorator = Callable[[Any], Any]
-REQUIREMENTS_NOT_MET = 3
-"""An exit status. An error is 1, and a mistake in the flags is 2."""
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -31,14 +20,7 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The flags that the user set. The defaults of the rest live in the API alone."""
-    return {name: value for name, value in options.items() if value is not None and value != ()}
-
-
-def comma_list(
-    kind: click.ParamType,
-) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+def comma_list(kind: click.ParamType) -> Callable[..., Any]:
     """A click callback that reads `a,b,c` as a list of this kind."""
 
     def convert(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -47,77 +29,6 @@ def comma_list(
         return [kind.convert(item.strip(), parameter, context) for item in text.split(",")]
 
     return convert
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a report goes, and in which format."""
-
-    format: str | None
-    output: str | None
-    overwrite: bool
-    assets: str | None
-    details: bool
-
-
-def take_destination(flags: dict[str, Any]) -> Destination:
-    """Take the destination out of a command's flags, and refuse a bad one before any work."""
-    from aadcache.reporting.assets import check_folder
-    from aadcache.reporting.render.formats import check_destinations
-
-    to = Destination(*(flags.pop(field.name, None) for field in fields(Destination)))
-    if to.overwrite and not (to.output or to.assets):
-        raise AadcacheError("--overwrite needs a file to write, such as --output.")
-    check_destinations(
-        [to.output],
-        to.format,
-        inputs=[flags.get("table")],
-        by=flags.get("by"),
-        faces=flags.get("faces", False),
-        overwrite=to.overwrite,
-    )
-    if to.assets:
-        check_folder(Path(to.assets))
-    return to
-
-
-def show(report: "Report", to: Destination) -> None:
-    """Write or print the report, and its --assets. Then exit with 3 if --require is not met."""
-    from aadcache.reporting.render.formats import format_for
-
-    if to.output:
-        report.save(to.output, to.format, overwrite=to.overwrite)
-        click.echo(f"Wrote {to.output}", err=True)
-    else:
-        format = format_for(None, to.format)
-        click.echo(report.render(format, brief=format == "text" and not to.details), nl=False)
-    if to.assets:
-        files = report.save_assets(to.assets, overwrite=to.overwrite)
-        click.echo(f"Wrote {len(files)} files to {to.assets}", err=True)
-    exit_unless_passed(report)
-
-
-def exit_unless_passed(report: "Report") -> None:
-    """Say on stderr what is not met and why, since the report itself may have gone to a file."""
-    if report.passed is not False:
-        return
-    outcomes = [one.requirements for one in (report, report.evaluation) if one is not None]
-    unmet = [row for table in outcomes for row in table.itertuples() if row.status != "met"]
-    for row in unmet:
-        log.warning(_describe_unmet(row))
-    for note in dict.fromkeys(row.note for row in unmet if row.note):
-        log.warning(note)
-    raise SystemExit(REQUIREMENTS_NOT_MET)
-
-
-def _describe_unmet(row: Any) -> str:
-    across = f" across {' × '.join(row.attrs)}" if row.attrs else ""
-    text = f"{row.requirement} for {row.model} on {row.target}{across}: {row.status}"
-    if not math.isnan(row.low):
-        text += f", at {row.value:.4g} [{row.low:.4g}, {row.high:.4g}]"
-    if (row.more_subjects or 0) > 0:
-        text += f". About {row.more_subjects:,.0f} more test subjects would tell"
-    return text + "."
 
 
 cache = option("--cache", metavar="CACHE", help="Only this cache's runs.")
@@ -158,7 +69,7 @@ cut = option(
     metavar="COL=26",
     help="Cut numbers into bands; 26 starts the upper one.",
 )
-by = option("--by", metavar="COL", help="Show the gap within each band of this column.")
+_by = option("--by", metavar="COL", help="Show the gap within each band of this column.")
 jobs = option(
     "--jobs", type=int, metavar="N", help="Cores to use.  [default: all that are allowed]"
 )
@@ -185,12 +96,12 @@ output = together(
     option("--output", metavar="FILE", help="Write here, and not to stdout."),
     overwrite,
 )
-assets = option(
+_assets = option(
     "--assets",
     metavar="DIR",
     help="Also write each table as LaTeX and CSV, and each chart as PDF and PNG.",
 )
-require = option(
+_require = option(
     "--require",
     multiple=True,
     metavar='"FIGURE>=N"',
@@ -201,9 +112,10 @@ positive = option(
     metavar="CLASS",
     help="The class that scores, recall and the false-positive rate are about.",
 )
-against = option(
+_against = option(
     "--against", metavar="MODEL", help="The method, run or column that verdicts compare with."
 )
-details = option(
+_details = option(
     "--details", is_flag=True, help="Print every table. Files and other formats always have them."
 )
+of_a_report = together(_by, cut, recode, _require, positive, _against, output, _assets, _details)

@@ -224,7 +224,7 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
         )
         yield Chart("tsne", caption, partial(model_charts.tsne, comparison))
     if faces:
-        from aadcache.reporting.charts.faces import misclassified  # it imports the image decoders
+        from aadcache.reporting.faces import misclassified  # it imports the image decoders
 
         caption = (
             f"The surest mistakes of {comparison.selected_model.label}. "

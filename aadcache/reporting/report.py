@@ -1,9 +1,7 @@
 """The result of `fit`, `report`, `probe` and `audit`: tables for programs, pages for people."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import pandas as pd
 
@@ -12,7 +10,7 @@ from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.frames import Record
 from aadcache.analysis.gate import Requirement
 from aadcache.analysis.trends import BackboneComparison, backbone_comparisons
-from aadcache.reporting import assets, cautions, layout, model_card, opening
+from aadcache.reporting import cautions, layout, model_card, opening
 from aadcache.reporting.render import text
 from aadcache.reporting.render.blocks import Block
 from aadcache.reporting.render.formats import Document
@@ -134,38 +132,6 @@ class Report(Document):
             ''
         """
         return text.render(layout.probes(self._comparisons)) + "\n"
-
-    def save_assets(self, folder: str | Path, *, overwrite: bool = False) -> list[Path]:
-        """Write each table as a LaTeX fragment and as CSV, and each chart as PDF and PNG.
-
-        Args:
-            folder: Where the files go. It is made if need be. A file there is replaced only if
-                it is an earlier asset that nobody has edited. Otherwise nothing is written.
-                Unedited assets of the same sections that this report lacks are removed.
-            overwrite: Replace files that aadcache did not write, or that have been edited since.
-
-        Returns:
-            The files that were written.
-
-        Example:
-            >>> files = aadcache.report().save_assets("paper")
-            >>> sorted({file.suffix for file in files})
-            ['.csv', '.pdf', '.png', '.tex']
-        """
-        return assets.save(self._blocks(brief=False), Path(folder), overwrite)
-
-    def without_faces(self) -> "Report":
-        """Drop the photos of a report that was made with `faces=True`.
-
-        Returns:
-            A copy, which can be rendered in any format.
-
-        Example:
-            >>> aadcache.report().without_faces().save("report.txt")
-        """
-        report = copy.copy(self)
-        report._has_faces = False
-        return report
 
     def _blocks(self, brief: bool) -> Iterator[Block]:
         yield from layout.sections(self._comparisons, self._every_outcome, brief, self._has_faces)

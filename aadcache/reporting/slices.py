@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from aadcache.analysis.slices.finding import Slice, SliceSearch
-from aadcache.reporting.charts.faces import Photos
+from aadcache.reporting.faces import Photos
 from aadcache.reporting.render.blocks import Block, Heading, Items, Paragraph, Picture, Table
 from aadcache.reporting.render.formats import Document
 from aadcache.reporting.wording import number, percent, ranged

@@ -57,7 +57,8 @@ def test_the_examples_of_the_methods_that_a_report_inherits_run():
     features, labels = people(200)
     aadcache.import_features(features, labels=labels)
     aadcache.fit(attr="ethnicity", method="linear")
-    for method in (aadcache.Report.render, aadcache.Report.save):
+    for name in ("render", "save", "save_assets", "without_faces"):
+        method = getattr(aadcache.Report, name)
         (example,) = doctest.DocTestFinder().find(method, globs={"aadcache": aadcache, "pd": pd})
         assert doctest.DocTestRunner().run(example).failed == 0
 

@@ -1,16 +1,19 @@
-"""The formats of a report, which one a destination gets, and what can be rendered in them."""
+"""The formats of a result, and where it is written."""
 
+import copy
 import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from aadcache.errors import AadcacheError, one_of
-from aadcache.reporting.render import latex, markdown, text
+from aadcache.progress import log
+from aadcache.reporting.render import assets, latex, markdown, text
 from aadcache.reporting.render.blocks import Block
 from aadcache.store.outputs import check_output, write_output
 from aadcache.tables.writing import to_csv
@@ -26,6 +29,7 @@ FORMATS = {
 _FORMAT_OF_SUFFIX = {suffix: format for format, suffix in FORMATS.items()}
 _FORMAT_OF_SUFFIX |= {".markdown": "markdown", ".htm": "html"}
 del _FORMAT_OF_SUFFIX[".txt"]  # a file of any of these formats may be called a text file
+_FACES_NEED_HTML = "--faces needs --format html."
 
 
 class Document(ABC):
@@ -46,7 +50,8 @@ class Document(ABC):
             '## table: gender across ethnicity'
         """
         format = format_for(None, format)
-        check_destinations([None], format, faces=self._has_faces and not brief)
+        if self._has_faces and not brief and format != "html":
+            raise AadcacheError(_FACES_NEED_HTML)
         if format == "json":
             return json.dumps(_nan_to_none(self._json()), indent=1, allow_nan=False) + "\n"
         if format == "csv":
@@ -76,6 +81,38 @@ class Document(ABC):
         content = self.render(format_for(output, format))
         write_output(output, content, kind="report", overwrite=overwrite)
 
+    def save_assets(self, folder: str | Path, *, overwrite: bool = False) -> list[Path]:
+        """Write each table as a LaTeX fragment and as CSV, and each chart as PDF and PNG.
+
+        Args:
+            folder: Where the files go. It is made if need be. A file there is replaced only if
+                it is an earlier asset that nobody has edited. Otherwise nothing is written.
+                Unedited assets of the same sections that this report lacks are removed.
+            overwrite: Replace files that aadcache did not write, or that have been edited since.
+
+        Returns:
+            The files that were written.
+
+        Example:
+            >>> files = aadcache.report().save_assets("paper")
+            >>> sorted({file.suffix for file in files})
+            ['.csv', '.pdf', '.png', '.tex']
+        """
+        return assets.save(self._blocks(brief=False), Path(folder), overwrite)
+
+    def without_faces(self) -> Self:
+        """Drop the photos of a report that was made with `faces=True`.
+
+        Returns:
+            A copy, which can be rendered in any format.
+
+        Example:
+            >>> aadcache.report().without_faces().save("report.txt")
+        """
+        document = copy.copy(self)
+        document._has_faces = False
+        return document
+
     def __repr__(self) -> str:
         return self.render(brief=True)
 
@@ -87,6 +124,50 @@ class Document(ABC):
 
     @abstractmethod
     def _csv(self) -> pd.DataFrame: ...
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The files that a command or a pipeline's table writes its result to."""
+
+    outputs: Sequence[str | Path]
+    """Empty if the result is to be printed."""
+    format: str | None
+    assets: str | None
+    overwrite: bool
+
+    @classmethod
+    def take(cls, flags: dict[str, Any], inputs: Sequence[object], overwrite: bool) -> Self:
+        """Take it out of a command's flags, and refuse a bad one before any work."""
+        given = flags.pop("output", [])
+        outputs = given if isinstance(given, list) else [given]
+        format, assets = flags.pop("format", None), flags.pop("assets", None)
+        if overwrite and not (outputs or assets):
+            raise AadcacheError("--overwrite needs a file to write, such as --output.")
+        for output in outputs:
+            check_output(output, inputs, kind="report", overwrite=overwrite)
+        if assets:
+            check_output(Path(assets, "*"))
+
+        formats = {format_for(output, format) for output in outputs or [None]}
+        if flags.get("faces") and "html" not in formats:
+            raise AadcacheError(_FACES_NEED_HTML)
+        if flags.get("by") and formats == {"csv"}:
+            raise AadcacheError(
+                "The CSV has a row for each run, and no place for the bands of --by. "
+                "Choose another --format, such as json."
+            )
+        return cls(outputs, format, assets, overwrite)
+
+    def write(self, document: Document) -> None:
+        for output in self.outputs:
+            is_page = format_for(output, self.format) == "html"
+            shown = document if is_page else document.without_faces()
+            shown.save(output, self.format, overwrite=self.overwrite)
+            log.info(f"Wrote {output}")
+        if self.assets:
+            files = document.save_assets(self.assets, overwrite=self.overwrite)
+            log.info(f"Wrote {len(files)} files to {self.assets}")
 
 
 def format_named_by(output: str | Path | None) -> str | None:
@@ -104,30 +185,6 @@ def format_for(output: str | Path | None, format: str | None) -> str:
             f"End the name in {FORMATS[chosen]}, or leave the format out."
         )
     return chosen
-
-
-def check_destinations(
-    outputs: Sequence[str | Path | None],
-    format: str | None,
-    *,
-    inputs: Iterable[object] = (),
-    by: str | None = None,
-    faces: bool = False,
-    overwrite: bool = False,
-) -> None:
-    """Refuse, before any work, what could not be written or shown. `None` stands for stdout."""
-    inputs = list(inputs)
-    for output in outputs:
-        if output is not None:
-            check_output(output, inputs, kind="report", overwrite=overwrite)
-    formats = {format_for(output, format) for output in outputs}
-    if faces and "html" not in formats:
-        raise AadcacheError("--faces needs --format html.")
-    if by and formats == {"csv"}:
-        raise AadcacheError(
-            "The CSV has a row for each run, and no place for the bands of --by. "
-            "Choose another --format, such as json."
-        )
 
 
 def _nan_to_none(value: Any) -> Any:

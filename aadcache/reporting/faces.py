@@ -55,13 +55,12 @@ class Photos:
         return images
 
 
-def check_can_be_shown(comparisons: Sequence[Comparison]) -> None:
-    """Refuse `--faces` if no comparison has photos to show."""
+def first_photos(runs: Sequence[Run]) -> Photos:
+    """The photos of the first run that has any. If none has, `--faces` is refused."""
     problems = []
-    for comparison in comparisons:
+    for run in runs:
         try:
-            Photos.of(comparison.run)
-            return
+            return Photos.of(run)
         except AadcacheError as problem:
             problems.append(problem)
     raise AadcacheError(f"--faces cannot be shown. {problems[0]}")

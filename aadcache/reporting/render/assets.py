@@ -15,12 +15,7 @@ from aadcache.tables.writing import to_csv
 _LONGEST_PART_OF_NAME = 60
 
 
-def check_folder(folder: Path) -> None:
-    """Refuse a folder that cannot be written, or that is part of aadcache's own storage."""
-    check_output(folder / "*")
-
-
-def save(blocks: Iterable[Block], folder: Path, overwrite: bool = False) -> list[Path]:
+def save(blocks: Iterable[Block], folder: Path, overwrite: bool) -> list[Path]:
     """Write all of the files, or none if one of them is refused."""
     contents = _contents(blocks)
     for name in contents:
