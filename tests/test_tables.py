@@ -189,3 +189,22 @@ def test_a_carriage_return_cannot_start_a_row_with_a_formula():
     rows = list(csv.reader(io.StringIO(text, newline="")))
     assert rows == [["file", "p"], *([file, "0.5"] for file in files)]
     assert text.endswith("\nc,0.5\n")
+
+
+def predictions_above(last_row):
+    rows = [[row % 2, row % 2 if row % 7 else 1, "ab"[row // 50]] for row in range(100)]
+    return pd.DataFrame([*rows, last_row], columns=["truth", "prediction", "group"])
+
+
+@pytest.mark.parametrize("total", [[50, 58], [0.5, 0.58], [100, 100], ["Total", 100]])
+def test_audit_asks_about_a_total_below_the_rows(total):
+    table = predictions_above([*total, "All"])
+    rule = f"truth:{total[0]}={total[0]}"
+    with pytest.raises(AadcacheError, match=f"(?s)looks like a total.*--recode {rule}$"):
+        aadcache.audit(table, attr="group")
+    assert aadcache.audit(table, attr="group", recode=rule).runs["n_test"].tolist() == [101]
+
+
+def test_a_rare_class_that_the_model_misses_is_no_total():
+    report = aadcache.audit(predictions_above([2, 1, "a"]), attr="group")
+    assert report.runs["n_test"].tolist() == [101]

@@ -63,6 +63,7 @@ def check_classes(truth: pd.Series, recodes: Recodes, predicted: Sequence[pd.Ser
     name, classes = str(truth.name), truth.dropna().unique().tolist()
     if is_confirmed(name, recodes) or not classes:
         return
+    example = classes[0]
     if _is_a_quantity(truth, classes, predicted):
         middle = sorted(classes, key=_number)[len(classes) // 2]
         finding = (
@@ -74,9 +75,16 @@ def check_classes(truth: pd.Series, recodes: Recodes, predicted: Sequence[pd.Ser
             f"Many values of '{name}' join its other values, as '{joined[0]}' does, so a cell "
             "seems to hold several labels. Each label needs a column of its own, of yes and no."
         )
+    elif _ends_in_a_total(truth, predicted):
+        example = truth.iloc[-1]
+        finding = (
+            f"Only the last row has {name} {example}, and no other row has its prediction, so it "
+            "looks like a total. Delete that row."
+        )
     else:
         return
-    raise AadcacheError(f"{finding}\nIf each value is a class, give {confirming(truth)}")
+    flag = recode_flags(name, {example: example})
+    raise AadcacheError(f"{finding}\nIf each value is a class, give {flag}")
 
 
 def is_confirmed(column: str, recodes: Recodes) -> bool:
@@ -129,6 +137,13 @@ def _errs_by_little(truth: pd.Series, predicted: pd.Series) -> bool:
     )
     errors = (true - guessed).abs()
     return bool(errors[errors > 0].median() < true.std() / 2)
+
+
+def _ends_in_a_total(truth: pd.Series, predicted: Sequence[pd.Series]) -> bool:
+    """A sum, count or mean below the rows is a class of one row, where the others have several."""
+    if not predicted or truth.nunique() < 3 or (truth.value_counts() == 1).sum() != 1:
+        return False
+    return all((column == column.iloc[-1]).sum() == 1 for column in (truth, *predicted))
 
 
 def _number(text: str) -> float:
