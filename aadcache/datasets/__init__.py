@@ -1,11 +1,12 @@
 """Data sets: each turns files on disk into a manifest, and states a default protocol.
 
-To add one, subclass `Dataset` in a module here, and name it in `DATASETS` and `dataset`. `--help`
-reads those names, so this file imports pandas and the data sets only when they are used.
+To add one, subclass `Dataset` in a module here, and give it a line in `DATASETS`. `--help` reads
+those names, so this file imports pandas and the data sets only when they are used.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from aadcache.errors import AadcacheError, one_of
@@ -16,21 +17,20 @@ if TYPE_CHECKING:
     from aadcache.datasets.definition import Dataset
     from aadcache.tables import Table
 
-DATASETS = ("morph", "utkface", "fairface", "celeba", "waterbirds", "table")
+DATASETS = {
+    "morph": "morph:Morph",
+    "utkface": "utkface:UtkFace",
+    "fairface": "fairface:FairFace",
+    "celeba": "celeba:CelebA",
+    "waterbirds": "waterbirds:Waterbirds",
+    "table": "table:AnyTable",
+}
+"""Each data set's module and class, by the name that `--dataset` takes."""
 
 
 def dataset(name: str) -> "Dataset":
-    from aadcache.datasets import celeba, fairface, morph, table, utkface, waterbirds
-
-    known = {
-        "morph": morph.Morph(),
-        "utkface": utkface.UtkFace(),
-        "fairface": fairface.FairFace(),
-        "celeba": celeba.CelebA(),
-        "waterbirds": waterbirds.Waterbirds(),
-        "table": table.AnyTable(),
-    }
-    return known[one_of("data set", name, DATASETS)]
+    class_path = DATASETS[one_of("data set", name, DATASETS)]
+    return resolve_name(f"aadcache.datasets.{class_path}")()
 
 
 def manifest(name: str, root: Path, labels: "pd.DataFrame | None") -> "pd.DataFrame":
