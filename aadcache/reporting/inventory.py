@@ -9,7 +9,6 @@ import msgspec
 import pandas as pd
 
 from aadcache.errors import listing
-from aadcache.protocol.settings import plain
 from aadcache.reporting import wording
 from aadcache.reporting.render import text
 from aadcache.reporting.render.blocks import Block, Items, Paragraph, Table
@@ -18,6 +17,7 @@ from aadcache.store.skips import MOST_SKIPPED
 
 _ALWAYS_LISTED = ["id", "cache", "target", "attrs", "method", "lambda", "seed"]
 _NEVER_LISTED = ["created", "n_train", "split_unit", "untrained_backbone"]
+_LONGEST_LABEL = 200
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -95,7 +95,7 @@ class CacheInfo:
         groups = self.groups[self.groups["skipped"] > 0] if brief else self.groups
         if len(groups):
             rows = [
-                [one.column, wording.short(one.group, 50), f"{one.rows:,}", f"{one.skipped:,}"]
+                [one.column, _shortened(one.group), f"{one.rows:,}", f"{one.skipped:,}"]
                 for one in groups.itertuples()
             ]
             yield Table("Groups", list(groups.columns), rows, labels=2)
@@ -130,5 +130,16 @@ def render_runs(runs: pd.DataFrame) -> str:
     unusual["cache_state"] = runs["cache_state"] != "current"
     unusual["earlier_revision"] = runs["earlier_revision"]
     columns = list(dict.fromkeys([*columns, *unusual.columns[unusual.any()]]))
-    cells = runs[columns].map(lambda value: "" if pd.isna(value) else plain(value))
+    cells = runs[columns].map(_cell)
     return text.render([Table(f"Runs: {len(runs):,}", columns, cells.to_numpy().tolist())]) + "\n"
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _shortened(label: str) -> str:
+    """A label is shown whole, as --keep needs it, unless it is more of a description."""
+    return label if len(label) <= _LONGEST_LABEL else label[:_LONGEST_LABEL] + "…"

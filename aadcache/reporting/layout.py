@@ -163,9 +163,8 @@ def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator
             f"The trade-off that {change} offers. A dot is the rule in use, and can lie off its "
             "line if that rule is of another kind. These are test rows, so choose no rule by them."
         )
-        yield Heading("What would another decision rule give?")
         draw = partial(model_charts.threshold, comparison, with_scores)
-        yield Chart("threshold", caption, draw)
+        yield Chart("threshold", caption, draw, "What would another decision rule give?")
 
     if with_probabilities := list(filter(probabilities.has_probabilities, drawn)):
         yield Heading("Can the probabilities be trusted?")

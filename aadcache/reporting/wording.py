@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.metrics.figures import FigureName
 from aadcache.metrics.grouping import Grouping, Rate
-from aadcache.reporting.render.blocks import printable
 from aadcache.store.files import data_folder
 from aadcache.store.records import RecipeRecord
 from aadcache.store.runs import Run
@@ -187,14 +186,6 @@ def command(run: Run, *words: str) -> str:
     is_in_usual_folder = run.data.resolve() == data_folder(None).resolve()
     data = [] if is_in_usual_folder else ["--data", str(run.data)]
     return shlex.join(["aadcache", *data, *words])
-
-
-def short(label: str, longest: int = 32) -> str:
-    """A label that fits into a chart or a column."""
-    label = printable(label)
-    if label.startswith("_"):  # matplotlib leaves such a label out of a legend
-        label = " " + label
-    return label if len(label) <= longest else label[: longest - 1] + "…"
 
 
 def capitalised(text: str) -> str:

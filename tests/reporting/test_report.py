@@ -159,3 +159,17 @@ def test_probes_show_what_stays_readable(cache, run):
     probes = aadcache.report().probes.set_index("model")
     assert probes["linear_before"].min() > 0.95 and probes["linear_after"]["aad"] > 0.95
     assert probes["linear_after"]["leace"] < 0.7
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex", "html"])
+def test_a_heading_that_has_only_a_chart_under_it_goes_with_the_chart(hostile, format):
+    assert ("another decision rule" in hostile.render(format)) == (format == "html")
+
+
+def test_listings_round_settings_and_keep_labels_whole(run):
+    features, labels = people(200)
+    sites = ["_a clinic with a long name, " * 2 + end for end in ("north", "south")]
+    aadcache.import_features(features, labels=labels.assign(site=np.resize(sites, 200)))
+    aadcache.fit(attr="ethnicity", lambda_=1 / 3, epochs=1)
+    assert " 0.333333 " in run("runs").stdout
+    assert all(site in run("info").stdout for site in sites)

@@ -10,8 +10,7 @@ from aadcache.analysis import frames, probabilities
 from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.metrics.grouping import ACCURACY, Rate
 from aadcache.reporting import wording
-from aadcache.reporting.render.canvas import MUTED, Canvas
-from aadcache.reporting.wording import short
+from aadcache.reporting.render.canvas import MUTED, Canvas, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

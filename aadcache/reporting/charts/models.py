@@ -13,8 +13,7 @@ from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import Trend
 from aadcache.metrics.grouping import Rate
 from aadcache.reporting import paper, wording
-from aadcache.reporting.render.canvas import Canvas, without_condition
-from aadcache.reporting.wording import short
+from aadcache.reporting.render.canvas import Canvas, short, without_condition
 from aadcache.training.methods import DEFAULT_METHOD
 
 if TYPE_CHECKING:

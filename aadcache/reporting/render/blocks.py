@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -122,6 +122,8 @@ class Chart:
     caption: str
     draw: Callable[[Any], Any]
     """Given an empty `Canvas`, it draws on that."""
+    heading: str = ""
+    """For a chart that has a part of the page to itself."""
 
 
 @dataclass(frozen=True)
@@ -140,17 +142,21 @@ class Details:
     is_section: bool = False
     """Whether its blocks are about other test rows than the blocks around it."""
 
-    def unfolded(self) -> Sequence["Block"]:
-        """For a format that cannot fold. A table has a title of its own, and needs no heading."""
-        if isinstance(self.blocks[0], Table):
-            return self.blocks
-        return [Heading(self.title), *self.blocks]
-
 
 _Words = Heading | Paragraph | Answer | Items | Facts | Commands
 Block = _Words | Table | Picture | Chart | Opening | Details
 
 
+def unfolded(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks one after another, for a format that can neither fold nor set side by side."""
+    for block in blocks:
+        if isinstance(block, Details) and not isinstance(block.blocks[0], Table):
+            yield Heading(block.title)  # a table has a title of its own
+        yield from unfolded(block.blocks) if isinstance(block, Details | Opening) else [block]
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a label cannot drive the terminal or break a line."""
+    if text.isprintable():  # nearly all text is, and this is quicker to tell
+        return text
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0]).strip("'"), text)

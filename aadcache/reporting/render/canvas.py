@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from aadcache.analysis.comparison import Entry
-from aadcache.reporting.render.blocks import Chart
+from aadcache.reporting.render.blocks import Chart, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,3 +99,11 @@ def without_condition(entry: Entry) -> str:
     """A model's label, without its skew and its number of labels."""
     words = entry.label.split()
     return " ".join(word for word in words if not word.startswith(("skew=", "labelled=")))
+
+
+def short(label: str, longest: int = 32) -> str:
+    """A label that fits into a chart."""
+    label = printable(label)
+    if label.startswith("_"):  # matplotlib leaves such a label out of a legend
+        label = " " + label
+    return label if len(label) <= longest else label[: longest - 1] + "…"

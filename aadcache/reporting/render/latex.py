@@ -47,7 +47,8 @@ _ACCENTS = {
 
 
 def render(content: Iterable[Block]) -> str:
-    return _PREAMBLE + _blocks(content) + "\n\\end{document}"
+    texts = filter(None, map(_block, blocks.unfolded(content)))
+    return _PREAMBLE + "\n\n".join(texts) + "\n\\end{document}"
 
 
 def fragment(table: Table, section: str, label: str) -> str:
@@ -72,10 +73,6 @@ def fragment(table: Table, section: str, label: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _blocks(content: Iterable[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, content)))
-
-
 def _block(block: Block) -> str:
     match block:
         case blocks.Heading(text, level):
@@ -95,10 +92,6 @@ def _block(block: Block) -> str:
             return "{\\ttfamily\\small\n" + "\\par\n".join(map(_escape, commands)) + "\\par}"
         case Table():
             return "\n".join(_table(block))
-        case blocks.Opening(inner):
-            return _blocks(inner)
-        case blocks.Details():
-            return _blocks(block.unfolded())
     return ""  # a picture or a chart
 
 

@@ -1,23 +1,21 @@
 """Blocks as plain text that fits 100 columns."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 
-import rich.table
-from rich.box import Box
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
 
 from aadcache.reporting.render import blocks
 from aadcache.reporting.render.blocks import Block, Table, printable
 
 WIDTH = 100
 _MARGIN_OF_FACTS = 17
-_RULE_UNDER_HEADINGS = Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+_GAP = "  "
 
 
 def render(content: Iterable[Block]) -> str:
-    texts = ("\n".join(_lines(block)) for block in content)
+    texts = ("\n".join(_lines(block)) for block in blocks.unfolded(content))
     return "\n\n".join(filter(None, texts))
 
 
@@ -46,18 +44,16 @@ def _lines(block: Block) -> Iterator[str]:
         case Table():
             yield from _wrap(block.title)
             yield from _wrap(block.legend, "  ")
-            yield "\n\n".join(map(_grid, block.parts(WIDTH)))
+            yield "\n\n".join(map(_grid, block.parts(WIDTH, len(_GAP))))
             yield from _wrap(block.note)
-        case blocks.Opening(inner):
-            yield render(inner)
-        case blocks.Details():
-            yield render(block.unfolded())
 
 
-def _wrap(text: str, margin: str = "") -> list[str]:
+def _wrap(text: str, margin: str = "", room: int = WIDTH) -> list[str]:
     """The margin stands before the first line, and the other lines are indented as far."""
-    width = WIDTH - len(margin)
-    lines = textwrap.wrap(printable(text), width, break_on_hyphens=False)
+    text, width = printable(text), room - len(margin)
+    if cell_len(text) <= width:
+        return [margin + text] if text else []
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
     # Some characters take two of the terminal's columns.
     lines = [piece for line in lines for piece in chop_cells(line, width)]
     return [(" " * len(margin) if place else margin) + line for place, line in enumerate(lines)]
@@ -79,18 +75,27 @@ def _command(command: str) -> str:
 
 
 def _grid(table: Table) -> str:
-    """Figures keep their width, and labels wrap into the room that is left."""
-    grid = rich.table.Table(
-        box=_RULE_UNDER_HEADINGS, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
-    )
-    for column, heading in enumerate(map(printable, table.header)):
-        if column < table.labels:
-            grid.add_column(heading, overflow="fold")
-        else:
-            grid.add_column(heading, overflow="fold", justify="right", width=table.widths[column])
-    for row in table.rows:
-        grid.add_row(*map(printable, row))
-    # A label such as [red] or :smile: is text. The height keeps rich from asking the terminal.
-    console = Console(width=WIDTH, height=1, markup=False, emoji=False, legacy_windows=False)
-    lines = "".join(segment.text for segment in console.render(grid)).splitlines()
-    return "\n".join(line.rstrip() for line in lines)
+    """Figures keep their width, and labels wrap into the room that is left.
+
+    rich's tables would do this too, but take ten times as long over a list of runs.
+    """
+    widths, labels = list(table.widths), range(table.labels)
+    for column in labels:
+        texts = [row[column] for row in (table.header, *table.rows)]
+        widths[column] = max(cell_len(printable(text)) for text in texts)
+    while sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH:
+        widths[max(labels, key=lambda column: widths[column])] -= 1
+
+    rows = (table.header, ["-" * width for width in widths], *table.rows)
+    return "\n".join(line for row in rows for line in _row(row, widths, table.labels))
+
+
+def _row(cells: Sequence[str], widths: Sequence[int], labels: int) -> Iterator[str]:
+    """Several lines, if a cell wraps. Labels are set left, and figures right."""
+    wrapped = [_wrap(cell, room=width) for cell, width in zip(cells, widths, strict=True)]
+    for texts in zip_longest(*wrapped, fillvalue=""):
+        padded = []
+        for column, text in enumerate(texts):
+            space = " " * (widths[column] - cell_len(text))
+            padded.append(text + space if column < labels else space + text)
+        yield _GAP.join(padded).rstrip()
