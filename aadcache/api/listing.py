@@ -45,7 +45,7 @@ def list_runs(
         target: Keep only the runs that predict this column.
         operating_point: Keep only the runs at this point, such as `"fpr=0.01"` or `"own"`.
         selected: Of the runs that are left, keep only the one that a report would open with: the
-            first seed of the last fit's lead model.
+            first seed of the last fit's selected model.
         stale: Keep only the runs whose cache has changed or gone. A cache that is merely damaged
             or unreadable does not count.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.

@@ -56,7 +56,7 @@ def on_the_table(comparison: Comparison) -> list[str]:
 
 
 def on_selection(comparison: Comparison) -> list[str]:
-    """A sentence if the lead model surely predicts some class more often for one group."""
+    """A sentence if the selected model surely predicts some class more often for one group."""
     disparity = findings.in_selection(comparison)
     if not disparity:
         return []

@@ -67,7 +67,7 @@ def first_photos(runs: Sequence[Run]) -> Photos:
 
 
 def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
-    """The surest mistakes of the lead model's first seed, taken from the cells in turn."""
+    """The surest mistakes of the selected model's first seed, taken from the cells in turn."""
     run = comparison.run
     try:
         photos, rows = Photos.of(run), run.predictions()

@@ -9,9 +9,7 @@ from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.gate import Outcome
 from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import BackboneComparison, trends
-from aadcache.reporting import cautions, model_card, opening, paper, tables, wording
-from aadcache.reporting.charts import groups as group_charts
-from aadcache.reporting.charts import models as model_charts
+from aadcache.reporting import cautions, charts, model_card, opening, paper, tables, wording
 from aadcache.reporting.render.blocks import (
     Block,
     Chart,
@@ -38,7 +36,7 @@ def sections(
     comparisons: Sequence[Comparison], every_outcome: Sequence[Outcome], brief: bool, faces: bool
 ) -> Iterator[Block]:
     """Each experiment's first split in full, then its other splits in brief."""
-    for family in _families(comparisons):
+    for family in group_by(comparisons, lambda comparison: comparison.family):
         first, *other_splits = family
         outcomes = [one for one in every_outcome if one.comparison in family]
         yield Heading(wording.title(first), level=2)
@@ -70,7 +68,7 @@ def sections(
 
 def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     """The table, one verdict, what was left out, and the next command."""
-    for family in _families(comparisons):
+    for family in group_by(comparisons, lambda comparison: comparison.family):
         first = family[0]
         yield Heading(wording.title(first), level=2)
         yield replace(tables.accuracy(first, most_groups=3), legend="", note="")
@@ -97,16 +95,12 @@ def probes(comparisons: Sequence[Comparison]) -> Iterator[Block]:
             yield tables.probes(comparison)
 
 
-def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
-    return group_by(comparisons, lambda comparison: comparison.family)
-
-
 def _opening(comparison: Comparison, outcomes: Sequence[Outcome]) -> Opening:
     """A cause that the last answer gives is not repeated among the warnings."""
     answers = opening.answers(comparison, outcomes)
     warnings = [text for text in cautions.warnings(comparison) if text not in answers[-1].sentences]
-    draw = partial(group_charts.errors, comparison)
-    chart = Chart("error rates", group_charts.caption_of_errors(comparison), draw)
+    draw = partial(charts.errors, comparison)
+    chart = Chart("error rates", charts.caption_of_errors(comparison), draw)
     return Opening([*answers, *(Paragraph(text, "warning") for text in warnings), chart])
 
 
@@ -122,7 +116,7 @@ def _overview(
     for trend in trends(first) if first.is_of_stored_rows else []:
         table = tables.trend(first, trend)
         yield table
-        draw = partial(model_charts.trend, first, trend)
+        draw = partial(charts.trend, first, trend)
         yield Chart(f"trend {trend.axis}", f"{table.title}.", draw)
     yield from _range_over_splits(family)
 
@@ -135,7 +129,7 @@ def _range_over_splits(family: Sequence[Comparison]) -> Iterator[Block]:
 def _uncertainty(comparison: Comparison) -> Iterator[Block]:
     yield Heading("How sure is that?")
     caption = "Each model, with 95% intervals over test subjects."
-    yield Chart("error_bars", caption, partial(model_charts.error_bars, comparison))
+    yield Chart("error_bars", caption, partial(charts.error_bars, comparison))
     yield tables.intervals(comparison, comparison.main)
     if comparison.paired_tests:
         yield tables.verdicts(comparison)
@@ -145,15 +139,13 @@ def _uncertainty(comparison: Comparison) -> Iterator[Block]:
         yield Details("Every setting that was tried", [tables.settings(comparison)])
     if comparison.attrs and len(comparison.entries) > 2:
         caption = "Accuracy against the gap, for every setting. Up and left is better."
-        yield Chart("trade_off", caption, partial(model_charts.trade_off, comparison))
+        yield Chart("trade_off", caption, partial(charts.trade_off, comparison))
 
 
 def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
     """Nothing, for models that have only predictions."""
-    drawn = list(
-        dict.fromkeys([comparison.selected_model, *comparison.selected_model.references, *entries])
-    )
-    drawn = drawn[:_MOST_CURVES]
+    model = comparison.selected_model
+    drawn = list(dict.fromkeys([model, *model.references, *entries]))[:_MOST_CURVES]
 
     if with_scores := [entry for entry in drawn if probabilities.can_trade_off(comparison, entry)]:
         change = "moving the decision threshold"
@@ -163,7 +155,7 @@ def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator
             f"The trade-off that {change} offers. A dot is the rule in use, and can lie off its "
             "line if that rule is of another kind. These are test rows, so choose no rule by them."
         )
-        draw = partial(model_charts.threshold, comparison, with_scores)
+        draw = partial(charts.threshold, comparison, with_scores)
         yield Chart("threshold", caption, draw, "What would another decision rule give?")
 
     if with_probabilities := list(filter(probabilities.has_probabilities, drawn)):
@@ -172,8 +164,8 @@ def _probabilities(comparison: Comparison, entries: Sequence[Entry]) -> Iterator
             "Calibration in the largest groups. On the dotted line, a probability of 30% comes "
             "true 30% of the time. Below it, the model's probabilities are too high."
         )
-        caption = " ".join([caption, *model_card.on_even_shares(comparison.selected_model)])
-        curves = partial(group_charts.reliability, comparison, with_probabilities)
+        caption = " ".join([caption, *model_card.on_even_shares(model)])
+        curves = partial(charts.reliability, comparison, with_probabilities)
         yield Chart("calibration", caption, curves)
         table = tables.calibration(comparison, entries)
         is_long = len(table.rows) > _MOST_ROWS_UNFOLDED
@@ -187,8 +179,7 @@ def _groups(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]
         yield tables.match_errors(comparison, entries)
     if comparison.attrs:
         yield tables.groups(comparison, main, entries)
-    for text in cautions.on_selection(comparison):
-        yield Paragraph(text)
+    yield from map(Paragraph, cautions.on_selection(comparison))
     by_class = [tables.cells(comparison, main, entries)]
     if len(main.classes) <= _MOST_CLASSES_IN_MATRIX:
         by_class.append(tables.confusion(comparison, entries))
@@ -203,11 +194,11 @@ def _groups(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]
 
 
 def _bands(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Block]:
-    lead = comparison.selected_model
-    if lead not in comparison.bands:
+    model = comparison.selected_model
+    if model not in comparison.bands:
         return
-    yield tables.bands(comparison, lead)
-    if others := [entry for entry in entries if entry is not lead and entry in comparison.bands]:
+    yield tables.bands(comparison, model)
+    if others := [entry for entry in entries if entry is not model and entry in comparison.bands]:
         of_others = [tables.bands(comparison, entry) for entry in others]
         yield Details("The other models within bands", of_others)
 
@@ -221,7 +212,7 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
             "A map of test rows in which similar rows lie close together (t-distributed stochastic "
             "neighbour embedding, t-SNE): the features, and what the main head reads."
         )
-        yield Chart("tsne", caption, partial(model_charts.tsne, comparison))
+        yield Chart("tsne", caption, partial(charts.tsne, comparison))
     if faces:
         from aadcache.reporting.faces import misclassified  # it imports the image decoders
 
@@ -235,20 +226,19 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
             "The ablation, with 95% intervals: Attention Aware Debiasing (aad), and the same "
             "without the branch that attends to the attribute (mam)."
         )
-        yield Chart("ablation", caption, partial(model_charts.ablation, comparison))
+        yield Chart("ablation", caption, partial(charts.ablation, comparison))
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
     yield from _choices(comparison)
     if any(entry.run.record.curves for entry in comparison.selected):
         caption = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
-        yield Chart("curves", caption, partial(model_charts.curves, comparison))
+        yield Chart("curves", caption, partial(charts.curves, comparison))
     yield Details("Repeating these runs", model_card.how_to_repeat(comparison))
 
 
 def _choices(comparison: Comparison) -> Iterator[Block]:
-    chosen = [entry for entry in comparison.models if entry.run.record.choice]
-    if chosen:
-        lines = [f"{entry.label}: {entry.run.record.choice}" for entry in chosen]
+    choices = {entry.label: entry.run.record.choice for entry in comparison.models}
+    if lines := [f"{label}: {choice}" for label, choice in choices.items() if choice]:
         yield Items("What each training chose", lines)
 
 

@@ -56,11 +56,11 @@ def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
 
 
 def brief(comparison: Comparison) -> Facts:
-    facts = {"Data": about(comparison)}
-    if comparison.selected_model.runs:
-        facts["Model"] = [_runs(comparison.selected_model)]
-    if comparison.selected_model.operating_point:
-        facts["Operating point"] = [_rule(comparison.selected_model), *_on_test_rows(comparison)]
+    facts, model = {"Data": about(comparison)}, comparison.selected_model
+    if model.runs:
+        facts["Model"] = [_runs(model)]
+    if model.operating_point:
+        facts["Operating point"] = [_rule(model), *_on_test_rows(comparison)]
     return Facts(facts)
 
 
@@ -106,23 +106,21 @@ def on_even_shares(entry: Entry) -> list[str]:
     ]
 
 
-def _dates(lead: Entry) -> str:
+def _dates(model: Entry) -> str:
     sentence = f"Reported on {date.today().isoformat()}, by aadcache {__version__}."
-    if lead.runs:
-        sentence += f" Trained on {lead.run.record.created[:10]}."
+    if model.runs:
+        sentence += f" Trained on {model.run.record.created[:10]}."
     return sentence
 
 
 def _model(comparison: Comparison) -> list[str]:
-    lead = comparison.selected_model
+    model = comparison.selected_model
     classes = listing(comparison.main.classes)
-    lines = [f"The model {wording.model(lead)}. Its classes of {comparison.target}: {classes}."]
-    if lead.runs:
-        lines.append(_runs(lead))
+    lines = [f"The model {wording.model(model)}. Its classes of {comparison.target}: {classes}."]
+    if model.runs:
+        lines.append(_runs(model))
     if comparison.is_of_stored_rows and len(comparison.selected) > 1:
-        lines.append(
-            "This page leads with it because of the last fit, and not of its test figures."
-        )
+        lines.append("It is the selected model because of the last fit, not of its test figures.")
     return lines
 
 
@@ -134,30 +132,29 @@ def _runs(entry: Entry) -> str:
 
 
 def _operating_point(comparison: Comparison) -> list[str]:
-    """How the lead model's scores become probabilities, and those become decisions."""
-    lead = comparison.selected_model
-    if not lead.runs and lead.operating_point:
-        return [_rule(lead), *_on_test_rows(comparison)]
-    if not lead.runs:
+    """How the selected model's scores become probabilities, and those become decisions."""
+    model = comparison.selected_model
+    if not model.runs and model.operating_point:
+        return [_rule(model), *_on_test_rows(comparison)]
+    if not model.runs:
         return ["The model's own predictions, or the threshold under Data. aadcache chose nothing."]
-    lines = [_rule(lead)]
-    decisions, targets = lead.run.record.decisions, lead.run.task.targets
+    lines = [_rule(model)]
+    decisions, targets = model.run.record.decisions, model.run.task.targets
     if not decisions:
         lines.append("An earlier release made this run, so its probabilities are not calibrated.")
     for target, decision in zip(targets, decisions, strict=False):
         if decision.explanation and (target == comparison.target or len(targets) == 1):
             lines.append(decision.explanation)
-    return [*lines, *on_even_shares(lead), *_on_test_rows(comparison)]
+    return [*lines, *on_even_shares(model), *_on_test_rows(comparison)]
 
 
 def _on_test_rows(comparison: Comparison) -> list[str]:
     """Whether the operating point's limit held. Nothing, if it has none."""
-    found = gate.own_limit(comparison, comparison.selected_model)
+    model = comparison.selected_model
+    found = gate.own_limit(comparison, model)
     if found is None:
         return []
-    figure = wording.figure(
-        comparison, found.requirement.figure, comparison.selected_model.positive
-    )
+    figure = wording.figure(comparison, found.requirement.figure, model.positive)
     if math.isnan(found.low):
         return [f"On the test rows, {figure} cannot be measured."]
     measured = opening.with_interval(found)

@@ -78,14 +78,14 @@ def finding(comparison: Comparison) -> str:
 
 
 def one_verdict(comparison: Comparison) -> str:
-    """What `fit` says: how the lead model did against its reference, or else where it is worst."""
-    lead = comparison.selected_model
-    if not lead.references:
+    """What `fit` says: how the selected model did against its reference, or its worst cell."""
+    model = comparison.selected_model
+    if not model.references:
         return " ".join(_worst_cell(comparison, explained=False))
-    reference = _references(lead)[0]
-    verdicts = findings.verdicts_on(comparison, lead, reference)
+    reference = _references(model)[0]
+    verdicts = findings.verdicts_on(comparison, model, reference)
     change = _change(comparison, reference, verdicts, "worst_cell")
-    return f"Against {reference.label}, {lead.label} {_clause(verdicts)}. {change}"
+    return f"Against {reference.label}, {model.label} {_clause(verdicts)}. {change}"
 
 
 def with_interval(outcome: Outcome) -> str:
@@ -177,40 +177,42 @@ def _references(entry: Entry) -> list[Entry]:
 
 
 def _did_the_fix_help(comparison: Comparison) -> Answer:
-    lead = comparison.selected_model
-    others = [entry for entry in comparison.selected if entry.references and entry is not lead]
-    others = [entry for entry in others if entry not in lead.references]
+    model = comparison.selected_model
+    others = [entry for entry in comparison.selected if entry.references and entry is not model]
+    others = [entry for entry in others if entry not in model.references]
     also = [_in_brief(comparison, entry, _references(entry)) for entry in others[:_MOST_NAMED]]
     if len(others) > _MOST_NAMED:
         also.append(f"The tables have {len(others) - _MOST_NAMED} more models.")
-    if not lead.references:
-        verdict = "This model has no fix." if lead.is_plain_training else "Not known."
+    if not model.references:
+        verdict = "This model has no fix." if model.is_plain_training else "Not known."
         return Answer(_HELP, verdict, also or [_how_to_compare(comparison)], "open")
 
-    first, *further = _references(lead)
-    verdicts = findings.verdicts_on(comparison, lead, first)
+    first, *further = _references(model)
+    verdicts = findings.verdicts_on(comparison, model, first)
     word, tone = _DID_IT_HELP[findings.progress(verdicts)]
     # Of the gaps, one that clearly narrowed is named, and one that clearly widened.
     decided = verdicts[verdicts.index.isin(_GAPS) & (verdicts["verdict"] != UNDECIDED)]
     metrics: list[FigureName] = ["worst_cell", *decided[::-1].drop_duplicates("verdict").index]
     sentences = [_change(comparison, first, verdicts, metric) for metric in metrics]
     if further:
-        sentences.append(_in_brief(comparison, lead, further))
-    elif first.is_baseline and not lead.is_baseline and lead.sampling not in (None, first.sampling):
+        sentences.append(_in_brief(comparison, model, further))
+    elif (
+        first.is_baseline and not model.is_baseline and model.sampling not in (None, first.sampling)
+    ):
         sentences.append("Some of any change may be due to the sampling alone.")
     if (verdicts["note"] == ONE_SEED).any():
         sentences.append("With one seed, this is about these trained models and not their methods.")
-    verdict = f"{word}, compared with {wording.reference(lead, first)}."
+    verdict = f"{word}, compared with {wording.reference(model, first)}."
     return Answer(_HELP, verdict, [*sentences, *also], tone)
 
 
 def _how_to_compare(comparison: Comparison) -> str:
-    lead = comparison.selected_model
+    model = comparison.selected_model
     if comparison.tested_on:
         return "To compare models, name a second run."
-    if not lead.runs:
+    if not model.runs:
         return "To compare models, give --prediction or --score once for each."
-    other = "auto" if lead.is_baseline else "linear"
+    other = "auto" if model.is_baseline else "linear"
     return f"No other method is here to compare it with. Add {other} to the fit's --method."
 
 
@@ -232,7 +234,7 @@ def _clause(verdicts: pd.DataFrame) -> str:
 def _change(
     comparison: Comparison, reference: Entry, verdicts: pd.DataFrame, metric: FigureName
 ) -> str:
-    """A sentence on how one figure moved from the reference to the lead model."""
+    """A sentence on how one figure moved from the reference to the selected model."""
     verdict = verdicts.loc[metric]
     before, after = frames.summary(comparison, [reference, comparison.selected_model])[metric]
     subject, difference = wording.figure(comparison, metric), verdict["difference"]
@@ -252,11 +254,11 @@ def _change(
 
 
 def _what_did_it_cost(comparison: Comparison) -> Answer:
-    lead = comparison.selected_model
-    if not lead.references:
+    model = comparison.selected_model
+    if not model.references:
         return Answer(_COST, "There is nothing to weigh it against.", [], "open")
-    reference = _references(lead)[0]
-    verdicts = findings.verdicts_on(comparison, lead, reference)
+    reference = _references(model)[0]
+    verdicts = findings.verdicts_on(comparison, model, reference)
     accuracy = verdicts.loc["accuracy"]
     sentences = [_change(comparison, reference, verdicts, "accuracy")]
 
@@ -264,10 +266,8 @@ def _what_did_it_cost(comparison: Comparison) -> Answer:
     if accuracy["note"] == TOO_FEW:
         verdict, tone = "Cannot tell.", "open"
     elif accuracy["verdict"] == "worse":
-        verdict, tone = (
-            f"{wording.capitalised(points(-accuracy['difference']))} of accuracy.",
-            "bad",
-        )
+        loss = wording.capitalised(points(-accuracy["difference"]))
+        verdict, tone = f"{loss} of accuracy.", "bad"
     elif accuracy["verdict"] == "better":
         verdict, tone = "Nothing that these rows show.", "good"
     else:
@@ -275,9 +275,9 @@ def _what_did_it_cost(comparison: Comparison) -> Answer:
         if accuracy["low"] < 0:
             sentences.append(f"A loss of up to {points(-accuracy['low'])} cannot be ruled out.")
 
-    lost = findings.cells_that_lost(comparison, lead, reference)
+    lost = findings.cells_that_lost(comparison, model, reference)
     if len(lost):
-        before, after = (frames.cells(comparison, [one]) for one in (reference, lead))
+        before, after = (frames.cells(comparison, [one]) for one in (reference, model))
         for place in lost[:_MOST_NAMED]:
             cell = wording.cell(comparison, after["group"][place], after["class"][place])
             how = moved(100 - before["recall"][place], 100 - after["recall"][place], "%")

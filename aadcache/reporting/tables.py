@@ -1,6 +1,6 @@
 """The tables of a report. Each is a view of the frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
@@ -28,11 +28,8 @@ def accuracy(
     comparison: Comparison, *, published: bool = False, most_groups: int = _MOST_GROUP_COLUMNS
 ) -> Table:
     """The paper's Tables 2 and 3, with the figures that they lack."""
-    main, groups = comparison.main, _group_columns(comparison, most_groups)
-    header = ["model", *groups, *_headings(main).values()]
-    means = _by_model(comparison, groups)
-    rows = _rows_of_models(comparison, means, [[number(one, 2) for one in row] for row in means])
-    note, legend = small_cells(main), ""
+    header, rows = _of_models(comparison, most_groups, lambda mean, _: number(mean, 2))
+    note, legend = small_cells(comparison.main), ""
     if published and (experiment := paper.experiment(comparison)):
         for method in paper.methods_in(comparison):
             figures = experiment.accuracy.get(method, {})
@@ -42,16 +39,13 @@ def accuracy(
     if comparison.attrs:
         legend = " ".join(figure.legend for figure in FIGURES.values() if figure.legend)
         legend += " For the Degree of Bias and the gaps, lower is better."
-    title = f"Accuracy across {main.name} (%)"
+    title = f"Accuracy across {comparison.main.name} (%)"
     return Table(title, header, rows, note=note.strip(), legend=legend, name="accuracy")
 
 
 def over_seeds(comparison: Comparison) -> Table:
     """The table of accuracies as papers print it."""
-    groups = _group_columns(comparison, _MOST_GROUP_COLUMNS)
-    header = ["model", *groups, *_headings(comparison.main).values()]
-    means, spreads = _by_model(comparison, groups), _by_model(comparison, groups, "_seed_sd")
-    texts = [list(map(plus_or_minus, *row)) for row in zip(means, spreads, strict=True)]
+    header, rows = _of_models(comparison, _MOST_GROUP_COLUMNS, plus_or_minus)
     counts = sorted({len(entry.predictions) for entry in comparison.selected})
     several = " or ".join(str(count) for count in counts if count > 1)
     note = f"Over {several} seeds, which are repeats of the training."
@@ -60,7 +54,6 @@ def over_seeds(comparison: Comparison) -> Table:
     if comparison.attrs:
         note += " DoB: Degree of Bias. EO: equalised odds. DP: demographic parity."
     title = "Accuracy and gaps (%): mean ± standard deviation over seeds"
-    rows = _rows_of_models(comparison, means, texts)
     return Table(title, header, rows, note=note, name="results")
 
 
@@ -331,39 +324,45 @@ def _on_verdicts(tests: pd.DataFrame) -> str:
     return note
 
 
-def _group_columns(comparison: Comparison, most: int) -> Sequence[str]:
-    groups = comparison.main.groups
-    return groups if comparison.attrs and len(groups) <= most else []
+def _of_models(
+    comparison: Comparison, most_groups: int, text_of: Callable[[float, float], str]
+) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each model: the groups' accuracies if they fit, then the figures.
+
+    `text_of` is given a mean and its standard deviation over seeds.
+    """
+    groups, headings = comparison.main.groups, _headings(comparison.main)
+    groups = groups if comparison.attrs and len(groups) <= most_groups else []
+    summary, by_group = frames.summary(comparison), frames.groups(comparison)
+
+    def values(suffix: str) -> np.ndarray:
+        accuracies = by_group["accuracy" + suffix].to_numpy().reshape(len(summary), -1)
+        figures = summary[[name + suffix for name in headings]]
+        return np.column_stack([accuracies[:, : len(groups)], figures])
+
+    means, spreads = values(""), values("_seed_sd")
+    texts = [list(map(text_of, *row)) for row in zip(means, spreads, strict=True)]
+    signs = [1] * len(groups) + [1 if name in HIGHER_IS_BETTER else -1 for name in headings]
+    _mark_best(texts, means * signs, comparison.selected)
+    rows = [[_marked_label(one), *row] for one, row in zip(comparison.selected, texts, strict=True)]
+    return ["model", *groups, *headings.values()], rows
 
 
-def _by_model(comparison: Comparison, groups: Sequence[str], suffix: str = "") -> np.ndarray:
-    """For each model, the accuracy of these groups and then the figures; or else their spread."""
-    figures = frames.summary(comparison)[[name + suffix for name in _headings(comparison.main)]]
-    accuracies = frames.groups(comparison)[f"accuracy{suffix}"].to_numpy().reshape(len(figures), -1)
-    return np.column_stack([accuracies[:, : len(groups)], figures])
-
-
-def _rows_of_models(
-    comparison: Comparison, means: np.ndarray, texts: list[list[str]]
-) -> list[list[str]]:
-    """Label the texts of the means, and mark each column's best figure, as it is printed.
+def _mark_best(texts: list[list[str]], merits: np.ndarray, entries: Sequence[Entry]) -> None:
+    """Mark each column's best figure, and those that are printed the same.
 
     Models are rivals only under one skew and one number of labels. One that always predicts the
     same class has no gaps, and one that did not learn has them by luck, so neither is a rival.
     """
-    signs = [1 if name in HIGHER_IS_BETTER else -1 for name in _headings(comparison.main)]
-    merits = means * ([1] * (means.shape[1] - len(signs)) + signs)
-    entries = comparison.selected
     rivals = [one for one in entries if not (one.has_constant_seed or findings.did_not_learn(one))]
     for same_condition in group_by(rivals, lambda entry: entry.condition):
         rows = [entries.index(entry) for entry in same_condition]
-        for column in range(means.shape[1]) if len(rows) > 1 else []:
+        for column in range(merits.shape[1]) if len(rows) > 1 else []:
             printed = [texts[row][column].split()[0] for row in rows]
             best = printed[np.nan_to_num(merits[rows, column], nan=-np.inf).argmax()]
             for row, mean in zip(rows, printed, strict=True):
                 if mean == best != UNDEFINED:
                     texts[row][column] = Best(texts[row][column])
-    return [[_marked_label(entry), *row] for entry, row in zip(entries, texts, strict=True)]
 
 
 def _side_by_side(frame: pd.DataFrame, keys: list[str], texts: Sequence[str]) -> list[list[str]]:

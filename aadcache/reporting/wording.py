@@ -214,16 +214,12 @@ def ranged(value: float, low: float, high: float, sign: Sign = "") -> str:
     """A value with its interval. The bounds get more decimals if it does, or if they are close."""
     if math.isnan(low) or math.isnan(high):
         return number(value, 1, sign)
-    # A difference near 0 is no low rate, so its decimals follow from its interval alone.
-    is_difference = sign == "+"
-    if is_difference or high - low < _NARROW_INTERVAL:
-        digits = max(1, _digits_needed(min(high - low, _NARROW_INTERVAL)))
-        if not is_difference:
-            digits = max(digits, _digits_needed(value))
-        return f"{_fixed(value, digits, sign)} [{_fixed(low, digits)}, {_fixed(high, digits)}]"
-    if _digits_needed(value):
-        return f"{number(value, 1, sign)} [{number(low)}, {number(high)}]"
-    return f"{number(value, 1, sign)} [{_fixed(low, 1)}, {_fixed(high, 1)}]"
+    digits = _digits_between(low, high)
+    if not sign:  # a difference near 0 is no low rate, so its interval alone sets its decimals
+        if high - low >= _NARROW_INTERVAL and _digits_needed(value):
+            return f"{number(value)} [{number(low)}, {number(high)}]"
+        digits = max(digits, _digits_needed(value))
+    return f"{_fixed(value, digits, sign)} [{_fixed(low, digits)}, {_fixed(high, digits)}]"
 
 
 def percent(value: float) -> str:
@@ -238,7 +234,7 @@ def points(value: float) -> str:
 
 def probably(low: float, high: float) -> str:
     """An interval in a sentence. Both ends have the decimals that its width needs."""
-    digits = max(1, _digits_needed(min(high - low, _NARROW_INTERVAL)))
+    digits = _digits_between(low, high)
     if float(_fixed(low, digits)) == 0:
         return f"probably at most {_fixed(high, digits)}"
     return f"probably {_fixed(low, digits)} to {_fixed(high, digits)}"
@@ -262,6 +258,10 @@ def plus_or_minus(mean: float, spread: float) -> str:
 
 def _fixed(value: float, digits: int, sign: Sign = "") -> str:
     return f"{value:{sign}z.{digits}f}"  # `z` prints -0.0 as 0.0
+
+
+def _digits_between(low: float, high: float) -> int:
+    return max(1, _digits_needed(min(high - low, _NARROW_INTERVAL)))
 
 
 def _digits_needed(percent: float) -> int:
