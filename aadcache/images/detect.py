@@ -6,7 +6,6 @@ the whole picture, and then close-ups of the face. Whatever it leaves in doubt g
 
 import math
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -17,52 +16,48 @@ from aadcache.errors import AadcacheError
 from aadcache.images.align import warp_array
 from aadcache.images.decode import NO_FACE, Unusable
 
-MIN_SCORE = 0.7
-CLEAR_SCORE = 0.85
-"""The quick pass needs this much. It misplaces the points of tilted faces, which score less."""
-RIVAL_SCORE = 0.3
-"""A second face with this score leaves the quick pass in doubt, since it may be the largest."""
 MAX_OVERLAP = 0.3
 """Two boxes whose intersection over union is larger show the same face."""
-# What the quick pass leaves in doubt is searched at these sizes. Most faces are found at the first.
-# The second finds small faces, and the third crops so tight that the face fills the picture.
+
+# The full search.
+MIN_SCORE = 0.7
 LONGER_SIDES = (320, 640, 160)
+"""Most faces are found at the first size, small ones at the next, and tight crops at the last."""
 CLOSE_UP = 96
 MIN_SIDE = 33
 """In a picture with a side of 32 pixels or fewer, OpenCV 4.10 finds faces that are not there."""
 
-# OpenCV gives a row for each face: x, y, width and height, x and y of five points, and a score.
-_POINTS = slice(4, 14)
-_SCORE = 14
-
+# The quick pass. A face's size is the distance from its eyes to its mouth, in pixels of a view.
 THUMBNAIL_SIDE = 192
 VIEW_SIDE = 96
-
-# These are distances from the eyes to the mouth, in pixels of a view.
+CLEAR_SCORE = 0.85
+"""A face must score this much. The points of tilted faces, which score less, would be misplaced."""
+RIVAL_SCORE = 0.3
+"""A second face with this score leaves the picture in doubt, since it may be the largest."""
 PLAIN_FACE = 21
 MIRRORED_FACE = 27
 SMALLEST_FACE = 14
 """For a face that is smaller in the first view, the thumbnail has too little detail."""
 NEARLY_CLOSE_UP = (18, 26)
 """A first view with a face of this size serves as the plain close-up."""
-
 MAX_REACH = 3.75
-"""How far the picture may reach from a face's centre, as a multiple of eyes to mouth.
+"""How far the picture may reach from a face's centre, as a multiple of the face's size.
 
 Beyond that there is room for a larger face, which the first view may miss if it is tilted.
 """
 MAX_DISAGREEMENT = 0.5
-"""How far a close-up's points may lie from the first view's, as a share of eyes to mouth."""
+"""How far a close-up's points may lie from the first view's, as a share of the face's size."""
 
-Look = Callable[[np.ndarray], np.ndarray]
-"""Runs the detector on the view of the thumbnail that a matrix for `warp` gives.
+# OpenCV gives a row for each face: x, y, width and height, x and y of five points, and a score.
+_POINTS = slice(4, 14)
+_SCORE = 14
 
-The result has the eyes and the mouth in pixels of the view, or NaN without exactly one clear face.
-"""
+_of_thread = threading.local()
 
 
 def detector(path: Path) -> cv2.FaceDetectorYN:
-    if _local.path != path:
+    """Each thread loads its own, since one must not be shared between threads."""
+    if getattr(_of_thread, "path", None) != path:
         cv2.setNumThreads(0)  # the callers already use every core
         if hasattr(cv2.utils, "logging"):  # from OpenCV 4.13; earlier ones load it in silence
             cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
@@ -73,18 +68,8 @@ def detector(path: Path) -> cv2.FaceDetectorYN:
             loaded.detect(np.zeros((CLOSE_UP, CLOSE_UP, 3), np.uint8))
         except cv2.error as error:
             raise AadcacheError(f"{path} is not a YuNet face detector in ONNX format.") from error
-        _local.path, _local.detector = path, loaded
-    return _local.detector
-
-
-class _Loaded(threading.local):
-    """Each thread loads its own detector, since one must not be shared between threads."""
-
-    path: Path | None = None
-    detector: cv2.FaceDetectorYN
-
-
-_local = _Loaded()
+        _of_thread.path, _of_thread.detector = path, loaded
+    return _of_thread.detector
 
 
 def find_landmarks(image: Image.Image, path: Path, quick_pass: bool = True) -> np.ndarray:
@@ -98,15 +83,49 @@ def find_landmarks(image: Image.Image, path: Path, quick_pass: bool = True) -> n
 
 
 def _quick_pass(image: Image.Image, path: Path) -> np.ndarray | None:
-    thumbnail = _as_bgr(image.reduce(reduction(image.size)))
+    """The eyes and the mouth, or None if they are in doubt.
 
-    def only_face(matrix: np.ndarray) -> np.ndarray:
-        boxes = _boxes(warp_array(thumbnail, matrix, (VIEW_SIDE, VIEW_SIDE)), path)
-        if len(boxes) != 1 or boxes[0, _SCORE] < CLEAR_SCORE:
-            return np.full((3, 2), np.nan)
-        return _eyes_and_mouth(boxes[:, _POINTS].reshape(1, 5, 2))[0]
+    As in `_refine`, two close-ups are averaged. Here the mirrored one is also the larger.
+    """
+    reduction = math.ceil(max(image.size) / THUMBNAIL_SIDE)
+    thumbnail = _as_bgr(image.reduce(reduction))
+    whole_side = max(image.size) / reduction
+    middle = np.array(image.size) / reduction / 2
+    first = _only_face(thumbnail, middle, whole_side, path)
+    if first is None:
+        return None
 
-    return quick_landmarks(image.size, only_face)
+    eyes, mouth = first[:2].mean(axis=0), first[2]
+    eyes_to_mouth = np.hypot(*(mouth - eyes))
+    face_in_view = eyes_to_mouth * VIEW_SIDE / whole_side
+    centre = (eyes + mouth) / 2
+    reach = (middle + np.abs(centre - middle)).max()  # to the farthest edge
+    if face_in_view < SMALLEST_FACE or reach > MAX_REACH * eyes_to_mouth:
+        return None
+
+    span = eyes_to_mouth * VIEW_SIDE
+    mirrored = _only_face(thumbnail, centre, span / MIRRORED_FACE, path, mirror=True)
+    is_close_up = NEARLY_CLOSE_UP[0] <= face_in_view <= NEARLY_CLOSE_UP[1]
+    plain = first if is_close_up else _only_face(thumbnail, centre, span / PLAIN_FACE, path)
+    if plain is None or mirrored is None:
+        return None
+    if np.abs([plain - first, mirrored - first]).max() >= MAX_DISAGREEMENT * eyes_to_mouth:
+        return None
+    return (plain + mirrored) / 2 * reduction
+
+
+def _only_face(
+    thumbnail: np.ndarray, centre: np.ndarray, side: float, path: Path, mirror: bool = False
+) -> np.ndarray | None:
+    """The points in the thumbnail of the face in this square, if it has one clear face alone."""
+    sides = np.array([-side if mirror else side, side])
+    scale, corner = sides / VIEW_SIDE, centre - sides / 2
+    view = warp_array(thumbnail, np.column_stack([np.diag(scale), corner]), (VIEW_SIDE, VIEW_SIDE))
+    boxes = _boxes(view, path)
+    if len(boxes) != 1 or boxes[0, _SCORE] < CLEAR_SCORE:
+        return None
+    points = _eyes_and_mouth(boxes[:, _POINTS].reshape(1, 5, 2))[0] * scale + corner
+    return points[[1, 0, 2]] if mirror else points  # in a mirror, the left eye is on the right
 
 
 def _refine(image: Image.Image, points: np.ndarray, path: Path) -> np.ndarray:
@@ -158,44 +177,3 @@ def _eyes_and_mouth(points: np.ndarray) -> np.ndarray:
 
 def _as_bgr(image: Image.Image) -> np.ndarray:
     return cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
-
-
-def reduction(size: tuple[int, int]) -> int:
-    """The whole number by which a picture is shrunk to its thumbnail."""
-    return math.ceil(max(size) / THUMBNAIL_SIDE)
-
-
-def quick_landmarks(size: tuple[int, int], look: Look) -> np.ndarray | None:
-    """The eyes and the mouth in a picture of this size, or None if they are in doubt.
-
-    YuNet's points vary with a face's size and the way it looks. So two close-ups are averaged, of
-    which one is larger and mirrored.
-    """
-    whole_side = max(size) / reduction(size)
-    middle = np.array(size) / reduction(size) / 2
-    first = _in_square(look, middle, whole_side)
-
-    eyes, mouth = first[:2].mean(axis=0), first[2]
-    eyes_to_mouth = np.hypot(*(mouth - eyes))
-    face_in_view = eyes_to_mouth * VIEW_SIDE / whole_side
-    centre = (eyes + mouth) / 2
-    reach = (middle + np.abs(centre - middle)).max()  # to the farthest edge
-    if not (face_in_view >= SMALLEST_FACE and reach <= MAX_REACH * eyes_to_mouth):
-        return None
-
-    mirrored = _in_square(look, centre, eyes_to_mouth * VIEW_SIDE / MIRRORED_FACE, mirror=True)
-    if NEARLY_CLOSE_UP[0] <= face_in_view <= NEARLY_CLOSE_UP[1]:
-        plain = first
-    else:
-        plain = _in_square(look, centre, eyes_to_mouth * VIEW_SIDE / PLAIN_FACE)
-    if np.abs([plain - first, mirrored - first]).max() < MAX_DISAGREEMENT * eyes_to_mouth:
-        return (plain + mirrored) / 2 * reduction(size)
-    return None
-
-
-def _in_square(look: Look, centre: np.ndarray, side: float, mirror: bool = False) -> np.ndarray:
-    """The points that are seen in a square of the thumbnail, in the thumbnail's pixels."""
-    sides = np.array([-side if mirror else side, side])
-    scale, corner = sides / VIEW_SIDE, centre - sides / 2
-    points = look(np.column_stack([np.diag(scale), corner])) * scale + corner
-    return points[[1, 0, 2]] if mirror else points  # in a mirror, the left eye is on the right

@@ -16,7 +16,7 @@ from aadcache import Preprocessing
 from aadcache.extraction.extract import Extraction
 from aadcache.images import detect
 from aadcache.images.align import OPENCV_SIDE_LIMIT, warp
-from aadcache.images.detect import VIEW_SIDE, quick_landmarks
+from aadcache.images.detect import VIEW_SIDE
 from aadcache.images.loader import Detection, Item, Loader
 from aadcache.store.cache import Cache
 
@@ -60,37 +60,45 @@ def contents(info):
         return cache.landmarks, cache.features(next(iter(cache.widths)))
 
 
-def perfect_look(face, views, drift=0):
-    """Sees `face` in a thumbnail exactly, but for `drift` pixels in a mirrored view."""
+@pytest.fixture
+def quick_pass(monkeypatch):
+    """Gives the points and the number of views, with a detector that sees `face` exactly.
 
-    def look(matrix):
-        views.append(matrix)
-        points = (face - matrix[:, 2]) / matrix.diagonal()
-        is_mirrored = matrix[0, 0] < 0
-        return points[[1, 0, 2]] + drift if is_mirrored else points
+    In a mirrored view, it is `drift` pixels off.
+    """
 
-    return look
+    def run(size, face, drift=0):
+        views = []
+
+        def boxes(matrix, path):
+            views.append(matrix)
+            left, right, mouth = (face / 3 - matrix[:, 2]) / matrix.diagonal()
+            if matrix[0, 0] < 0:
+                left, right, mouth = right + drift, left + drift, mouth + drift
+            return np.r_[0, 0, 0, 0, left, right, mouth, mouth, mouth, 1][None]
+
+        monkeypatch.setattr(detect, "warp_array", lambda pixels, matrix, size: matrix)
+        monkeypatch.setattr(detect, "_boxes", boxes)
+        return detect._quick_pass(Image.new("RGB", size), Path()), len(views)
+
+    return run
 
 
 @pytest.mark.parametrize(("eyes_to_mouth", "passes"), [(105, 2), (80, 3), (180, 3)])
-def test_a_large_face_is_settled_where_it_lies(eyes_to_mouth, passes):
+def test_a_large_face_is_settled_where_it_lies(eyes_to_mouth, passes, quick_pass):
     face = np.array([[150, 170], [250, 176], [197, 173 + eyes_to_mouth]])
-    views = []
-    found = quick_landmarks((400, 480), perfect_look(face / 3, views))
-    assert np.allclose(found, face) and len(views) == passes
+    found, views = quick_pass((400, 480), face)
+    assert np.allclose(found, face) and views == passes
 
 
 @pytest.mark.parametrize(("eyes_to_mouth", "drift"), [(60, 0), (105, 15)])
-def test_a_small_face_or_views_that_disagree_settle_nothing(eyes_to_mouth, drift):
+def test_a_small_face_or_views_that_disagree_settle_nothing(eyes_to_mouth, drift, quick_pass):
     face = np.array([[170, 170], [230, 170], [200, 170 + eyes_to_mouth]])
-    found = quick_landmarks((400, 480), perfect_look(face / 3, [], drift))
-    assert found is None
+    assert quick_pass((400, 480), face, drift)[0] is None
 
 
-def test_a_face_with_room_for_a_larger_one_beside_it_settles_nothing():
-    face = np.array([[395, 148], [485, 148], [440, 240]])
-    found = quick_landmarks((560, 400), perfect_look(face / 3, []))
-    assert found is None
+def test_a_face_with_room_for_a_larger_one_beside_it_settles_nothing(quick_pass):
+    assert quick_pass((560, 400), np.array([[395, 148], [485, 148], [440, 240]]))[0] is None
 
 
 def test_only_what_is_in_doubt_gets_the_full_search(options, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,7 +83,7 @@ def yunet(monkeypatch):
     sizes = []
     made_up = SimpleNamespace(setInputSize=sizes.append, detect=find_face, sizes=sizes)
     monkeypatch.setattr(cv2.FaceDetectorYN, "create", lambda *_: made_up)
-    monkeypatch.setattr(detect, "_local", detect._Loaded())
+    monkeypatch.setattr(detect, "_of_thread", threading.local())
     Path("yunet.onnx").touch()
     return made_up
 
