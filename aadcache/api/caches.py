@@ -301,8 +301,8 @@ def import_features(
         {'embedding': 16}
     """
     from aadcache.extraction.importing import write_imported
+    from aadcache.extraction.importing.features import read_features
     from aadcache.extraction.importing.labels import labels_for
-    from aadcache.extraction.importing.reading import read_features
 
     folder = data_folder(data)
     dataset = one_of("data set", dataset, datasets.DATASETS)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from aadcache.api import PathLike, refusing_lists
 from aadcache.errors import AadcacheError, one_of
-from aadcache.extraction.importing import reading
+from aadcache.extraction.importing.features import SUFFIXES
 from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.store.files import data_folder
 from aadcache.store.outputs import check_output, write_output
@@ -83,7 +83,7 @@ def predict(
 
     from aadcache.serving.predict import from_features, from_images
 
-    if not paths or any(path.suffix.lower() in reading.SUFFIXES for path in paths):
+    if not paths or any(path.suffix.lower() in SUFFIXES for path in paths):
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
         _refuse_flags("features", weights=weights, align=align, detector=detector)

@@ -16,8 +16,7 @@ from aadcache.devices import resolve_devices, torch_threads
 from aadcache.errors import AadcacheError
 from aadcache.extraction.encoder import Encoder, shard_size
 from aadcache.extraction.importing.columns import check_numbered_in_order
-from aadcache.extraction.importing.features import finite_batches
-from aadcache.extraction.importing.reading import read_features
+from aadcache.extraction.importing.features import finite_batches, read_features
 from aadcache.images.loader import Item, items_of
 from aadcache.progress import log, progress
 from aadcache.protocol.framing import Alignment

@@ -1,15 +1,26 @@
-"""Features that were computed elsewhere, and what their source says about rows and columns."""
+"""Reading someone else's features from an array, a dict of arrays, a table, or a file of one."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from aadcache.datasets.files import is_image
-from aadcache.errors import AadcacheError, listing
+from aadcache.errors import AadcacheError, listing, one_of
+from aadcache.extraction.importing.columns import (
+    check_same_columns,
+    feature_columns,
+    numbered_alike,
+)
+from aadcache.progress import log
+from aadcache.tables import archives
+from aadcache.tables.cells import is_file_name
 
+SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".parquet")
+_NEVER_FEATURES = ("file", "id", "subject", "split")
 _BATCH_BYTES = 32 << 20
 
 
@@ -29,14 +40,6 @@ class Features:
     def text(self, name: str) -> list[str]:
         return cells_as_text(self.other_columns[name])
 
-    def text_columns(self) -> dict[str, list[str]]:
-        """Those of the other columns that hold text, and so may name the rows."""
-        return {
-            name: cells_as_text(cells)
-            for name, cells in self.other_columns.items()
-            if isinstance(next(iter(cells)), str | bytes)
-        }
-
     def files(self) -> list[str]:
         """A name for each row: the source's own, else `row-0`, `row-1` and so on."""
         return [name or f"row-{row}" for row, name in enumerate(self._own_names())]
@@ -44,10 +47,44 @@ class Features:
     def _own_names(self) -> list[str]:
         if "file" in self.other_columns:
             return self.text("file")
-        for names in self.text_columns().values():
-            if is_image(names[0]) or len(set(names)) == len(names):
-                return names
+        for name, cells in self.other_columns.items():
+            if isinstance(next(iter(cells)), str | bytes):
+                names = self.text(name)
+                if is_image(names[0]) or len(set(names)) == len(names):
+                    return names
         return [""] * len(self.values)
+
+
+def read_features(
+    source: Any,
+    key: str | None = None,
+    *,
+    path_column: str | None = None,
+    trained_columns: Sequence[str] | None = None,
+) -> Features:
+    """An array, tensor or DataFrame, or a file of one. A `.npy` is memory-mapped.
+
+    `path_column` is another name for `file`. A table's columns are matched by name to
+    `trained_columns`, if those are given.
+    """
+    from_file = isinstance(source, str | Path)
+    stored = _read_file(Path(source)) if from_file else source
+    path_name = normalised(path_column or "file")
+    if isinstance(stored, pd.DataFrame):
+        features = _of_table(stored, key, path_name, trained_columns or (), from_file)
+        return replace(features, index=stored.index)
+    if isinstance(stored, Mapping):
+        values = _choose_matrix(stored, key)
+        columns = {
+            str(name): entry
+            for name, entry in stored.items()
+            if isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) == 1
+            if len(entry) == len(values)
+        }
+        return Features(values, other_columns=_renamed(columns, path_name))
+    if key is not None:
+        raise AadcacheError("The features are one array, so there is nothing for --key to pick.")
+    return Features(_as_matrix(stored))
 
 
 def finite_batches(features: np.ndarray) -> Iterator[np.ndarray]:
@@ -91,3 +128,159 @@ def _cell_as_text(cell: Any) -> str:
 
 def normalised(heading: str) -> str:
     return heading.strip().casefold()
+
+
+def _of_table(
+    table: pd.DataFrame, key: str | None, path_name: str, trained: Sequence[str], from_file: bool
+) -> Features:
+    """The features are one column of lists, or a column for each."""
+    if table.empty:
+        raise AadcacheError("The table of features has no rows or no columns.")
+    table = table.set_axis([str(name) for name in table.columns], axis=1)
+    columns = _index_levels(table) | dict(table.items())
+    identifiers = [name for name in table if normalised(name) in (*_NEVER_FEATURES, path_name)]
+    table = table.drop(columns=[name for name in identifiers if name not in trained])
+
+    matrices = {
+        name: _stacked(cells)
+        for name, cells in table.items()
+        if isinstance(cells.iloc[0], np.ndarray | list)
+    }
+    if matrices:
+        others = {name: cells for name, cells in columns.items() if name not in matrices}
+        return Features(_choose_matrix(matrices, key), other_columns=_renamed(others, path_name))
+
+    # A file may hold labels too. A DataFrame's columns were chosen by the caller.
+    is_chosen = key is not None or (from_file and not trained)
+    if is_chosen:
+        table = table.loc[:, table.columns.isin(feature_columns(list(table), key))]
+    names = list(table)
+    # pandas numbers columns that have no names. Two tables side by side repeat their names.
+    is_unnamed = names == [str(number) for number in range(len(names))]
+    by_position = table.columns.has_duplicates or (is_unnamed and set(names) != set(trained))
+    if trained and not by_position:
+        check_same_columns(names, trained, "The table of features")
+        table = table[list(trained)]
+    others = {name: cells for name, cells in columns.items() if name not in table}
+    return Features(
+        _numbers(table),
+        columns=None if by_position else list(table),
+        other_columns=_renamed(others, path_name),
+        assumed_columns=[] if is_chosen or numbered_alike(names) else list(table),
+    )
+
+
+def _index_levels(table: pd.DataFrame) -> dict[str, Any]:
+    """The levels that have a name or hold text, as text. Bare numbers only count pandas' rows."""
+    levels = {}
+    for number in range(table.index.nlevels):
+        level = table.index.get_level_values(number)
+        if level.name or isinstance(level[0], str):
+            default = "file" if is_file_name(str(level[0])) else "index"
+            levels[str(level.name or default)] = cells_as_text(level)
+    return levels
+
+
+def _renamed(columns: dict[str, Any], path_name: str) -> dict[str, Any]:
+    renamed = {normalised(name): cells for name, cells in columns.items()}
+    if path_name in renamed:
+        renamed["file"] = renamed[path_name]
+    return renamed
+
+
+def _stacked(lists: pd.Series) -> np.ndarray:
+    try:
+        return np.stack(list(lists))
+    except ValueError as error:
+        sizes = lists.map(np.size).to_numpy()
+        raise AadcacheError(
+            f"The lists in `{lists.name}` are missing or shorter in rows "
+            f"{listing(np.flatnonzero(sizes < sizes.max()))} (counting from 0). "
+            "Compute them again, or drop them with their labels."
+        ) from error
+
+
+def _numbers(table: pd.DataFrame) -> np.ndarray:
+    if others := [name for name, dtype in table.dtypes.items() if dtype.kind not in "fiub"]:
+        raise AadcacheError(f"Features must be numbers, and these are not: {listing(others)}.")
+    with np.errstate(over="ignore"):
+        return _as_matrix(table.to_numpy(np.float32, na_value=np.nan))
+
+
+def _choose_matrix(stored: Mapping[str, Any], key: str | None) -> np.ndarray:
+    """The entry that `key` names, or else the only one that is a matrix."""
+    if key is not None:
+        return _as_matrix(stored[one_of("key", key, stored)])
+    matrices = [entry for entry in stored.values() if getattr(entry, "ndim", 0) >= 2]
+    if len(matrices) != 1:
+        raise AadcacheError(f"The input holds {listing(stored)}. Name the features with --key.")
+    return _as_matrix(matrices[0])
+
+
+def _as_matrix(source: Any) -> np.ndarray:
+    """An array, tensor or nested list as a matrix of numbers."""
+    if hasattr(source, "detach"):  # a tensor; `isinstance` would need the slow import of torch
+        source = source.detach().cpu().float()
+    values = np.asanyarray(source)
+    if values.ndim > 2 and max(values.shape[1:]) == np.prod(values.shape[1:]):
+        values = values.reshape(len(values), -1)  # such as (rows, width, 1, 1) after pooling
+    if values.ndim != 2 or 0 in values.shape or values.dtype.kind not in "fiub":
+        raise AadcacheError(
+            "Features must be numbers of shape (rows, width), "
+            f"not {values.dtype} of shape {values.shape}."
+        )
+    return values
+
+
+def _read_file(path: Path) -> Any:
+    """An array, a tensor, a DataFrame, or a dict of arrays or tensors."""
+    if not path.is_file():
+        raise AadcacheError(f"There is no file {path}.")
+    suffix = one_of("kind of feature file", path.suffix, SUFFIXES)
+    path.open("rb").close()  # so that a lack of permission is not reported as damage
+    try:
+        if suffix == ".parquet":
+            return archives.read_parquet(path)
+        if suffix in (".npz", ".pt", ".pth"):
+            archives.check_zip(path)
+        return _read_arrays(path) if suffix in (".npy", ".npz") else _read_tensors(path)
+    except AadcacheError:
+        raise
+    except MemoryError as error:
+        raise AadcacheError(
+            f"{path} is damaged, or too large for the memory. A .npy file may be of any size."
+        ) from error
+    except Exception as error:  # NumPy and zipfile raise a dozen kinds for a damaged header
+        raise AadcacheError(
+            f"{path} is truncated or damaged, or holds something other than an array of numbers. "
+            "Pickled objects are never loaded."
+        ) from error
+
+
+def _read_tensors(path: Path) -> Any:
+    from aadcache.extraction.checkpoints import read_tensors
+
+    stored = read_tensors(path)
+    # A tensor that was saved after `expand` has many more values than its file.
+    entries = stored.values() if isinstance(stored, Mapping) else [stored]
+    archives.check_expansion(path, sum(getattr(entry, "nbytes", 0) for entry in entries))
+    return stored
+
+
+def _read_arrays(path: Path) -> Any:
+    stored = np.load(path, mmap_mode="r", allow_pickle=False)
+    if not isinstance(stored, np.lib.npyio.NpzFile):
+        return stored
+    arrays = {}
+    with stored:
+        for name in stored:
+            try:
+                arrays[name] = stored[name]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                log.warning(
+                    f"The array '{name}' holds pickled objects, and is not read. If it names the "
+                    "rows, they are not checked against the labels: save it with `astype(str)`."
+                )
+    return arrays
