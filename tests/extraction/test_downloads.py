@@ -24,8 +24,7 @@ from huggingface_hub import constants
 import aadcache
 from aadcache import AadcacheError
 from aadcache.extraction import downloads
-from aadcache.extraction.backbones import lightcnn29, load_backbone
-from aadcache.extraction.checkpoints import weights_digest
+from aadcache.extraction.backbones import Backbone, lightcnn29, load_backbone
 from aadcache.store.files import file_sha256
 
 MODEL = "test_resnet.r160_in1k"
@@ -111,7 +110,7 @@ def publish(repository=REPOSITORY, file="model.safetensors", without=None):
     save = safetensors.torch.save_file if file.endswith(".safetensors") else torch.save
     save(state, folder / file)
     model.reset_classifier(0)
-    return weights_digest(model)
+    return Backbone(name=MODEL, network=model, preprocessing=aadcache.Preprocessing()).digest
 
 
 def load(name):

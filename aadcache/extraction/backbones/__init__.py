@@ -4,18 +4,17 @@ Each family is a module with `load(variant, weights, folder) -> Backbone`.
 """
 
 import copy
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from aadcache.errors import AadcacheError
-from aadcache.extraction.checkpoints import weights_digest
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.store.records import Precision
 
@@ -23,13 +22,6 @@ RANDOM = "random"
 """The `weights` that ask for seeded, untrained ones."""
 MODULE = "module:"
 """What the name of a user's own module starts with."""
-
-
-class Probe(NamedTuple):
-    """One image, of noise for a named backbone, and the unchanged network's features for it."""
-
-    pixels: Tensor
-    layers: dict[str, Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +41,12 @@ class Backbone:
 
     @cached_property
     def digest(self) -> str:
-        return weights_digest(self.network)
+        """SHA-256 of the weights themselves, so that the file they came in does not matter."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.network.state_dict().items()):
+            digest.update(f"{name}{tuple(tensor.shape)}".encode())
+            digest.update(tensor.detach().cpu().float().contiguous().numpy().data)
+        return digest.hexdigest()
 
     @property
     def is_users_module(self) -> bool:
@@ -76,15 +73,17 @@ class Backbone:
     def widths(self) -> dict[str, int]:
         if self.known_widths:
             return self.known_widths
-        return {name: features.shape[1] for name, features in self.probe.layers.items()}
+        _, layers = self.probe
+        return {name: features.shape[1] for name, features in layers.items()}
 
     @cached_property
-    def probe(self) -> Probe:
+    def probe(self) -> tuple[Tensor, dict[str, Tensor]]:
+        """One image, of noise for a named backbone, and the unchanged network's features for it."""
         with self._trial_pass() as shape:
             pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).float()
             if self.is_users_module:  # it is never fused, so only its widths are wanted
                 pixels.zero_()
-            return Probe(pixels, self.from_pixels().cpu()(pixels))
+            return pixels, self.from_pixels().cpu()(pixels)
 
     @contextmanager
     def _trial_pass(self) -> Iterator[tuple[int, ...]]:
