@@ -58,20 +58,16 @@ def find_detector(given: str | Path | None, folder: Path) -> Path:
 
     path = folder / DETECTOR_FILE if given is None else Path(given)
     if given is None and not path.is_file():
-        _download_detector(path)
+        from huggingface_hub import hf_hub_download
+
+        link = f"{HUB}/{DETECTOR_REPOSITORY}"
+        with fetching(link, path, DETECTOR_SHA256) as temporary, using_hub(folder) as cache:
+            fetched = hf_hub_download(DETECTOR_REPOSITORY, DETECTOR_FILE, cache_dir=cache)
+            shutil.copyfile(fetched, temporary)
     if not path.is_file():
         raise AadcacheError(f"There is no detector at {path}.")
     detector(path.absolute())  # refuse a wrong file now, and not in a worker
     return path.absolute()
-
-
-def _download_detector(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    link = f"{HUB}/{DETECTOR_REPOSITORY}"
-    with fetching(link, path, DETECTOR_SHA256) as temporary, using_hub(path.parent) as cache:
-        fetched = hf_hub_download(DETECTOR_REPOSITORY, DETECTOR_FILE, cache_dir=cache)
-        shutil.copyfile(fetched, temporary)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from aadcache.errors import AadcacheError
 
 MAX_PIXELS = 256_000_000
 NOT_AN_IMAGE = "not an image"
+NO_FACE = "no face found"
 
 # Pillow's own limit refuses the photos of a 200-megapixel phone.
 if Image.MAX_IMAGE_PIXELS:
@@ -49,7 +50,27 @@ _OVERSHOOT = 0.1
 _DARKEST = 1 / 16
 """Floats that all stay below this share of a range are probably on another scale."""
 
-NO_FACE = "no face found"
+
+class Unusable(Exception):
+    """An image that must be skipped. The message is the reason."""
+
+
+@contextmanager
+def failure_skips_image(reason: str | None = None) -> Iterator[None]:
+    """Turn whatever fails in the work on one image into `Unusable`.
+
+    Decoders raise almost any exception on a damaged file, so no list of them would be complete.
+    Without a `reason`, the exception's own words are given.
+    """
+    try:
+        yield
+    except (Unusable, AadcacheError, ImportError):
+        raise  # a bad detector or installation is not the image's fault
+    except MemoryError as error:
+        raise Unusable("not enough memory for this image") from error
+    except Exception as error:
+        words = " ".join(str(error).split())
+        raise Unusable(reason or f"failed with {type(error).__name__}: {words:.200}") from error
 
 
 def decode(content: bytes, mode: str) -> Image.Image:
@@ -61,21 +82,6 @@ def decode(content: bytes, mode: str) -> Image.Image:
         turn = _turn_to_upright(image)
         flat = _flatten(image).convert(mode)
         return flat if turn is None else flat.transpose(turn)
-
-
-def _open(content: bytes) -> Image.Image:
-    """The image with only its header read."""
-    try:
-        image = _open_despite_exif(content)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise Unusable(_TOO_LARGE) from None
-    except UnidentifiedImageError:
-        if content[4:12] in (b"ftypheic", b"ftypheix"):
-            raise Unusable("a HEIC image, which must be converted to JPEG first") from None
-        raise Unusable(describe_placeholder(content) or NOT_AN_IMAGE) from None
-    if image.width * image.height > MAX_PIXELS:
-        raise Unusable(_TOO_LARGE)
-    return image
 
 
 def starts_like_an_image(head: bytes) -> bool:
@@ -97,6 +103,21 @@ def describe_placeholder(head: bytes) -> str | None:
     if head[:200].lstrip().lower().startswith((b"<!doctype", b"<html")):
         return "an HTML page"
     return None
+
+
+def _open(content: bytes) -> Image.Image:
+    """The image with only its header read."""
+    try:
+        image = _open_despite_exif(content)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise Unusable(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        if content[4:12] in (b"ftypheic", b"ftypheix"):
+            raise Unusable("a HEIC image, which must be converted to JPEG first") from None
+        raise Unusable(describe_placeholder(content) or NOT_AN_IMAGE) from None
+    if image.width * image.height > MAX_PIXELS:
+        raise Unusable(_TOO_LARGE)
+    return image
 
 
 def _open_despite_exif(content: bytes) -> Image.Image:
@@ -183,25 +204,3 @@ def _white_of_floats(values: np.ndarray) -> int:
         if fits and (white == 1 or brightest >= _DARKEST * white):
             return white
     raise Unusable("floating-point pixels, whose range is unknown")
-
-
-class Unusable(Exception):
-    """An image that must be skipped. The message is the reason."""
-
-
-@contextmanager
-def failure_skips_image(reason: str | None = None) -> Iterator[None]:
-    """Turn whatever fails in the work on one image into `Unusable`.
-
-    Decoders raise almost any exception on a damaged file, so no list of them would be complete.
-    Without a `reason`, the exception's own words are given.
-    """
-    try:
-        yield
-    except (Unusable, AadcacheError, ImportError):
-        raise  # a bad detector or installation is not the image's fault
-    except MemoryError as error:
-        raise Unusable("not enough memory for this image") from error
-    except Exception as error:
-        words = " ".join(str(error).split())
-        raise Unusable(reason or f"failed with {type(error).__name__}: {words:.200}") from error

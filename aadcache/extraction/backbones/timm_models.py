@@ -24,8 +24,10 @@ with needs_extra("timm"):
 def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
     path = None if weights is None or weights == RANDOM else Path(weights)
     initialisation = nullcontext() if weights == RANDOM else _WithoutRandomWeights()
-    if ":" in variant:  # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER
-        name = _with_absolute_folder(variant)
+    source, colon, place = variant.partition(":")
+    if colon:  # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER
+        # The name must mean the same folder to `predict`, wherever that is run.
+        name = f"{source}:{Path(place).absolute()}" if source == "local-dir" else variant
         with _from_source(name, folder) as cache:
             with initialisation:
                 network = _create(name, cache_dir=cache, num_classes=0)
@@ -65,21 +67,12 @@ def _full_name(name: str) -> str:
     return f"{config.architecture}.{config.tag}" if config.tag else str(config.architecture)
 
 
-def _with_absolute_folder(name: str) -> str:
-    """A `local-dir:` name must mean the same folder to `predict`, wherever that is run."""
-    source, _, place = name.partition(":")
-    return f"{source}:{Path(place).absolute()}" if source == "local-dir" else name
-
-
 @contextmanager
 def _from_source(name: str, folder: Path) -> Iterator[Path | None]:
     """Yield the hub's cache for a `hf-hub:` name or None for `local-dir:`, and explain failures."""
     try:
-        if name.startswith("local-dir:"):
-            yield None
-        else:
-            with using_hub(folder) as cache:
-                yield cache
+        with nullcontext() if name.startswith("local-dir:") else using_hub(folder) as cache:
+            yield cache
     except Exception as error:  # timm, the hub and torch each raise their own kinds
         raise AadcacheError(
             f"timm could not load {name}\n({reason_of(error)})\n"
