@@ -3,20 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from aadcache.metrics.figures import DRAWS, FIGURES, FigureName, Interval, degree_of_bias, headline
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate, Rates
 from aadcache.metrics.proportions import ERROR_RATE, Proportions
-
-
-class NoiseFloor(NamedTuple):
-    """The DoB that chance alone gives on these test rows, if all groups are equally accurate."""
-
-    mean: float
-    percentile_95: float
 
 
 @dataclass(frozen=True)
@@ -41,7 +33,11 @@ class Estimate:
 
     @cached_property
     def seed_figures(self) -> dict[FigureName, np.ndarray]:
-        return headline(self.by_seed, self.pooled.by_seed, self.positive)
+        figures = headline(self.by_seed)
+        for name, figure in FIGURES.items():
+            if figure.needs_positive and self.positive is not None:
+                figures[name] = figure.formula(self.behind(name).by_seed, self.positive)
+        return figures
 
     @cached_property
     def figures(self) -> dict[FigureName, float]:
@@ -67,6 +63,10 @@ class Estimate:
         """The same predictions, with all groups as one."""
         return Estimate(self.grouping.pooled, self.predictions)
 
+    def behind(self, name: FigureName) -> "Estimate":
+        """The estimate whose groups a figure is about: this one, or the pooled one."""
+        return self.pooled if FIGURES[name].over == "all rows" else self
+
     def proportions(self, rates: Sequence[Rate]) -> Proportions:
         """These rates in each group, with the shape (rate, group)."""
         for rate in rates:
@@ -84,47 +84,44 @@ class Estimate:
 
     @cached_property
     def intervals(self) -> dict[FigureName, Interval]:
-        """Each figure's 95% interval, over the choice of test subjects."""
         return {name: self.interval(name) for name in self.figures}
 
     def interval(self, name: FigureName, growth: float = 1.0) -> Interval:
-        """One figure's 95% interval, had the same rates come from `growth` times the subjects."""
-        figure = FIGURES[name]
-        source = self.pooled if figure.over == "all rows" else self
-        rates = source.proportions(figure.rests_on(self.grouping, self.positive or 0))
+        """A figure's 95% interval, over the choice of test subjects.
+
+        With `growth`, it is as if the same rates had come from that many times the subjects.
+        """
+        figure, source, positive = FIGURES[name], self.behind(name), self.positive or 0
+        rates = source.proportions(figure.rests_on(self.grouping, positive))
         low, high = figure.interval(rates.grown(growth))
         # Seeds that fail in turn make a figure worse than that of their mean rates. The interval
         # is stretched as far on that side, and stays as it is on the other.
-        shift = self.figures[name] - float(self._figures_of_mean_rates[name])
+        shift = self.figures[name] - float(figure.formula(source.rates, positive))
         stretched = np.clip([low + min(shift, 0), high + max(shift, 0)], 0, 100)
         return float(stretched[0]), float(stretched[1])
 
     @cached_property
-    def noise_floor(self) -> NoiseFloor:
-        return _noise_floor(self.accuracy)
+    def noise_floor(self) -> tuple[float, float]:
+        """The mean and 95th percentile of DoB on these rows, if all groups were equally accurate.
 
-    @cached_property
-    def _figures_of_mean_rates(self) -> dict[FigureName, np.ndarray]:
-        return headline(self.rates, self.pooled.rates, self.positive)
+        Each group is simulated with as many independent trials as its rows are worth.
+        """
+        accuracy = self.accuracy[np.isfinite(self.accuracy.value)]
+        if len(accuracy.value) < 2:
+            return np.nan, np.nan
+        trials = accuracy.independent_trials()
+        # Weighted by rows, a few subjects with many images would set the common accuracy.
+        common = float(np.average(accuracy.value, weights=trials).round(9)) / 100
+        trials = np.sort(trials)  # so that the draws do not depend on the groups' names
+        whole_trials = np.floor(trials + 1e-6).astype(int)
 
-
-def _noise_floor(accuracy: Proportions) -> NoiseFloor:
-    """Simulate equally accurate groups, each with as many trials as its rows are worth."""
-    accuracy = accuracy[np.isfinite(accuracy.value)]
-    if len(accuracy.value) < 2:
-        return NoiseFloor(np.nan, np.nan)
-    trials = accuracy.independent_trials()
-    # Weighted by rows, a few subjects with many images would set the common accuracy.
-    common = float(np.average(accuracy.value, weights=trials).round(9)) / 100
-    trials = np.sort(trials)  # so that the draws do not depend on the groups' names
-    whole_trials = np.floor(trials + 1e-6).astype(int)
-
-    # Binomial draws are right about rare errors, but with few trials they take only a few values.
-    # Normal draws fill in the values between those. The higher of the two percentiles counts.
-    rng = np.random.default_rng(0)
-    shape = (DRAWS, len(trials))
-    standard_errors = np.sqrt(common * (1 - common) / trials)
-    binomial_dob = degree_of_bias(100 * rng.binomial(whole_trials, common, shape) / whole_trials)
-    normal_dob = degree_of_bias(100 * rng.normal(0, standard_errors, shape))
-    percentiles = np.quantile([binomial_dob, normal_dob], 1 - ERROR_RATE, axis=1)
-    return NoiseFloor(float(binomial_dob.mean()), float(percentiles.max()))
+        # Binomial draws are right about rare errors, but with few trials they take few values.
+        # Normal draws fill in the values between those. The higher of the two percentiles counts.
+        rng = np.random.default_rng(0)
+        shape = (DRAWS, len(trials))
+        standard_errors = np.sqrt(common * (1 - common) / trials)
+        hits = rng.binomial(whole_trials, common, shape)
+        binomial_dob = degree_of_bias(100 * hits / whole_trials)
+        normal_dob = degree_of_bias(100 * rng.normal(0, standard_errors, shape))
+        percentiles = np.quantile([binomial_dob, normal_dob], 1 - ERROR_RATE, axis=1)
+        return float(binomial_dob.mean()), float(percentiles.max())

@@ -183,15 +183,6 @@ HIGHER_IS_BETTER = tuple(name for name, figure in FIGURES.items() if figure.high
 OF_THE_POSITIVE_CLASS = tuple(name for name, figure in FIGURES.items() if figure.needs_positive)
 
 
-def headline(
-    rates: Rates, pooled: Rates | None = None, positive: int | None = None
-) -> dict[FigureName, np.ndarray]:
-    """Every figure that these suffice for. `pooled` are the rates of all rows as one group."""
-    if pooled is not None:  # so that a lone subject in two groups still has an accuracy
-        pooled = pooled._replace(overall=rates.overall)
-    values = {}
-    for name, figure in FIGURES.items():
-        source = pooled if figure.over == "all rows" else rates
-        if source is not None and (positive is not None or not figure.needs_positive):
-            values[name] = figure.formula(source, positive or 0)
-    return values
+def headline(rates: Rates) -> dict[FigureName, np.ndarray]:
+    """The figures that need no positive class."""
+    return {name: one.formula(rates, 0) for name, one in FIGURES.items() if not one.needs_positive}

@@ -45,8 +45,7 @@ def compare(
     `lone_seed` says that one of the two is trained at random, and was trained once. The verdict
     is then about these trained models and not about their methods, and is marked so.
     """
-    if metric == "accuracy":
-        model, reference = model.pooled, reference.pooled
+    model, reference = model.behind(metric), reference.behind(metric)
     rates = FIGURES[metric].rests_on(model.grouping, 0)
     every = every_contrast(model, rates, is_gap=metric.endswith("_gap"))
     sets = contrasts_to_judge([model, reference], every)
@@ -153,13 +152,15 @@ def _advantage(model: Estimate, rival: Estimate, contrasts: Contrasts) -> tuple[
     subjects = 1 / _joint_size(share_of_subject, contrasts, greatest)
     over_subjects = _paired_variance(model, contrasts, rival, greatest) + one_subject**2
 
-    # The variance over test subjects and each side's over its seeds, with their degrees of freedom.
-    components: list[tuple[np.ndarray, np.ndarray | int]]
-    components = [(over_subjects, np.maximum(subjects - 1, 1))]
+    # Add each side's variance over its seeds. The degrees of freedom are Welch-Satterthwaite's.
+    variance = over_subjects
+    uncertainty = over_subjects**2 / np.maximum(subjects - 1, 1)
     for seeds in (own, rivals):
         if len(seeds) > 1:
-            components.append((seeds.var(axis=0, ddof=1) / len(seeds), len(seeds) - 1))
-    standard_error, freedom = _welch_satterthwaite(components)
+            over_seeds = seeds.var(axis=0, ddof=1) / len(seeds)
+            variance = variance + over_seeds
+            uncertainty = uncertainty + over_seeds**2 / (len(seeds) - 1)
+    standard_error, freedom = np.sqrt(variance), variance**2 / uncertainty
 
     # A gap's contrasts come in mirrored pairs, of which only one can be the greatest.
     choices = len(contrasts) // 2 if contrasts.is_gap else len(contrasts)
@@ -173,15 +174,6 @@ def _joint_size(sizes: np.ndarray, contrasts: Contrasts, greatest: Contrasts) ->
     """The root sum of squares of (rate, group) sizes in each contrast, or the rival's if larger."""
     squares = sizes**2
     return np.sqrt(np.maximum(contrasts.plain_sum(squares), greatest.plain_sum(squares)))
-
-
-def _welch_satterthwaite(
-    components: Sequence[tuple[np.ndarray, np.ndarray | int]],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The standard error and degrees of freedom of a sum, from each term's variance and degrees."""
-    total = sum(variance for variance, _ in components)
-    freedom = total**2 / sum(variance**2 / degrees for variance, degrees in components)
-    return np.sqrt(total), np.asarray(freedom)
 
 
 def _paired_variance(

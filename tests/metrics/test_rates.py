@@ -84,3 +84,19 @@ def test_an_empty_group_and_a_group_of_one_are_undefined():
 def test_seeds_that_fail_in_turn_do_not_hide_each_other():
     truth, group = np.arange(40) % 2, np.arange(40) // 20
     assert estimate(truth, [truth * 0, truth * 0 + 1], group, 2, 2).figures["worst_cell"] == 0
+
+
+def test_rows_are_pooled_only_for_the_figures_of_a_positive_class():
+    truth = np.arange(40) % 2
+    grouping = Grouping(
+        name="group",
+        classes=["no", "yes"],
+        groups=["a", "b"],
+        truth=truth,
+        group=np.arange(40) // 20,
+        subject=np.arange(40),
+    )
+    assert Estimate(grouping, truth[None]).figures["accuracy"] == 100
+    assert "pooled" not in vars(grouping)
+    assert Estimate(grouping, truth[None], positive=1).figures["recall"] == 100
+    assert "pooled" in vars(grouping)
