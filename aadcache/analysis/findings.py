@@ -12,9 +12,9 @@ from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.disparities import (
     Disparity,
     Gap,
-    in_errors,
     main_error_rate,
     supported_disparities,
+    sure_gaps,
 )
 from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping
 from aadcache.metrics.proportions import ERROR_RATE, difference_lower
@@ -43,7 +43,7 @@ def may_be_the_mix_of_classes(comparison: Comparison, gap: Gap) -> bool:
     if gap.rate != ACCURACY:
         return False
     estimate = comparison.estimate(comparison.selected_model, gap.grouping)
-    if any(one.rate != ACCURACY for one in in_errors(estimate, ERROR_RATE)):
+    if any(one.rate != ACCURACY for one in sure_gaps(estimate, ERROR_RATE)):
         return False
     rows = gap.grouping.rows[[gap.worse, gap.better]]
     first, second = rows / rows.sum(axis=1, keepdims=True)

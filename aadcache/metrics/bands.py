@@ -76,30 +76,36 @@ def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
     group_rows = grouping.rows.sum(axis=1)
     all_rows = _gap("all rows", estimate.accuracy[pair], group_rows[pair], error_rate)
 
-    band_of_row = np.asarray(bands.codes, int)
-    accuracy, rows = _inside_bands(estimate, pair, band_of_row, len(bands.categories))
+    # Treat each band of each of the two groups as a group of its own: a part.
+    parts = np.arange(2 * len(bands.categories)).reshape(-1, 2)  # by (band, group of the pair)
+    is_in_a_part = np.isin(grouping.group, pair) & (bands.codes >= 0)
+    part_of_row = 2 * bands.codes.astype(int) + (grouping.group == pair[1])
+    part_of_row[~is_in_a_part] = -1
+    finer = replace(grouping, groups=[""] * parts.size, group=part_of_row)
+    accuracy = Estimate(finer, estimate.predictions).accuracy[parts]
+    rows = finer.rows.sum(axis=1)[parts]
     each_band = [
         _gap(name, accuracy[band], rows[band], error_rate)
         for band, name in enumerate(bands.categories)
     ]
 
+    # Weight the rows so that both groups have the bands' joint shares (direct standardisation).
     has_both_groups = np.isfinite(accuracy.value).all(axis=1, keepdims=True)
-    comparable_rows = np.where(has_both_groups, rows, 0)
-    weights = _same_mix_weights(estimate, pair, band_of_row, comparable_rows)
+    comparable = np.where(has_both_groups, rows, 0)
+    weight_of_part = np.nan_to_num(share(comparable.sum(axis=1, keepdims=True), comparable))
+    weights = np.where(is_in_a_part, weight_of_part.ravel()[part_of_row], 0)
     correct = estimate.predictions == grouping.truth
-    weighted = Proportions.measure(grouping.clusters, weights, correct)[pair]
-    same_mix = _gap("same mix of bands", weighted, comparable_rows.sum(axis=0), error_rate)
+    mixed = Proportions.measure(grouping.clusters, weights, correct)[pair]
+    same_mix = _gap("same mix of bands", mixed, comparable.sum(axis=0), error_rate)
 
-    is_a_real_gap = all_rows.low > 0
-    rest_could_be_zero = same_mix.low <= 0
-    explained = _mixing_removes_most(estimate, pair, weights)
+    is_real_but_could_go = all_rows.low > 0 >= same_mix.low
     return Bands(
         best=grouping.groups[pair[0]],
         worst=grouping.groups[pair[1]],
         each_band=each_band,
         all_rows=all_rows,
         same_mix=same_mix,
-        vanishes=is_a_real_gap and rest_could_be_zero and explained,
+        vanishes=is_real_but_could_go and _mixing_removes_most(estimate, pair, weights, mixed),
         main_cause=each_band[_main_cause(accuracy.value, rows, float(estimate.rates.overall))],
     )
 
@@ -130,36 +136,9 @@ def _best_supported_pair(accuracy: Proportions, error_rate: float) -> np.ndarray
     return np.array(np.unravel_index(bounds.argmax(), bounds.shape))
 
 
-def _inside_bands(
-    estimate: Estimate, pair: np.ndarray, band_of_row: np.ndarray, bands: int
-) -> tuple[Proportions, np.ndarray]:
-    """The accuracy and the number of rows, by (band, group of the pair)."""
-    side = _side_of_row(estimate, pair)
-    # Treat each band of each of the two groups as a group of its own.
-    finer_group = np.where((side >= 0) & (band_of_row >= 0), band_of_row * 2 + side, -1)
-    finer = replace(estimate.grouping, groups=[""] * (2 * bands), group=finer_group)
-    accuracy = Estimate(finer, estimate.predictions).accuracy
-    rows = finer.rows.sum(axis=1)
-    places = np.arange(2 * bands).reshape(bands, 2)
-    return accuracy[places], rows[places]
-
-
-def _same_mix_weights(
-    estimate: Estimate, pair: np.ndarray, band_of_row: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """Row weights that give both groups the bands' joint shares (direct standardisation)."""
-    weights = np.nan_to_num(share(rows.sum(axis=1, keepdims=True), rows))
-    side = _side_of_row(estimate, pair)
-    return np.where((side >= 0) & (band_of_row >= 0), weights[band_of_row, side], 0)
-
-
-def _side_of_row(estimate: Estimate, pair: np.ndarray) -> np.ndarray:
-    """0 for a row of the first group, 1 for one of the second, else -1."""
-    group = estimate.grouping.group
-    return np.select([group == pair[0], group == pair[1]], [0, 1], -1)
-
-
-def _mixing_removes_most(estimate: Estimate, pair: np.ndarray, weights: np.ndarray) -> bool:
+def _mixing_removes_most(
+    estimate: Estimate, pair: np.ndarray, weights: np.ndarray, mixed: Proportions
+) -> bool:
     """Whether the weights take at least half of the gap away, and more than noise would.
 
     The bands can explain nothing if many rows have no band, or if the groups hardly share any.
@@ -168,7 +147,6 @@ def _mixing_removes_most(estimate: Estimate, pair: np.ndarray, weights: np.ndarr
     correct = estimate.predictions == estimate.grouping.truth
     compared = (weights > 0).astype(float)
     plain = Proportions.measure(clusters, compared, correct)[pair]
-    mixed = Proportions.measure(clusters, weights, correct)[pair]
     covers_the_groups = plain.rows >= _SHARE_IN_BANDS * estimate.accuracy.rows[pair]
     bands_overlap = mixed.rows >= _SHARE_AFTER_WEIGHTING * plain.rows
     if not (covers_the_groups & bands_overlap).all():

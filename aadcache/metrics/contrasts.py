@@ -4,7 +4,7 @@ The worst cell is the greatest of the cells' negated recalls. A gap is the great
 differences between two groups. In this form, lower is always better.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,9 +47,7 @@ class Contrasts:
 
     def only(self, chosen: np.ndarray | list[int]) -> Self:
         plus = None if self.plus is None else self.plus[chosen]
-        return type(self)(
-            rates=self.rates, rate=self.rate[chosen], plus=plus, minus=self.minus[chosen]
-        )
+        return replace(self, rate=self.rate[chosen], plus=plus, minus=self.minus[chosen])
 
     def signed_sum(self, values: np.ndarray) -> np.ndarray:
         """From (..., rate, group) values, those of each contrast."""
@@ -111,17 +109,12 @@ def contrasts_to_judge(models: list[Estimate], every: Contrasts) -> list[Contras
             break
         has_small_member = every.plain_sum(np.where(members, 0, 1)) > 0
         others = every.only(has_small_member)
+        error_rate = ERROR_RATE / max(len(others), 1)  # Bonferroni
         for model in models:
-            must_count = _clearly_worse(model, others, core)
-            members = members | must_count.members(groups=members.shape[1])
+            greatest = core.by_seed(model).mean(axis=0).max()
+            clearly_worse = others.only(others.lower(model, error_rate) > greatest)
+            members |= clearly_worse.members(groups=members.shape[1])
         contrasts = Contrasts.among(every.rates, members, is_gap=every.is_gap)
         if not sets or len(contrasts) < len(sets[-1]):
             sets.append(contrasts)
     return sets
-
-
-def _clearly_worse(model: Estimate, others: Contrasts, core: Contrasts) -> Contrasts:
-    """Those of the other contrasts that lie above all of the core's, beyond chance."""
-    greatest = core.by_seed(model).mean(axis=0).max()
-    error_rate = ERROR_RATE / max(len(others), 1)  # Bonferroni
-    return others.only(others.lower(model, error_rate) > greatest)

@@ -8,12 +8,7 @@ import numpy as np
 from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
-from aadcache.metrics.proportions import (
-    ERROR_RATE,
-    all_pairs,
-    count_pairs,
-    difference_lower,
-)
+from aadcache.metrics.proportions import ERROR_RATE, all_pairs, count_pairs, difference_lower
 
 _MOST_NAMED = 2
 _MAIN_SHARE = 0.7
@@ -58,8 +53,12 @@ class Gap:
     better: int
     worse_errors: float
     better_errors: float
-    is_sure: bool
-    """Whether it is more than chance, allowing for the search over all rates and groups."""
+    at_least: float = 0
+    """A bound for the difference, if that is more than chance."""
+
+    @property
+    def is_sure(self) -> bool:
+        return self.at_least > 0
 
 
 def supported_disparities(
@@ -106,26 +105,22 @@ def find_gaps(estimates: Sequence[Estimate]) -> list[Gap]:
     """
     main, *others = estimates
     error_rate = main_error_rate(len(estimates))
-    on_main = in_errors(main, error_rate)[:_MOST_NAMED]
+    on_main = sure_gaps(main, error_rate)[:_MOST_NAMED]
     # The gap between the two largest groups touches the most people.
     is_largest = np.isin(range(len(main.grouping.groups)), main.grouping.rows.sum(1).argsort()[-2:])
-    on_main += in_errors(main, error_rate, among=is_largest)[:1]
+    on_main += sure_gaps(main, error_rate, among=is_largest)[:1]
 
     found: list[Gap] = []
-    for gap in (_as_gap(main.grouping, disparity) for disparity in on_main):
+    for gap in on_main or _widest_seen(main):
         if not any(_tell_the_same(gap, earlier) for earlier in found):
             found.append(gap)
 
-    found = found or _widest_seen(main)
-
-    elsewhere = [
-        (disparity.at_least, _as_gap(estimate.grouping, disparity))
-        for estimate in others
-        for disparity in in_errors(estimate, (ERROR_RATE - error_rate) / len(others))
-        if not on_main or disparity.at_least > on_main[0].at_least
-    ]
-    if elsewhere:
-        found.append(max(elsewhere, key=lambda pair: pair[0])[1])
+    elsewhere = []
+    for estimate in others:
+        elsewhere += sure_gaps(estimate, (ERROR_RATE - error_rate) / len(others))
+    surest = max([*on_main[:1], *elsewhere], key=lambda gap: gap.at_least, default=None)
+    if surest and surest.grouping is not main.grouping:
+        found.append(surest)
     return found
 
 
@@ -134,27 +129,25 @@ def main_error_rate(groupings: int) -> float:
     return ERROR_RATE * _MAIN_SHARE if groupings > 1 else ERROR_RATE
 
 
-def in_errors(
-    estimate: Estimate, error_rate: float, among: np.ndarray | None = None
-) -> list[Disparity]:
-    """The accuracy on pairs of people only follows from how many of each kind were drawn."""
-    of_pairs = estimate.grouping.partner is not None
-    found = supported_disparities(estimate, error_rate, among)
-    return [one for one in found if one.is_in_errors and not (of_pairs and one.rate == ACCURACY)]
-
-
-def _as_gap(grouping: Grouping, disparity: Disparity) -> Gap:
-    if disparity.rate.kind != "false_positive_rate":  # the other rates count right answers
-        disparity = disparity.complement()
-    return Gap(
-        grouping=grouping,
-        rate=disparity.rate,
-        worse=disparity.higher_group,
-        better=disparity.lower_group,
-        worse_errors=disparity.higher,
-        better_errors=disparity.lower,
-        is_sure=True,
-    )
+def sure_gaps(estimate: Estimate, error_rate: float, among: np.ndarray | None = None) -> list[Gap]:
+    """Those of the supported disparities that are in errors."""
+    gaps = []
+    for one in supported_disparities(estimate, error_rate, among):
+        # The accuracy on pairs of people only follows from how many of each kind were drawn.
+        is_accuracy_of_pairs = one.rate == ACCURACY and estimate.grouping.partner is not None
+        if one.is_in_errors and not is_accuracy_of_pairs:
+            errors = one if one.rate.kind == "false_positive_rate" else one.complement()
+            gap = Gap(
+                grouping=estimate.grouping,
+                rate=one.rate,
+                worse=errors.higher_group,
+                better=errors.lower_group,
+                worse_errors=errors.higher,
+                better_errors=errors.lower,
+                at_least=one.at_least,
+            )
+            gaps.append(gap)
+    return gaps
 
 
 def _tell_the_same(one: Gap, other: Gap) -> bool:
@@ -182,7 +175,6 @@ def _widest_seen(estimate: Estimate) -> list[Gap]:
             better=better,
             worse_errors=float(errors[class_, worse]),
             better_errors=float(errors[class_, better]),
-            is_sure=False,
         )
         return [gap]
     return []

@@ -5,7 +5,6 @@ are weighed alike, so that a constant answer is exactly at chance however rare i
 is judged by the number of subjects, since one subject's rows may all be wrong together.
 """
 
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -15,49 +14,37 @@ _SIGNIFICANCE = 0.001
 _DRAWS = 10_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Swap:
-    meanings: dict[int, int]
-    """For each predicted value that is affected, the class that it seems to mean."""
-    accuracy: float
-    swapped_accuracy: float
-
-
-def find_swap(confusion: np.ndarray, subjects_per_class: np.ndarray) -> Swap | None:
-    """The renaming of predicted values that lifts some classes from far below chance, if any.
+def find_swap(confusion: np.ndarray, subjects_per_class: np.ndarray) -> dict[int, int]:
+    """The predicted values that seem to mean another class, each with that class.
 
     `confusion` counts (class, predicted value). Its first columns are the classes, in order.
     """
     if (confusion.diagonal() == confusion.max(axis=1)).all():
-        return None
+        return {}
     pairs = best_pairing(confusion)
     meanings = {value: meant for value, meant in pairs.items() if value != meant}
     gain = 0  # how many more rows would be right
     for value, meant in meanings.items():
         gain += confusion[meant, value] - confusion[meant, meant]
     if gain <= 0:
-        return None
+        return {}
 
     # The affected classes must be far below chance, either on average or over all their rows.
     affected = list(meanings.values())
     hits = confusion.diagonal()[affected]
     rows = confusion.sum(axis=1)[affected]
-    total = confusion.sum()
     mean_recall = (hits / rows).mean()
     pooled_recall = hits.sum() / rows.sum()
-    chance = confusion.sum(axis=0)[affected] / total  # a blind guesser's recall of each class
+    chance = confusion.sum(axis=0)[affected] / confusion.sum()  # a blind guesser's recalls
     if min(mean_recall, pooled_recall) >= _FAR_BELOW * chance.mean():
-        return None
+        return {}
 
     # A blind guesser must almost never do as badly, with this many subjects.
     subjects = subjects_per_class[affected]
     guessed_hits = np.random.default_rng(0).binomial(subjects, chance, (_DRAWS, len(affected)))
     guessed_recall = (guessed_hits / subjects).mean(axis=1)
     p_value = (guessed_recall <= mean_recall + 1e-12).mean()
-    if p_value > _SIGNIFICANCE:
-        return None
-    right = confusion.trace()
-    return Swap(meanings=meanings, accuracy=right / total, swapped_accuracy=(right + gain) / total)
+    return meanings if p_value <= _SIGNIFICANCE else {}
 
 
 def best_pairing(confusion: np.ndarray) -> dict[int, int]:

@@ -6,8 +6,7 @@ from aadcache.metrics.swaps import find_swap, ranks_backwards
 
 def swap_in(confusion, subjects=None):
     confusion = np.array(confusion)
-    swap = find_swap(confusion, confusion.sum(axis=1) if subjects is None else np.array(subjects))
-    return swap and swap.meanings
+    return find_swap(confusion, confusion.sum(axis=1) if subjects is None else np.array(subjects))
 
 
 @pytest.mark.parametrize(
@@ -34,11 +33,11 @@ def test_swapped_codes_are_found(confusion, meanings):
     ],
 )
 def test_a_poor_model_is_not_called_swapped(confusion):
-    assert swap_in(confusion) is None
+    assert swap_in(confusion) == {}
 
 
 def test_noise_is_judged_by_subjects():
-    assert swap_in([[100, 500], [500, 100]], subjects=[3, 3]) is None
+    assert swap_in([[100, 500], [500, 100]], subjects=[3, 3]) == {}
 
 
 @pytest.mark.parametrize("classes", [2, 3, 7])

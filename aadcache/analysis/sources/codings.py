@@ -102,8 +102,21 @@ def check_coding(
 
     settled = {old for rule in rules for old in split_renaming(rule, meanings)[0]}
     if swap := swaps.find_swap(confusion, subjects_per_class(rows, truth)):
-        spoken = {value: meanings[value] for value in written.unique()}
-        _refuse_unless_settled(model, swap, counts, spoken, settled, notes)
+        swapped = {values[value]: classes[meant] for value, meant in swap.items()}
+        finding = (
+            f"'{model}' is far below chance on {listing(sorted(swapped.values()), 5)}, so its "
+            f"codes look swapped: it is right in {(predicted == truth).mean():.1%} of the rows, "
+            f"and would be in {(renamed(predicted, swapped) == truth).mean():.1%} if so."
+        )
+        keeping = {word: meanings[word] for word in written.unique() if meanings[word] in swapped}
+        if not settled.issuperset(keeping):
+            swapping = {word: swapped[value] for word, value in keeping.items()}
+            raise AadcacheError(
+                f"{finding}\nTo swap them, give {map_flags(swapping)}\n"
+                f"To keep them, give {map_flags(keeping)}\n"
+                "--map applies to every column of predictions."
+            )
+        notes.warnings.append(f"{finding} They are read as --map says.")
     if not unknown:
         return
     unsettled = [value for value in unknown if value not in settled]
@@ -114,32 +127,6 @@ def check_coding(
         f"'{truth.name}' never does, so that counts as an error."
     )
     (notes.warnings if is_unknown.mean() >= _NOTABLE_SHARE else notes.about).append(sentence)
-
-
-def _refuse_unless_settled(
-    model: str,
-    swap: swaps.Swap,
-    counts: pd.DataFrame,
-    meanings: Mapping[str, str],
-    settled: Collection[str],
-    notes: Notes,
-) -> None:
-    swapped = {counts.columns[value]: counts.index[meant] for value, meant in swap.meanings.items()}
-    keeping = {written: value for written, value in meanings.items() if value in swapped}
-    swapping = {written: swapped[value] for written, value in keeping.items()}
-    finding = (
-        f"'{model}' is far below chance on {listing(sorted(swapped.values()), 5)}, so its "
-        f"codes look swapped: it is right in {swap.accuracy:.1%} of the rows, and would be in "
-        f"{swap.swapped_accuracy:.1%} if so."
-    )
-    if keeping.keys() <= set(settled):
-        notes.warnings.append(f"{finding} They are read as --map says.")
-        return
-    raise AadcacheError(
-        f"{finding}\nTo swap them, give {map_flags(swapping)}\n"
-        f"To keep them, give {map_flags(keeping)}\n"
-        "--map applies to every column of predictions."
-    )
 
 
 def _is_another_coding(counts: pd.DataFrame, unknown: list[str]) -> bool:
