@@ -18,7 +18,7 @@ from sklearn.cluster import KMeans
 
 import aadcache
 from aadcache.analysis.slices.finding import find_slices
-from aadcache.analysis.slices.rows import Rows
+from aadcache.analysis.slices.search import Rows
 from aadcache.store.cache import open_cache
 from aadcache.store.runs import Run
 

@@ -9,8 +9,7 @@ import pytest
 from aadcache.analysis.slices.finding import confirm, weigh_evidence
 from aadcache.analysis.slices.labels import among_labels, label_conditions
 from aadcache.analysis.slices.regions import Projection, among_regions
-from aadcache.analysis.slices.rows import Rows
-from aadcache.analysis.slices.search import Candidate, Condition
+from aadcache.analysis.slices.search import Candidate, Condition, Rows
 
 ROWS = 1200
 

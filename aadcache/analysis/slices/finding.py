@@ -5,19 +5,23 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from aadcache.analysis.ledger import Ledger
 from aadcache.analysis.slices.labels import Trait, among_labels, label_conditions, traits_of
 from aadcache.analysis.slices.regions import among_regions
-from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows, held_out_halves
-from aadcache.analysis.slices.search import Candidate
-from aadcache.analysis.sources.from_runs import ledger_of
+from aadcache.analysis.slices.search import FEWEST_ROWS, Candidate, Rows
+from aadcache.analysis.sources.from_runs import ledger_of, places_in_cache
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.proportions import ERROR_RATE, Proportions, difference_lower
+from aadcache.protocol import split
 from aadcache.protocol.coding import recoded
-from aadcache.store.cache import open_unchanged
-from aadcache.store.runs import Run
+from aadcache.store.cache import Cache, open_unchanged
+from aadcache.store.runs import Run, column_prefix
 
+_CONFIRMING_SHARE = 0.5
+_MOST_SEARCHED = 30_000
+_SMALLEST_PROBABILITY = 1e-12
 _FEWEST_SUBJECTS = 5
 """Effective subjects. A slice that is mostly one person says nothing of other people."""
 _MOST_SHARED = 0.7
@@ -74,7 +78,7 @@ class SliceSearch:
 def find_slices(run: Run, target: str) -> SliceSearch:
     with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
         labels = recoded(cache.labels, run.task.recodes)
-        searched, confirming = held_out_halves(run, cache, target)
+        searched, confirming = _held_out_halves(run, cache, target)
         conditions, candidates = [], []
         if min(len(searched), len(confirming)) >= FEWEST_ROWS:
             conditions = label_conditions(labels, target, searched.places)
@@ -107,6 +111,49 @@ def find_slices(run: Run, target: str) -> SliceSearch:
         unconfirmed=len(candidates) - len(confirmed),
         slices=sorted(slices, key=lambda one: one.evidence.accuracy),
     )
+
+
+def _held_out_halves(run: Run, cache: Cache, target: str) -> tuple[Rows, Rows]:
+    """The rows to search, and the rows to confirm on. No subject is in both.
+
+    Validation rows may have shaped the model, so they are searched but confirm nothing.
+    """
+    predictions = run.predictions()
+    prefix = column_prefix(run.task.targets, target)
+    classes = pd.Index(run.record.categories[target])
+    places = places_in_cache(run, cache, predictions)
+    identities = split.Identities.of(cache.labels.iloc[places])
+    predicted = classes.get_indexer(predictions[f"{prefix}prediction"])
+    probabilities = predictions[[f"{prefix}p_{name}" for name in classes]].to_numpy(float)
+    rows = Rows(
+        places=places,
+        subjects=identities.units,
+        truth=classes.get_indexer(predictions[f"{prefix}truth"]),
+        predicted=predicted,
+        scores=_scores(probabilities, predicted),
+    )
+
+    names = split.unit_names(identities.units, identities.images, identities.subjects)
+    keys = split.shuffle_keys(names, run.task.split_seed, "slices")
+    test = np.flatnonzero(predictions["split"] == "test")
+    # Shuffled, so that the first files of a slice are a fair sample of it.
+    test = test[np.argsort(split.shuffle_keys(identities.images[test], 0, "order"), kind="stable")]
+    drawn = split.hold_out(rows.subjects[test], rows.truth[test], keys[test], _CONFIRMING_SHARE)
+    confirming = rows[test[drawn]]
+    searched = rows[~np.isin(rows.subjects, confirming.subjects)]
+    if len(searched) > _MOST_SEARCHED:
+        sample = np.random.default_rng(0).choice(len(searched), _MOST_SEARCHED, replace=False)
+        searched = searched[sample]
+    return searched, confirming
+
+
+def _scores(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Centred log-probabilities. For a model that has none, 1 for the predicted class."""
+    if np.isfinite(probabilities).all():
+        scores = np.log(probabilities.clip(min=_SMALLEST_PROBABILITY))
+    else:
+        scores = (predicted[:, None] == np.arange(probabilities.shape[1])).astype(float)
+    return scores - scores.mean(axis=1, keepdims=True)
 
 
 def confirm(

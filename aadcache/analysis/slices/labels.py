@@ -9,8 +9,14 @@ import numpy as np
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows
-from aadcache.analysis.slices.search import Candidate, Condition, as_columns, promising_rules
+from aadcache.analysis.slices.search import (
+    FEWEST_ROWS,
+    Candidate,
+    Condition,
+    Rows,
+    as_columns,
+    promising_rules,
+)
 from aadcache.errors import AadcacheError
 
 _NAME_OF_AN_ID = re.compile(r"(.*[_ .])?(id|index)|unnamed: \d+", re.IGNORECASE)
@@ -53,7 +59,8 @@ def label_conditions(labels: pd.DataFrame, target: str, searched: np.ndarray) ->
         else:
             if not _is_id(name, numbers):
                 conditions += _on_numbers(name, numbers, searched)
-    return [one for one in conditions if _divides(one.holds(searched))]
+    most = len(searched) - FEWEST_ROWS
+    return [one for one in conditions if FEWEST_ROWS <= one.holds(searched).sum() <= most]
 
 
 def among_labels(
@@ -91,10 +98,6 @@ def traits_of(candidate: Candidate, conditions: Sequence[Condition], rows: Rows)
         if trait.excess >= best_of_column.get(condition.column, trait).excess:
             best_of_column[condition.column] = trait
     return sorted(best_of_column.values(), key=lambda trait: -trait.excess)[:_MOST_TRAITS]
-
-
-def _divides(holds: np.ndarray) -> bool:
-    return FEWEST_ROWS <= holds.sum() <= len(holds) - FEWEST_ROWS
 
 
 def _is_copy(values: pd.Series, target: pd.Series) -> bool:

@@ -17,8 +17,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import euclidean_distances
 from sklearn.utils.extmath import randomized_svd
 
-from aadcache.analysis.slices.rows import Rows
-from aadcache.analysis.slices.search import Candidate, as_columns, promising_rules, subject_weights
+from aadcache.analysis.slices.search import (
+    Candidate,
+    Rows,
+    as_columns,
+    promising_rules,
+    subject_weights,
+)
 from aadcache.store.cache import Cache
 
 _MOST_COMPONENTS = 64
@@ -29,6 +34,9 @@ _MOST_CLASSES_CLUSTERED = 4
 _BORDER_SHARE = 0.3
 """This share of a cluster, along its border with the others, is left out of its region."""
 _ROWS_READ_AT_ONCE = 16_384
+
+Region = tuple[np.ndarray, int, float]
+"""Centres, one of them, and a margin: the points nearer to that one than to any other, by more."""
 
 
 def among_regions(cache: Cache, layer: str, searched: Rows, confirming: Rows) -> list[Candidate]:
@@ -48,8 +56,10 @@ def among_regions(cache: Cache, layer: str, searched: Rows, confirming: Rows) ->
 
     candidates = []
     for rule in rules:
-        depth = regions[rule.conditions[0]].depth(points)
-        members = np.flatnonzero((depth > 0) & rule.has_class(confirming))
+        centres, own, margin = regions[rule.conditions[0]]
+        nearest, nearer_by = _nearest_centre(points, centres)
+        depth = nearer_by - margin
+        members = np.flatnonzero((nearest == own) & (depth > 0) & rule.has_class(confirming))
         deepest_first = members[np.argsort(-depth[members], kind="stable")]
         candidates.append(Candidate(truth=rule.truth, members=deepest_first))
     return candidates
@@ -91,20 +101,6 @@ def _within_classes(values: np.ndarray, rows: Rows) -> np.ndarray:
     return centred
 
 
-@dataclass(frozen=True)
-class Region:
-    """The points that are nearer to one centre than to all the others, by more than a margin."""
-
-    centres: np.ndarray
-    own: int
-    margin: float
-
-    def depth(self, points: np.ndarray) -> np.ndarray:
-        """How far inside the region each point lies. It is negative outside."""
-        nearest, nearer_by = _nearest_centre(points, self.centres)
-        return np.where(nearest == self.own, nearer_by - self.margin, -1)
-
-
 def _nearest_centre(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's nearest centre, and how much nearer it is than the second nearest."""
     distances = euclidean_distances(points, centres)
@@ -119,7 +115,7 @@ def _find_regions(points: np.ndarray, rows: Rows) -> tuple[list[Region], np.ndar
         nearest, nearer_by = _nearest_centre(points, centres)
         for own in np.unique(nearest).tolist():
             margin = float(np.quantile(nearer_by[nearest == own], _BORDER_SHARE))
-            regions.append(Region(centres, own, margin))
+            regions.append((centres, own, margin))
             inside.append((nearest == own) & (nearer_by > margin))
     return regions, as_columns(inside, len(rows))
 

@@ -6,12 +6,13 @@ Nothing here is evidence yet, since among thousands of rules some look bad by ch
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import rel_entr
 
-from aadcache.analysis.slices.rows import FEWEST_ROWS, Rows
-
+FEWEST_ROWS = 10
+"""A condition or a slice needs this many rows."""
 _MOST_RULES = 8
 _BEAM_WIDTH = 10
 _LEAST_QUALITY = 4.0
@@ -20,6 +21,39 @@ _LEAST_ODDS_RATIO = 1.5
 _MOST_ROWS_OF_A_SUBJECT = 5
 """A subject with more rows weighs only as much as this many."""
 _MOST_COVERED = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows:
+    """Held-out rows. Each array has an entry for every row."""
+
+    places: np.ndarray
+    """The row's number in the cache."""
+    subjects: np.ndarray
+    """Rows that are linked by a subject or an image have the same number."""
+    truth: np.ndarray
+    """The true class, as its place among the run's classes. So is `predicted`."""
+    predicted: np.ndarray
+    scores: np.ndarray
+    """How strongly the model favours each class, with the shape (row, class)."""
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        return type(self)(**{name: values[chosen] for name, values in vars(self).items()})
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.truth == self.predicted
+
+    @property
+    def subject_count(self) -> int:
+        return len(np.unique(self.subjects))
+
+    @property
+    def class_count(self) -> int:
+        return self.scores.shape[1]
 
 
 @dataclass(frozen=True)
@@ -85,10 +119,12 @@ def promising_rules(holds: np.ndarray, rows: Rows, *, with_pairs: bool) -> list[
     covered = np.zeros(len(rows), bool)
     rules: list[Rule] = []
     while len(rules) < _MOST_RULES:
-        scorer = _Scorer(holds, rows, np.where(covered, 0, weights))
-        candidates = scorer.rules_within(())
-        if with_pairs and candidates:
-            candidates += scorer.pairs(candidates)
+        counts = _counts(rows, np.where(covered, 0, weights))
+        candidates = _extensions((), holds, rows, counts)
+        if with_pairs:  # a beam search, from the best single conditions
+            starts = list(dict.fromkeys(rule.conditions for rule in _best_first(candidates)))
+            for start in starts[:_BEAM_WIDTH]:
+                candidates += _extensions(start, holds, rows, counts)
         new_rules = (
             rule
             for rule in _best_first(candidates)
@@ -107,44 +143,33 @@ def _best_first(rules: list[Rule]) -> list[Rule]:
     return sorted(rules, key=lambda rule: -rule.quality)
 
 
-class _Scorer:
-    """Scores many rules at once, on weighted rows."""
+def _counts(rows: Rows, weights: np.ndarray) -> np.ndarray:
+    """Each row's weight, its weighted error, and the error that its class leads one to expect."""
+    errors = weights * ~rows.correct
+    class_sizes = np.bincount(rows.truth, weights).clip(min=1e-9)
+    class_error_rates = np.bincount(rows.truth, errors) / class_sizes
+    return np.stack([weights, errors, weights * class_error_rates[rows.truth]]).astype(np.float32)
 
-    def __init__(self, holds: np.ndarray, rows: Rows, weights: np.ndarray) -> None:
-        self._holds = holds
-        self._truth = rows.truth
-        errors = weights * ~rows.correct
-        class_sizes = np.bincount(rows.truth, weights).clip(min=1e-9)
-        class_error_rates = np.bincount(rows.truth, errors) / class_sizes
-        expected_errors = weights * class_error_rates[rows.truth]
-        self._counts = np.stack([weights, errors, expected_errors]).astype(np.float32)
 
-    def rules_within(self, conditions: tuple[int, ...]) -> list[Rule]:
-        """The rules that add one condition to these, in each class and in all together."""
-        within = self._holds[:, conditions].all(axis=1)
-        totals_by_class: dict[int | None, np.ndarray] = {}
-        for truth in np.unique(self._truth[within]).tolist():
-            chosen = within & (self._truth == truth)
-            totals = self._counts[:, chosen] @ self._holds[chosen].astype(np.float32)
-            totals_by_class[truth] = totals
-        totals_by_class[None] = np.sum(list(totals_by_class.values()), axis=0)
+def _extensions(
+    conditions: tuple[int, ...], holds: np.ndarray, rows: Rows, counts: np.ndarray
+) -> list[Rule]:
+    """The rules that add one condition to these, in each class and in all together."""
+    within = holds[:, conditions].all(axis=1)
+    totals_by_class: dict[int | None, np.ndarray] = {}
+    for truth in np.unique(rows.truth[within]).tolist():
+        chosen = within & (rows.truth == truth)
+        totals_by_class[truth] = counts[:, chosen] @ holds[chosen].astype(np.float32)
+    totals_by_class[None] = np.sum(list(totals_by_class.values()), axis=0)
 
-        rules = []
-        for truth, totals in totals_by_class.items():
-            qualities = _quality(*totals.astype(float))
-            for added in np.flatnonzero(qualities > 0).tolist():
-                rules.append(Rule((*conditions, added), truth, qualities[added]))
-        return rules
-
-    def pairs(self, singles: list[Rule]) -> list[Rule]:
-        """Beam search. A second condition must earn more than the best of many would by luck."""
-        penalty = np.log(self._holds.shape[1])
-        starts = dict.fromkeys(rule.conditions for rule in _best_first(singles))
-        pairs = []
-        for start in list(starts)[:_BEAM_WIDTH]:
-            for rule in self.rules_within(start):
-                pairs.append(Rule(rule.conditions, rule.truth, rule.quality - penalty))
-        return pairs
+    # A second condition must earn more than the best of many would by luck.
+    penalty = np.log(holds.shape[1]) if conditions else 0
+    rules = []
+    for truth, totals in totals_by_class.items():
+        qualities = _quality(*totals.astype(float))
+        for added in np.flatnonzero(qualities > 0).tolist():
+            rules.append(Rule((*conditions, added), truth, qualities[added] - penalty))
+    return rules
 
 
 def _quality(sizes: np.ndarray, errors: np.ndarray, expected_errors: np.ndarray) -> np.ndarray:
