@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from aadcache.analysis import pooling, selection
 from aadcache.analysis.comparison import Comparison, Entry, Notes
-from aadcache.analysis.pooling import label_entries
 from aadcache.analysis.sources import codings, scoring
 from aadcache.analysis.sources.columns import (
     Columns,
@@ -20,6 +19,7 @@ from aadcache.analysis.sources.columns import (
     trained_values,
 )
 from aadcache.analysis.sources.models import AppliedModel
+from aadcache.analysis.sources.scoring import Answers, Request
 from aadcache.analysis.sources.unseen import seen_in_training
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups, questions, split
@@ -33,27 +33,13 @@ from aadcache.training.methods import Method
 
 
 @dataclass(frozen=True, kw_only=True)
-class _RunAnswers(scoring.Answers):
-    probabilities: np.ndarray
-    """With the shape (seed, row, class), for the runs' classes in the order of `meanings`."""
-
-    def probabilities_in(self, comparison: Comparison) -> np.ndarray | None:
-        """None if some of the probability belongs to none of the comparison's classes."""
-        meant = np.array(list(self.meanings.values()), object)
-        belongs_to = meant[:, np.newaxis] == np.array(comparison.main.classes, object)
-        if not belongs_to.any(axis=1).all():
-            return None
-        return self.probabilities[:, comparison.rows.index] @ belongs_to
-
-
-@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     runs: Sequence[Run]
     own_methods: Sequence[Method]
     cache: Cache
     labels: pd.DataFrame
     """The cache's, recoded, and followed by those of its skipped images. So are all masks."""
-    request: scoring.Request
+    request: Request
     attrs: Sequence[str] | None
     """None stands for those of the runs or of the data set."""
     unrelated: bool
@@ -109,20 +95,15 @@ class Evaluation:
         # Predict, with the reference at the operating point of each other model.
         entries, reference = _entries_and_reference(self.runs, request.against)
         entries = selection.with_references_at_one_point(entries, notes)
-        label_entries(entries)
+        pooling.label_entries(entries)
         answers = [self._answers(one, columns, rows[truth], is_new, renames) for one in entries]
 
-        stored = [one for one in answers if not one.entry.redecided_from]
-        judged = [one for one in stored if one.entry is not reference] or stored
+        judged = scoring.to_be_judged(answers, exempt=reference)
         trained_with, faults = self._expectations(judged, columns, rows, notes)
         ledger, rows = scoring.account(rows, truth, columns.attrs, answers, fates)
         ledger = replace(ledger, trained_with=trained_with, faults=faults)
-        found = scoring.compare(
-            rows, ledger, answers, request, notes, exempt=reference, others=columns.others
-        )
+        found = scoring.compare(rows, ledger, answers, judged, request, notes, columns.others)
         found.tested_on = self.cache.name
-        for one in answers:
-            one.entry.read_probabilities = partial(one.probabilities_in, found)
         _describe(found, self.cache)
         return found
 
@@ -160,7 +141,7 @@ class Evaluation:
         truth: pd.Series,
         is_new: np.ndarray,
         renames: Mapping[str, str],
-    ) -> _RunAnswers:
+    ) -> Answers:
         run, cut = entry.run, columns.cuts[columns.truth]
         if cut and (trained_cut := cut_of_run(run, columns.target)):
             # The edges are the same, but one data set may have words for the bands.
@@ -176,15 +157,11 @@ class Evaluation:
             predicted = model.predict(np.flatnonzero(is_new), columns.target)
             said[seed, is_new] = classes.to_numpy()[predicted.classes]
             probabilities[seed, is_new] = predicted.probabilities
-        return _RunAnswers(
-            entry=entry,
-            written=[pd.Series(of_seed, dtype=object) for of_seed in said],
-            meanings={name: meanings[name] for name in classes},
-            probabilities=probabilities,
-        )
+        written = [pd.Series(of_seed, dtype=object) for of_seed in said]
+        return Answers(entry, written, {name: meanings[name] for name in classes}, probabilities)
 
     def _expectations(
-        self, models: Sequence[_RunAnswers], columns: Columns, rows: pd.DataFrame, notes: Notes
+        self, models: Sequence[Answers], columns: Columns, rows: pd.DataFrame, notes: Notes
     ) -> tuple[dict[str, list[str]], list[str]]:
         """The classes and groups that the models were trained with, and what cannot be tested."""
         trained_with: dict[str, list[str]] = {name: [] for name in (columns.truth, *columns.attrs)}
@@ -254,10 +231,7 @@ def _describe(comparison: Comparison, cache: Cache) -> None:
     )
     for entry in comparison.stored:
         run, ids = entry.run, listing((seed.id for seed in entry.runs), 5)
-        sentence = (
-            f"{entry.label} ({ids}) trained on {run.split.n_train:,} rows of '{run.cache.name}'"
-        )
-        rules = groups.describe_keep(run.task.keep)
-        notes.about.append(
-            f"{sentence}, with only {'; '.join(rules)}." if rules else f"{sentence}."
-        )
+        rules = "; ".join(groups.describe_keep(run.task.keep))
+        rows_of_run = f"{run.split.n_train:,} rows of '{run.cache.name}'"
+        only = f", with only {rules}" if rules else ""
+        notes.about.append(f"{entry.label} ({ids}) trained on {rows_of_run}{only}.")

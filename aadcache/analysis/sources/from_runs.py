@@ -13,7 +13,6 @@ from aadcache import tables
 from aadcache.analysis import pooling, selection
 from aadcache.analysis.comparison import Comparison, Entry, Notes, groupings
 from aadcache.analysis.ledger import Ledger
-from aadcache.analysis.pooling import label_entries
 from aadcache.errors import AadcacheError, listing
 from aadcache.metrics.estimates import Estimate
 from aadcache.protocol import groups, questions
@@ -65,7 +64,8 @@ def comparisons(
             found.append(_comparison(same_rows, target, state, choices))
     found.sort(key=lambda one: (_last_requested(one), _is_up_to_date(one)), reverse=True)
     if choices.judge == "last fit":
-        for last, *others in pooling.group_by(found, _task_of):
+        tasks = pooling.group_by(found, lambda one: (one.run.cache.name, one.target, one.attrs))
+        for last, *others in tasks:
             for other in others:
                 if _takes_the_place_of(last, other):
                     other.judged = []
@@ -145,7 +145,7 @@ def _comparison(runs: Sequence[Run], target: str, state: str, choices: Choices) 
     for entry in entries:
         if entry.redecided_from:
             _read_predictions(entry, target, _is_test(entry.run))
-    label_entries(entries)
+    pooling.label_entries(entries)
 
     run = model.run
     rows, truth = _rows_and_truth(run, target, "test")
@@ -180,10 +180,6 @@ def _takes_the_place_of(last: Comparison, other: Comparison) -> bool:
         return False
     is_earlier = _last_requested(other) < _last_requested(last)
     return not _is_up_to_date(other) or (is_earlier and bool(other.ledger.problems))
-
-
-def _task_of(comparison: Comparison) -> tuple:
-    return comparison.run.cache.name, comparison.target, comparison.attrs
 
 
 def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
@@ -250,9 +246,7 @@ def _rows_and_truth(
 
 def _categorical(values: pd.Series, names: Sequence[str]) -> pd.Series:
     """A value that is not among the names becomes NaN."""
-    categories = pd.Index(names, dtype=object)
-    codes = categories.get_indexer(values)
-    return pd.Series(pd.Categorical.from_codes(codes, categories), name=values.name)
+    return values.astype("category").cat.set_categories(pd.Index(names, dtype=object))
 
 
 def add_bands(
@@ -269,7 +263,11 @@ def _band_of_each_row(
 ) -> pd.Series | None:
     """None if the bands would be the groups themselves, so that none holds two groups."""
     run = comparison.run
-    labels = _labels_from_predictions(comparison)
+    # An attribute that was cut is stored with its numbers from before the cut, too.
+    stored_as = {name: name for name in run.record.reported}
+    stored_as |= {name: f"{name}.value" for name in run.task.cuts}
+    labels = pd.DataFrame({name: comparison.rows[column] for name, column in stored_as.items()})
+    labels = labels.astype(object).fillna("")
     if not tables.has_column(labels, by) and comparison.cache_state == "current":
         with Cache(cache_path(run.data, run.cache.name)) as cache:
             places = places_in_cache(run, cache, comparison.rows)
@@ -289,13 +287,3 @@ def _band_of_each_row(
     bands = groups.grouped(labels[by], cuts.get(by, run.task.cuts.get(by)))
     groups.check_attribute(by, bands)
     return pd.Series(bands, name=by)
-
-
-def _labels_from_predictions(comparison: Comparison) -> pd.DataFrame:
-    """The attributes that the runs stored. One that was cut has its numbers from before the cut."""
-    run = comparison.run
-    stored_as = {name: name for name in run.record.reported}
-    for name in run.task.cuts:
-        stored_as[name] = f"{name}.value"
-    labels = pd.DataFrame({name: comparison.rows[column] for name, column in stored_as.items()})
-    return labels.astype(object).fillna("")

@@ -27,11 +27,10 @@ def comparison(
 ) -> Comparison:
     """`table` has been recoded already. With two `subjects`, its rows are pairs of people."""
     notes = Notes()
-    model_columns = [*models.predictions, *models.scores]
     grouped_by = [*attrs, request.by] if request.by else attrs
-    _check_roles(target, model_columns, attrs, request.by, subjects)
+    _check_roles(target, models, attrs, request.by, subjects)
     request.check_cuts_are_used([target, *grouped_by])
-    sides = find_sides(table, request.keep, attrs, in_use=[target, *model_columns])
+    sides = find_sides(table, request.keep, attrs, [target, *models.predictions, *models.scores])
     people = table[list(subjects)]
     for name, names in people[sides.audited].items():
         if (names == "").all():
@@ -58,12 +57,12 @@ def comparison(
         entry.references = [] if entry is reference else [reference]
     # Of a --prediction and a --score, nothing says which was given first.
     is_mixed = models.predictions and models.scores_are_models
-    exempt = None if is_mixed and not request.against else reference
+    judged = scoring.to_be_judged(answers, None if is_mixed and not request.against else reference)
 
     ledger, rows = scoring.account(rows, target, attrs, answers, _fates(table, people, sides))
     people = people.loc[rows.index]
     partners = people[subjects[1]] if are_pairs else None
-    found = scoring.compare(rows, ledger, answers, request, notes, exempt=exempt, partners=partners)
+    found = scoring.compare(rows, ledger, answers, judged, request, notes, partners=partners)
     if are_pairs:
         _describe_pairs(people, notes)
     else:
@@ -76,26 +75,21 @@ def comparison(
 
 
 def _check_roles(
-    target: str,
-    models: Sequence[str],
-    attrs: Sequence[str],
-    by: str | None,
-    subjects: Sequence[str],
+    target: str, models: ModelColumns, attrs: Sequence[str], by: str | None, subjects: Sequence[str]
 ) -> None:
-    if target in (*attrs, *models):
-        raise AadcacheError(
-            f"'{target}' is both the truth and an --attr, --prediction or --score. "
-            "Name another column."
-        )
+    clashes = {
+        "the truth and an --attr": {target} & {*attrs},
+        "the truth and a --prediction or --score": {target} & {*models.predictions, *models.scores},
+        "a --prediction and a --score": {*models.predictions} & {*models.scores},
+        "an --attr and the column of --by": {*attrs} & {by},
+    }
+    for roles, names in clashes.items():
+        if names:
+            raise AadcacheError(f"'{names.pop()}' is both {roles}. Name another column for one.")
     if len(subjects) > 2:
         raise AadcacheError(
             "--subject takes one column, or two if the rows are pairs of people, "
             f"not {listing(subjects)}."
-        )
-    if by in attrs:
-        raise AadcacheError(
-            f"'{by}' is given to both --attr and --by, so no band would hold two groups. "
-            "Give --by another column."
         )
     for name in (*attrs, by):
         if name in ("file", "subject", *subjects):
@@ -150,7 +144,7 @@ def _predicted_answers(
             is_missing |= np.isnan(scores[models.scores[place]])
         written = table[name].where(truth.notna() & ~is_missing, "")
         meanings = codings.meanings_of(written, classes, cut, renames)
-        answers.append(Answers(entry=Entry(label=name), written=[written], meanings=meanings))
+        answers.append(Answers(Entry(label=name), [written], meanings))
     return answers
 
 

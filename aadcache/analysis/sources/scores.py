@@ -1,6 +1,5 @@
 """An audit's scores. Each is a model with a threshold, or belongs to a column of predictions."""
 
-import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -40,31 +39,24 @@ class ModelColumns:
     operating_point: OperatingPoint | None
 
     def __post_init__(self) -> None:
-        if both := set(self.scores) & set(self.predictions):
-            raise AadcacheError(
-                f"'{both.pop()}' is given to both --prediction and --score. Keep one."
-            )
-        point = self.operating_point
-        if point and (self.predictions or self.threshold is not None):
+        point, threshold = self.operating_point, self.threshold
+        if point and (self.predictions or threshold is not None):
             raise AadcacheError(
                 "--operating-point chooses each model's threshold, so every model must be a "
                 "--score. Leave out --prediction and --threshold."
             )
         if point and not point.needs_positive:
             raise AadcacheError("In an audit, --operating-point takes fpr=0.01 or recall=0.95.")
-        if self.threshold is None:
-            return
-        if not self.scores:
+        if threshold is not None and not self.scores:
             raise AadcacheError("--threshold has no effect without --score. Leave it out.")
-        if not math.isfinite(self.threshold):
-            raise AadcacheError(f"--threshold must be a finite number, not {self.threshold}.")
+        if threshold is not None and not np.isfinite(threshold):
+            raise AadcacheError(f"--threshold must be a finite number, not {threshold}.")
 
     @property
     def scores_are_models(self) -> bool:
         """Without a threshold, as many scores as predictions belong to those instead."""
-        return bool(self.scores) and (
-            len(self.scores) != len(self.predictions) or self.threshold is not None
-        )
+        are_paired = len(self.scores) == len(self.predictions) and self.threshold is None
+        return bool(self.scores) and not are_paired
 
 
 def read_scores(values: pd.Series) -> np.ndarray:
@@ -92,17 +84,17 @@ def as_models(
     positive, negative, sign = (low, high, -1) if point and match == low else (high, low, 1)
     answers = []
     for name, values in scores.items():
-        entry, merits = Entry(label=name), sign * values
+        entry, merits, origin = Entry(label=name), sign * values, ""
         if point:
             entry.operating_point, entry.positive = str(point), positive
-            threshold, origin = _threshold_at(point, merits, truth, positive, sides, notes)
+            limited = truth.notna() & ((truth == positive) == (point.goal == "recall"))
+            threshold, origin = _threshold_at(point, merits, limited, sides, notes)
         else:
             threshold = _given_threshold(name, values[sides.audited], models.threshold, notes)
-            origin = ""
         reach = f"{sign * threshold:g} or {'more' if sign > 0 else 'less'}"
         notes.about.append(f"In '{name}', {reach} counts as {positive}.{origin}")
         said = np.select([np.isnan(merits), merits >= threshold], ["", positive], negative)
-        answers.append(Answers(entry=entry, written=[pd.Series(said, truth.index, dtype=object)]))
+        answers.append(Answers(entry, [pd.Series(said, truth.index, dtype=object)]))
     return answers
 
 
@@ -154,24 +146,16 @@ def _given_threshold(name: str, scores: np.ndarray, given: float | None, notes: 
 
 
 def _threshold_at(
-    point: OperatingPoint,
-    scores: np.ndarray,
-    truth: pd.Series,
-    positive: str,
-    sides: Sides,
-    notes: Notes,
+    point: OperatingPoint, scores: np.ndarray, limited: pd.Series, sides: Sides, notes: Notes
 ) -> tuple[float, str]:
-    """On validation rows, else training rows, else the audited ones. A sentence says which."""
-    is_at_risk = (
-        truth.notna() & ~np.isnan(scores) & ((truth == positive) == (point.goal == "recall"))
-    )
-    choices = {
-        "validation": is_at_risk & sides.validation,
-        "training": is_at_risk & sides.training & ~sides.audited,
-        "audited": is_at_risk & sides.audited,
-    }
-    side = next((side for side, rows in choices.items() if rows.any()), "audited")
-    at_risk = scores[choices[side]]
+    """From the validation rows among the `limited`, else the training rows, else the audited ones.
+
+    A sentence says which.
+    """
+    usable = limited & ~np.isnan(scores)
+    choices = {"validation": sides.validation, "training": sides.training & ~sides.audited}
+    side = next((side for side, rows in choices.items() if (usable & rows).any()), "audited")
+    at_risk = scores[usable & choices.get(side, sides.audited)]
     weights = np.ones(len(at_risk))
     if point.goal == "fpr":
         threshold = np.nextafter(highest_allowed(at_risk, weights, point), np.inf)
@@ -212,10 +196,9 @@ def _check_pairing(
     models: ModelColumns, scores: Scores, positive: int, comparison: Comparison
 ) -> None:
     """A score belongs to the predictions beside it only if it decides them."""
-    pairs = zip(comparison.entries, scores, strict=False)
     unpaired = [
         (entry, name)
-        for entry, name in pairs
+        for entry, name in zip(comparison.entries, scores, strict=False)
         if not _decides(scores[name], entry, positive, comparison)
     ]
     if models.scores_are_models and not unpaired:

@@ -43,7 +43,7 @@ class Request:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Answers:
     """What one model says of every row, with "" where it says nothing."""
 
@@ -52,6 +52,8 @@ class Answers:
     """For each seed, in the model's own words."""
     meanings: Mapping[str, str] = field(default_factory=dict)
     """The truth's word for each of those. It is empty if aadcache itself chose the words."""
+    probabilities: np.ndarray | None = None
+    """With the shape (seed, row, word), for the words in the order of `meanings`."""
 
     @cached_property
     def classes(self) -> list[pd.Series]:
@@ -106,22 +108,23 @@ def account(
     return Ledger(target=target, attrs=attrs, counts=counts), rows[fate_of_row.isin(SCORED)].copy()
 
 
+def to_be_judged(answers: Sequence[Answers], exempt: Entry | None) -> list[Answers]:
+    """`exempt` is only there to compare with, and is judged only if it is alone."""
+    stored = [one for one in answers if not one.entry.redecided_from]
+    return [one for one in stored if one.entry is not exempt] or stored
+
+
 def compare(
     rows: pd.DataFrame,
     ledger: Ledger,
     answers: Sequence[Answers],
+    judged: Sequence[Answers],
     request: Request,
     notes: Notes,
-    *,
-    exempt: Entry | None,
     others: Sequence[str] = (),
     partners: pd.Series | None = None,
 ) -> Comparison:
-    """From the results of `account`. The report opens with the last model that is judged.
-
-    `exempt` is only there to compare with, and is judged only if it is alone. `others` and
-    `partners` are as for `groupings`.
-    """
+    """From the results of `account`. `others` and `partners` are as for `groupings`."""
     target, attrs = ledger.target, ledger.attrs
     # A row without a file counts as a subject of its own.
     files = rows.get("file", pd.Series("", rows.index, dtype=object))
@@ -148,13 +151,17 @@ def compare(
     tested = truth.cat.categories.tolist()
     names = [*tested, *rows[target].cat.categories, *sorted(said)]
     classes = pd.Index(list(dict.fromkeys(names)), dtype=object)
-    for entry, seeds in predicted.items():
-        entry.predictions = np.array([classes.get_indexer(seed) for seed in seeds])
+    for one in answers:
+        seeds = predicted[one.entry]
+        one.entry.predictions = np.array([classes.get_indexer(seed) for seed in seeds])
+        # Probabilities are of use only if all of them belong to some class.
+        belongs_to = np.array(list(one.meanings.values()), object)[:, None] == classes.to_numpy()
+        if one.probabilities is not None and belongs_to.any(axis=1).all():
+            one.entry.probabilities = one.probabilities[:, rows.index] @ belongs_to
     found = groupings(rows, truth.cat.set_categories(classes), attrs, others, partners=partners)
     check_size(len(found[0].groups), len(classes))
 
-    stored = [entry for entry in predicted if not entry.redecided_from]
-    judged = [entry for entry in stored if entry is not exempt] or stored
+    selected = judged[-1].entry
     if clauses := [*describe_recodes(request.recodes), *groups.describe_keep(request.keep)]:
         notes.about.append(f"As asked: {'; '.join(clauses)}.")
     if left_out := ledger.left_out():
@@ -166,10 +173,10 @@ def compare(
         groupings=found,
         ledger=ledger,
         entries=list(predicted),
-        selected_model=judged[-1],
-        judged=judged,
+        selected_model=selected,
+        judged=[one.entry for one in judged],
         notes=notes,
-        positive=positive_place(list(classes), request.positive, judged[-1].positive, tested),
+        positive=positive_place(list(classes), request.positive, selected.positive, tested),
         by=rows[request.by] if request.by else None,
         family=target,
     )
