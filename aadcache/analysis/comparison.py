@@ -1,10 +1,9 @@
 """The one table that every source gives: test rows, each model's predictions, and a ledger."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -126,37 +125,8 @@ class Entry:
         return not np.ptp(self.predictions, axis=1).all()
 
 
-class PairedTest(NamedTuple):
-    """The verdict on one model against another, in one metric."""
-
-    entry: Entry
-    reference: Entry
-    result: Verdict
-
-
-def groupings(
-    rows: pd.DataFrame,
-    truth: pd.Series,
-    attrs: Sequence[str],
-    others: Sequence[str] = (),
-    *,
-    partners: pd.Series | None = None,
-) -> list[Grouping]:
-    """Group by `attrs` together, then by each attribute alone, then by their intersections.
-
-    `others` are further attributes to report on. The first grouping is the main one. Any other
-    is left out if it has only one group, or too many. `partners` names each row's second subject,
-    if the rows are pairs of people.
-    """
-    subject, partner = _subject_numbers(rows, partners)
-    every = list(dict.fromkeys([*attrs, *others]))
-    wanted = [tuple(attrs), *combinations(every, 1), *combinations(every, 2), tuple(every)]
-    main, *rest = (
-        _grouping(rows, truth, subject, partner, columns) for columns in dict.fromkeys(wanted)
-    )
-
-    most_groups = min(MAX_GROUPS, MAX_CELLS // len(main.classes))
-    return [main, *(one for one in rest if 1 < len(one.groups) <= most_groups)]
+PairedTest = tuple[Entry, Entry, Verdict]
+"""A model, its reference, and the verdict in one metric."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -289,9 +259,7 @@ def compare_pairs(
         lone_seed = entry.lone_seed or reference.lone_seed
         results.append(compare(estimate(entry), estimate(reference), metric, lone_seed=lone_seed))
         tested.append((entry, reference))
-    return [
-        PairedTest(*pair, result) for pair, result in zip(tested, corrected(results), strict=True)
-    ]
+    return [(*pair, result) for pair, result in zip(tested, corrected(results), strict=True)]
 
 
 def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
@@ -300,29 +268,44 @@ def subjects_per_class(rows: pd.DataFrame, truth: pd.Series) -> np.ndarray:
     return pd.Series(subjects, rows.index).groupby(truth, observed=True).nunique().to_numpy()
 
 
-def _grouping(
+def groupings(
     rows: pd.DataFrame,
     truth: pd.Series,
-    subject: np.ndarray,
-    partner: np.ndarray | None,
-    columns: Sequence[str],
-) -> Grouping:
-    if not columns:
-        group_of_row, groups = np.zeros(len(rows), int), ["all"]
-    elif len(columns) == 1:  # keep every group, so that one without test rows is shown as empty
-        values = rows[columns[0]].cat
-        group_of_row, groups = values.codes, values.categories.tolist()
-    else:
-        group_of_row, groups = combine([rows[name] for name in columns])
-    return Grouping(
-        name=" × ".join(columns) or NO_ATTRIBUTE,
+    attrs: Sequence[str],
+    others: Sequence[str] = (),
+    *,
+    partners: pd.Series | None = None,
+) -> list[Grouping]:
+    """Group by `attrs` together, then by each attribute alone, then by their intersections.
+
+    `others` are further attributes to report on. The first grouping is the main one. Any other
+    is left out if it has only one group, or too many. `partners` names each row's second subject,
+    if the rows are pairs of people.
+    """
+    subject, partner = _subject_numbers(rows, partners)
+    all_rows = Grouping(
+        name=NO_ATTRIBUTE,
         classes=truth.cat.categories.tolist(),
-        groups=groups,
+        groups=["all"],
         truth=np.asarray(truth.cat.codes, int),
-        group=np.asarray(group_of_row, int),
+        group=np.zeros(len(rows), int),
         subject=subject,
         partner=partner,
     )
+
+    def by(columns: Sequence[str]) -> Grouping:
+        if len(columns) == 1:  # keep every group, so that one without test rows is shown as empty
+            values = rows[columns[0]].cat
+            codes, groups = np.asarray(values.codes, int), values.categories.tolist()
+        else:
+            codes, groups = combine([rows[name] for name in columns])
+        return replace(all_rows, name=" × ".join(columns), groups=groups, group=codes)
+
+    every = tuple(dict.fromkeys([*attrs, *others]))
+    wanted = dict.fromkeys([tuple(attrs), *combinations(every, 1), *combinations(every, 2), every])
+    main, *rest = (by(columns) if columns else all_rows for columns in wanted)
+    most_groups = min(MAX_GROUPS, MAX_CELLS // len(main.classes))
+    return [main, *(one for one in rest if 1 < len(one.groups) <= most_groups)]
 
 
 def _subject_numbers(

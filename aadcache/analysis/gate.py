@@ -8,7 +8,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, cast
 
@@ -18,14 +18,7 @@ from aadcache.analysis import frames
 from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.metrics.estimates import Estimate
-from aadcache.metrics.figures import (
-    FIGURES,
-    HIGHER_IS_BETTER,
-    OF_THE_POSITIVE_CLASS,
-    Figure,
-    FigureName,
-    Interval,
-)
+from aadcache.metrics.figures import FIGURES, Figure, FigureName, Interval
 from aadcache.metrics.grouping import FEWEST_SHOWN, Rate
 from aadcache.protocol.groups import JOIN
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
@@ -74,23 +67,20 @@ class Requirement:
         return "too little data" if any(ends_that_meet_it) else "failed"
 
 
-@dataclass(kw_only=True, eq=False)
 class Outcome:
-    """One model against one requirement."""
+    """One model against one requirement. It starts from what the interval alone says."""
 
-    comparison: Comparison
-    entry: Entry
-    requirement: Requirement
-    value: float
-    low: float
-    high: float
-    """The figure and its 95% interval, or the first seed's if only that falls short."""
-    status: Status
-    causes: Sequence[str] = ()
-    """What keeps it from being met, whatever its interval is. Each says what to do."""
-    more_subjects: int | None = None
-    """With too little data, roughly how many more test subjects would tell, if any number would."""
-    remarks: list[str] = field(default_factory=list)
+    def __init__(self, comparison: Comparison, entry: Entry, requirement: Requirement) -> None:
+        self.comparison, self.entry, self.requirement = comparison, entry, requirement
+        estimate = comparison.estimate(entry)
+        self.value = estimate.figures[requirement.figure]
+        self.low, self.high = estimate.intervals[requirement.figure]
+        self.status = requirement.judge((self.low, self.high))
+        self.causes: list[str] = []
+        """What keeps it from being met, whatever its interval is. Each says what to do."""
+        self.remarks: list[str] = []
+        self.more_subjects: int | None = None
+        """With too little data, roughly how many more test subjects would tell, if any would."""
 
     @property
     def note(self) -> str:
@@ -114,7 +104,7 @@ def check(comparisons: Sequence[Comparison], requirements: Sequence[Requirement]
     if requirements and not comparisons:
         raise AadcacheError("There is no model to hold to --require. Fit one first.")
     for comparison, requirement in product(comparisons, requirements):
-        if requirement.figure in OF_THE_POSITIVE_CLASS and comparison.positive is None:
+        if FIGURES[requirement.figure].needs_positive and comparison.positive is None:
             positive_class(None, comparison.main.classes, requirement.text)  # this asks for it
     return [
         _outcome_with_first_seed(comparison, entry, requirement)
@@ -131,7 +121,7 @@ def own_limit(comparison: Comparison, entry: Entry) -> Outcome | None:
         return None
     if point.goal == "gap":
         requirement = Requirement(figure="equalized_odds_gap", sign="<=", limit=point.limit)
-        return _by_interval(comparison, entry, requirement)
+        return Outcome(comparison, entry, requirement)
     if entry.positive not in comparison.main.classes:
         return None
     positive = comparison.main.classes.index(entry.positive)
@@ -141,7 +131,7 @@ def own_limit(comparison: Comparison, entry: Entry) -> Outcome | None:
         requirement = Requirement(figure="false_positive_rate", sign="<=", limit=100 * point.limit)
     else:
         requirement = Requirement(figure="recall", sign=">=", limit=100 * point.limit)
-    return _by_interval(comparison, entry, requirement)
+    return Outcome(comparison, entry, requirement)
 
 
 def _outcome_with_first_seed(
@@ -164,7 +154,8 @@ def _outcome_with_first_seed(
                 f"The mean of {len(by_seed)} seeds meets it, but this is the figure of the first "
                 "seed, which is the one to be shipped. To judge another seed, name its run alone."
             )
-            return replace(of_first, entry=entry, remarks=[remark, *of_first.remarks])
+            of_first.entry, of_first.remarks = entry, [remark, *of_first.remarks]
+            return of_first
 
     # What a reader might wrongly take a pass to say.
     if misses := sum(not requirement.holds_for(value) for value in by_seed):
@@ -179,7 +170,7 @@ def _outcome_with_first_seed(
 
 
 def _outcome(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
-    outcome = _by_interval(comparison, entry, requirement)
+    outcome = Outcome(comparison, entry, requirement)
     failings = _failings(comparison, entry)
     doubts = [*comparison.ledger.problems, *_unmeasured(outcome)]
     outcome.causes = [*failings, *doubts]
@@ -195,20 +186,6 @@ def _outcome(comparison: Comparison, entry: Entry, requirement: Requirement) -> 
     return outcome
 
 
-def _by_interval(comparison: Comparison, entry: Entry, requirement: Requirement) -> Outcome:
-    estimate = comparison.estimate(entry)
-    low, high = estimate.intervals[requirement.figure]
-    return Outcome(
-        comparison=comparison,
-        entry=entry,
-        requirement=requirement,
-        value=estimate.figures[requirement.figure],
-        low=low,
-        high=high,
-        status=requirement.judge((low, high)),
-    )
-
-
 def _failings(comparison: Comparison, entry: Entry) -> list[str]:
     """What the rows show to be wrong with the model itself, whatever is required of it."""
     failings = []
@@ -216,7 +193,7 @@ def _failings(comparison: Comparison, entry: Entry) -> list[str]:
         subject = "The model" if len(entry.predictions) == 1 else "A seed of the model"
         failings.append(f"{subject} predicts one class for every row, so its figures mean nothing.")
     limit = own_limit(comparison, entry)
-    if limit and limit.status == "failed" and limit.requirement.figure in OF_THE_POSITIVE_CLASS:
+    if limit and limit.status == "failed" and FIGURES[limit.requirement.figure].needs_positive:
         rate = "recall" if limit.requirement.figure == "recall" else "false-positive rate"
         failings.append(
             f"The model's own limit, {entry.operating_point}, is broken here: its {rate} for "
@@ -243,6 +220,7 @@ def _unmeasured(outcome: Outcome) -> list[str]:
 
 
 def _too_small(comparison: Comparison, figure: Figure) -> list[str]:
+    """The groups and cells that a figure rests on, but that have too few subjects for a rate."""
     main, positive = comparison.main, comparison.class_of_interest
     names = []
     if len(comparison.attrs) > 1:  # a grouping omits the intersections that no test row has
@@ -257,13 +235,11 @@ def _too_small(comparison: Comparison, figure: Figure) -> list[str]:
         # A class without any test row is the ledger's concern, or is only a word such as `unsure`.
         needed = [class_ for class_ in needed if main.rows[:, class_].any()]
     needs_negatives = figure.needs_positive and Rate("false_positive_rate", positive) in rates
-    false_positives = comparison.estimate(comparison.selected_model).rates.false_positive_rate[
-        :, positive
-    ]
+    observed = comparison.estimate(comparison.selected_model).rates
     for group, name in enumerate(main.groups):
         if main.group_subjects[group] < FEWEST_SHOWN:
             names.append(f"({name})")
-        elif needs_negatives and np.isnan(false_positives[group]):
+        elif needs_negatives and np.isnan(observed.false_positive_rate[group, positive]):
             names.append(f"({name}, not {main.classes[positive]})")
         else:
             too_small = [one for one in needed if main.cell_subjects[group, one] < FEWEST_SHOWN]
@@ -306,7 +282,7 @@ def _parse(text: str) -> Requirement:
     sign, limit = cast(Sign, parts["sign"]), float(parts["limit"])
     if not 0 <= limit <= 100:
         raise AadcacheError(f"Figures are in percent, so '{text}' needs a number from 0 to 100.")
-    is_higher_better = figure in HIGHER_IS_BETTER
+    is_higher_better = FIGURES[figure].higher_is_better
     if sign.startswith(">") != is_higher_better:
         better, meant = ("higher", ">=") if is_higher_better else ("lower", "<=")
         raise AadcacheError(

@@ -7,7 +7,7 @@ differ in nothing but their seed.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,20 +29,6 @@ _DISTINCTIONS: tuple[Callable[[Run], str], ...] = (
 """What may tell apart two models of one method and setting, the most telling first."""
 
 
-class Family(NamedTuple):
-    """What runs must share to be on the same problem. Its splits may differ."""
-
-    cache: str
-    cache_digest: str
-    targets: tuple[str, ...]
-    attrs: tuple[str, ...]
-    protocol: str
-    keep: str
-    cuts: str
-    recodes: str
-    earlier_revision: bool
-
-
 def group_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     """The items with equal keys, in the order in which each key first occurs."""
     groups = defaultdict(list)
@@ -51,24 +37,18 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[lis
     return list(groups.values())
 
 
-def family_of(run: Run) -> Family:
-    return Family(
-        cache=run.cache.name,
-        cache_digest=run.cache.digest,
-        targets=run.task.targets,
-        attrs=run.task.attrs,
-        protocol=run.task.protocol,
-        keep=str(run.task.keep),
-        cuts=str(run.task.cuts),
-        recodes=str(run.task.recodes),
-        earlier_revision=of_earlier_revision(run),
-    )
+def family_of(run: Run) -> tuple:
+    """What runs must share to be on the same problem. Their splits may differ."""
+    task = run.task
+    problem = (task.targets, task.attrs, task.protocol)
+    rules = (str(task.keep), str(task.cuts), str(task.recodes))
+    return run.cache.name, run.cache.digest, problem, rules, of_earlier_revision(run)
 
 
 def by_test_rows(runs: Iterable[Run]) -> list[list[Run]]:
     """The sets of runs that can be compared, each in the order of a report's tables."""
 
-    def split_of(run: Run) -> tuple[Family, int]:
+    def split_of(run: Run) -> tuple:
         return family_of(run), run.task.split_seed
 
     ordered = sorted(runs, key=lambda run: (split_of(run), table_order(run)))
@@ -104,12 +84,12 @@ def table_order(run: Run) -> tuple:
     features = (task.layer != "embedding", task.layer, not task.standardize)
     shared = [_sortable(getattr(settings, name)) for name in SHARED]
     options = [_sortable(run.settings_in_use[name]) for name in run.record.option_defaults]
-    labels = np.inf if task.labelled is None else task.labelled
     return (
         task.skew or 0,
-        -labels,
+        -count_labelled(run),
         features,
-        _method_order(settings.method),
+        [*FIRST_IN_TABLES, settings.method].index(settings.method),
+        settings.method,
         settings.sampling != "natural",
         task.validation,
         *shared,
@@ -121,10 +101,9 @@ def table_order(run: Run) -> tuple:
     )
 
 
-def _method_order(method: str) -> tuple[int, str]:
-    if method in FIRST_IN_TABLES:
-        return FIRST_IN_TABLES.index(method), method
-    return len(FIRST_IN_TABLES), method
+def count_labelled(run: Run) -> float:
+    """How many training rows kept their attribute. Without --labelled, that is any number."""
+    return np.inf if run.task.labelled is None else run.task.labelled
 
 
 def _sortable(value: Value) -> tuple[float, str]:

@@ -72,9 +72,8 @@ def has_probabilities(entry: Entry) -> bool:
 
 def by_group(comparison: Comparison, entry: Entry) -> list[Calibration]:
     """A result for each group and class. There are none without probabilities."""
-    if not has_probabilities(entry):
+    if entry.probabilities is None or not has_probabilities(entry):
         return []
-    assert entry.probabilities is not None
     main, results = comparison.main, []
     # Of two classes one is enough, since the other's probabilities are the rest.
     classes = [comparison.class_of_interest] if len(main.classes) == 2 else range(len(main.classes))

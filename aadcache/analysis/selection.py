@@ -93,10 +93,9 @@ def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list
                 references += filter(None, [redecided[key]])
         entry.references = references
 
-    result = []
-    for entry in entries:
-        result += [entry, *(new for (old, _), new in redecided.items() if new and old is entry)]
-    return result
+    # Each new entry follows the one that it was made from.
+    every = [*entries, *filter(None, redecided.values())]
+    return sorted(every, key=lambda entry: entries.index(entry.redecided_from or entry))
 
 
 def _select_settings(entries: Sequence[Entry]) -> None:

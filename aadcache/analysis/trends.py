@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from aadcache.analysis.comparison import Comparison, Entry, compare_pairs
-from aadcache.analysis.pooling import group_by, series_names
+from aadcache.analysis.pooling import count_labelled, group_by, series_names
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.figures import FigureName
 from aadcache.metrics.verdicts import Verdict
@@ -34,30 +34,22 @@ class Trend:
 
 def trends(comparison: Comparison) -> list[Trend]:
     """One for the skew and one for the labels, if they vary."""
-    by_skew = sorted(comparison.selected, key=lambda entry: entry.run.task.skew or 0)
-    by_labels = sorted(comparison.selected, key=_labels, reverse=True)
-    found = [_trend("skew", by_skew), _trend("labelled", by_labels)]
+    skews, labels = {}, {}
+    for entry in sorted(comparison.selected, key=lambda entry: entry.run.task.skew or 0):
+        skew = entry.run.task.skew
+        skews[entry] = "none" if skew is None else plain(skew)
+    for entry in sorted(comparison.selected, key=lambda entry: -count_labelled(entry.run)):
+        labelled = entry.run.task.labelled
+        labels[entry] = "all" if labelled is None else str(labelled)
+    found = [_trend("skew", skews), _trend("labelled", labels)]
     return [trend for trend in found if len(trend.points) > 1]
 
 
-def _trend(axis: Axis, entries: list[Entry]) -> Trend:
-    point_of = {entry: _point(axis, entry) for entry in entries}
+def _trend(axis: Axis, point_of: dict[Entry, str]) -> Trend:
     series: dict[str, dict[str, Entry]] = {}
     for entry, name in series_names(point_of, axis).items():
         series.setdefault(name, {})[point_of[entry]] = entry
     return Trend(axis=axis, points=list(dict.fromkeys(point_of.values())), series=series)
-
-
-def _point(axis: Axis, entry: Entry) -> str:
-    skew, labelled = entry.condition
-    if axis == "skew":
-        return "none" if skew is None else plain(skew)
-    return "all" if labelled is None else str(labelled)
-
-
-def _labels(entry: Entry) -> float:
-    labelled = entry.run.task.labelled
-    return float("inf") if labelled is None else labelled
 
 
 class Source(NamedTuple):
