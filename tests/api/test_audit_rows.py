@@ -203,6 +203,7 @@ def test_a_subject_in_the_index_ties_its_rows_together(table):
         ({"by": "blank"}, "is empty"),
         ({"by": "skin"}, "both --attr and --by"),
         ({"prediction": "truth"}, "both the truth"),
+        ({"truth": "file"}, "If it is the truth, rename it"),
         ({"prediction": "blank"}, "No rows are left"),
         ({"keep": "age=90.."}, "No row has"),
     ],
@@ -211,3 +212,8 @@ def test_a_flag_that_cannot_be_obeyed_is_refused(table, options, message):
     table = table.assign(blank="", who=np.where(HELD_OUT, table["file"], "unknown"))
     with pytest.raises(AadcacheError, match=message):
         audit(table, **options)
+
+
+def test_a_truth_called_subject_is_refused(table):
+    with pytest.raises(AadcacheError, match="If it is the truth, rename it"):
+        audit(table.rename(columns={"truth": "subject"}), truth="subject")

@@ -78,18 +78,22 @@ def _check_roles(
     target: str, models: ModelColumns, attrs: Sequence[str], by: str | None, subjects: Sequence[str]
 ) -> None:
     clashes = {
-        "the truth and an --attr": {target} & {*attrs},
-        "the truth and a --prediction or --score": {target} & {*models.predictions, *models.scores},
-        "a --prediction and a --score": {*models.predictions} & {*models.scores},
-        "an --attr and the column of --by": {*attrs} & {by},
+        "the truth and --attr": {target} & {*attrs},
+        "the truth and a model": {target} & {*models.predictions, *models.scores},
+        "--prediction and --score": {*models.predictions} & {*models.scores},
+        "--attr and --by": {*attrs} & {by},
     }
     for roles, names in clashes.items():
         if names:
-            raise AadcacheError(f"'{names.pop()}' is both {roles}. Name another column for one.")
+            raise AadcacheError(f"'{names.pop()}' is given as both {roles}. Name another.")
     if len(subjects) > 2:
         raise AadcacheError(
             "--subject takes one column, or two if the rows are pairs of people, "
             f"not {listing(subjects)}."
+        )
+    if target in ("file", "subject"):
+        raise AadcacheError(
+            f"The column '{target}' says who or what a row shows. If it is the truth, rename it."
         )
     for name in (*attrs, by):
         if name in ("file", "subject", *subjects):
