@@ -20,53 +20,50 @@ _SIZES_TRIED = (FEWEST_JUDGED, 20, 40, 80)
 
 @dataclass(frozen=True, kw_only=True)
 class Contrasts:
-    """Contrast `i` is rate `rate[i]` in group `plus[i]`, minus the same rate in `minus[i]`."""
+    """Each contrast is one rate in a group minus that in another, or one group's negated rate."""
 
     rates: list[Rate]
     rate: np.ndarray
-    plus: np.ndarray | None
-    """None if the contrasts are negated rates, with nothing to add."""
-    minus: np.ndarray
+    """Each contrast's place in `rates`."""
+    groups: np.ndarray
+    """With the shape (term, contrast). The last term is subtracted. A gap adds one before it."""
 
     @classmethod
     def among(cls, rates: list[Rate], members: np.ndarray, *, is_gap: bool) -> Self:
         """From a mask, with the shape (rate, group), of the members that take part."""
-        if not is_gap:
-            rate, minus = np.nonzero(members)
-            return cls(rates=rates, rate=rate, plus=None, minus=minus)
-        different = ~np.eye(members.shape[1], dtype=bool)
-        rate, plus, minus = np.nonzero(members[:, :, None] & members[:, None, :] & different)
-        return cls(rates=rates, rate=rate, plus=plus, minus=minus)
+        if is_gap:
+            different = ~np.eye(members.shape[1], dtype=bool)
+            members = members[:, :, None] & members[:, None, :] & different
+        rate, *groups = np.nonzero(members)
+        return cls(rates=rates, rate=rate, groups=np.array(groups))
 
     def __len__(self) -> int:
         return len(self.rate)
 
     @property
     def is_gap(self) -> bool:
-        return self.plus is not None
+        return len(self.groups) == 2
+
+    @property
+    def signs(self) -> np.ndarray:
+        """Each term's sign, as a column."""
+        return np.array([[1], [-1]] if self.is_gap else [[-1]])
 
     def only(self, chosen: np.ndarray | list[int]) -> Self:
-        plus = None if self.plus is None else self.plus[chosen]
-        return replace(self, rate=self.rate[chosen], plus=plus, minus=self.minus[chosen])
+        return replace(self, rate=self.rate[chosen], groups=self.groups[:, chosen])
 
     def signed_sum(self, values: np.ndarray) -> np.ndarray:
         """From (..., rate, group) values, those of each contrast."""
-        subtracted = values[..., self.rate, self.minus]
-        if self.plus is None:
-            return -subtracted
-        return values[..., self.rate, self.plus] - subtracted
+        return (self.signs * values[..., self.rate, self.groups]).sum(axis=-2)
 
     def plain_sum(self, values: np.ndarray) -> np.ndarray:
         """From (..., rate, group) values such as variances, the sum over each contrast's groups."""
-        total = values[..., self.rate, self.minus]
-        return total if self.plus is None else total + values[..., self.rate, self.plus]
+        return values[..., self.rate, self.groups].sum(axis=-2)
 
     def members(self, groups: int) -> np.ndarray:
         """Which (rate, group) take part in any contrast."""
         members = np.zeros((len(self.rates), groups), bool)
-        members[self.rate, self.minus] = True
-        if self.plus is not None:
-            members[self.rate, self.plus] = True
+        members[self.rate, self.groups] = True
         return members
 
     def by_seed(self, estimate: Estimate) -> np.ndarray:
@@ -80,11 +77,10 @@ class Contrasts:
 
     def lower(self, estimate: Estimate, error_rate: float) -> np.ndarray:
         """A lower confidence bound for each contrast."""
-        measured = estimate.proportions(self.rates)
-        subtracted = measured[self.rate, self.minus]
-        if self.plus is None:
-            return -subtracted.upper(error_rate)
-        return difference_lower(measured[self.rate, self.plus], subtracted, error_rate)
+        terms = estimate.proportions(self.rates)[self.rate, self.groups]
+        if self.is_gap:
+            return difference_lower(terms[0], terms[1], error_rate)
+        return -terms[0].upper(error_rate)
 
 
 def every_contrast(estimate: Estimate, rates: list[Rate], *, is_gap: bool) -> Contrasts:

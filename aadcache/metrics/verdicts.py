@@ -182,9 +182,7 @@ def _paired_variance(
     """The variance over test subjects of each of the model's contrasts minus the rival's one."""
     clusters = model.grouping.clusters
     signs = np.zeros(clusters.groups + 1)
-    signs[greatest.minus] = -1
-    if greatest.plus is not None:
-        signs[greatest.plus] = 1
+    signs[greatest.groups] = greatest.signs
     rivals = signs[clusters.group] * _residuals(rival, contrasts.rates[greatest.rate[0]])
     rivals_variance = clusters.covariances(rivals, rivals).sum(axis=1, keepdims=True)
 
