@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from aadcache.analysis.comparison import Notes, subjects_per_class
 from aadcache.errors import AadcacheError, listing
-from aadcache.metrics import swaps
 from aadcache.protocol import groups
 from aadcache.protocol.coding import recode_flags, renamed, spelled_as, split_renaming
 from aadcache.protocol.groups import MAX_CLASSES
@@ -17,6 +17,9 @@ _MIN_ROWS = 3  # fewer rows with a value that the truth lacks are plain errors
 _SHARE_OF_A_SYNONYM = 1 / 3
 _NOTABLE_SHARE = 0.05
 _MAX_SUGGESTED = 20
+_FAR_BELOW = 0.8  # of the accuracy by chance: 40% for two classes
+_SIGNIFICANCE = 0.001
+_DRAWS = 10_000
 
 
 def parse_map(
@@ -101,7 +104,7 @@ def check_coding(
     counts = pd.DataFrame(confusion, truth.cat.categories, values)
 
     settled = {old for rule in rules for old in split_renaming(rule, meanings)[0]}
-    if swap := swaps.find_swap(confusion, subjects_per_class(rows, truth)):
+    if swap := find_swap(confusion, subjects_per_class(rows, truth)):
         swapped = {values[value]: classes[meant] for value, meant in swap.items()}
         finding = (
             f"'{model}' is far below chance on {listing(sorted(swapped.values()), 5)}, so its "
@@ -127,6 +130,60 @@ def check_coding(
         f"'{truth.name}' never does, so that counts as an error."
     )
     (notes.warnings if is_unknown.mean() >= _NOTABLE_SHARE else notes.about).append(sentence)
+
+
+def find_swap(confusion: np.ndarray, subjects_per_class: np.ndarray) -> dict[int, int]:
+    """The predicted values that seem to mean another class, each with that class.
+
+    A poor model is near chance. Only a good one, read the wrong way round, is far below it. Classes
+    are weighed alike, so that a constant answer is exactly at chance however rare its class is.
+    Noise is judged by the number of subjects, since one subject's rows may all be wrong together.
+
+    `confusion` counts (class, predicted value). Its first columns are the classes, in order.
+    """
+    if (confusion.diagonal() == confusion.max(axis=1)).all():
+        return {}
+    pairs = _best_pairing(confusion)
+    meanings = {value: meant for value, meant in pairs.items() if value != meant}
+    gain = 0  # how many more rows would be right
+    for value, meant in meanings.items():
+        gain += confusion[meant, value] - confusion[meant, meant]
+    if gain <= 0:
+        return {}
+
+    # The affected classes must be far below chance, either on average or over all their rows.
+    affected = list(meanings.values())
+    hits = confusion.diagonal()[affected]
+    rows = confusion.sum(axis=1)[affected]
+    mean_recall = (hits / rows).mean()
+    pooled_recall = hits.sum() / rows.sum()
+    chance = confusion.sum(axis=0)[affected] / confusion.sum()  # a blind guesser's recalls
+    if min(mean_recall, pooled_recall) >= _FAR_BELOW * chance.mean():
+        return {}
+
+    # A blind guesser must almost never do as badly, with this many subjects.
+    subjects = subjects_per_class[affected]
+    guessed_hits = np.random.default_rng(0).binomial(subjects, chance, (_DRAWS, len(affected)))
+    guessed_recall = (guessed_hits / subjects).mean(axis=1)
+    p_value = (guessed_recall <= mean_recall + 1e-12).mean()
+    return meanings if p_value <= _SIGNIFICANCE else {}
+
+
+def _best_pairing(confusion: np.ndarray) -> dict[int, int]:
+    """For predicted values, the classes that give the best mean recall, each used once."""
+    from scipy.optimize import linear_sum_assignment
+
+    recall = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
+    recall += 1e-9 * np.eye(*recall.shape)  # in a tie, a value keeps its meaning
+    classes, values = linear_sum_assignment(recall, maximize=True)
+    return dict(zip(values.tolist(), classes.tolist(), strict=True))
+
+
+def ranks_backwards(auc: float, subjects_per_class: np.ndarray) -> bool:
+    """Whether an AUC, from 0 to 1, is far below one half, by the Mann-Whitney test."""
+    first, second = subjects_per_class.astype(float)
+    noise = np.sqrt((first + second + 1) / (12 * first * second))
+    return auc < _FAR_BELOW / 2 and NormalDist(0.5, noise).cdf(auc) < _SIGNIFICANCE
 
 
 def _is_another_coding(counts: pd.DataFrame, unknown: list[str]) -> bool:
@@ -174,7 +231,7 @@ def _another_coding(
             f"To merge the true classes as the model does, give {recode_flags(truth, called)}"
         )
     else:
-        pairs = swaps.best_pairing(candidates.to_numpy())
+        pairs = _best_pairing(candidates.to_numpy())
         meanings = candidates.idxmax().to_dict()  # for the values that are left over
         meanings |= {unknown[value]: candidates.index[meant] for value, meant in pairs.items()}
         lines.append(

@@ -10,11 +10,10 @@ import pandas as pd
 
 from aadcache import tables
 from aadcache.analysis.comparison import Comparison, Entry, Notes, subjects_per_class
-from aadcache.analysis.sources.codings import map_flags
+from aadcache.analysis.sources.codings import map_flags, ranks_backwards
 from aadcache.analysis.sources.scoring import Answers, Request
 from aadcache.analysis.sources.sides import Sides
 from aadcache.errors import AadcacheError, listing
-from aadcache.metrics import swaps
 from aadcache.metrics.figures import area_under_curve
 from aadcache.protocol.coding import renamed
 from aadcache.protocol.operating_points import OperatingPoint, positive_class
@@ -112,7 +111,8 @@ def give_to_models(
 
     for entry, values in zip(comparison.entries[-len(scores) :], tested.values(), strict=True):
         entry.scores = values if positive == 1 else -values
-        if _could_be_probabilities(values) and comparison.main.partner is None:
+        is_similarity = comparison.main.partner is not None  # that of a pair is no probability
+        if _could_be_probabilities(values) and not is_similarity:
             # With the shape (seed, row, class). Classes without test rows come last, and get 0.
             entry.probabilities = np.zeros((1, len(values), len(comparison.main.classes)))
             entry.probabilities[0, :, positive] = values
@@ -176,7 +176,7 @@ def _check_direction(
     main = comparison.main
     auc = area_under_curve(main.truth == positive, scores)
     subjects = subjects_per_class(comparison.rows, comparison.rows[comparison.target])
-    if not swaps.ranks_backwards(auc / 100, subjects):
+    if not ranks_backwards(auc / 100, subjects):
         return
     named, other = main.classes[positive], main.classes[1 - positive]
     finding = (

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from aadcache.metrics.swaps import find_swap, ranks_backwards
+from aadcache.analysis.sources.codings import find_swap, ranks_backwards
 
 
 def swap_in(confusion, subjects=None):
