@@ -1,4 +1,13 @@
-"""The one table that every source gives: test rows, each model's predictions, and a ledger."""
+"""The one table that every source gives: test rows, each model's predictions, and a ledger.
+
+A comparison's models narrow down in three steps, none of which looks at a test figure:
+
+- the *entries* are all of them, with one for each setting of each method;
+- the *best settings* are the entries that no other setting of their method beat on validation rows;
+- the *selected model* is the one best setting that the report opens with.
+
+Apart from that, the *judged* entries are those that --require applies to.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -195,7 +204,7 @@ class Comparison:
 
     @property
     def models(self) -> list[Entry]:
-        """The entries that are both selected and stored: what a user could ship."""
+        """The best settings that are stored: what a user could ship."""
         return [entry for entry in self.stored if entry.selected]
 
     @property
@@ -216,7 +225,7 @@ class Comparison:
 
     @cached_property
     def paired_tests(self) -> list[PairedTest]:
-        """Each selected model against each of its references, with one correction for all."""
+        """Each best setting against each of its references, with one correction for all."""
         pairs = [(entry, reference) for entry in self.selected for reference in entry.references]
         return compare_pairs(pairs, self.estimate, self.metrics)
 
@@ -229,7 +238,7 @@ class Comparison:
 
     @cached_property
     def bands(self) -> dict[Entry, Bands]:
-        """For each selected model that has a gap to measure, that gap within the bands of `by`."""
+        """For each best setting that has a gap to measure, that gap within the bands of `by`."""
         if self.by is None:
             return {}
         found = {
@@ -239,7 +248,7 @@ class Comparison:
 
     @cached_property
     def probes(self) -> dict[Entry, ProbeRecord]:
-        """For each selected model that was probed on these rows, its first such seed's results."""
+        """For each best setting that was probed on these rows, its first such seed's results."""
         found = {}
         for entry in self.models if self.is_of_stored_rows else []:
             probes = [probe for run in entry.runs if (probe := run.probe())]

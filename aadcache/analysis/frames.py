@@ -24,7 +24,7 @@ Record = dict[str, Any]
 NAMES = ("calibration", "summary", "groups", "cells", "verdicts", "bands", "probes", "ledger")
 """The frames that a `Report` and its JSON have for each comparison."""
 Entries = Sequence[Entry] | None
-"""By default, the selected ones."""
+"""By default, the best settings."""
 
 
 def identity(comparison: Comparison) -> Record:
@@ -46,7 +46,7 @@ def identity(comparison: Comparison) -> Record:
 
 
 def every_frame(comparison: Comparison, name: str) -> pd.DataFrame:
-    """One of a `Report`'s tables. A setting that was not selected is only in `summary`."""
+    """One of a `Report`'s tables. A setting that was not the best is only in `summary`."""
     of_each_grouping = {"summary": summary, "groups": groups, "cells": cells}
     if name not in of_each_grouping:
         builders = (verdicts, bands, probes, calibration, ledger)

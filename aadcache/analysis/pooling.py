@@ -127,7 +127,7 @@ def label_entries(entries: Sequence[Entry]) -> None:
 def series_names(point_of: Mapping[Entry, Hashable], trait: str) -> dict[Entry, str]:
     """Names under which a method can be followed from one point to the next, as `trait` changes.
 
-    Each point may have selected another setting. So settings are named only for a method that
+    Each point may have another best setting. So settings are named only for a method that
     has several at one point.
     """
     entries = list(point_of)

@@ -1,4 +1,4 @@
-"""Choosing among stored models: settings, references, the selected model, and those to judge.
+"""Choosing among stored models: best settings, references, the selected model, and those to judge.
 
 Nothing here looks at a figure on the test rows.
 """
@@ -20,7 +20,7 @@ from aadcache.training.decisions.redeciding import at_point_of
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
 Judge = Literal["last fit", "selected", "named"]
-"""Which models must meet the requirements: the last fit's, each selected setting, or all."""
+"""Which models must meet the requirements: the last fit's, each best setting, or all."""
 
 _FEWEST_LABELLED_SUBJECTS = 5
 """What each validation cell needs, where only some rows have the attribute."""
@@ -39,24 +39,24 @@ def choose(
     entries: Sequence[Entry], against: str | None, judge: Judge, notes: Notes
 ) -> tuple[list[Entry], Entry, list[Entry]]:
     """The entries with their references, the selected model, and the models to judge."""
-    _select_settings(entries)
-    # --against means a method's selected settings, or else the rejected one that it names.
+    _mark_best_settings(entries)
+    # --against means a method's best settings, or else the rejected one that it names.
     meant = [] if against is None else meant_by(against, entries)
     named = [entry for entry in meant if entry.selected] or meant
     for entry in named:
         entry.selected = True
-    selected = [entry for entry in entries if entry.selected]
-    _choose_references(selected, named)
+    best = [entry for entry in entries if entry.selected]
+    _choose_references(best, named)
 
     def priority(entry: Entry) -> tuple:
         """Among runs that the user named, a baseline yields to others, whenever it was fitted."""
         standing = (not entry.is_baseline, not entry.is_plain_training)
         return standing if judge == "named" else (), _rank(entry), standing, bool(entry.references)
 
-    model = max([entry for entry in selected if entry not in named] or selected, key=priority)
+    model = max([entry for entry in best if entry not in named] or best, key=priority)
     entries = with_references_at_one_point(entries, notes)
     if judge == "last fit":
-        return entries, model, list(dict.fromkeys([model, *_may_be_shipped(selected, named)]))
+        return entries, model, list(dict.fromkeys([model, *_may_be_shipped(best, named)]))
     # A reference that debiases is judged too, unless the user made it the reference.
     exempt = [one for one in _references_of(entries) if one.is_baseline or one.redecided_from]
     asked = [entry for entry in entries if entry.selected or judge == "named"]
@@ -98,11 +98,11 @@ def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list
     return sorted(every, key=lambda entry: entries.index(entry.redecided_from or entry))
 
 
-def _select_settings(entries: Sequence[Entry]) -> None:
-    """Of each method's settings, select the one with the best worst cell on validation rows.
+def _mark_best_settings(entries: Sequence[Entry]) -> None:
+    """Of each method's settings, keep the one with the best worst cell on validation rows.
 
-    The best of the last `fit` stays selected too, since the report is about that command.
-    Without validation rows there is nothing to choose by, so all stay selected.
+    The best of the last `fit` is kept too, since the report is about that command.
+    Without validation rows there is nothing to choose by, so all are kept.
     """
 
     def best(candidates: Sequence[Entry]) -> Entry:
@@ -118,11 +118,11 @@ def _select_settings(entries: Sequence[Entry]) -> None:
             entry.selected = entry in winners
 
 
-def _may_be_shipped(selected: Sequence[Entry], against: Sequence[Entry]) -> list[Entry]:
+def _may_be_shipped(best: Sequence[Entry], against: Sequence[Entry]) -> list[Entry]:
     """The models that a user who names no run may mean. One of them is always of the last `fit`."""
-    meant = [entry for entry in selected if not entry.is_baseline and entry not in against]
-    last = max(entry.requested for entry in selected)
-    of_last_fit = [entry for entry in selected if entry.requested == last]
+    meant = [entry for entry in best if not entry.is_baseline and entry not in against]
+    last = max(entry.requested for entry in best)
+    of_last_fit = [entry for entry in best if entry.requested == last]
     if not any(entry in meant for entry in of_last_fit):
         meant += [entry for entry in of_last_fit if entry not in _references_of(of_last_fit)]
     return meant

@@ -25,7 +25,7 @@ class Trend:
     points: list[str]
     """The axis's values as the flag spells them, from the easiest to the hardest."""
     series: dict[str, dict[str, Entry]]
-    """For each method, its selected model at each point that it has."""
+    """For each method, its best setting at each point that it has."""
 
     @property
     def axis_name(self) -> str:
