@@ -159,7 +159,8 @@ class Report(Document):
         rows = []
         for comparison in self._comparisons:
             identity = frames.identity(comparison)
-            rows += [identity | record for record in _records(comparison, name)]
+            records = frames.every_frame(comparison, name).to_dict("records")
+            rows += [identity | record for record in records]
         return pd.DataFrame(rows)
 
     def _json(self) -> Record:
@@ -173,7 +174,9 @@ class Report(Document):
             ]
             record["about"] = model_card.about(comparison)
             record["warnings"] = cautions.warnings(comparison) + cautions.on_the_table(comparison)
-            comparisons.append(record | {name: _records(comparison, name) for name in frames.NAMES})
+            for name in frames.NAMES:
+                record[name] = frames.every_frame(comparison, name).to_dict("records")
+            comparisons.append(record)
         return {
             "runs": self._runs,
             "comparisons": comparisons,
@@ -202,7 +205,3 @@ class Report(Document):
         if "labelled" in table:  # a count, which gaps in the column would turn into a float
             table["labelled"] = table["labelled"].astype("Int64")
         return table
-
-
-def _records(comparison: Comparison, name: str) -> list[Record]:
-    return frames.every_frame(comparison, name).to_dict("records")

@@ -3,6 +3,7 @@
 matplotlib loads slowly, so it is imported only when a chart is drawn.
 """
 
+import base64
 import io
 import math
 import warnings
@@ -63,6 +64,10 @@ class Canvas:
                 self.figure.savefig(file, format=format, dpi=300, metadata=metadata)
                 files[format] = file.getvalue()
         return files
+
+    def data_uri(self, chart: Chart) -> str | None:
+        svg = self.files(chart, "svg").get("svg")
+        return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}" if svg else None
 
     def panels(
         self, count: int, *, height: float, sharey: bool = False, columns: int | None = None

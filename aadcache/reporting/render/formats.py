@@ -11,10 +11,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from aadcache import __version__
 from aadcache.errors import AadcacheError, one_of
 from aadcache.progress import log
 from aadcache.reporting.render import assets, latex, markdown, text
-from aadcache.reporting.render.blocks import Block
+from aadcache.reporting.render.blocks import Block, Heading
+from aadcache.reporting.render.canvas import Canvas
 from aadcache.store.outputs import check_output, write_output
 from aadcache.tables.writing import to_csv
 
@@ -56,12 +58,8 @@ class Document(ABC):
             return json.dumps(_nan_to_none(self._json()), indent=1, allow_nan=False) + "\n"
         if format == "csv":
             return to_csv(self._csv())
-        if format == "html":
-            from aadcache.reporting.render import page  # Jinja loads slowly
-
-            return page.render(self._blocks(brief)) + "\n"
-        renderer = {"text": text.render, "markdown": markdown.render, "latex": latex.render}[format]
-        return renderer(self._blocks(brief)) + "\n"
+        renderers = {"text": text.render, "markdown": markdown.render, "latex": latex.render}
+        return renderers.get(format, _html)(self._blocks(brief)) + "\n"
 
     def save(
         self, output: str | Path, format: str | None = None, *, overwrite: bool = False
@@ -185,6 +183,20 @@ def format_for(output: str | Path | None, format: str | None) -> str:
             f"End the name in {FORMATS[chosen]}, or leave the format out."
         )
     return chosen
+
+
+def _html(content: Iterable[Block]) -> str:
+    """One self-contained page, without scripts. The template has the markup."""
+    from jinja2 import Environment, PackageLoader  # it loads slowly
+
+    canvas = Canvas(width=9.6, font_size=9, panels_in_a_row=4)
+    loader = PackageLoader("aadcache.reporting.render", "")
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"kind": lambda block: type(block).__name__, "drawn": canvas.data_uri}
+    blocks = list(content)
+    sections = [block for block in blocks if isinstance(block, Heading) and block.level == 2]
+    template = environment.get_template("page.html.jinja")
+    return template.render(blocks=blocks, sections=sections, version=__version__)
 
 
 def _nan_to_none(value: Any) -> Any:
