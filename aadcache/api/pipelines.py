@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from aadcache.analysis.gate import parse_requirements
-from aadcache.analysis.sources.from_runs import selected_model
+from aadcache.analysis.sources.from_runs import Choices, selected_model
 from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.api.caches import extract, import_features
 from aadcache.api.evaluating import evaluate
@@ -159,11 +159,7 @@ def run(
         to_probe = runs_of_cache(runs, tables["probe"].get("cache"))
         probe_first_seeds(to_probe, folder, own_methods, tables["probe"].get("jobs"))
 
-    diverged = failures.keys() - {"extract"}
-    faults = ["A run of this pipeline diverged. Mend its settings."] if diverged else []
-    reported = runs_of_cache(runs, tables["report"].pop("cache", None))
-    result = report_on_runs(reported, folder, "selected", faults, **tables["report"])
-    result.failures = failures
+    result = _report(runs, failures, folder, **tables["report"])
     if "evaluate" in tables:  # its requirements count in the report too
         result.evaluation = _evaluate(tables["evaluate"], runs, own_methods, folder)
         destinations["evaluate"].write(result.evaluation)
@@ -293,7 +289,7 @@ def _take_destinations(
     for table, keywords in tables.items():
         if "output" in TABLES[table]:
             stem = path.stem if table == "report" else f"{path.stem}-{table}"
-            suffix = FORMATS[format_for(None, keywords.get("format", "html"))]
+            suffix = FORMATS[format_for(None, keywords.get("format") or "html")]
             usual = folder / "reports" / (stem + suffix)
             keywords["output"] = as_list(keywords.get("output") or usual)
             destinations[table] = Destination.take(keywords, inputs, overwrite)
@@ -342,6 +338,21 @@ def _without_absent_layers(fits: list[Keywords], cache: CacheInfo) -> list[Keywo
             f"This backbone has no layer {listing(sorted(absent))}, so those fits are left out."
         )
     return kept
+
+
+def _report(runs: Sequence[Run], failures: dict[str, str], folder: Path, **flags: Any) -> Report:
+    diverged = failures.keys() - {"extract"}
+    choices = Choices(
+        judge="selected",
+        against=flags.pop("against", None),
+        positive=flags.pop("positive", None),
+        faults=["A run of this pipeline diverged. Mend its settings."] if diverged else [],
+    )
+    runs = runs_of_cache(runs, flags.pop("cache", None))
+    requirements = parse_requirements(flags.pop("require", None))
+    result = report_on_runs(runs, folder, choices, requirements, **flags)
+    result.failures = failures
+    return result
 
 
 def _evaluate(

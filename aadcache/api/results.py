@@ -71,39 +71,41 @@ def report(
     """
     folder, names = data_folder(data), as_list(runs)
     check_bands(by, cut, recode)
-    is_gate = bool(parse_requirements(require))
+    requirements = parse_requirements(require)
     # Nothing may pass that cannot be shipped, so the gate has each model checked too.
-    selected = select_runs(folder, names, cache, with_model=is_gate)
+    selected = select_runs(folder, names, cache, with_model=bool(requirements))
     if names:
         selected = with_reference(selected, against, with_model=False)
     faults = [] if names else absent_runs(folder, selected, cache)
     judge: Judge = "named" if names else "last fit"
-    shown: dict[str, Any] = {"by": by, "cut": cut, "recode": recode, "faces": faces}
-    judged: dict[str, Any] = {"require": require, "positive": positive, "against": against}
+    choices = Choices(judge=judge, against=against, positive=positive, faults=faults)
     while True:
         try:
-            return report_on_runs(selected, folder, judge, faults, **shown, **judged)
+            return report_on_runs(selected, folder, choices, requirements, by, cut, recode, faces)
         except AadcacheError:
             # If some runs were removed meanwhile, go on without them, unless they matter to a gate.
             remaining = [run for run in selected if run.path.exists()]
-            if names or is_gate or not remaining or len(remaining) == len(selected):
+            if names or requirements or not remaining or len(remaining) == len(selected):
                 raise
             selected = remaining
 
 
 def report_on_runs(
-    runs: Sequence[Run], folder: Path, judge: Judge, faults: Sequence[str], **flags: Any
+    runs: Sequence[Run],
+    folder: Path,
+    choices: Choices,
+    requirements: Sequence[Requirement],
+    by: str | None = None,
+    cut: Rules = None,
+    recode: RecodeRules = None,
+    faces: bool = False,
 ) -> Report:
-    """`flags` are any of `report`'s. `faults` are what keeps every requirement from being met."""
-    against, positive = flags.get("against"), flags.get("positive")
-    requirements, faces = parse_requirements(flags.get("require")), flags.get("faces", False)
-    check_against(against, runs)
-    choices = Choices(judge=judge, against=against, positive=positive, faults=faults)
+    check_against(choices.against, runs)
     found = comparisons(runs, folder, choices)
-    if requirements and judge == "last fit":
-        _check_one_model_each(found, positive, requirements)
-    if by := flags.get("by"):
-        add_bands(found, by, flags.get("cut"), flags.get("recode"))
+    if requirements and choices.judge == "last fit":
+        _check_one_model_each(found, choices.positive, requirements)
+    if by:
+        add_bands(found, by, cut, recode)
     if faces:
         from aadcache.reporting.faces import first_photos  # it imports the image decoders
 

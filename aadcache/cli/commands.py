@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
-from click import option
 
 import aadcache
 from aadcache.cli import options
-from aadcache.cli.options import comma_list
+from aadcache.cli.options import comma_list, option
 from aadcache.datasets import DATASETS
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
@@ -45,8 +44,8 @@ def _setting_flag(setting: Option) -> options.Decorator:
     help = setting.about.help
     names = flag(setting.name), setting.name
     if setting.kind is float:
-        return option(*names, callback=comma_list(click.FLOAT), metavar="LIST", help=help)
-    return option(*names, type=int if setting.kind is int else str, help=help)
+        return click.option(*names, callback=comma_list(click.FLOAT), metavar="LIST", help=help)
+    return click.option(*names, type=int if setting.kind is int else str, help=help)
 
 
 @_command
@@ -68,28 +67,23 @@ def download(**flags: Any) -> None:
 
 
 @_command
-@option("--dataset", required=True, metavar="NAME", help=f"One of {', '.join(DATASETS)}.")
+@option("--dataset NAME", f"One of {', '.join(DATASETS)}.", required=True)
 @options.root
-@option("--labels", metavar="FILE", help="The label table.  [default: found under the root]")
+@option("--labels FILE", "The label table.  [default: found under the root]")
 @options.columns
 @options.name
 @options.backbone
 @options.weights
-@option("--layer", multiple=True, metavar="NAME", help="Cache only this layer.  [default: all]")
+@option("--layer NAME...", "Cache only this layer.  [default: all]")
 @option(
-    "--align",
-    metavar="HOW",
-    help="none, landmarks, detect, or a known framing: celeba or fairface-wide.  "
+    "--align HOW",
+    "none, landmarks, detect, or a known framing: celeba or fairface-wide.  "
     "[default: the data set's; none for table]",
 )
 @options.detector
 @options.replace
 @options.device
-@option(
-    "--precision",
-    metavar="NAME",
-    help="On CUDA: fp32, tf32, bf16 or fp16.  [default: the backbone's]",
-)
+@option("--precision NAME", "On CUDA: fp32, tf32, bf16 or fp16.  [default: the backbone's]")
 @options.jobs
 @options.scheduler
 def extract(**flags: Any) -> None:
@@ -101,12 +95,10 @@ def extract(**flags: Any) -> None:
 
 @_command
 @click.argument("features")
-@option(
-    "--labels", required=True, metavar="FILE", help="A table with a row for each row of features."
-)
+@option("--labels FILE", "A table with a row for each row of features.", required=True)
 @options.columns
 @options.name
-@option("--dataset", metavar="NAME", help="Use this data set's protocol.  [default: table]")
+@option("--dataset NAME", "Use this data set's protocol.  [default: table]")
 @options.key
 @options.replace
 def import_(**flags: Any) -> None:
@@ -116,7 +108,7 @@ def import_(**flags: Any) -> None:
 
 @_command
 @click.argument("cache", required=False)
-@option("--verify", is_flag=True, help="Check every byte against its checksum.")
+@option("--verify", "Check every byte against its checksum.")
 def info(data: str | None, verify: bool, cache: str | None = None) -> None:
     """Show each cache's origin, group counts and skipped files."""
     names = [cache] if cache else aadcache.list_caches(data=data)
@@ -136,62 +128,39 @@ def info(data: str | None, verify: bool, cache: str | None = None) -> None:
 
 
 @_command
+@option("--attr COL...", "The attribute to train against; repeat for several, or write none.")
 @option(
-    "--attr",
-    multiple=True,
-    metavar="COL",
-    help="The attribute to train against; repeat for several, or write none.",
+    "--target COL...", "What to predict; repeat for several.  [default: gender, or the data set's]"
 )
 @option(
-    "--target",
-    multiple=True,
-    metavar="COL",
-    help="What to predict; repeat for several.  [default: gender, or the data set's]",
-)
-@option(
-    "--method",
+    "--method LIST",
+    f"{', '.join(METHODS)}, or your own as FILE.py:CLASS.  [default: {DEFAULT_METHOD}]",
     callback=comma_list(click.STRING),
-    metavar="LIST",
-    help=f"{', '.join(METHODS)}, or your own as FILE.py:CLASS.  [default: {DEFAULT_METHOD}]",
 )
 @options.together(*(_setting_flag(one) for one in SHARED.values() if one.about.has_flag))
+@option("--set NAME=LIST...", "An option that a method declares; repeat for several.")
+@option("--tune N", "Try N settings from each method's search space.", type=int)
 @option(
-    "--set",
-    multiple=True,
-    metavar="NAME=LIST",
-    help="An option that a method declares; repeat for several.",
+    "--skew LIST", "Thin the training rows until this share of each group is one class; or none."
 )
-@option("--tune", type=int, metavar="N", help="Try N settings from each method's search space.")
+@option("--labelled LIST", "Keep the attribute on this many training and validation rows; or all.")
 @option(
-    "--skew",
-    metavar="LIST",
-    help="Thin the training rows until this share of each group is one class; or none.",
-)
-@option(
-    "--labelled",
-    metavar="LIST",
-    help="Keep the attribute on this many training and validation rows; or all.",
-)
-@option(
-    "--operating-point",
-    metavar="LIST",
-    help="accuracy, worst-cell, fpr=0.01, recall=0.95 or gap=2.  [default: the method's own]",
+    "--operating-point LIST",
+    "accuracy, worst-cell, fpr=0.01, recall=0.95 or gap=2.  [default: the method's own]",
 )
 @options.positive
-@option("--seeds", type=int, metavar="N", help="Train this many times.  [default: 1]")
-@option("--cache", metavar="CACHE", help="[default: AADCACHE_CACHE, else the only one]")
-@option("--layer", metavar="NAME", help="[default: embedding]")
+@option("--seeds N", "Train this many times.  [default: 1]", type=int)
+@option("--cache CACHE", "[default: AADCACHE_CACHE, else the only one]")
+@option("--layer NAME", "[default: embedding]")
 @options.recode
 @options.keep
 @options.cut
-@option("--protocol", metavar="NAME", help="paper or all.  [default: paper for MORPH and UTKFace]")
-@option("--split-seed", type=int, metavar="N", help="[default: 0]")
-@option("--splits", type=int, metavar="N", help="Draw this many splits.  [default: 1]")
-@option(
-    "--validation", type=float, metavar="FRACTION", help="[default: 0; 0.15 when settings compete]"
-)
-@option("--no-standardize", is_flag=True, help="Train on the raw features.")
-@option("--force", is_flag=True, help="Train stored runs again.")
+@option("--protocol NAME", "paper or all.  [default: paper for MORPH and UTKFace]")
+@option("--split-seed N", "[default: 0]", type=int)
+@option("--splits N", "Draw this many splits.  [default: 1]", type=int)
+@option("--validation FRACTION", "[default: 0; 0.15 when settings compete]", type=float)
+@option("--no-standardize", "Train on the raw features.")
+@option("--force", "Train stored runs again.")
 @options.device
 @options.jobs
 @options.scheduler
@@ -216,7 +185,7 @@ def probe(**flags: Any) -> None:
 @_runs
 @options.cache
 @options.of_a_report
-@option("--faces", is_flag=True, help="Put misclassified faces on the HTML page.")
+@option("--faces", "Put misclassified faces on the HTML page.")
 def report(**flags: Any) -> None:
     """Report on runs: all of them, or those whose ids start with RUN."""
     _exit_with_status_of(_show(aadcache.report, **flags))
@@ -225,7 +194,7 @@ def report(**flags: Any) -> None:
 @_command
 @click.argument("run", metavar="RUN")
 @options.output
-@click.option("--faces", is_flag=True, help="Put each slice's photos on the HTML page.")
+@option("--faces", "Put each slice's photos on the HTML page.")
 def slices(**flags: Any) -> None:
     """Find where a run fails, in groups that nobody named."""
     _show(aadcache.slices, details=True, **flags)
@@ -237,7 +206,7 @@ def slices(**flags: Any) -> None:
 @options.name
 @options.backbone
 @options.weights
-@option("--output", metavar="FILE", help="The report.  [default: DATA/reports/<pipeline>.html]")
+@option("--output FILE", "The report.  [default: DATA/reports/<pipeline>.html]")
 @options.overwrite
 def run(**flags: Any) -> None:
     """Run a TOML pipeline, from images to one report."""
@@ -248,24 +217,12 @@ def run(**flags: Any) -> None:
 
 @_command
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@option("--cache", metavar="CACHE", help="The cache to test on.  [default: the only one]")
-@option(
-    "--attr",
-    multiple=True,
-    metavar="COL",
-    help="The attribute; repeat for intersections.  [default: the runs']",
-)
+@option("--cache CACHE", "The cache to test on.  [default: the only one]")
+@option("--attr COL...", "The attribute; repeat for intersections.  [default: the runs']")
 @options.keep
+@option("--map A=B...", "Read the runs' class A as the cache's class B; repeat for each class.")
 @option(
-    "--map",
-    multiple=True,
-    metavar="A=B",
-    help="Read the runs' class A as the cache's class B; repeat for each class.",
-)
-@option(
-    "--unrelated",
-    is_flag=True,
-    help="Files and subjects that have a training row's name are other images and people.",
+    "--unrelated", "Files and subjects that have a training row's name are other images and people."
 )
 @options.own_methods
 @options.of_a_report
@@ -276,36 +233,18 @@ def evaluate(**flags: Any) -> None:
 
 @_command
 @click.argument("table", metavar="PREDICTIONS")
-@option("--attr", multiple=True, metavar="COL", help="The attribute; repeat for intersections.")
-@option("--truth", metavar="COL", help="[default: truth]")
+@option("--attr COL...", "The attribute; repeat for intersections.")
+@option("--truth COL", "[default: truth]")
+@option("--prediction COL...", "Repeat to compare models.  [default: prediction]")
+@option("--score COL...", "Scores of the positive class; repeat to compare.")
+@option("--threshold X", "Scores from here up are positive.  [default: 0.5]", type=float)
 @option(
-    "--prediction",
-    multiple=True,
-    metavar="COL",
-    help="Repeat to compare models.  [default: prediction]",
+    "--operating-point RULE", "fpr=0.001 or recall=0.95: give each --score a threshold of its own."
 )
+@option("--map A=B...", "Read the predicted value A as the class B; repeat for each value.")
 @option(
-    "--score", multiple=True, metavar="COL", help="Scores of the positive class; repeat to compare."
-)
-@option(
-    "--threshold", type=float, metavar="X", help="Scores from here up are positive.  [default: 0.5]"
-)
-@option(
-    "--operating-point",
-    metavar="RULE",
-    help="fpr=0.001 or recall=0.95: give each --score a threshold of its own.",
-)
-@option(
-    "--map",
-    multiple=True,
-    metavar="A=B",
-    help="Read the predicted value A as the class B; repeat for each value.",
-)
-@option(
-    "--subject",
-    multiple=True,
-    metavar="COL",
-    help="Who each row shows, or none. Give it twice if each row is a pair of people.  "
+    "--subject COL...",
+    "Who each row shows, or none. Give it twice if each row is a pair of people.  "
     "[default: subject, if there]",
 )
 @options.keep
@@ -318,15 +257,11 @@ def audit(data: str | None, attr: tuple[str, ...] = (), **flags: Any) -> None:
 @_command
 @click.argument("run")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@option("--output", metavar="FILE", help="Write the CSV here, and not to stdout.")
+@option("--output FILE", "Write the CSV here, and not to stdout.")
 @options.overwrite
 @options.own_method
 @options.weights
-@option(
-    "--align",
-    metavar="HOW",
-    help="As for extract.  [default: frame photos as the training images were]",
-)
+@option("--align HOW", "As for extract.  [default: frame photos as the training images were]")
 @options.detector
 @options.key
 @options.device
@@ -346,9 +281,9 @@ def predict(**flags: Any) -> None:
 
 @_command
 @click.argument("run")
-@option("--output", required=True, metavar="FILE.onnx")
+@option("--output FILE.onnx", required=True)
 @options.overwrite
-@option("--head-only", is_flag=True, help="From raw features, without the backbone.")
+@option("--head-only", "From raw features, without the backbone.")
 @options.own_method
 @options.weights
 def export(**flags: Any) -> None:
@@ -358,13 +293,13 @@ def export(**flags: Any) -> None:
 
 @_command
 @options.cache
-@option("--method", metavar="NAME", help="Only this method's runs.")
-@option("--attr", metavar="COL", help="Only those trained against this attribute.")
-@option("--target", metavar="COL", help="Only those that predict this column.")
-@option("--operating-point", metavar="RULE", help="Only those at this point, or at own.")
-@option("--selected", is_flag=True, help="Only the one run that a report would open with.")
-@option("--stale", is_flag=True, help="Only those whose cache has changed or gone.")
-@option("--ids", is_flag=True, help="Print the ids alone, as for `remove`.")
+@option("--method NAME", "Only this method's runs.")
+@option("--attr COL", "Only those trained against this attribute.")
+@option("--target COL", "Only those that predict this column.")
+@option("--operating-point RULE", "Only those at this point, or at own.")
+@option("--selected", "Only the one run that a report would open with.")
+@option("--stale", "Only those whose cache has changed or gone.")
+@option("--ids", "Print the ids alone, as for `remove`.")
 def runs(ids: bool, **flags: Any) -> None:
     """List the stored runs, oldest first."""
     from aadcache.reporting.inventory import render_runs
