@@ -62,8 +62,7 @@ def sections(
         yield from _groups(first, entries)
         if first.is_of_stored_rows:
             yield from _training(first, faces)
-        for split in other_splits:
-            yield _other_split(split)
+        yield from map(_other_split, other_splits)
 
 
 def after_a_fit(comparisons: Sequence[Comparison]) -> Iterator[Block]:

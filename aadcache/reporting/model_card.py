@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -43,8 +43,11 @@ _LIMITS = (
 
 def whole(comparison: Comparison, outcomes: Sequence[Outcome]) -> Facts:
     required = dict.fromkeys(outcome.requirement.text for outcome in outcomes)
+    dates = f"Reported on {date.today().isoformat()}, by aadcache {__version__}."
+    if comparison.selected_model.runs:
+        dates += f" Trained on {comparison.run.record.created[:10]}."
     facts: dict[str, Sequence[str]] = {
-        "Date": [_dates(comparison.selected_model)],
+        "Date": [dates],
         "Model": _model(comparison),
         "Data": about(comparison),
         "Operating point": _operating_point(comparison),
@@ -104,13 +107,6 @@ def on_even_shares(entry: Entry) -> list[str]:
         "Under the paper's protocol, probabilities hold at even shares of the classes, and not "
         "where one class is commoner."
     ]
-
-
-def _dates(model: Entry) -> str:
-    sentence = f"Reported on {date.today().isoformat()}, by aadcache {__version__}."
-    if model.runs:
-        sentence += f" Trained on {model.run.record.created[:10]}."
-    return sentence
 
 
 def _model(comparison: Comparison) -> list[str]:
@@ -185,26 +181,19 @@ def _protocol(task: Task) -> str:
     return "; ".join(clauses) + "."
 
 
-def _rows_of_models(entries: Sequence[Entry]) -> list[str]:
+def _rows_of_models(entries: Sequence[Entry]) -> Iterator[str]:
     """The models share their test rows, but not always their training and validation rows."""
-    by_rows = group_by(entries, lambda entry: _rows(entry.run.split))
-    sentences = []
-    for same_rows in by_rows:
-        subject = "Rows"
-        if len(by_rows) > 1:
-            subject += f" {_which_models(same_rows, entries)}"
-        sentences.append(f"{subject}: {_rows(same_rows[0].run.split)}")
-    return sentences
-
-
-def _which_models(some: Sequence[Entry], entries: Sequence[Entry]) -> str:
-    """By their skew and labels if those set them apart, or else by name."""
-    skew, labelled = some[0].condition
-    if [entry for entry in entries if entry.condition == (skew, labelled)] != list(some):
-        return f"of {listing(entry.label for entry in some)}"
-    thinning = "no thinning" if skew is None else f"skew {plain(skew)}"
-    labels = "all" if labelled is None else f"{labelled:,}"
-    return f"with {thinning} and {labels} labels"
+    for some in group_by(entries, lambda entry: _rows(entry.run.split)):
+        skew, labelled = some[0].condition
+        if len(some) == len(entries):
+            which = ""
+        elif some == [entry for entry in entries if entry.condition == (skew, labelled)]:
+            thinning = "no thinning" if skew is None else f"skew {plain(skew)}"
+            labels = "all" if labelled is None else f"{labelled:,}"
+            which = f" with {thinning} and {labels} labels"
+        else:
+            which = f" of {listing(entry.label for entry in some)}"
+        yield f"Rows{which}: {_rows(some[0].run.split)}"
 
 
 def _rows(split: SplitRecord) -> str:
@@ -221,17 +210,13 @@ def _rows(split: SplitRecord) -> str:
     return " ".join(sentences)
 
 
-def _skipped_images(groups: Sequence[SkipCount], in_ledger: int) -> list[str]:
-    counts = [
-        f"{one.group} {one.skipped:,} of {one.skipped + one.rows:,}"
-        for one in groups
-        if one.skipped
-    ]
-    if not counts:
-        sentence = f"Images skipped in extraction: {in_ledger:,}, of no known group."
-        return [sentence] if in_ledger else []
-    rest = "; none in the other groups" if len(counts) < len(groups) else ""
-    return [f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}."]
+def _skipped_images(groups: Sequence[SkipCount], in_ledger: int) -> Iterator[str]:
+    if lost := [one for one in groups if one.skipped]:
+        counts = (f"{one.group} {one.skipped:,} of {one.skipped + one.rows:,}" for one in lost)
+        rest = "; none in the other groups" if len(lost) < len(groups) else ""
+        yield f"Images skipped in extraction, by group: {listing(counts, 40)}{rest}."
+    elif in_ledger:
+        yield f"Images skipped in extraction: {in_ledger:,}, of no known group."
 
 
 def _cache_command(cache: CacheReference) -> str:
@@ -240,14 +225,12 @@ def _cache_command(cache: CacheReference) -> str:
     names = f"--dataset {cache.dataset} --name {cache.name}"
     if recipe.backbone == "imported":
         return f"aadcache import FEATURES --labels LABELS {names}"
-    words = [f"aadcache extract {names}"]
-    if cache.dataset == "table":
-        words.append("--labels LABELS")
-    words.append(f"--backbone {recipe.backbone}")
-    if recipe.untrained:
-        words.append("--weights random")
-    words.append(f"--align {recipe.align} --precision {recipe.precision}")
-    return " ".join(words)
+    labels = " --labels LABELS" if cache.dataset == "table" else ""
+    weights = " --weights random" if recipe.untrained else ""
+    return (
+        f"aadcache extract {names}{labels} --backbone {recipe.backbone}{weights} "
+        f"--align {recipe.align} --precision {recipe.precision}"
+    )
 
 
 def _fit_command(entry: Entry) -> str:
