@@ -1,4 +1,7 @@
-"""Reading a cache. Everything that is read is checked against its stored checksum."""
+"""Reading a cache. Everything that is read is checked against its stored checksum.
+
+HDF5's own fletcher32 would not do: it passes a chunk that was never written, which reads as zeros.
+"""
 
 import json
 import math
@@ -194,22 +197,19 @@ class Cache:
         return range(math.ceil(self.rows / self.block_rows(layer)))
 
     @cached_property
-    def _checksums(self) -> dict[str, np.ndarray]:
-        with self._reading():
-            return {
-                name: self._checked(self._file[f"checksums/{name}"], layer.checksum)
-                for name, layer in self.record.layers.items()
-            }
-
-    @cached_property
-    def _layers(self) -> dict[str, h5py.Dataset]:
-        return {layer: self._file[f"features/{layer}"] for layer in self.widths}
+    def _layers(self) -> dict[str, tuple[h5py.Dataset, np.ndarray]]:
+        """Each layer's array, and the checksums of its blocks."""
+        layers = {}
+        for name, layer in self.record.layers.items():
+            checksums = self._checked(self._file[f"checksums/{name}"], layer.checksum)
+            layers[name] = self._file[f"features/{name}"], checksums
+        return layers
 
     def _block(self, layer: str, block: int) -> np.ndarray:
         size = self.block_rows(layer)
         with self._reading():
-            rows = slice(block * size, (block + 1) * size)
-            return self._checked(self._layers[layer], self._checksums[layer][block], rows)
+            stored, checksums = self._layers[layer]
+            return self._checked(stored, checksums[block], slice(block * size, (block + 1) * size))
 
     def _table(self, group: str, checksums: ColumnChecksums) -> pd.DataFrame:
         with self._reading():

@@ -2,10 +2,12 @@
 
 import errno
 import json
+import math
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -83,6 +85,37 @@ def existing(path: Path, replace: bool) -> Cache | None:
     return cache
 
 
+def check_same_features(old: Cache, dataset: str, recipe: RecipeRecord) -> None:
+    before = old.recipe.to_json() | {"data set": old.dataset}
+    now = recipe.to_json() | {"data set": dataset}
+    differing = [key for key in now if before.get(key) != now[key]]
+    if differing == ["computation"]:
+        raise AadcacheError(
+            f"The cache '{old.name}' may hold other features. This module has the same weights, "
+            "but its code, its arguments or PyTorch have changed, or an earlier aadcache made "
+            "the cache. Use another name=, or overwrite it with replace=True."
+        )
+    if differing:
+        changes = [f"{key} {before.get(key)!s:.40}, not {now[key]!s:.40}" for key in differing]
+        raise AadcacheError(
+            f"The cache '{old.name}' holds other features ({'; '.join(changes[:2])}). "
+            "Use another --name, or overwrite it with --replace."
+        )
+
+
+def check_nothing_dropped(old: Cache, rows: pd.DataFrame) -> None:
+    """Refuse to lose an old row. It is kept if its file name or its bytes are in `rows`."""
+    stays = old.labels["file"].isin(rows["file"])
+    if "sha256" in old.labels and "sha256" in rows:
+        stays |= old.labels["sha256"].isin(set(rows["sha256"]) - {""})
+    if not stays.all():
+        raise AadcacheError(
+            f"This would drop {(~stays).sum():,} of the {old.rows:,} rows in the cache "
+            f"'{old.name}' ({listing(old.labels['file'][~stays], 3)}). Check that all the "
+            "files are there, or go ahead with --replace."
+        )
+
+
 class CacheWriter:
     """Takes features in row order, then the labels."""
 
@@ -91,14 +124,17 @@ class CacheWriter:
         self._layers = {name: _Layer(file, name, width) for name, width in widths.items()}
         self._disk = disk
         self._unsynced_bytes = 0
-        self._last_sync: Future[None] | None = None
+        self._last_sync = disk.submit(lambda: None)
 
     def append(self, features: Mapping[str, np.ndarray]) -> None:
         for name, layer in self._layers.items():
             layer.append(features[name])
             self._unsynced_bytes += features[name].nbytes
-        if self._unsynced_bytes > _BYTES_BETWEEN_SYNCS:
-            self._sync_in_background()
+        # Flush to the disk while writing goes on, so that the final sync has little left to do.
+        if self._unsynced_bytes > _BYTES_BETWEEN_SYNCS and self._last_sync.done():
+            self._last_sync.result()  # raises its error, which a disk reports only once
+            self._last_sync = self._disk.submit(sync, Path(self._file.filename))
+            self._unsynced_bytes = 0
 
     def finish(
         self,
@@ -111,7 +147,7 @@ class CacheWriter:
         origin: Origin,
     ) -> None:
         """`recipe` holds everything that affects a feature; `origin`, where things came from."""
-        self._wait_for_sync()
+        self._last_sync.result()
         record = CacheRecord(
             dataset=dataset,
             recipe=recipe,
@@ -127,19 +163,6 @@ class CacheWriter:
         self._file["record"].attrs["checksum"] = np.uint64(record_checksum)
         self._file.attrs["format_version"] = CACHE_FORMAT
         self._file.attrs["digest"] = np.bytes_(content_digest(stored))
-
-    def _sync_in_background(self) -> None:
-        """Flush to the disk while writing goes on, so that the final sync has little left to do."""
-        if self._last_sync and not self._last_sync.done():
-            return
-        self._wait_for_sync()
-        self._last_sync = self._disk.submit(sync, Path(self._file.filename))
-        self._unsynced_bytes = 0
-
-    def _wait_for_sync(self) -> None:
-        """Raise the last sync's error, if it had one. A disk reports a failed write only once."""
-        if self._last_sync:
-            self._last_sync.result()
 
     def _store_table(self, group: str, table: pd.DataFrame) -> ColumnChecksums:
         stored = self._file.create_group(group)
@@ -211,61 +234,21 @@ class _Layer:
             chunks=(self._block_rows, width),
             fill_time="never",
         )
-        self._checksums: list[int] = []
-        self._open_block = xxh3_64()
+        self._hashes: dict[int, xxh3_64] = defaultdict(xxh3_64)
 
     def append(self, rows: np.ndarray) -> None:
         rows = np.ascontiguousarray(rows, "<f4")
-        start = len(self._stored)
-        self._stored.resize(start + len(rows), axis=0)
+        start, end = len(self._stored), len(self._stored) + len(rows)
+        self._stored.resize(end, axis=0)
         self._stored[start:] = rows
 
-        # Cut the rows where blocks end. Every piece but the last completes a block.
-        first_end = self._block_rows - start % self._block_rows
-        pieces = np.split(rows, range(first_end, len(rows) + 1, self._block_rows))
-        for piece in pieces[:-1]:
-            self._open_block.update(piece.data)
-            self._close_block()
-        self._open_block.update(pieces[-1].data)
+        size = self._block_rows
+        for block in range(start // size, math.ceil(end / size)):
+            first = block * size - start  # negative if earlier rows began this block
+            self._hashes[block].update(rows[max(first, 0) : first + size].data)
 
     def finish(self, rows: int) -> LayerRecord:
         assert rows == len(self._stored)
-        if rows % self._block_rows:
-            self._close_block()
-        total = write_array(self._file, f"checksums/{self._name}", np.array(self._checksums, "<u8"))
+        checksums = np.array([block.intdigest() for block in self._hashes.values()], "<u8")
+        total = write_array(self._file, f"checksums/{self._name}", checksums)
         return LayerRecord(width=self._stored.shape[1], block_rows=self._block_rows, checksum=total)
-
-    def _close_block(self) -> None:
-        self._checksums.append(self._open_block.intdigest())
-        self._open_block.reset()
-
-
-def check_same_features(old: Cache, dataset: str, recipe: RecipeRecord) -> None:
-    before = old.recipe.to_json() | {"data set": old.dataset}
-    now = recipe.to_json() | {"data set": dataset}
-    differing = [key for key in now if before.get(key) != now[key]]
-    if differing == ["computation"]:
-        raise AadcacheError(
-            f"The cache '{old.name}' may hold other features. This module has the same weights, "
-            "but its code, its arguments or PyTorch have changed, or an earlier aadcache made "
-            "the cache. Use another name=, or overwrite it with replace=True."
-        )
-    if differing:
-        changes = [f"{key} {before.get(key)!s:.40}, not {now[key]!s:.40}" for key in differing]
-        raise AadcacheError(
-            f"The cache '{old.name}' holds other features ({'; '.join(changes[:2])}). "
-            "Use another --name, or overwrite it with --replace."
-        )
-
-
-def check_nothing_dropped(old: Cache, rows: pd.DataFrame) -> None:
-    """Refuse to lose an old row. It is kept if its file name or its bytes are in `rows`."""
-    stays = old.labels["file"].isin(rows["file"])
-    if "sha256" in old.labels and "sha256" in rows:
-        stays |= old.labels["sha256"].isin(set(rows["sha256"]) - {""})
-    if not stays.all():
-        raise AadcacheError(
-            f"This would drop {(~stays).sum():,} of the {old.rows:,} rows in the cache "
-            f"'{old.name}' ({listing(old.labels['file'][~stays], 3)}). Check that all the "
-            "files are there, or go ahead with --replace."
-        )

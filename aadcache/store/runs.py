@@ -239,7 +239,8 @@ def foreign_files(path: Path) -> list[Path]:
 
 def run_folders(data: Path) -> dict[str, Path]:
     """Every run's folder by id, whole or damaged. Anything else in `runs` is not ours."""
-    return {id_: path for id_, path in _named_like_runs(data).items() if _may_be_run(path)}
+    folders = _named_like_runs(data / "runs")
+    return {id_: path for id_, path in folders.items() if _may_be_run(path)}
 
 
 def find_folder(data: Path, name: str | Path) -> Path:
@@ -249,7 +250,7 @@ def find_folder(data: Path, name: str | Path) -> Path:
 
 def find_folders(data: Path, names: Iterable[str | Path]) -> list[Path]:
     """As `find_folder` for each name. However many they are, `runs` is listed once."""
-    folders = _named_like_runs(data)
+    folders = _named_like_runs(data / "runs")
     found = []
     for name in names:
         if (Path(name) / CONFIG).is_file():
@@ -269,8 +270,7 @@ def find_folders(data: Path, names: Iterable[str | Path]) -> list[Path]:
     return found
 
 
-def _named_like_runs(data: Path) -> dict[str, Path]:
-    folder = data / "runs"
+def _named_like_runs(folder: Path) -> dict[str, Path]:
     names = sorted(entry.name for entry in os.scandir(folder)) if folder.is_dir() else []
     found = {}
     for name in names:  # a backup sorts first, so the run that replaced it wins
@@ -297,21 +297,15 @@ def _changing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(_SCRATCH)
     with files.acquire_lock(path.with_name(".lock")):
         if scratch.exists():
-            _clean_up_after_dead_writer(scratch)
+            for id_ in _named_like_runs(path.parent):
+                _settle_backup(path.with_name(id_))
+            shutil.rmtree(scratch, ignore_errors=True)
         _settle_backup(path)
         try:
             yield files.private_folder(scratch)
         finally:
             _settle_backup(path)
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _clean_up_after_dead_writer(scratch: Path) -> None:
-    for backup in scratch.parent.glob(f"{_BACKUP_PREFIX}*"):
-        id_ = backup.name.removeprefix(_BACKUP_PREFIX)
-        if _ID.fullmatch(id_):
-            _settle_backup(backup.with_name(id_))
-    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _settle_backup(path: Path) -> None:

@@ -1,6 +1,6 @@
 """Which stored runs a command works on. One damaged run never blocks the others.
 
-Notes say what `fit` was last asked for, whether it then trained a run, found it stored, or failed.
+So that older runs are never taken for its result, `fit` leaves notes of what it was last asked for.
 They have no checksum. A read-only folder goes without them, and still answers a fit.
 """
 
@@ -122,7 +122,7 @@ def request_of(run: Run) -> Request:
 
 
 def note_last_fit(data: Path, cache: str, ids: Iterable[str]) -> None:
-    """Say which runs a fit is to leave, so that older ones are never taken for its result."""
+    """Say which runs a fit is to leave, whether it then trains them, finds them, or fails."""
     with suppress(OSError):
         _write_note(private_folder(data / _LAST_FIT) / cache, [now(), *ids])
 
