@@ -81,8 +81,7 @@ def kept(table: pd.DataFrame, keep: Mapping[str, str]) -> np.ndarray:
     """Which rows pass every rule. A range includes both of its ends."""
     mask = np.ones(len(table), bool)
     for name, text in keep.items():
-        bounds = _range(text)
-        if bounds is not None:
+        if bounds := _range(text):
             least, greatest = bounds
             low, high = _spans(table[name])
             mask &= (low >= least) & (high <= greatest)
@@ -170,11 +169,9 @@ def combine(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[str]]:
     codes = np.full(len(columns[0]), -1)
     codes[known] = renumbered
 
-    values_by_column = []
-    for column, value_codes in zip(columns, np.unravel_index(occurring, sizes), strict=True):
-        values_by_column.append(column.cat.categories[value_codes].tolist())
-    combinations = zip(*values_by_column, strict=True)
-    return codes, [JOIN.join(combination) for combination in combinations]
+    places = np.unravel_index(occurring, sizes)
+    values = [column.cat.categories[at] for column, at in zip(columns, places, strict=True)]
+    return codes, [JOIN.join(combination) for combination in zip(*values, strict=True)]
 
 
 def empty_cells(groups: Iterable[str], classes: Iterable[str], present: Iterable[str]) -> list[str]:
@@ -189,8 +186,14 @@ def empty_cells(groups: Iterable[str], classes: Iterable[str], present: Iterable
 
 def rules_by_column(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, str]:
     """The text after `=` in each rule, under the table's own name for its column."""
+    if isinstance(rules, str):
+        rules = [rules]
+    elif isinstance(rules, Mapping):
+        texts = {name: map(str, np.atleast_1d(values)) for name, values in rules.items()}
+        rules = [f"{name}={','.join(values)}" for name, values in texts.items()]
+
     by_column = {}
-    for rule in _as_texts(rules):
+    for rule in rules or ():
         written_name, _, text = rule.partition("=")
         if not text.strip():
             raise AadcacheError(f"{flag} takes COLUMN=VALUES, not '{rule}'.")
@@ -199,19 +202,6 @@ def rules_by_column(rules: Rules, table: pd.DataFrame, flag: str) -> dict[str, s
             raise AadcacheError(f"{flag} names '{name}' twice. Give one rule, with commas.")
         by_column[name] = text.strip()
     return dict(sorted(by_column.items()))
-
-
-def _as_texts(rules: Rules) -> list[str]:
-    """Each rule as it is written on the command line: COLUMN=VALUES."""
-    if isinstance(rules, str):
-        return [rules]
-    if not isinstance(rules, Mapping):
-        return list(rules or ())
-    texts = []
-    for name, values in rules.items():
-        joined = ",".join(str(value) for value in np.atleast_1d(values))
-        texts.append(f"{name}={joined}")
-    return texts
 
 
 def _split_values(text: str) -> list[str]:

@@ -35,62 +35,6 @@ LATEST_REVISION = 3
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Protocol:
-    """How a data set is used unless the user says otherwise."""
-
-    target: str = "gender"
-    attrs: tuple[str, ...] = ()
-    """The attributes that every report covers. The first is the default to train against."""
-    cuts: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    band_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    paper_keep: Mapping[str, str] | None = None
-    """The rows that the paper uses, or None if it does not cover this data set."""
-    lambda_: float = 6.0
-
-    def names_for(
-        self, column: str, cuts: Mapping[str, tuple[float, ...]]
-    ) -> tuple[str, ...] | None:
-        """Words such as young and old apply only to the protocol's own cut."""
-        return self.band_names.get(column) if cuts.get(column) == self.cuts.get(column) else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Task:
-    """What to learn, and from which rows. Runs with one task share their data and split."""
-
-    layer: str
-    targets: tuple[str, ...]
-    attrs: tuple[str, ...]
-    protocol: ProtocolName
-    keep: dict[str, str]
-    cuts: dict[str, tuple[float, ...]]
-    split_seed: int
-    validation: float
-    standardize: bool
-    revision: int = 1
-    """Of what all methods share, such as the split: see `LATEST_REVISION`."""
-    skew: float | None = None
-    """The training rows are thinned until this share of each group is one class."""
-    labelled: int | None = None
-    """How many training and validation rows keep their attribute. None means all."""
-    recodes: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each column, the values that are renamed before `keep` and `cuts` apply."""
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.validation < 1:
-            raise AadcacheError("--validation is a share of the training rows, from 0 to under 1.")
-        if self.split_seed < 0:
-            raise AadcacheError("--split-seed must not be negative.")
-        if not self.attrs and (self.skew is not None or self.labelled is not None):
-            raise AadcacheError("--skew and --labelled need an attribute. Name one with --attr.")
-        if both := set(self.targets) & set(self.attrs):
-            raise AadcacheError(
-                f"'{both.pop()}' is both the target and the attribute. "
-                "Name another column with --target or --attr."
-            )
-
-
 class Search:
     """The values of an option that `--tune` chooses among.
 
@@ -198,6 +142,62 @@ def _from_text(text: str) -> Any:
         with suppress(ValueError):
             return number(text)
     return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """How a data set is used unless the user says otherwise."""
+
+    target: str = "gender"
+    attrs: tuple[str, ...] = ()
+    """The attributes that every report covers. The first is the default to train against."""
+    cuts: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    band_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    paper_keep: Mapping[str, str] | None = None
+    """The rows that the paper uses, or None if it does not cover this data set."""
+    lambda_: float = 6.0
+
+    def names_for(
+        self, column: str, cuts: Mapping[str, tuple[float, ...]]
+    ) -> tuple[str, ...] | None:
+        """Words such as young and old apply only to the protocol's own cut."""
+        return self.band_names.get(column) if cuts.get(column) == self.cuts.get(column) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What to learn, and from which rows. Runs with one task share their data and split."""
+
+    layer: str
+    targets: tuple[str, ...]
+    attrs: tuple[str, ...]
+    protocol: ProtocolName
+    keep: dict[str, str]
+    cuts: dict[str, tuple[float, ...]]
+    split_seed: int
+    validation: float
+    standardize: bool
+    revision: int = 1
+    """Of what all methods share, such as the split: see `LATEST_REVISION`."""
+    skew: float | None = None
+    """The training rows are thinned until this share of each group is one class."""
+    labelled: int | None = None
+    """How many training and validation rows keep their attribute. None means all."""
+    recodes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each column, the values that are renamed before `keep` and `cuts` apply."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.validation < 1:
+            raise AadcacheError("--validation is a share of the training rows, from 0 to under 1.")
+        if self.split_seed < 0:
+            raise AadcacheError("--split-seed must not be negative.")
+        if not self.attrs and (self.skew is not None or self.labelled is not None):
+            raise AadcacheError("--skew and --labelled need an attribute. Name one with --attr.")
+        if both := set(self.targets) & set(self.attrs):
+            raise AadcacheError(
+                f"'{both.pop()}' is both the target and the attribute. "
+                "Name another column with --target or --attr."
+            )
 
 
 _LAMBDA = About("The main loss's weight.  [default: 6; 2 for UTKFace]", "λ", has_flag=True)

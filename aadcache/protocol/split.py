@@ -92,9 +92,8 @@ class Allocation:
         named = {"images": self.identities.checksums, "subjects": self.identities.subjects}
         for kind, names in named.items():
             known = self.in_use & (names != "")
-            pairs = pd.DataFrame({"name": names[known], "side": self.sides[known]})
-            once_for_each_side = pairs.drop_duplicates()["name"]
-            if count := once_for_each_side[once_for_each_side.duplicated()].nunique():
+            sides_of_each = pd.Series(self.sides[known]).groupby(names[known], sort=False).nunique()
+            if count := int((sides_of_each > 1).sum()):
                 counts[kind] = count
         return counts
 
@@ -172,11 +171,8 @@ def hold_out(units: np.ndarray, strata: np.ndarray, keys: np.ndarray, share: flo
 
 def balance(strata: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Which rows to keep, so that every stratum has as many as the smallest. Low keys are kept."""
-    order = np.argsort(keys, kind="stable")
-    place_in_stratum = np.empty(len(order), int)
-    place_in_stratum[order] = pd.Series(order).groupby(strata[order]).cumcount().to_numpy()
-    _, sizes = np.unique(strata, return_counts=True)
-    return place_in_stratum < sizes.min()
+    by_stratum = pd.Series(keys).groupby(strata)
+    return by_stratum.rank(method="first").to_numpy() <= by_stratum.size().min()
 
 
 def conflicting_copies(labels: pd.DataFrame, identities: Identities) -> np.ndarray:
