@@ -52,6 +52,7 @@ class ImageFolder:
     def __init__(self, root: Path, expected: str) -> None:
         self.root = root
         self.expected = expected
+        self._prefix = root.absolute().as_posix() + "/"
 
     @cached_property
     def files(self) -> list[str]:
@@ -88,12 +89,7 @@ class ImageFolder:
             folder, slash, base = name.rpartition("/")
             exists[name] = base in listed(folder + slash) and not self._is_folder(name)
 
-        candidates = {name: self._search(name) for name in exists if not exists[name]}
-        # Ids such as aB and Ab are two ids, and a file belongs to the one that is in its case.
-        in_own_case = {name: _in_own_case(name, files) for name, files in candidates.items()}
-        taken = {file for files in in_own_case.values() for file in files}
-        for name, files in candidates.items():
-            candidates[name] = in_own_case[name] or [file for file in files if file not in taken]
+        candidates = self._candidates([name for name in exists if not exists[name]])
         wanted_by = defaultdict(set)
         for name, files in candidates.items():
             for file in files:
@@ -122,10 +118,6 @@ class ImageFolder:
         return self.locate(labels["file"]).join(labels.drop(columns="file"))
 
     @cached_property
-    def _prefix(self) -> str:
-        return self.root.absolute().as_posix() + "/"
-
-    @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for name in self.files:
@@ -145,6 +137,14 @@ class ImageFolder:
         if not name:
             return ""
         return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
+
+    def _candidates(self, names: list[str]) -> dict[str, list[str]]:
+        """The files that each name may mean. Of the ids aB and Ab, only the first means aB.jpg."""
+        found = {name: self._search(name) for name in names}
+        own = {name: _in_own_case(name, files) for name, files in found.items()}
+        taken = {file for files in own.values() for file in files}
+        free = {name: [file for file in found[name] if file not in taken] for name in names}
+        return {name: own[name] or free[name] for name in names}
 
     def _search(self, name: str) -> list[str]:
         """The files that `name` gives but for case and extension, or else also leading folders."""

@@ -1,4 +1,4 @@
-"""Any table with a column of image paths and any label columns."""
+"""Any table with a column of image paths, and the checks that every manifest gets."""
 
 from pathlib import Path
 
@@ -55,10 +55,11 @@ def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
         return "file"
     sample = labels[:: len(labels) // _SAMPLED_ROWS + 1]
     with_extensions = [name for name in sample if sample[name].map(is_image).mean() > 0.5]
-    on_disk = [name for name in sample if _names_images_in(folder, sample[name])]
+    images = pd.DataFrame({name: _images_named(folder, sample[name]) for name in sample})
+    on_disk = [name for name in images if images[name].count() > len(sample) / 10]
     likely = on_disk or with_extensions
     # An id and a file name may mean the same images. An id and the name of a mask do not.
-    if on_disk and _name_the_same_images(folder, sample[on_disk]):
+    if on_disk and images[on_disk].nunique(axis=1).max() == 1:
         likely = [name for name in on_disk if name in with_extensions] or on_disk
     if len(likely) != 1:
         raise AadcacheError(
@@ -68,21 +69,10 @@ def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
     return likely[0]
 
 
-def _name_the_same_images(folder: ImageFolder, columns: pd.DataFrame) -> bool:
-    """Whether no row's columns lead to two different files."""
-    found: dict[int, str] = {}
-    for name in columns:
-        located = folder.locate(columns[name])
-        for row, file in located["file"][located["_reason"] == ""].items():
-            if found.setdefault(row, file) != file:
-                return False
-    return True
-
-
-def _names_images_in(folder: ImageFolder, values: pd.Series) -> bool:
-    """Row numbers could meet 1.jpg and 2.jpg by chance, and a class could meet its sample image."""
+def _images_named(folder: ImageFolder, values: pd.Series) -> pd.Series:
+    """The image of each row that names one, by the row's place."""
+    # Row numbers could meet 1.jpg and 2.jpg by chance, and a class could meet its sample image.
     if tables.is_numeric(values) or values.nunique() <= len(values) / 2:
-        return False
+        return pd.Series(dtype=object)
     located = folder.locate(values)
-    found = located["file"][located["_reason"] == ""]
-    return found.map(is_image).sum() > len(values) / 10
+    return located["file"][(located["_reason"] == "") & located["file"].map(is_image)]

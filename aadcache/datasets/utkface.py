@@ -12,14 +12,6 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.framing import Alignment, Framing
 from aadcache.protocol.settings import Protocol
 
-PROTOCOL = Protocol(
-    attrs=("ethnicity", "age"),
-    cuts={"age": (26.0,)},
-    band_names={"age": ("young", "old")},
-    paper_keep={"ethnicity": "Asian,White"},
-    lambda_=2.0,
-)
-
 _CROP_SIDE = 200
 _NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")
 _LABELS = ("age", "gender", "ethnicity")
@@ -38,7 +30,13 @@ _CROPS = Crops(
 
 class UtkFace(Dataset):
     expected = "UTKFace's images, named like 25_0_2_20170116174525125.jpg.chip.jpg"
-    protocol = PROTOCOL
+    protocol = Protocol(
+        attrs=("ethnicity", "age"),
+        cuts={"age": (26.0,)},
+        band_names={"age": ("young", "old")},
+        paper_keep={"ethnicity": "Asian,White"},
+        lambda_=2.0,
+    )
     editions = (_CROPS,)
 
     def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:

@@ -9,11 +9,13 @@ from helpers import SHARED, needs_shared, people
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aadcache.datasets.utkface import PROTOCOL
+from aadcache.datasets import dataset
 from aadcache.protocol import split
 from aadcache.protocol.experiment import prepare
 from aadcache.protocol.settings import Task
 from aadcache.tables import read_table
+
+PROTOCOL = dataset("utkface").protocol
 
 ALL = Task(
     layer="embedding",
