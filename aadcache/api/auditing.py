@@ -96,26 +96,18 @@ def audit(
     def columns(names: str | Sequence[str] | None) -> list[str]:
         return as_list(tables.column(rows, str(name)) for name in as_list(names))
 
-    def one_column(names: str | Sequence[str] | None, flag: str) -> str | None:
-        found = columns(names)
-        if len(found) > 1:
-            raise AadcacheError(f"{flag} takes one column, not {listing(found)}.")
-        return found[0] if found else None
-
     recodes = parse_recodes(recode, rows)
-    scores = columns(score)
-    truth_column = one_column(truth, "--truth") or tables.column(rows, "truth")
-    predictions = columns(prediction)
+    attrs, predictions, scores = columns(attr), columns(prediction), columns(score)
     if not predictions and not scores:
         predictions = columns("prediction")
-    attrs, by_column = columns(attr), one_column(by, "--by")
+    truth_column = tables.column(rows, "truth" if truth is None else str(truth))
+    by_column = None if by is None else tables.column(rows, str(by))
     labels = [truth_column, *predictions, *attrs, *as_list(by_column)]
-    # Read 1.0 as 1, so that classes and groups match however they were saved.
     rows = recoded(rows, recodes)
+    # Read 1.0 as 1, so that classes and groups match however they were saved.
     for name in set(labels):
-        rows[name] = renamed(
-            rows[name], {text: tables.plain_number(text) for text in rows[name].unique()}
-        )
+        plain = {text: tables.plain_number(text) for text in rows[name].unique()}
+        rows[name] = renamed(rows[name], plain)
     point = None if operating_point is None else OperatingPoint.parse(operating_point)
     subjects = _subject_columns(rows, subjects, in_use=[*labels, *scores])
     request = Request(
@@ -127,13 +119,9 @@ def audit(
         positive=positive,
         against=against,
     )
-    models = ModelColumns(
-        predictions=predictions, scores=scores, threshold=threshold, operating_point=point
-    )
+    models = ModelColumns(predictions, scores, threshold, point)
     check_recodes_are_used(recodes, [*labels, *scores, *subjects, *request.keep, "split"])
-    comparison = from_table.comparison(
-        rows, request, target=truth_column, attrs=attrs, subjects=subjects, models=models
-    )
+    comparison = from_table.comparison(rows, request, truth_column, attrs, subjects, models)
     return Report([comparison], requirements=requirements)
 
 

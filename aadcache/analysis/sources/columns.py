@@ -1,12 +1,12 @@
 """Which of a cache's columns answer to a run's targets and attributes, and how they are cut."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from aadcache import tables
-from aadcache.analysis.sources.scoring import Request, as_categories
+from aadcache.analysis.sources.scoring import Cuts, Request, as_categories
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
@@ -17,7 +17,7 @@ from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Columns:
     """The columns that one target is tested by."""
 
@@ -27,8 +27,7 @@ class Columns:
     attrs: Sequence[str]
     others: Sequence[str]
     """The data set's further attributes, to report on as well."""
-    cuts: Mapping[str, Cut | None]
-    """For each of these columns, and that of --by."""
+    cuts: Cuts
     labels: pd.DataFrame
     """The cache's, without the truths that lie in two of the runs' classes."""
 
@@ -59,11 +58,7 @@ def columns_of_targets(
         usable = labels.copy(deep=False)
         if cut := cuts[truth]:
             usable[truth] = labels[truth].mask(cut.splits_bin(labels[truth]), "")
-        found.append(
-            Columns(
-                target=target, truth=truth, attrs=attrs, others=others, cuts=cuts, labels=usable
-            )
-        )
+        found.append(Columns(target, truth, attrs, others, cuts, usable))
 
     in_use = {name for columns in found for name in columns.cuts}
     inherited = {name for run in runs for name in run.task.recodes}

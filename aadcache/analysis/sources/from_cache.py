@@ -87,8 +87,7 @@ class Evaluation:
         # Read every row's labels, and find the rows that the models can be tested on.
         request, truth = self.request, columns.truth
         kept = groups.kept(self.labels, request.keep)
-        names = [name for name in columns.cuts if name != truth]
-        rows = scoring.labelled_rows(columns.labels, kept, truth, names, columns.cuts, request)
+        rows = scoring.labelled_rows(columns.labels, kept, truth, columns.cuts, request)
         fates = self._fates(columns, kept, seen)
         is_new = ~np.any(list(fates.values()), axis=0) & rows[truth].notna().to_numpy()
 

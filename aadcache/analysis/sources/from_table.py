@@ -19,7 +19,6 @@ from aadcache.protocol.fates import Fate
 def comparison(
     table: pd.DataFrame,
     request: Request,
-    *,
     target: str,
     attrs: Sequence[str],
     subjects: Sequence[str],
@@ -27,9 +26,9 @@ def comparison(
 ) -> Comparison:
     """`table` has been recoded already. With two `subjects`, its rows are pairs of people."""
     notes = Notes()
-    grouped_by = [*attrs, request.by] if request.by else attrs
+    cuts = {name: request.cuts.get(name) for name in (target, *attrs, request.by) if name}
     _check_roles(target, models, attrs, request.by, subjects)
-    request.check_cuts_are_used([target, *grouped_by])
+    request.check_cuts_are_used(cuts)
     sides = find_sides(table, request.keep, attrs, [target, *models.predictions, *models.scores])
     people = table[list(subjects)]
     for name, names in people[sides.audited].items():
@@ -39,7 +38,7 @@ def comparison(
     _ask_about_a_word_for_nothing(table[sides.kept], target, models.predictions, request)
 
     # Read every row's labels, and each model's answer.
-    rows = scoring.labelled_rows(table, sides.kept, target, grouped_by, request.cuts, request)
+    rows = scoring.labelled_rows(table, sides.kept, target, cuts, request)
     rows["subject"] = table[subjects[0]] if subjects else ""
     truth, are_pairs = rows[target], len(subjects) == 2
     match = _match_class(people, truth[sides.audited], request) if are_pairs else None

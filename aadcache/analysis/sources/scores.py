@@ -28,7 +28,7 @@ Scores = Mapping[str, np.ndarray]
 """Each column's numbers, for every row of the table."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ModelColumns:
     """The columns that hold the audited models, and how their scores are turned into classes."""
 

@@ -20,6 +20,9 @@ from aadcache.protocol.fates import SCORED, Fate, Masks, count_fates, first_fate
 from aadcache.protocol.groups import check_size
 from aadcache.protocol.operating_points import positive_place
 
+Cuts = Mapping[str, groups.Cut | None]
+"""Each column of labels that is in use, with its cut if it has one."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -62,23 +65,18 @@ class Answers:
 
 
 def labelled_rows(
-    table: pd.DataFrame,
-    kept: np.ndarray,
-    target: str,
-    columns: Sequence[str],
-    cuts: Mapping[str, groups.Cut | None],
-    request: Request,
+    table: pd.DataFrame, kept: np.ndarray, target: str, cuts: Cuts, request: Request
 ) -> pd.DataFrame:
-    """`file` and `subject`, with the target and the columns as categories in the kept rows."""
+    """`file` and `subject`, with the columns of `cuts` as categories in the kept rows."""
     if not kept.any():
         rules = "; ".join(groups.describe_keep(request.keep))
         raise AadcacheError(f"No row has {rules}. Check --keep.")
-    in_use = list(dict.fromkeys([target, *columns, *request.keep]))
+    in_use = list(dict.fromkeys([target, *cuts, *request.keep]))
     questions.check_codes(table.loc[kept, in_use], in_use, request.recodes, request.keep)
 
     rows = table.filter(["file", "subject"]).copy()
-    for name in (target, *columns):
-        rows[name] = as_categories(table[name], cuts.get(name), name == target, kept)
+    for name, cut in cuts.items():
+        rows[name] = as_categories(table[name], cut, name == target, kept)
     return rows
 
 
