@@ -5,7 +5,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -62,6 +62,13 @@ class Answers:
     def classes(self) -> list[pd.Series]:
         """For each seed, in the truth's words."""
         return [renamed(seed, self.meanings) for seed in self.written]
+
+    def probabilities_of(self, rows: pd.Index, classes: pd.Index) -> np.ndarray | None:
+        """None if there are none, or if some of the probability belongs to none of the classes."""
+        places = classes.get_indexer(list(self.meanings.values()))
+        if self.probabilities is None or (places < 0).any():
+            return None
+        return self.probabilities[:, rows] @ (places[:, np.newaxis] == np.arange(len(classes)))
 
 
 def labelled_rows(
@@ -152,10 +159,7 @@ def compare(
     for one in answers:
         seeds = predicted[one.entry]
         one.entry.predictions = np.array([classes.get_indexer(seed) for seed in seeds])
-        # Probabilities are of use only if all of them belong to some class.
-        belongs_to = np.array(list(one.meanings.values()), object)[:, None] == classes.to_numpy()
-        if one.probabilities is not None and belongs_to.any(axis=1).all():
-            one.entry.probabilities = one.probabilities[:, rows.index] @ belongs_to
+        one.entry.read_probabilities = partial(one.probabilities_of, rows.index, classes)
     found = groupings(rows, truth.cat.set_categories(classes), attrs, others, partners=partners)
     check_size(len(found[0].groups), len(classes))
 
