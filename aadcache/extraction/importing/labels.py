@@ -22,6 +22,7 @@ from aadcache.protocol.coding import SIDE_WORDS
 _EXTENSION = r"\.[A-Za-z]\w{1,3}"  # an id such as cat.12 has none
 _LAST_EXTENSION = re.compile(f"{_EXTENSION}$")
 _ALL_EXTENSIONS = re.compile(f"({_EXTENSION})+$")
+_FRACTION = re.compile(r"-?\d+\.\d+(e-?\d+)?")
 
 
 def labels_for(
@@ -110,23 +111,30 @@ def _comparable(first: list[str], second: list[str]) -> tuple[list[str], list[st
     """Both lists of names, in the spellings that pair the most of them."""
     if set(first) == set(second):
         return first, second
-    depth = min(max(len(_parts(name)) for name in names) for names in (first, second))
-    readings = itertools.product(_spellings(first, depth), _spellings(second, depth))
+    first_parts, second_parts = list(map(_parts, first)), list(map(_parts, second))
+    depth = min(max(map(len, first_parts)), max(map(len, second_parts)))
+    first = _if_as_distinct(["/".join(parts[-depth:]) for parts in first_parts], first)
+    second = _if_as_distinct(["/".join(parts[-depth:]) for parts in second_parts], second)
+    if set(first) == set(second):
+        return first, second
+    readings = itertools.product(_spellings(first), _spellings(second))
     return max(readings, key=lambda reading: len(set(reading[0]).intersection(reading[1])))
 
 
-def _spellings(names: list[str], depth: int) -> list[list[str]]:
-    """The names as written, cut to `depth` parts, and without extensions, if they stay distinct.
-
-    `x.JPG` may have been saved again as `x.png`, and a column of integers has 7 for `007`.
-    """
-    short = ["/".join(_parts(name)[-depth:]) for name in names]
-    spellings = [names, short]
+def _spellings(names: list[str]) -> list[list[str]]:
+    """`x.JPG` may have been saved again as `x.png`, and a column of integers has 7 for `007`."""
+    spellings = [names]
     for extension in (_LAST_EXTENSION, _ALL_EXTENSIONS):
-        stems = [extension.sub("", name) for name in short]
-        spellings.append([stem.lstrip("0") or "0" if stem.isdecimal() else stem for stem in stems])
-    distinct = len(set(names))
-    return [spelling for spelling in spellings if len(set(spelling)) == distinct]
+        stems = [extension.sub("", name) for name in names]
+        stems = [(stem.lstrip("0") or "0") if stem.isdecimal() else stem for stem in stems]
+        if stems not in spellings:
+            spellings.append(_if_as_distinct(stems, names))
+    return spellings
+
+
+def _if_as_distinct(shorter: list[str], names: list[str]) -> list[str]:
+    """Names that became alike would seem to agree in any order."""
+    return shorter if len(set(shorter)) == len(set(names)) else names
 
 
 def _parts(path: str) -> list[str]:
@@ -178,6 +186,8 @@ def _naming_columns(columns: dict[str, Any], key: str | None) -> dict[str, list[
     for heading, cells in columns.items():
         if normalised(heading) == key or "float" in str(getattr(cells, "dtype", "")):
             continue
+        if _FRACTION.fullmatch(str(next(iter(cells)))):
+            continue  # a measurement, which a label table holds as text
         names = cells_as_text(cells)
         if len(set(names)) > len(names) / 2:
             folder_length = os.path.commonprefix(names).rfind("/") + 1
