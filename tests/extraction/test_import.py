@@ -184,6 +184,13 @@ def test_rows_that_are_named_in_two_orders_are_never_paired_as_they_stand(in_fea
         aadcache.import_features(features, labels=labels[::-1])
 
 
+def test_an_unnamed_index_of_ids_is_checked_against_the_labels():
+    features, labels = FRAME.set_axis(IDS), UNNAMED.assign(id=IDS)
+    aadcache.import_features(features, labels=labels)
+    with pytest.raises(AadcacheError, match="features' `index` and the labels' `id`"):
+        aadcache.import_features(features, labels=labels[::-1])
+
+
 def test_an_id_that_only_counts_each_tables_rows_does_not_outweigh_their_names():
     with pytest.raises(AadcacheError, match="not row for row"):
         aadcache.import_features(

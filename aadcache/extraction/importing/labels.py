@@ -153,7 +153,10 @@ def _check_same_index(in_features: pd.Index, in_labels: pd.Index) -> None:
 
 def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None) -> None:
     """Refuse columns that name the same rows in two orders, whatever their headings."""
-    in_features = _naming_columns(features.other_columns, key)
+    columns = features.other_columns
+    if not key and features.index is not None and not isinstance(features.index, pd.RangeIndex):
+        columns = {"index": features.index, **columns}
+    in_features = _naming_columns(columns, key)
     if not in_features:
         return
     varied = labels.loc[:, labels.nunique() > len(labels) / 2]
