@@ -154,9 +154,10 @@ def test_a_network_that_cannot_be_fused_runs_as_it_is(steps):
 @pytest.mark.parametrize("name", ["swin_tiny_patch4_window7_224", "lambda_resnet26t"])
 def test_a_network_with_tensors_of_five_axes_gives_timms_features(name):
     backbone = load_backbone(f"timm:{name}", "random", Path())
-    pixels = backbone.probe.pixels.permute(0, 2, 3, 1).to(torch.uint8)
+    image, expected = backbone.probe
+    pixels = image.permute(0, 2, 3, 1).to(torch.uint8)
     features = Encoder(backbone, ["embedding"], "cpu", "fp32").forward(pixels)
-    assert_same(features["embedding"], backbone.probe.layers["embedding"])
+    assert_same(features["embedding"], expected["embedding"])
 
 
 def test_tracing_leaves_the_modules_of_other_threads_alone():

@@ -135,8 +135,8 @@ def test_a_run_without_names_refuses_shuffled_columns_and_idle_flags(run):
         (f"predict {id_} x.npy --device tpu", "Unknown device"),
         (f"predict {id_} x.npy --device cpu,cpu", "one device"),
         (f"predict {id_} x.npy --jobs 0", "--jobs"),
-        (f"predict {id_} x.npy --output p.xlsx", "as .xlsx"),
-        (f"export {id_} --head-only --output m.pt", "as .pt"),
+        (f"predict {id_} x.npy --output p.xlsx", "as a .xlsx file"),
+        (f"export {id_} --head-only --output m.pt", "as a .pt file"),
         (f"export {id_} --head-only --output m.onnx --weights random", "--weights has no use"),
     ]:
         assert cause in run(line, status=1).stderr
