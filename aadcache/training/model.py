@@ -15,7 +15,7 @@ from aadcache.training.predictor import Fitted, Predicted, Scores
 
 if TYPE_CHECKING:
     from aadcache.training.gradient.batches import Batch
-    from aadcache.training.gradient.recipes import Training
+    from aadcache.training.gradient.schedules import Training
 
 _ROWS_AT_ONCE = 1024
 

@@ -16,8 +16,8 @@ from aadcache.training.decisions.equalize import Equalized, equalize
 from aadcache.training.decisions.held_out import Holdout, grouped_folds
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Batch, logit_offsets
-from aadcache.training.gradient.optimizers import StackedAdamW
-from aadcache.training.gradient.recipes import Training
+from aadcache.training.gradient.loop import StackedAdamW
+from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import dense_layers, row_losses
 from aadcache.training.methods import METHODS, auto, logistic
 from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
@@ -267,9 +267,10 @@ def test_adamw_takes_the_steps_of_pytorchs():
 
 
 def test_a_pilot_stops_at_the_lowest_held_out_loss_and_knows_if_there_is_none():
-    stopping = pilot.EarlyStopping(2, pilot.CLOSE_CHECKS)
-    for steps in stopping.steps_to_check():
-        stopping.note(steps, np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)]))
+    stopping = pilot.EarlyStopping(2, first_check=16, growth=1.2, patience=1.7, more_steps=60)
+    while stopping.running.any():
+        steps = stopping.next_check
+        stopping.note(np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)]))
     turning, falling = (pilot.Pilot(steps, 1.0, 0, []) for steps in stopping.best_steps)
     assert turning.converged and turning.steps == pytest.approx(200, rel=0.15)
     assert not falling.converged

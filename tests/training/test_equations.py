@@ -8,7 +8,7 @@ from torch import nn
 
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import draw
-from aadcache.training.gradient.recipes import Training
+from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import dense_layers
 from aadcache.training.methods.aad import Aad
 

@@ -107,7 +107,7 @@ def held_out_scores(
     for one, fitted in by_run:
         logits = fitted.held_out
         if not logits and one in refit_logits:
-            logits = holdout.logits_for(fitted.predictor, refit_logits[one])
+            logits = holdout.of_model(fitted.predictor, refit_logits[one])
         found.append(_of_training_rows(data, logits))
     return found
 

@@ -51,7 +51,7 @@ class Holdout:
         self.shared_rows = sample[self.may_train[sample]]
         self.scored_rows = np.concatenate([self.rows, self.shared_rows])
 
-    def logits_for(self, final: Predictor, logits: Sequence[np.ndarray]) -> list[HeldOutLogits]:
+    def of_model(self, final: Predictor, logits: Sequence[np.ndarray]) -> list[HeldOutLogits]:
         """From each target's `logits` on `scored_rows`, of a model that did without the fifth."""
         found = []
         by_target = zip(logits, logits_on(self._data, self.shared_rows, final), strict=True)

@@ -13,6 +13,9 @@ from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training.data import TrainingData, Window, cell_sizes, cell_weights, draw
 from aadcache.training.layers import cross_entropy
 
+Generators = Sequence[np.random.Generator]
+"""One for each run of a stack."""
+
 LEFT_OUT = 1e-12
 """The weight of a row not to draw. It is not 0, in case a streamed window holds only such rows."""
 _MARGIN = 3.0
@@ -76,17 +79,15 @@ class Rows:
     def batch(self, picks: Tensor) -> Batch:
         """`picks` is (run, row) for a stack, and (row,) for a single ordinary module."""
         groups = self._groups[picks]
-        offsets = []
-        for table in self._offsets:
-            if picks.ndim == 1:
-                offsets.append(table[0, groups + 1])
-            else:
-                offsets.append(table.take_along_dim(groups[..., None] + 1, dim=1))
+        if picks.ndim == 1:
+            offsets = [table[0, groups + 1] for table in self._offsets]
+        else:
+            offsets = [table.take_along_dim(groups[..., None] + 1, 1) for table in self._offsets]
         features = torch.embedding(self._features, picks)  # faster than indexing
         return Batch(features, self._targets[picks], self._attrs[picks], groups, offsets)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Sampler:
     """Draws each run's rows by its own weights and generator, epoch after epoch."""
 
@@ -105,7 +106,7 @@ class Sampler:
             return 64
         return 128 if len(self.data) <= 50_000 else 256
 
-    def steps(self, rngs: Sequence[np.random.Generator]) -> Iterator[tuple[Rows, Tensor]]:
+    def steps(self, rngs: Generators) -> Iterator[tuple[Rows, Tensor]]:
         """For each step, the rows that are in memory and the numbers of those to use."""
         rows = None
         for epoch in itertools.count():
@@ -115,7 +116,7 @@ class Sampler:
                 for picks in self._picks(window, rngs):
                     yield rows, picks
 
-    def _picks(self, window: Window, rngs: Sequence[np.random.Generator]) -> Sequence[Tensor]:
+    def _picks(self, window: Window, rngs: Generators) -> Sequence[Tensor]:
         count = window.draws
         if self.settings[0].recipe == "adaptive":  # only the paper's epochs end in a smaller batch
             count = math.ceil(count / self.batch_size) * self.batch_size

@@ -5,7 +5,7 @@ The final run then trains on all the rows, so a rare cell gives none of them up.
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,42 +13,28 @@ import numpy as np
 import torch
 
 from aadcache.training.decisions.held_out import Holdout
-from aadcache.training.gradient.batches import LEFT_OUT, Sampler, sampling_weights
-from aadcache.training.gradient.loop import Loop
+from aadcache.training.gradient.batches import LEFT_OUT, Generators, Sampler, sampling_weights
+from aadcache.training.gradient.loop import Loop, StackedAdamW
 from aadcache.training.layers import copy_of, row_losses
 from aadcache.training.model import Model
 
 PILOT_RATE = 0.5
-"""The pilot's constant rate, as a share of the peak. That is the mean of the cosine schedule."""
+"""The pilot's constant rate, as a share of the peak. That is the mean of the cosine."""
 MANY_ROWS = 30_000
 """From here on, the final run goes on from the pilot's best weights, and does not start again."""
+FEWEST_STEPS = 30
 _MOST_STEPS = 4000
 _PRICE_OF_A_STEP = 1e-5
 """This is added to the loss for each step, so that a loss which merely creeps down ends the run."""
 _DECAYS = (10.0, 1.0, 0.1)
 """The weight decays that pilots try, in this order, on up to `_FEW_ROWS`."""
+_DECAY_WITHOUT_PILOT = 1.0
 _FEW_ROWS = 10_000
 _CLEAR_GAIN = 0.02
 """Strong decay serves rare cells, so a weaker one must lower the held-out loss by this much."""
 _HELD_OUT_EVENNESS = 0.5
 """In the pilot's loss, 0 would weight all rows alike, and 1 as the sampling does."""
 _ROWS_AT_ONCE = 512
-
-
-class Checks(NamedTuple):
-    """When a pilot's held-out loss is measured, in steps."""
-
-    first: int
-    growth: float
-    """Each check comes this many times as late as the last."""
-    patience: float
-    """A pilot ends when it has run this many times as long as its best, and `more_steps`."""
-    more_steps: int
-
-
-CLOSE_CHECKS = Checks(first=16, growth=1.2, patience=1.7, more_steps=60)
-SPARSE_CHECKS = Checks(first=32, growth=1.3, patience=1.4, more_steps=40)
-"""For many rows, whose held-out loss is steadier and costs more to measure."""
 
 
 class Pilot(NamedTuple):
@@ -66,40 +52,46 @@ class Pilot(NamedTuple):
 
 
 class EarlyStopping:
-    """A run that has stopped ignores what follows, so its length does not depend on its stack."""
+    """A run that has stopped ignores what follows, so its length does not depend on its stack.
 
-    def __init__(self, runs: int, checks: Checks) -> None:
+    Each check comes `growth` times as late as the last. A run stops once it has taken `patience`
+    times the steps of its best, and `more_steps`.
+    """
+
+    def __init__(
+        self, runs: int, *, first_check: int, growth: float, patience: float, more_steps: int
+    ) -> None:
         self.best_losses = np.full(runs, np.inf)
-        self.best_steps = np.full(runs, checks.first)
-        self._running = np.ones(runs, bool)
-        self._checks = checks
+        self.best_steps = np.full(runs, first_check)
+        self.running = np.ones(runs, bool)
+        self.next_check = first_check
+        self._growth, self._patience, self._more_steps = growth, patience, more_steps
 
-    def steps_to_check(self) -> Iterator[int]:
-        steps = self._checks.first
-        while self._running.any():
-            yield steps
-            steps = min(math.ceil(steps * self._checks.growth), _MOST_STEPS)
-
-    def note(self, steps: int, losses: np.ndarray) -> np.ndarray:
-        """Take each run's held-out loss, and tell which runs have reached their best so far."""
+    def note(self, losses: np.ndarray) -> np.ndarray:
+        """Take each run's held-out loss at the next check, and tell which runs have improved."""
+        steps = self.next_check
         losses = losses + _PRICE_OF_A_STEP * steps
-        improved = self._running & (losses < self.best_losses)
+        improved = self.running & (losses < self.best_losses)
         self.best_losses[improved], self.best_steps[improved] = losses[improved], steps
-        limits = self._checks.patience * self.best_steps + self._checks.more_steps
-        self._running &= steps < np.minimum(limits, _MOST_STEPS)
+        limits = self._patience * self.best_steps + self._more_steps
+        self.running &= steps < np.minimum(limits, _MOST_STEPS)
+        self.next_check = min(math.ceil(steps * self._growth), _MOST_STEPS)
         return improved
 
 
-def weight_decays(sampler: Sampler, decay: float) -> list[float]:
+def weight_decays(sampler: Sampler, decay: float = _DECAY_WITHOUT_PILOT) -> list[float]:
     """Each run's, or `decay` where none is given. Like a ridge penalty, it fades as rows grow."""
     faded = decay * min(1, _FEW_ROWS / len(sampler.data))
     return [faded if one.weight_decay is None else one.weight_decay for one in sampler.settings]
 
 
 def best_pilots(
-    model: Model, sampler: Sampler, holdout: Holdout, rngs: Sequence[np.random.Generator]
+    model: Model, sampler: Sampler, holdout: Holdout, new_rngs: Callable[[], Generators]
 ) -> list[Pilot]:
     """For each run. Its weight decay is weakened for as long as that pays."""
+    if not len(holdout.rows):  # all the rows show one subject, so nothing can be measured
+        return [Pilot(FEWEST_STEPS, math.nan, decay, []) for decay in weight_decays(sampler)]
+    rngs = new_rngs()
     weights = [of_run * holdout.may_train + LEFT_OUT for of_run in sampler.weights]
     sampler = replace(sampler, weights=weights)
     best = _run_pilots(model, sampler, holdout, rngs, _DECAYS[0])
@@ -118,30 +110,30 @@ def best_pilots(
 
 
 def _run_pilots(
-    model: Model,
-    sampler: Sampler,
-    holdout: Holdout,
-    rngs: Sequence[np.random.Generator],
-    decay: float,
+    model: Model, sampler: Sampler, holdout: Holdout, rngs: Generators, decay: float
 ) -> list[Pilot]:
     """Train a copy of the model. With many rows, the model is given the copy's best weights."""
-    data, settings = sampler.data, sampler.settings
+    data, settings, runs = sampler.data, sampler.settings, len(sampler.settings)
     pilot_model, decays = copy_of(model), weight_decays(sampler, decay)
-    loop = Loop(pilot_model, sampler, copy.deepcopy(rngs), decays)
+    optimizer = StackedAdamW(pilot_model.parameters(), decays)
+    loop = Loop(pilot_model, sampler, optimizer, copy.deepcopy(rngs))
     rates = PILOT_RATE * np.array([one.lr for one in settings])
     features = torch.from_numpy(data.features(holdout.scored_rows)).to(sampler.device)
-    held_out_loss = _HeldOutLoss(sampler, holdout.rows)
+    held_out_loss = _held_out_loss(sampler, holdout.rows)
 
     goes_on = len(data) >= MANY_ROWS
-    stopping = EarlyStopping(len(settings), SPARSE_CHECKS if goes_on else CLOSE_CHECKS)
+    if goes_on:  # the held-out loss of many rows is steadier, and costs more to measure
+        stopping = EarlyStopping(runs, first_check=32, growth=1.3, patience=1.4, more_steps=40)
+    else:
+        stopping = EarlyStopping(runs, first_check=16, growth=1.2, patience=1.7, more_steps=60)
     logits_after = {}
-    for steps in stopping.steps_to_check():
+    while stopping.running.any():
+        steps = stopping.next_check
         loop.run_until(steps * sampler.batch_size, lambda _: rates)
         logits_after[steps] = _logits(pilot_model, features, sampler)
-        improved = stopping.note(steps, held_out_loss(logits_after[steps]))
+        improved = stopping.note(held_out_loss(logits_after[steps]))
         if goes_on and improved.any():
             _copy_weights(pilot_model, model, improved, sampler.stacked)
-    loop.close()
 
     pilots = []
     for run, steps in enumerate(stopping.best_steps.tolist()):
@@ -150,26 +142,23 @@ def _run_pilots(
     return pilots
 
 
-class _HeldOutLoss:
+def _held_out_loss(sampler: Sampler, rows: np.ndarray) -> Callable[[list[np.ndarray]], np.ndarray]:
     """Rare cells count for more than their rows, but not so much that a few rows decide."""
+    data = sampler.data
+    evenness = _HELD_OUT_EVENNESS if sampler.offsets else 1.0
+    weights = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
+    weights = weights**evenness * data.stands_for(rows)
+    labels = torch.from_numpy(data.targets[rows]).expand(len(weights), -1, -1)
 
-    def __init__(self, sampler: Sampler, rows: np.ndarray) -> None:
-        data = sampler.data
-        evenness = _HELD_OUT_EVENNESS if sampler.offsets else 1.0
-        weights = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
-        self._weights = weights**evenness * data.stands_for(rows)
-        # The offsets make up for the part of the balancing that the weights lack.
-        groups = data.groups[rows] + 1
-        self._offsets = [(1 - evenness) * table[:, groups] for table in sampler.offsets]
-        self._labels = torch.from_numpy(data.targets[rows]).expand(len(weights), -1, -1)
-
-    def __call__(self, logits: Sequence[np.ndarray]) -> np.ndarray:
+    def loss(logits: list[np.ndarray]) -> np.ndarray:
         """For each run, from each target's (run, row, class) logits. Held-out rows come first."""
-        adjusted = [torch.tensor(of_target[:, : self._labels.shape[1]]) for of_target in logits]
-        for target, offsets in enumerate(self._offsets):
-            adjusted[target] += torch.from_numpy(offsets)
-        losses = row_losses(adjusted, self._labels).numpy()
-        return np.average(losses, axis=1, weights=self._weights)
+        adjusted = [torch.tensor(of_target[:, : len(rows)]) for of_target in logits]
+        # The offsets make up for the part of the balancing that the weights lack.
+        for target, table in enumerate(sampler.offsets):
+            adjusted[target] += torch.from_numpy((1 - evenness) * table[:, data.groups[rows] + 1])
+        return np.average(row_losses(adjusted, labels).numpy(), axis=1, weights=weights)
+
+    return loss
 
 
 @torch.no_grad()

@@ -87,7 +87,7 @@ class BuiltIn(Method):
         import torch
         from threadpoolctl import threadpool_limits
 
-        from aadcache.training.gradient.recipes import Training
+        from aadcache.training.gradient.schedules import Training
 
         def build() -> "Model":
             return self.model_class(data.shape, **settings[0].options)

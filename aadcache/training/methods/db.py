@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from aadcache.protocol.settings import Search
 from aadcache.training.data import Shape, TrainingData, cell_weights
 from aadcache.training.gradient.batches import LEFT_OUT
-from aadcache.training.gradient.recipes import Training
+from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import Heads, row_losses
 from aadcache.training.methods.baselines import Traditional
 from aadcache.training.model import Model
@@ -52,13 +52,9 @@ class DiversityBlocks(Traditional):
             if one.recipe == "adaptive" and one.sampling != "natural":
                 # The offsets balance the classes, so the set's rows are drawn equally often.
                 small_sets[run] = np.where(small_sets[run] > LEFT_OUT, 1, LEFT_OUT)
-        schedules = None
-        if settings[0].epochs is None:  # the block sees its rows as often as the first head did
-            share = min(self.block_rows / len(data), 1)
-            schedules = [
-                one.schedule._replace(rows=round(share * one.schedule.rows)) for one in first
-            ]
-        second = training.train(_OneHead(self.shape, self.block), small_sets, schedules)
+        share = min(self.block_rows / len(data), 1)  # it sees its rows as often as the first head
+        like = [one._replace(length=round(share * one.length)) for one in first]
+        second = training.train(_OneHead(self.shape, self.block), small_sets, like)
         for outcome, of_block in zip(first, second, strict=True):
             outcome.curves["block"] = of_block.curves["main"]
         # A pilot of the first head alone does not show the two heads together.

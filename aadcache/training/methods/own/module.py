@@ -12,7 +12,7 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.settings import Option, Settings, Value, options_of
 from aadcache.training.data import Shape, TrainingData
 from aadcache.training.gradient.batches import Batch, Rows
-from aadcache.training.gradient.recipes import Training
+from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import copy_of, dense_layers
 from aadcache.training.methods import GRADIENT_SETTINGS, CodeDiffers
 from aadcache.training.methods.own import OwnMethod, showing_users_line, wrong_result

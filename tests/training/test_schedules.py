@@ -1,4 +1,4 @@
-"""The adaptive recipe: what it chooses from the training rows, and what it leaves to the user."""
+"""The adaptive schedule: what it chooses from the training rows, and what it leaves to the user."""
 
 import pytest
 import torch
@@ -53,7 +53,7 @@ def test_balancing_is_claimed_only_where_there_was_some():
     assert "logit offsets" in choice() and "balanced" not in choice(labelled=0)
 
 
-def test_the_papers_protocol_keeps_the_papers_recipe():
+def test_the_papers_protocol_keeps_the_papers_schedule():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels, dataset="utkface")
     paper, other = (stored(aadcache.fit(protocol=p).runs["id"][0]) for p in ("paper", "all"))

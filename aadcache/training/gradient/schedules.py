@@ -1,4 +1,4 @@
-"""The two values of the setting `recipe`: train as the paper does, or as the rows suggest."""
+"""The two schedules: train as the paper does, or adapt to the rows. `--set recipe=` picks one."""
 
 import copy
 import math
@@ -14,7 +14,7 @@ from aadcache.training.data import TrainingData
 from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Sampler, logit_offsets, sampling_weights
-from aadcache.training.gradient.loop import Loop
+from aadcache.training.gradient.loop import Loop, StackedAdamW, StackedSGD
 from aadcache.training.layers import dense_layers
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
@@ -24,15 +24,6 @@ _LENGTH_FACTOR = 1.8
 """The final run's length over the pilot's best. It has more rows, and its rate dies away."""
 _FINISH_FACTOR = 0.6
 """The same for a run that goes on from the pilot's best weights."""
-_FEWEST_STEPS = 30
-_DECAY_WITHOUT_PILOT = 1.0
-
-
-class Schedule(NamedTuple):
-    """How many rows one run draws, and how strongly it is regularised."""
-
-    rows: int
-    weight_decay: float
 
 
 class Outcome(NamedTuple):
@@ -41,12 +32,14 @@ class Outcome(NamedTuple):
     curves: Curves
     choice: str
     converged: bool
-    schedule: Schedule
+    length: int
+    """How many rows it drew."""
+    weight_decay: float
     pilot_logits: Sequence[np.ndarray] = ()
 
 
 class Training:
-    """A model's runs, which share their recipe, `epochs`, `batch_size` and the method's options.
+    """A model's runs, which share their schedule, `epochs`, `batch_size` and the method's options.
 
     If `stacked`, batches have a leading axis for the run, and so must every parameter. Otherwise
     there is one run, and the model may be any module. `takes_offsets` says whether its loss
@@ -74,44 +67,35 @@ class Training:
         self,
         part: Model,
         weights: Sequence[np.ndarray] | None = None,
-        schedules: Sequence[Schedule] | None = None,
+        like: Sequence[Outcome] = (),
     ) -> list[Outcome]:
         """Minimise the loss of the model, or of a part of it.
 
-        For a method's further stage, each run draws the rows by its `weights`. Where the length of
-        training is not given, that stage follows `schedules`.
+        For a method's further stage, each run draws the rows by its `weights`. It needs no pilot,
+        since it takes its length and weight decay from `like`.
         """
         data, settings = self.data, self.settings
+        is_adaptive = settings[0].recipe == "adaptive"
         offsets = []
-        if settings[0].recipe == "adaptive" and self._takes_offsets:
+        if is_adaptive and self._takes_offsets:
             weights = weights or [np.ones(len(data))] * len(settings)
             for classes in data.targets.T:
                 by_run = [logit_offsets(classes, data.groups, one.sampling) for one in settings]
                 offsets.append(np.stack(by_run))
-        sampler = Sampler(
-            data=data,
-            settings=settings,
-            weights=weights or sampling_weights(data, settings),
-            offsets=offsets,
-            stacked=self._stacked,
-            device=self.device,
-        )
-        if settings[0].recipe == "paper":
-            return self._as_published(part, sampler)
-        return self._adaptively(part, sampler, schedules)
+        weights = weights or sampling_weights(data, settings)
+        sampler = Sampler(data, settings, weights, offsets, self._stacked, self.device)
+        if is_adaptive:
+            return self._adaptively(part, sampler, like)
+        return self._as_published(part, sampler)
 
     def results(self, outcomes: Sequence[Outcome]) -> list[Fitted]:
         """Take the stack apart into one trained model for each run."""
         fitted = []
-        for run, outcome in enumerate(outcomes):
+        for run, (curves, choice, converged, _, _, logits) in enumerate(outcomes):
             model = _one_run(self.model, run) if self._stacked else self.model
             trained = TrainedModel(model, *self.data.moments).to(self.device)
-            held_out = []
-            if outcome.pilot_logits:
-                held_out = self._holdout.logits_for(trained, outcome.pilot_logits)
-            fitted.append(
-                Fitted(trained, outcome.curves, outcome.choice, outcome.converged, held_out)
-            )
+            held_out = self._holdout.of_model(trained, logits) if logits else []
+            fitted.append(Fitted(trained, curves, choice, converged, held_out))
         return fitted
 
     @cached_property
@@ -125,62 +109,48 @@ class Training:
         length = epochs * len(self.data)
         rates = np.array([one.lr for one in self.settings])
         decays = [one.weight_decay or 0 for one in self.settings]
-        loop = Loop(part, sampler, self.rngs, decays)
+        loop = Loop(part, sampler, StackedSGD(part.parameters(), decays), self.rngs)
         loop.run_until(length, lambda _: rates)
-        loop.close()
         by_run = zip(loop.curves([length] * len(decays), epochs), decays, strict=True)
-        return [
-            Outcome(curves, "", _has_levelled_off(curves), Schedule(length, decay))
-            for curves, decay in by_run
-        ]
+        return [Outcome(one, "", _has_levelled_off(one), length, decay) for one, decay in by_run]
 
-    def _adaptively(
-        self, part: Model, sampler: Sampler, schedules: Sequence[Schedule] | None
-    ) -> list[Outcome]:
-        """AdamW with a cosine schedule. What the settings leave open is chosen by pilot runs."""
+    def _adaptively(self, part: Model, sampler: Sampler, like: Sequence[Outcome]) -> list[Outcome]:
+        """AdamW with a cosine rate. What the settings leave open is chosen by pilot runs."""
         epochs, batch_size = self.settings[0].epochs, sampler.batch_size
         peak_rates = np.array([one.lr for one in self.settings])
         pilots, goes_on = [], False
-        if schedules is None and epochs is not None:
-            decays = pilot.weight_decays(sampler, _DECAY_WITHOUT_PILOT)
-            schedules = [Schedule(epochs * len(self.data), decay) for decay in decays]
-        elif schedules is None:
-            pilots, goes_on = self._pilots(part, sampler), len(self.data) >= pilot.MANY_ROWS
+        if epochs is not None:
+            lengths = [epochs * len(self.data)] * len(self.settings)
+            decays = pilot.weight_decays(sampler)
+        elif like:
+            lengths = [max(one.length, pilot.FEWEST_STEPS * batch_size) for one in like]
+            decays = [one.weight_decay for one in like]
+        else:
+            pilots = pilot.best_pilots(part, sampler, self._holdout, self._new_rngs)
+            goes_on = len(self.data) >= pilot.MANY_ROWS
             factor = _FINISH_FACTOR if goes_on else _LENGTH_FACTOR
-            schedules = [
-                Schedule(round(factor * one.steps) * batch_size, one.weight_decay) for one in pilots
-            ]
+            steps = [max(round(factor * one.steps), pilot.FEWEST_STEPS) for one in pilots]
+            lengths = [count * batch_size for count in steps]
+            decays = [one.weight_decay for one in pilots]
         if goes_on:
             peak_rates *= pilot.PILOT_RATE
-        shortest = _FEWEST_STEPS * batch_size if epochs is None else 0
-        lengths = [max(one.rows, shortest) for one in schedules]
-        decays = [one.weight_decay for one in schedules]
 
-        def cosine_schedule(rows_seen: int) -> np.ndarray:
+        def cosine_rates(rows_seen: int) -> np.ndarray:
             """A run that has reached its length stands still while the rest of its stack trains."""
             progress = np.minimum(rows_seen / np.array(lengths), 1)
             return peak_rates * (1 + np.cos(np.pi * progress)) / 2
 
-        loop = Loop(part, sampler, self._new_rngs(), decays)
-        loop.run_until(max(lengths), cosine_schedule)
-        loop.close()
+        loop = Loop(part, sampler, StackedAdamW(part.parameters(), decays), self._new_rngs())
+        loop.run_until(max(lengths), cosine_rates)
 
         outcomes = []
         for run, curves in enumerate(loop.curves(lengths, epochs or _CURVE_POINTS)):
-            pilot_rows = pilots[run].steps * batch_size if goes_on else 0
-            schedule = Schedule(lengths[run] + pilot_rows, decays[run])
-            choice = _describe(sampler, run, schedule, piloted=bool(pilots))
+            length = lengths[run] + (pilots[run].steps * batch_size if goes_on else 0)
+            choice = _describe(sampler, run, length, decays[run], piloted=bool(pilots))
             converged = pilots[run].converged if pilots else _has_levelled_off(curves)
             logits = pilots[run].logits if pilots else ()
-            outcomes.append(Outcome(curves, choice, converged, schedule, logits))
+            outcomes.append(Outcome(curves, choice, converged, length, decays[run], logits))
         return outcomes
-
-    def _pilots(self, part: Model, sampler: Sampler) -> list[pilot.Pilot]:
-        if len(self._holdout.rows):
-            return pilot.best_pilots(part, sampler, self._holdout, self._new_rngs())
-        # All the rows show one subject, so nothing can be measured.
-        decays = pilot.weight_decays(sampler, _DECAY_WITHOUT_PILOT)
-        return [pilot.Pilot(_FEWEST_STEPS, math.nan, decay, []) for decay in decays]
 
     def _new_rngs(self) -> list[np.random.Generator]:
         """How far a generator gets used depends on the rest of the stack, so none is used twice."""
@@ -193,12 +163,10 @@ def _one_run(stack: Model, run: int) -> Model:
     return copy.deepcopy(stack, memo=slices)  # the memo gives each parameter's "copy" in advance
 
 
-def _describe(sampler: Sampler, run: int, schedule: Schedule, *, piloted: bool) -> str:
-    steps = math.ceil(schedule.rows / sampler.batch_size)
-    sentence = (
-        f"AdamW took {steps:,} steps of {sampler.batch_size} rows, with weight decay "
-        f"{schedule.weight_decay:.3g}"
-    )
+def _describe(sampler: Sampler, run: int, length: int, decay: float, *, piloted: bool) -> str:
+    size = sampler.batch_size
+    steps = math.ceil(length / size)
+    sentence = f"AdamW took {steps:,} steps of {size} rows, with weight decay {decay:.3g}"
     if piloted:
         sentence += "; pilot runs on held-out training rows chose what was not given"
     if not np.allclose(sampler.data.weights(sampler.settings[run].sampling), 1):
