@@ -32,8 +32,8 @@ from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
 from aadcache.training import plan
 from aadcache.training.data import TrainingData
-from aadcache.training.decisions.calibration import NOT_CALIBRATED, calibrate, held_out_scores
-from aadcache.training.decisions.rules import with_rule
+from aadcache.training.decisions.held_out import held_out_or_refitted
+from aadcache.training.decisions.rules import NOT_CALIBRATED, calibrate, with_rule
 from aadcache.training.methods import DEFAULT_METHOD, Method
 from aadcache.training.methods.baselines import Mtl
 from aadcache.training.methods.lookup import find_method
@@ -144,7 +144,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         if not fitted.is_finite():
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
         assert isinstance(fitted.predictor, TrainedModel)
-        (held_out,) = held_out_scores(fit, data, [settings], [fitted])
+        (held_out,) = held_out_or_refitted(fit, data, [settings], [fitted])
         if held_out and not settings.operating_point and _evens_nothing_out(method, settings, data):
             # It then predicts as scikit-learn's own classifiers do.
             settings = replace(settings, operating_point="accuracy")

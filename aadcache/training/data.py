@@ -91,17 +91,6 @@ class TrainingData:
         return _codes(self.target_columns)
 
     @cached_property
-    def real_class_sizes(self) -> list[np.ndarray]:
-        """For each target, the rows of each class as they occur in the data."""
-        by_target = zip(
-            self.target_columns, self.unthinned_targets or self.target_columns, strict=True
-        )
-        return [
-            real.value_counts().reindex(column.cat.categories).to_numpy()
-            for column, real in by_target
-        ]
-
-    @cached_property
     def attrs(self) -> np.ndarray:
         """(row, attribute) group numbers; -1 where unknown."""
         if not self.attr_columns:
@@ -129,6 +118,18 @@ class TrainingData:
 
     def weights(self, sampling: Sampling) -> np.ndarray:
         return cell_weights(self.classes, self.groups, sampling)
+
+    def with_real_shares(self, weights: np.ndarray, labels: np.ndarray, target: int) -> np.ndarray:
+        """Some rows' weights, scaled so that their classes have the shares from before any skew."""
+        real = (self.unthinned_targets or self.target_columns)[target]
+        sizes = real.value_counts().reindex(self.target_columns[target].cat.categories).to_numpy()
+        weights = weights * sizes[labels] / np.bincount(labels, weights)[labels]
+        return weights / weights.mean()
+
+    def has_every_class(self, targets: np.ndarray) -> bool:
+        """Whether these (row, target) class numbers hold each class of the training rows."""
+        by_target = zip(self.targets.T, targets.T, strict=True)
+        return all(np.isin(trained, present).all() for trained, present in by_target)
 
     @cached_property
     def streamed(self) -> bool:

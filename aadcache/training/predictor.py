@@ -30,12 +30,7 @@ class Scores(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: "Sequence[Scores]") -> Self:
-        logits = [part.logits for part in parts if part.logits is not None]
-        return cls(
-            classes=np.concatenate([part.classes for part in parts]),
-            logits=np.concatenate(logits) if logits else None,
-            guesses=np.concatenate([part.guesses for part in parts]),
-        )
+        return cls(*_end_to_end(parts))
 
 
 class HeldOut(NamedTuple):
@@ -60,9 +55,13 @@ class Predicted(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: "Sequence[Predicted]") -> Self:
-        classes = np.concatenate([part.classes for part in parts])
-        probabilities = [part.probabilities for part in parts if part.probabilities is not None]
-        return cls(classes, np.concatenate(probabilities) if probabilities else None)
+        return cls(*_end_to_end(parts))
+
+
+def _end_to_end(parts: Sequence[tuple]) -> list[Any]:
+    """Each field's arrays joined, or None for a field that holds none."""
+    by_field = zip(*parts, strict=True)
+    return [None if arrays[0] is None else np.concatenate(arrays) for arrays in by_field]
 
 
 class Predictor(Protocol):
@@ -76,14 +75,6 @@ class Predictor(Protocol):
         """What is stored of it."""
 
 
-class HeldOutLogits(NamedTuple):
-    """One target's logits on training rows, from models that left out those rows' subjects."""
-
-    rows: np.ndarray
-    logits: np.ndarray
-    guesses: np.ndarray | None = None
-
-
 @dataclass(frozen=True)
 class Fitted:
     predictor: Predictor
@@ -91,7 +82,7 @@ class Fitted:
     choice: str = ""
     """What the method chose by itself, in sentences."""
     converged: bool = True
-    held_out: Sequence[HeldOutLogits] = ()
+    held_out: Sequence[HeldOut] = ()
     """For each target, if the method has them anyway. They spare calibration a second fit."""
     guesses_group: bool = False
     told_the_group: bool = False

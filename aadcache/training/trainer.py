@@ -18,30 +18,23 @@ from aadcache.errors import AadcacheError
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.records import DecisionRecord, RunRecord, now
+from aadcache.store.records import now
 from aadcache.store.runs import MODEL, PREDICTIONS, SCORES, TRAINED_ON, Run, save_run
 from aadcache.training.data import WINDOW_BYTES, TrainingData
-from aadcache.training.decisions.calibration import (
-    NOT_CALIBRATED,
-    Validation,
-    calibrate,
-    held_out_scores,
-)
-from aadcache.training.decisions.redeciding import (
-    Outcomes,
-    TargetScores,
-    encode_scores,
-    save_each_point,
-)
+from aadcache.training.decisions.held_out import held_out_or_refitted
+from aadcache.training.decisions.redeciding import Outcomes, encode_scores, save_each_point
+from aadcache.training.decisions.rules import NOT_CALIBRATED, calibrate
 from aadcache.training.fingerprinting import training_fingerprints
 from aadcache.training.model import Decision
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.plan import PlannedModel, PlannedRun, Stack, experiment_of
+from aadcache.training.plan import PlannedModel, Stack, experiment_of
 from aadcache.training.predictor import Fitted, HeldOut, Predictor, Scores
 from aadcache.training.records import PredictionTable, shared_record
 from aadcache.workers import prefetch
 
 _DIVERGED = "the loss became NaN or infinite; lower --lr or --lambda, or standardise the features"
+_PLENTY_OF_VALIDATION_ROWS = 1000
+_LEAST_VALIDATION_SHARE = 0.1
 _WIDTH_WORTH_THREADS = 1024
 _ROWS_WORTH_THREADS = 50_000
 _MOST_THREADS_IF_NARROW = 4
@@ -62,43 +55,58 @@ class Trainer:
         scored = experiment.side("val", "test").sort_index()
         self._scored_places = scored.index.to_numpy()
         self._scored_groups = experiment.group_numbers(task.attrs).loc[scored.index].to_numpy()
+        self._scored_targets = np.column_stack([scored[name].cat.codes for name in task.targets])
+        self._is_validation = (scored["split"] == "val").to_numpy()
         self._table = PredictionTable(scored, task, experiment.reported)
-
-        places = np.flatnonzero(scored["split"] == "val")
-        classes = np.column_stack([scored[name].cat.codes for name in task.targets]).astype(int)
-        self._validation = Validation(places, classes[places], self._scored_groups[places])
 
     def train(self, stack: Stack, device: str) -> Outcomes:
         settings = [model.run.settings for model in stack.models]
         fit = partial(stack.method.fit, device=device)
         all_fitted = fit(self._data, settings)
         all_scores = self._scores([fitted.predictor for fitted in all_fitted])
-        if self._validation.suffices_for(self._data):
-            by_run = zip(all_fitted, all_scores, strict=True)
-            all_held_out = [self._validation.held_out(self._data, *run) for run in by_run]
+
+        validation = self._scored_targets[self._is_validation]
+        enough = min(_PLENTY_OF_VALIDATION_ROWS, _LEAST_VALIDATION_SHARE * len(self._data))
+        if len(validation) >= enough and self._data.has_every_class(validation):
+            all_held_out = list(map(self._held_out_with_validation, all_fitted, all_scores))
         else:
-            all_held_out = held_out_scores(fit, self._data, settings, all_fitted)
+            all_held_out = held_out_or_refitted(fit, self._data, settings, all_fitted)
 
         outcomes: Outcomes = {}
-        results = zip(stack.models, all_fitted, all_scores, all_held_out, strict=True)
-        for model, fitted, scores, held_out in results:
-            outcomes |= self._store(stack.data, model, fitted, scores, held_out, device)
+        for results in zip(stack.models, all_fitted, all_scores, all_held_out, strict=True):
+            outcomes |= self._store(stack.data, device, *results)
         return outcomes
+
+    def _held_out_with_validation(self, fitted: Fitted, scores: list[Scores]) -> Sequence[HeldOut]:
+        """For each target of a run. An estimator without probabilities gives none."""
+        rows = self._is_validation
+        # Validation rows show the model itself, so they are preferred to twice as many others.
+        if fitted.held_out and len(fitted.held_out[0].labels) > 2 * rows.sum():
+            return fitted.held_out
+        found = []
+        for target, (_, logits, guesses) in enumerate(scores):
+            if logits is None:
+                return []
+            labels = self._scored_targets[rows, target].astype(int)
+            weights = self._data.with_real_shares(np.ones(len(labels)), labels, target)
+            guesses = guesses[rows] if fitted.guesses_group else guesses[rows, :0]
+            found.append(HeldOut(logits[rows], guesses, labels, self._scored_groups[rows], weights))
+        return found
 
     def _store(
         self,
         data: Path,
+        device: str,
         model: PlannedModel,
         fitted: Fitted,
         scores: list[Scores],
-        held_out: list[HeldOut],
-        device: str,
+        held_out: Sequence[HeldOut],
     ) -> Outcomes:
         """Calibrate one model, and save it at each operating point that is wanted."""
-        run = model.run
+        run, method = model.run, model.run.method
         logits = [target.logits for target in scores if target.logits is not None]
         if not fitted.is_finite() or any(np.isnan(softmax(one, axis=1)).any() for one in logits):
-            flags = ["--method", run.method.name, *run.settings.flags(run.method.uses)]
+            flags = ["--method", method.name, *run.settings.flags(method.uses)]
             return dict.fromkeys(model.wanted, f"{shlex.join(flags)}: {_DIVERGED}")
 
         decisions = list(map(calibrate, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
@@ -110,8 +118,24 @@ class Trainer:
             TRAINED_ON: self._trained_on,
         }
         if held_out:
-            contents[SCORES] = encode_scores(list(map(TargetScores, held_out, scores)))
-        record = self._record(run, fitted, decisions, device)
+            contents[SCORES] = encode_scores(held_out, scores)
+        record = self._shared_record(
+            id=run.id,
+            settings=run.settings,
+            uses=method.uses,
+            option_defaults={name: option.default for name, option in method.options().items()},
+            revision=method.revision,
+            own_method=method.own_record,
+            training_range=self._range,
+            curves=fitted.curves,
+            choice=fitted.choice,
+            converged=bool(fitted.converged),
+            decisions=decisions,
+            guesses_group=fitted.guesses_group,
+            told_the_group=fitted.told_the_group,
+            device=device,
+            created=now(),
+        )
         trained = Run(data / "runs" / run.id, record, data, unsaved=contents)
         outcomes = save_each_point(trained, model.wanted)
         if all(outcomes.values()):  # no point can be reached, and the training would be lost
@@ -131,28 +155,6 @@ class Trainer:
             [Scores.concatenate(target) for target in zip(*by_batch, strict=True)]
             for by_batch in by_predictor
         ]
-
-    def _record(
-        self, run: PlannedRun, fitted: Fitted, decisions: list[DecisionRecord], device: str
-    ) -> RunRecord:
-        options = run.method.options()
-        return self._shared_record(
-            id=run.id,
-            settings=run.settings,
-            uses=run.method.uses,
-            option_defaults={name: option.default for name, option in options.items()},
-            revision=run.method.revision,
-            own_method=run.method.own_record,
-            training_range=self._range,
-            curves=fitted.curves,
-            choice=fitted.choice,
-            converged=bool(fitted.converged),
-            decisions=decisions,
-            guesses_group=fitted.guesses_group,
-            told_the_group=fitted.told_the_group,
-            device=device,
-            created=now(),
-        )
 
 
 def _training_data(cache: Cache, task: Task, experiment: Experiment) -> TrainingData:

@@ -16,9 +16,8 @@ from aadcache import AadcacheError
 from aadcache.protocol.settings import Settings
 from aadcache.store.records import DecisionRecord
 from aadcache.training import trainer
-from aadcache.training.decisions.calibration import calibrate
 from aadcache.training.decisions.held_out import matched
-from aadcache.training.decisions.rules import with_rule
+from aadcache.training.decisions.rules import calibrate, with_rule
 from aadcache.training.predictor import HeldOut
 
 

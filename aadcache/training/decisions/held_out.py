@@ -1,12 +1,22 @@
-"""Holding training rows out, to see how a model does on rows that it did not learn from."""
+"""Held-out logits: those of training rows, from a model that left out the rows' subjects.
 
-from collections.abc import Sequence
+A model is too sure of its own training rows, and test rows may not be used. So it is calibrated on
+validation rows, or on the held-out logits that its method returned. Failing both, the method is
+fitted once more, without a fifth of the subjects. The model itself keeps all its training rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from aadcache.errors import AadcacheError
+from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import shuffle_keys
 from aadcache.training.data import TrainingData
-from aadcache.training.predictor import HeldOutLogits, Predictor
+from aadcache.training.predictor import Fitted, HeldOut, Predictor
+
+Fit = Callable[[TrainingData, Sequence[Settings]], list[Fitted]]
 
 ROWS_TO_MATCH_ON = 600
 """How many rows, that both trained on, show how two models' logits differ in mean and spread."""
@@ -36,6 +46,36 @@ def grouped_folds(
     ]
 
 
+def held_out_on(
+    data: TrainingData,
+    rows: np.ndarray,
+    target: int,
+    logits: np.ndarray,
+    guesses: np.ndarray | None = None,
+) -> HeldOut:
+    """One target's held-out logits on these training rows, with their labels and weights."""
+    labels = data.targets[rows, target]
+    weights = data.with_real_shares(data.stands_for(rows), labels, target)
+    if guesses is None:
+        guesses = np.zeros((len(rows), 0), np.float32)
+    return HeldOut(logits.astype(np.float32), guesses, labels, data.groups[rows], weights)
+
+
+def held_out_or_refitted(
+    fit: Fit, data: TrainingData, settings: Sequence[Settings], all_fitted: Sequence[Fitted]
+) -> list[Sequence[HeldOut]]:
+    """For each run of a stack and each target. A run may have none."""
+    if all(fitted.held_out for fitted in all_fitted):
+        return [fitted.held_out for fitted in all_fitted]
+    unseeded = [replace(one, seed=0) for one in settings]  # a setting's seeds share one refit
+    holdout = Holdout(data)
+    logits = holdout.refit(fit, list(dict.fromkeys(unseeded)))
+    return [
+        fitted.held_out or holdout.of_model(fitted.predictor, logits.get(one, []))
+        for one, fitted in zip(unseeded, all_fitted, strict=True)
+    ]
+
+
 class Holdout:
     """A fifth of the subjects of each cell. If that is many, the largest cells are subsampled."""
 
@@ -48,16 +88,34 @@ class Holdout:
         self.may_train = ~np.isin(data.units, data.units[self.rows])
 
         sample = data.sample(ROWS_TO_MATCH_ON)
-        self.shared_rows = sample[self.may_train[sample]]
-        self.scored_rows = np.concatenate([self.rows, self.shared_rows])
+        self._shared_rows = sample[self.may_train[sample]]
+        self.scored_rows = np.concatenate([self.rows, self._shared_rows])
 
-    def of_model(self, final: Predictor, logits: Sequence[np.ndarray]) -> list[HeldOutLogits]:
-        """From each target's `logits` on `scored_rows`, of a model that did without the fifth."""
+    def refit(self, fit: Fit, settings: Sequence[Settings]) -> dict[Settings, list[np.ndarray]]:
+        """Fit without the fifth, and score the `scored_rows`. Empty if too few rows are left."""
+        data, kept = self._data, np.flatnonzero(self.may_train)
+        if not len(self.rows) or not data.has_every_class(data.targets[kept]):
+            return {}
+        try:
+            refits = fit(data.subset(kept), settings)
+        except AadcacheError:  # a user's estimator may need more rows than are left
+            return {}
+        logits = {}
+        for one, refit in zip(settings, refits, strict=True):
+            held_out = logits_on(data, self.rows, refit.predictor)
+            shared = logits_on(data, self._shared_rows, refit.predictor)
+            logits[one] = [np.concatenate(parts) for parts in zip(held_out, shared, strict=True)]
+        return logits
+
+    def of_model(self, final: Predictor, logits: Sequence[np.ndarray]) -> list[HeldOut]:
+        """From each target's logits on `scored_rows`, by a pilot or refit that has not diverged."""
+        if not logits or not all(np.isfinite(of_target).all() for of_target in logits):
+            return []
         found = []
-        by_target = zip(logits, logits_on(self._data, self.shared_rows, final), strict=True)
-        for of_target, wanted in by_target:
-            held_out, shared = np.split(of_target, [len(self.rows)])
-            found.append(HeldOutLogits(self.rows, matched(held_out, shared, wanted)))
+        for target, wanted in enumerate(logits_on(self._data, self._shared_rows, final)):
+            held_out, shared = np.split(logits[target], [len(self.rows)])
+            held_out = matched(held_out, shared, wanted)
+            found.append(held_out_on(self._data, self.rows, target, held_out))
         return found
 
 

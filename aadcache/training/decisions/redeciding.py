@@ -87,10 +87,11 @@ class TargetScores(NamedTuple):
     """Of the rows in `predictions.csv`, in that order."""
 
 
-def encode_scores(targets: Sequence[TargetScores]) -> bytes:
+def encode_scores(held_out: Sequence[HeldOut], reported: Sequence[Scores]) -> bytes:
     tensors = {}
-    for index, target in enumerate(targets):
-        for part, arrays in target._asdict().items():
+    parts: dict[str, Sequence[HeldOut | Scores]] = {"held_out": held_out, "reported": reported}
+    for part, by_target in parts.items():
+        for index, arrays in enumerate(by_target):
             for name, values in arrays._asdict().items():
                 tensors[f"{index}.{part}.{name}"] = np.ascontiguousarray(values)
     return save(tensors)

@@ -1,4 +1,4 @@
-"""Finding the rule that meets an operating point, on held-out training rows.
+"""From held-out logits to a decision: a calibration, and the rule that meets an operating point.
 
 A rule adds an offset to each class's calibrated logit, and predicts the highest. With two classes
 that is a threshold. Where the model guesses the group already, the offsets may follow that guess.
@@ -25,6 +25,14 @@ _FEWEST_LABELLED_ROWS = 100
 _FEWEST_ROWS_IN_A_CELL = 5
 _CANDIDATES = 60
 _GENERATIONS = 50
+# Weak priors keep the fit finite where the held-out rows are few, or are all classified rightly.
+_LOG_SLOPE_VARIANCE = 1.0
+_INTERCEPT_VARIANCE = 25.0
+_LOG_SLOPE_BOUNDS = (-10, 10)
+
+NOT_CALIBRATED = DecisionRecord(
+    calibration="It has no calibrated probabilities, since no held-out rows could be scored."
+)
 
 
 class Rule(NamedTuple):
@@ -38,6 +46,36 @@ def merits(calibrated: Any, guesses: Any, offsets: Any, guess_offsets: Any) -> A
     if guess_offsets is None:
         return calibrated + offsets
     return calibrated + offsets + guesses @ guess_offsets
+
+
+def calibrate(held_out: HeldOut) -> DecisionRecord:
+    """Platt scaling: one slope for all the logits, and an intercept for each class."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    logits = held_out.logits.astype(float)
+    logits -= logits.mean(axis=1, keepdims=True)
+    truth = np.eye(logits.shape[1])[held_out.labels]
+    weights = held_out.weights[:, None]
+    prior_variances = np.array([_LOG_SLOPE_VARIANCE] + [_INTERCEPT_VARIANCE] * logits.shape[1])
+
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(parameters[0]) * logits
+        log_probabilities = log_softmax(scaled + parameters[1:], axis=1)
+        errors = weights * (np.exp(log_probabilities) - truth)
+        loss = -(weights * truth * log_probabilities).sum()
+        gradient = np.array([(errors * scaled).sum(), *errors.sum(axis=0)])
+        pull = parameters / prior_variances
+        return loss + pull @ parameters / 2, gradient + pull
+
+    start = np.zeros(len(prior_variances))
+    bounds = [_LOG_SLOPE_BOUNDS] + [(None, None)] * logits.shape[1]
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return DecisionRecord(
+        slope=float(np.exp(best[0])),
+        intercepts=best[1:].tolist(),
+        calibration=f"Its probabilities were calibrated on {len(logits):,} held-out training rows.",
+    )
 
 
 def with_rule(
@@ -86,8 +124,10 @@ def _for_rate(
     offsets = np.zeros((1, len(classes)))
     offsets[0, index] = -threshold
     flagged = held_out.weights * (margins > threshold)
-    recall = _percent(flagged[is_positive], held_out.weights[is_positive])
-    false_positives = _percent(flagged[~is_positive], held_out.weights[~is_positive])
+    recall, false_positives = (
+        f"{flagged[rows].sum() / held_out.weights[rows].sum():.1%}" if rows.any() else "none"
+        for rows in (is_positive, ~is_positive)
+    )
     return Rule(
         offsets,
         f"At {point}, it found {recall} of the held-out rows of {positive}, and took "
@@ -118,10 +158,6 @@ def highest_allowed(scores: np.ndarray, weights: np.ndarray, point: OperatingPoi
             f"threshold. The nearest point is {nearest}."
         )
     return float(-negated[error_rates <= allowed + 1e-12][-1])
-
-
-def _percent(part: np.ndarray, whole: np.ndarray) -> str:
-    return f"{part.sum() / whole.sum():.1%}" if len(whole) else "none"
 
 
 def _rounded_up(value: float) -> float:

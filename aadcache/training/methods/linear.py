@@ -6,11 +6,11 @@ import numpy as np
 
 from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training.data import Shape, TrainingData, cell_weights
-from aadcache.training.decisions.held_out import logits_on, matched
+from aadcache.training.decisions.held_out import held_out_on, logits_on, matched
 from aadcache.training.layers import Heads, dense_layers
 from aadcache.training.methods import logistic
 from aadcache.training.model import Model, TrainedModel
-from aadcache.training.predictor import Fitted, HeldOutLogits
+from aadcache.training.predictor import Fitted, HeldOut
 
 
 class Linear(Model):
@@ -51,7 +51,7 @@ def _out_of_fold(
     rows: np.ndarray,
     regressions: Sequence[logistic.Regression],
     model: TrainedModel,
-) -> list[HeldOutLogits]:
+) -> list[HeldOut]:
     """Each target's logits from cross-validation. A fold that lacks a class is of no use."""
     found = []
     for target, regression in enumerate(regressions):
@@ -63,7 +63,7 @@ def _out_of_fold(
             wanted = logits_on(data, rows[fold.shared_rows], model)[target]
             logits.append(matched(fold.held_out_logits, fold.shared_logits, wanted))
         places = np.concatenate([fold.held_out_rows for fold in folds])
-        found.append(HeldOutLogits(rows[places], np.concatenate(logits)))
+        found.append(held_out_on(data, rows[places], target, np.concatenate(logits)))
     return found
 
 

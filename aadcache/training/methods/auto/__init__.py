@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import Shape, TrainingData, cell_sizes
 from aadcache.training.decisions.equalize import equalize, score_deviation
+from aadcache.training.decisions.held_out import held_out_on
 from aadcache.training.layers import Dense, dense_layers
 from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
 from aadcache.training.methods.auto.regressions import (
@@ -33,7 +34,7 @@ from aadcache.training.methods.auto.regressions import (
     principal_basis,
 )
 from aadcache.training.model import Model, TrainedModel
-from aadcache.training.predictor import Fitted, HeldOutLogits
+from aadcache.training.predictor import Fitted
 
 _MAX_ROWS = 20_000
 _MANY_CLASSES = 5
@@ -89,7 +90,7 @@ class Auto(Model):
             explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
             logits = np.full((len(labels), main.outputs), _NEVER, np.float32)
             logits[:, present] = target.held_out
-            held_out.append(HeldOutLogits(sample.rows, logits, joined))
+            held_out.append(held_out_on(data, sample.rows, index, logits, joined))
 
         model = TrainedModel(self, *data.moments)
         choice = " ".join(explanations)
