@@ -1,4 +1,4 @@
-"""Planning a sweep: from the values given for settings to trials, runs and stacks to train."""
+"""Planning a sweep: from the values given for settings to trials, and to stacks to train."""
 
 import math
 import random
@@ -24,27 +24,34 @@ from aadcache.protocol.settings import (
     flag,
 )
 from aadcache.store.cache import Cache
-from aadcache.store.records import run_id
 from aadcache.training.methods import Method
 
 Given = Mapping[str, Sequence[Any]]
 """For each setting that the user names, the values to sweep over."""
 
+_CPU_STACK = 16, 2**12
+_CUDA_STACK = 256, 2**19
+"""A stack's most runs, and most runs times features, to fit the CPU's cache or the GPU's memory."""
+_BY_RUN = ("lambda_", "lr", "sampling", "weight_decay", "seed")
+"""The settings that the gradient loop keeps apart for each run of a stack."""
 
-class PlannedRun(NamedTuple):
-    id: str
-    task: Task
+
+class Trial(NamedTuple):
+    """A method at one setting and seed. With a task, this makes a run."""
+
     method: Method
     settings: Settings
 
 
 class PlannedModel(NamedTuple):
-    """One model to train, and the runs that are wanted of it: one for each operating point."""
+    """One model to train. Its id and settings are those of the run at its method's own rule."""
 
-    run: PlannedRun
-    """At its method's own rule."""
+    id: str
+    task: Task
+    method: Method
+    settings: Settings
     wanted: dict[str, Settings]
-    """By run id."""
+    """By id, the runs that are wanted of it: one for each operating point."""
 
 
 class Stack(NamedTuple):
@@ -58,61 +65,8 @@ class Stack(NamedTuple):
     models: Sequence[PlannedModel]
 
 
-class _Capacity(NamedTuple):
-    """What one stack may hold, so that it fits the processor's cache or the GPU's memory."""
-
-    runs: int
-    features: int
-    """The number of runs times the features' width."""
-
-
-_ON_CPU = _Capacity(runs=16, features=2**12)
-_ON_CUDA = _Capacity(runs=256, features=2**19)
-_BY_RUN = ("lambda_", "lr", "sampling", "weight_decay", "seed")
-"""The settings that the gradient loop keeps apart for each run of a stack."""
-
-
-def plan_run(cache: Cache, task: Task, method: Method, settings: Settings) -> PlannedRun:
-    id_ = run_id(cache.name, cache.digest, task, settings, method.revision)
-    return PlannedRun(id_, task, method, settings)
-
-
 def experiment_of(cache: Cache, task: Task) -> Experiment:
     return prepare(cache.labels, task, dataset(cache.dataset).protocol)
-
-
-def plan_stacks(
-    data: Path, cache: Cache, models: Sequence[PlannedModel], device: str, workers: int
-) -> list[Stack]:
-    """Stacks of even size, and of each kind a number that keeps all the workers busy."""
-    alike = defaultdict(list)
-    for model in models:
-        alike[_what_a_stack_shares(model.run)].append(model)
-
-    capacity = _ON_CUDA if device.startswith("cuda") else _ON_CPU
-    whereabouts = data.absolute(), cache.path.absolute(), cache.digest
-    stacks = []
-    for together in alike.values():
-        _, task, method, _ = together[0].run
-        fitting = max(min(capacity.runs, capacity.features // cache.widths[task.layer]), 1)
-        size = fitting if method.stacks else 1
-        rounds = math.ceil(len(together) / (size * workers))
-        count = min(rounds * workers, len(together))
-        for first in range(count):
-            stacks.append(Stack(*whereabouts, task, method, together[first::count]))
-    return stacks
-
-
-def _what_a_stack_shares(run: PlannedRun) -> str:
-    shared = {name: value for name, value in vars(run.settings).items() if name not in _BY_RUN}
-    return repr((run.task, shared))
-
-
-class Trial(NamedTuple):
-    """A method at one setting and seed. With a task, this makes a run."""
-
-    method: Method
-    settings: Settings
 
 
 def trials(
@@ -139,15 +93,21 @@ def trials(
 
     # A built-in method's own options take PyTorch to find, so they are looked up only if needed.
     needs_own = tune is not None or bool(given.keys() - SHARED.keys())
-    options = [_options(method, with_own=needs_own or bool(method.source)) for method in methods]
-    _check_all_are_used(given, methods, options)
-    spaces = [_search_space(of_method, given) for of_method in options]
-    if "paper" in given.get("recipe", [defaults.get("recipe")]):
-        for method, space in zip(methods, spaces, strict=True):
-            if "recipe" in method.uses:
-                space.pop("weight_decay", None)  # its values are for AdamW, and would stall SGD
+    options = []
+    for method in methods:
+        shared = {name: option for name, option in SHARED.items() if name in method.uses}
+        options.append(shared | method.options() if needs_own or method.source else shared)
+
+    names = listing(method.name for method in methods)
+    known = dict.fromkeys(name for of_method in options for name in of_method)
+    for name in given.keys() - known.keys():
+        raise AadcacheError(
+            f"{_shown_as(name)} has no effect on {names}. Leave it out. "
+            f"The settings that can be set: {listing((one.strip('_') for one in known), 40)}."
+        )
+    is_paper = "paper" in given.get("recipe", [defaults.get("recipe")])
+    spaces = [_search_space(of_method, given, is_paper=is_paper) for of_method in options]
     if tune is not None and not any(spaces):
-        names = listing(method.name for method in methods)
         raise AadcacheError(f"--tune has nothing to search for {names}. Leave it out.")
 
     result = []
@@ -181,22 +141,27 @@ def settings_compete(sweep: Sequence[Trial]) -> bool:
     return len(settings) > len({(trial.method.name, trial.method.source) for trial in sweep})
 
 
-def _options(method: Method, *, with_own: bool) -> dict[str, Option]:
-    shared = {name: option for name, option in SHARED.items() if name in method.uses}
-    return shared | method.options() if with_own else shared
+def plan_stacks(
+    data: Path, cache: Cache, models: Sequence[PlannedModel], device: str, workers: int
+) -> list[Stack]:
+    """Stacks of even size, and of each kind a number that keeps all the workers busy."""
+    alike = defaultdict(list)
+    for model in models:
+        shared = {name: v for name, v in vars(model.settings).items() if name not in _BY_RUN}
+        alike[repr((model.task, shared))].append(model)
 
-
-def _check_all_are_used(
-    given: Given, methods: Sequence[Method], options: Sequence[Mapping[str, Option]]
-) -> None:
-    known = dict.fromkeys(name for of_method in options for name in of_method)
-    for name in given.keys() - known.keys():
-        names = listing(method.name for method in methods)
-        offered = listing((one.strip("_") for one in known), 40)
-        raise AadcacheError(
-            f"{_shown_as(name)} has no effect on {names}. Leave it out. "
-            f"The settings that can be set: {offered}."
-        )
+    most_runs, most_features = _CUDA_STACK if device.startswith("cuda") else _CPU_STACK
+    whereabouts = data.absolute(), cache.path.absolute(), cache.digest
+    stacks = []
+    for together in alike.values():
+        task, method = together[0].task, together[0].method
+        fitting = max(min(most_runs, most_features // cache.widths[task.layer]), 1)
+        size = fitting if method.stacks else 1
+        rounds = math.ceil(len(together) / (size * workers))
+        count = min(rounds * workers, len(together))
+        for first in range(count):
+            stacks.append(Stack(*whereabouts, task, method, together[first::count]))
+    return stacks
 
 
 def _combinations(given: Given, options: Mapping[str, Option]) -> list[dict[str, Value]]:
@@ -209,12 +174,15 @@ def _combinations(given: Given, options: Mapping[str, Option]) -> list[dict[str,
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def _search_space(options: Mapping[str, Option], given: Given) -> dict[str, list[Value]]:
+def _search_space(
+    options: Mapping[str, Option], given: Given, *, is_paper: bool
+) -> dict[str, list[Value]]:
     """A setting that the user gives is obeyed, and so is not searched."""
+    for_adamw = SHARED["weight_decay"] if is_paper else None  # its values would stall SGD
     return {
         name: [option.checked(value, _shown_as(name)) for value in option.search]
         for name, option in options.items()
-        if option.search and name not in given
+        if option.search and name not in given and option is not for_adamw
     }
 
 

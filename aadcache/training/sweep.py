@@ -1,53 +1,40 @@
 """Running a sweep: only the missing runs are trained, and PyTorch is imported only for them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.experiment import Experiment
-from aadcache.protocol.settings import Task
+from aadcache.protocol.settings import Settings, Task
 from aadcache.store.cache import Cache
 from aadcache.store.files import check_writable
-from aadcache.store.records import training_id
+from aadcache.store.records import run_id, training_id
 from aadcache.store.runs import Run, is_whole, run_folders
 from aadcache.store.selection import note_last_fit, note_request
 from aadcache.training.decisions.redeciding import Outcomes, save_each_point
-from aadcache.training.plan import (
-    PlannedModel,
-    PlannedRun,
-    Trial,
-    experiment_of,
-    plan_run,
-    plan_stacks,
-)
+from aadcache.training.plan import PlannedModel, Trial, experiment_of, plan_stacks
 from aadcache.workers import cluster_threads, spread, usable_cores
 
+_WHERE = "Cache %s, layer %s, split by %s, device %s"
 
-@dataclass(frozen=True, kw_only=True)
-class Machines:
+
+class Machines(NamedTuple):
     """Where to train, as the user's flags say it. None of this changes a run's id."""
 
-    device: str = "auto"
-    jobs: int | None = None
-    scheduler: str | None = None
-
-    def check(self) -> None:
-        """Refuse a mistake, even if nothing is left to train."""
-        if self.jobs is not None:
-            usable_cores(self.jobs)
-        if self.scheduler:
-            from aadcache.devices import check_for_cluster
-
-            check_for_cluster(self.device, self.jobs)
-        elif self.device not in ("auto", "cpu"):
-            self.devices()
+    device: str
+    jobs: int | None
+    scheduler: str | None
 
     def devices(self) -> list[str]:
-        from aadcache.devices import resolve_devices
+        from aadcache.devices import check_for_cluster, resolve_devices
 
-        return [self.device] if self.scheduler else resolve_devices(self.device, mps=False)
+        if not self.scheduler:
+            return resolve_devices(self.device, mps=False)
+        check_for_cluster(self.device, self.jobs)
+        return [self.device]
 
 
 def sweep(
@@ -61,98 +48,87 @@ def sweep(
     positive: str,
 ) -> tuple[list[Run], dict[str, str]]:
     """Every task with every trial. Returns the runs, and for each failed run's id the reason."""
-    machines.check()
-    planned = [plan_run(cache, task, *trial) for task in tasks for trial in trials]
+    # A mistake in these flags is refused even if nothing is left to train.
+    if machines.jobs is not None:
+        usable_cores(machines.jobs)
+    if machines.scheduler or machines.device not in ("auto", "cpu"):
+        machines.devices()
+
     stored = {} if force else run_folders(data)
-    missing = [run for run in planned if run.id not in stored or not is_whole(stored[run.id])]
-    failures = {}
+    planned: dict[str, Settings] = {}
+    missing: dict[str, PlannedModel] = {}
+    for task, (method, settings) in product(tasks, trials):
+        id_ = run_id(cache.name, cache.digest, task, settings, method.revision)
+        planned[id_] = settings
+        if id_ not in stored or not is_whole(stored[id_]):
+            own_rule = settings.for_training()
+            model_id = run_id(cache.name, cache.digest, task, own_rule, method.revision)
+            model = missing.setdefault(model_id, PlannedModel(model_id, task, method, own_rule, {}))
+            model.wanted[id_] = settings
+
+    outcomes: Outcomes = {}
     if missing:
         check_writable(data / "runs")
-        first = experiment_of(cache, missing[0].task)  # refuses mistakes before PyTorch is imported
-        note_last_fit(data, cache.name, [run.id for run in planned])
-        failures = _make(data, cache, missing, first, stored, machines)
+        trained = _with_same_training(stored, missing)
+        to_train = [model for model in missing.values() if model.id not in trained]
+        # This refuses mistakes before they count as the last fit, and before PyTorch is imported.
+        first = experiment_of(cache, to_train[0].task) if to_train else None
+        note_last_fit(data, cache.name, list(planned))
+        if first is None:
+            log.info("The model is stored already. Only its operating point is new.")
+        else:
+            outcomes = _train(data, cache, to_train, first, machines)
+        for model_id, folder in trained.items():
+            outcomes |= save_each_point(Run.load(folder), missing[model_id].wanted)
 
+    failures = {id_: reason for id_, reason in outcomes.items() if reason}
     stored = run_folders(data)
-    runs = [Run.load(stored[run.id]) for run in planned if run.id not in failures]
+    runs = [Run.load(stored[id_]) for id_ in planned if id_ not in failures]
     note_request(runs, positive)
     # A method that has other settings left is not missed for one that diverged.
     left = {(run.settings.method, run.settings.operating_point) for run in runs}
-    lost = [
-        run for run in planned if (run.settings.method, run.settings.operating_point) not in left
-    ]
-    note_last_fit(data, cache.name, [*(run.id for run in runs), *(run.id for run in lost)])
+    lost = [id_ for id_, one in planned.items() if (one.method, one.operating_point) not in left]
+    note_last_fit(data, cache.name, [run.id for run in runs] + lost)
     if not missing:
-        one = runs[0]
-        _announce(cache, one.task, one.split.unit, f"{one.record.device} (stored already)")
+        where = f"{runs[0].record.device} (stored already)"
+        log.info(_WHERE, cache.name, tasks[0].layer, runs[0].split.unit, where)
     return runs, failures
 
 
-def _make(
-    data: Path,
-    cache: Cache,
-    missing: Sequence[PlannedRun],
-    first: Experiment,
-    stored: Mapping[str, Path],
-    machines: Machines,
-) -> dict[str, str]:
-    """Train each model once, unless a run has it already. `first` is of the first run's task."""
-    models: dict[str, PlannedModel] = {}
-    for run in missing:
-        own_rule = plan_run(cache, run.task, run.method, run.settings.for_training())
-        models.setdefault(own_rule.id, PlannedModel(own_rule, {})).wanted[run.id] = run.settings
-
-    folder_of = _with_same_training(stored, set(models))
-    to_train = [model for id_, model in models.items() if id_ not in folder_of]
-    outcomes: Outcomes = {}
-    if to_train:
-        if to_train[0].run.task != missing[0].task:
-            first = experiment_of(cache, to_train[0].run.task)
-        outcomes = _train(data, cache, to_train, first, machines)
-    else:
-        log.info("The model is stored already. Only its operating point is new.")
-    for id_, folder in folder_of.items():
-        outcomes |= save_each_point(Run.load(folder), models[id_].wanted)
-    return {id_: reason for id_, reason in outcomes.items() if reason}
-
-
-def _with_same_training(stored: Mapping[str, Path], training_ids: set[str]) -> dict[str, Path]:
-    """For each of these trainings, the folder of a whole run of it, at any operating point."""
+def _with_same_training(stored: Mapping[str, Path], model_ids: Collection[str]) -> dict[str, Path]:
+    """For each of these models, the folder of a whole run of it, at any operating point."""
     found = {}
     for folder in stored.values():
         try:
             id_ = training_id(Run.load(folder).record)
         except (AadcacheError, OSError):  # another run's damage does not matter here
             continue
-        if id_ in training_ids and id_ not in found and is_whole(folder):
+        if id_ in model_ids and id_ not in found and is_whole(folder):
             found[id_] = folder
     return found
 
 
 def _train(
-    data: Path, cache: Cache, missing: Sequence[PlannedModel], first: Experiment, machines: Machines
+    data: Path, cache: Cache, models: Sequence[PlannedModel], first: Experiment, machines: Machines
 ) -> Outcomes:
+    """`first` is the experiment of the first model's task."""
     from aadcache.training import trainer
 
-    devices, scheduler = machines.devices(), machines.scheduler
-    _announce(cache, missing[0].run.task, first.unit, scheduler or ", ".join(devices))
-    cores = usable_cores(machines.jobs)
+    devices, cores, scheduler = machines.devices(), usable_cores(machines.jobs), machines.scheduler
+    log.info(_WHERE, cache.name, models[0].task.layer, first.unit, scheduler or ", ".join(devices))
     if scheduler:
         workers = cluster_threads(scheduler)
     else:
         workers = cores if devices == ["cpu"] else len(devices)
-    plan = plan_stacks(data, cache, missing, devices[0], workers)
+    plan = plan_stacks(data, cache, models, devices[0], workers)
     if scheduler or len(devices) > 1:
         finished = spread(trainer.train_on_worker, plan, devices, scheduler)
     else:
         finished = trainer.train_here(plan, cache, first, devices[0], cores)
 
     outcomes: Outcomes = {}
-    with progress(sum(len(model.wanted) for model in missing), "runs") as advance:
+    with progress(sum(len(model.wanted) for model in models), "runs") as advance:
         for of_stack in finished:
             outcomes |= of_stack
             advance(len(of_stack))
     return outcomes
-
-
-def _announce(cache: Cache, task: Task, unit: str, device: str) -> None:
-    log.info("Cache %s, layer %s, split by %s, device %s", cache.name, task.layer, unit, device)

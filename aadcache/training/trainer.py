@@ -60,7 +60,7 @@ class Trainer:
         self._table = PredictionTable(scored, task, experiment.reported)
 
     def train(self, stack: Stack, device: str) -> Outcomes:
-        settings = [model.run.settings for model in stack.models]
+        settings = [model.settings for model in stack.models]
         fit = partial(stack.method.fit, device=device)
         all_fitted = fit(self._data, settings)
         all_scores = self._scores([fitted.predictor for fitted in all_fitted])
@@ -103,10 +103,10 @@ class Trainer:
         held_out: Sequence[HeldOut],
     ) -> Outcomes:
         """Calibrate one model, and save it at each operating point that is wanted."""
-        run, method = model.run, model.run.method
+        method = model.method
         logits = [target.logits for target in scores if target.logits is not None]
         if not fitted.is_finite() or any(np.isnan(softmax(one, axis=1)).any() for one in logits):
-            flags = ["--method", method.name, *run.settings.flags(method.uses)]
+            flags = ["--method", method.name, *model.settings.flags(method.uses)]
             return dict.fromkeys(model.wanted, f"{shlex.join(flags)}: {_DIVERGED}")
 
         decisions = list(map(calibrate, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
@@ -120,8 +120,8 @@ class Trainer:
         if held_out:
             contents[SCORES] = encode_scores(held_out, scores)
         record = self._shared_record(
-            id=run.id,
-            settings=run.settings,
+            id=model.id,
+            settings=model.settings,
             uses=method.uses,
             option_defaults={name: option.default for name, option in method.options().items()},
             revision=method.revision,
@@ -136,7 +136,7 @@ class Trainer:
             device=device,
             created=now(),
         )
-        trained = Run(data / "runs" / run.id, record, data, unsaved=contents)
+        trained = Run(data / "runs" / model.id, record, data, unsaved=contents)
         outcomes = save_each_point(trained, model.wanted)
         if all(outcomes.values()):  # no point can be reached, and the training would be lost
             save_run(trained)
