@@ -10,10 +10,10 @@ import numpy as np
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.store.cache import Cache, cache_path, current_digest
 from aadcache.store.runs import Run, column_prefix
+from aadcache.training.data import Shape
 from aadcache.training.methods import METHODS, CodeDiffers, Method
 
 if TYPE_CHECKING:
-    from aadcache.training.methods.own.loading import Reference
     from aadcache.training.model import TrainedModel
 
 
@@ -29,19 +29,17 @@ def find_method(given: Any) -> Method:
     """From a built-in name, `FILE.py:CLASS`, `module:CLASS`, a class or an instance."""
     if isinstance(given, Method):
         return given
-    if not isinstance(given, str):
-        return _own_method(given, None)
-    if ":" in given:
-        from aadcache.training.methods.own.loading import Reference
+    reference = None
+    if isinstance(given, str):
+        if ":" not in given and given.endswith(".py"):
+            raise AadcacheError(f"Name the class as well, as in --method {given}:Mine.")
+        if ":" not in given:
+            return METHODS[one_of("method", given, METHODS)]
+        from aadcache.training.methods.own import Reference
 
         reference = Reference.parse(given)
-        return _own_method(reference.load(), reference)
-    if given.endswith(".py"):
-        raise AadcacheError(f"Name the class as well, as in --method {given}:Mine.")
-    return METHODS[one_of("method", given, METHODS)]
+        given = reference.load()
 
-
-def _own_method(given: Any, reference: "Reference | None") -> Method:
     kind = given if isinstance(given, type) else type(given)
     torch = sys.modules.get("torch")  # a user's module has imported it already
     if torch and issubclass(kind, torch.nn.Module):
@@ -90,8 +88,6 @@ def methods_of(run: Run, offered: Sequence[Method] = ()) -> list[Method]:
 
 
 def load_model(run: Run, offered: Sequence[Method] = ()) -> "TrainedModel":
-    from aadcache.training.data import Shape
-
     def sizes(columns: Sequence[str]) -> tuple[int, ...]:
         return tuple(len(run.record.categories[name]) for name in columns)
 

@@ -1,32 +1,143 @@
-"""A user's own method: what estimators and modules share, and how their mistakes are shown."""
+"""A user's own method: loading its code as it is now, and showing its mistakes."""
 
+import ast
+import hashlib
 import inspect
+import linecache
 import secrets
+import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module, invalidate_caches
+from importlib.util import cache_from_source
+from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any, Self
 
 import aadcache
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, listing
 from aadcache.store.records import OwnMethodKind, OwnMethodRecord
 from aadcache.training.methods import METHODS, Method
-
-if TYPE_CHECKING:
-    from aadcache.training.methods.own.loading import Reference
 
 _LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(aadcache.__file__).parent)
 _MOST_FRAMES = 3
 
 
+@dataclass(frozen=True)
+class Reference:
+    """A user's method as a flag names it, in a form that a worker in another directory can load."""
+
+    folder: Path
+    """Where its imports are looked for first."""
+    source: str
+    """The name of a file in that folder, or of a module."""
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        source, _, name = text.rpartition(":")
+        if not source.endswith(".py"):
+            return cls(Path.cwd(), source, name)
+        path = Path(source).absolute()
+        return cls(path.parent, path.name, name)
+
+    def __str__(self) -> str:
+        """Without the folder, since reports are passed around."""
+        return f"{self.source}:{self.name}"
+
+    @property
+    def _path(self) -> Path:
+        return self.folder / self.source
+
+    def load(self) -> object:
+        self.prepare_imports()
+        with showing_users_line(str(self)):
+            module = self._run_file() if self.source.endswith(".py") else import_module(self.source)
+        try:
+            return getattr(module, self.name)
+        except AttributeError:
+            classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+            raise AadcacheError(
+                f"{self.source} has no '{self.name}'. It has: {listing(classes)}."
+            ) from None
+
+    def digest(self) -> str:
+        """Of the method's file, and of the neighbouring files that it imports."""
+        files = [self._path, *self._neighbours().values()] if self._path.is_file() else []
+        return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+    def prepare_imports(self) -> None:
+        """Make the method import its neighbouring files as they are now, as a new script would.
+
+        Python would otherwise reuse a version from before an edit, or another folder's namesake.
+        """
+        if sys.path[0] != str(self.folder):
+            sys.path.insert(0, str(self.folder))
+        invalidate_caches()
+        with showing_users_line(str(self)):
+            neighbours = self._neighbours()
+        for name, file in neighbours.items():
+            sys.modules.pop(name, None)
+            # Python's own check of its bytecode misses an edit within the same second.
+            with suppress(OSError):
+                Path(cache_from_source(str(file))).unlink()
+
+    def _neighbours(self) -> dict[str, Path]:
+        """By module name, the files in the folder that it imports, directly or through others.
+
+        The imports are read from the source, since a loaded module does not say where its
+        constants came from, nor what it will import later.
+        """
+        found: dict[str, Path] = {}
+        waiting = [(self._path, "")] if self._path.is_file() else []
+        while waiting:
+            for name in _imported_names(*waiting.pop()):
+                base = self.folder.joinpath(*name.split("."))
+                parent, _, _ = name.rpartition(".")
+                packages = {base / "__init__.py": name, base.with_suffix(".py"): parent}
+                for file, package in packages.items():
+                    is_new = name not in found and file != self._path
+                    if is_new and file.is_file() and _is_users_file(str(file)):
+                        found[name] = file
+                        waiting.append((file, package))
+        return found
+
+    def _run_file(self) -> ModuleType:
+        path = self._path
+        if not path.is_file():
+            raise AadcacheError(f"There is no file {path}.")
+        module = ModuleType(f"aadcache_method_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        linecache.checkcache(str(path))  # so that a traceback quotes the lines as they are now
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        exec(code, vars(module))
+        return module
+
+
+def _imported_names(path: Path, package: str) -> Iterator[str]:
+    """Every name that may be a module: `from a import b` gives both `a` and `a.b`."""
+    names = []
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            names += [f"{parent}.{node.module or ''}.{alias.name}" for alias in node.names]
+    for name in names:
+        yield from accumulate(filter(None, name.split(".")), "{}.{}".format)
+
+
 class OwnMethod(Method):
     """`given` is the user's class or instance, and `reference` what named it, if anything did."""
 
-    def __init__(self, given: Any, reference: "Reference | None", kind: OwnMethodKind) -> None:
+    def __init__(self, given: Any, reference: Reference | None, kind: OwnMethodKind) -> None:
         self.given = given
         self.reference = reference
         self.is_class = isinstance(given, type)
@@ -66,7 +177,7 @@ def showing_users_line(method: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if is_users_file(frame.filename)][-_MOST_FRAMES:]
+        own = [frame for frame in frames if _is_users_file(frame.filename)][-_MOST_FRAMES:]
         lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]
         raise AadcacheError(f"The method {method} failed:\n{''.join(lines).rstrip()}") from error
 
@@ -78,7 +189,7 @@ def wrong_result(function: Callable[..., object], problem: str) -> AadcacheError
     return AadcacheError(f"{function.__qualname__} {problem}\n  {place}")
 
 
-def is_users_file(name: str) -> bool:
+def _is_users_file(name: str) -> bool:
     """A notebook's cell, which is no file on disk, counts as the user's."""
     path = Path(name)
     if name.startswith("<frozen") or {"site-packages", "dist-packages"} & set(path.parts):

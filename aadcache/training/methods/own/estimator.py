@@ -43,7 +43,12 @@ class EstimatorMethod(OwnMethod):
             for labels in data.targets.T:
                 estimator = self._build(settings)
                 takes_groups = _keywords_for_groups(estimator)
-                rows = self._labelled_rows(data, labels) if takes_groups else np.arange(len(data))
+                if takes_groups and not every_class_has_groups(labels, data.groups):
+                    raise AadcacheError(
+                        f"{self.name} takes {_SENSITIVE}, but some class has no training row with "
+                        "an attribute. Give it more labels (see --attr and --labelled)."
+                    )
+                rows = np.flatnonzero(data.groups >= 0) if takes_groups else np.arange(len(data))
                 groups = dict.fromkeys(takes_groups, data.groups[rows])
                 estimator.fit(data.features(rows).astype(float), labels[rows], **groups)
                 estimators.append(estimator)
@@ -56,16 +61,6 @@ class EstimatorMethod(OwnMethod):
             sentences.append("It is told each row's true group when it predicts.")
         predictor = _Estimators(self.name, estimators, data.shape, data.moments, settings.seed)
         return Fitted(predictor, choice=" ".join(sentences), told_the_group=told_the_group)
-
-    def _labelled_rows(self, data: TrainingData, labels: np.ndarray) -> np.ndarray:
-        """The rows for an estimator that needs each row's group."""
-        if not every_class_has_groups(labels, data.groups):
-            lacking = "some class has no" if (data.groups >= 0).any() else "there is no"
-            raise AadcacheError(
-                f"{self.name} takes {_SENSITIVE}, but {lacking} training row with an attribute. "
-                "Give it more labels (see --attr and --labelled), or use another method."
-            )
-        return np.flatnonzero(data.groups >= 0)
 
     def _build(self, settings: Settings) -> Any:
         """A new estimator, with the run's seed as every `random_state` in it."""
@@ -163,9 +158,7 @@ def _keywords_for_groups(estimator: Any) -> list[str]:
     if get_config()["enable_metadata_routing"]:
         return list(get_routing_for_object(estimator).consumes("fit", [_SENSITIVE]))
     if isinstance(estimator, Pipeline):
-        steps = [
-            (name, step) for name, step in estimator.steps if step not in (None, "passthrough")
-        ]
+        steps = [pair for pair in estimator.steps if pair[1] not in (None, "passthrough")]
         return [f"{name}__{one}" for name, step in steps for one in _keywords_for_groups(step)]
     inner = _parameters(estimator).get("estimator")
     return [] if inner is None else _keywords_for_groups(inner)

@@ -15,8 +15,7 @@ from aadcache.training.gradient.batches import Batch, Rows
 from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import copy_of, dense_layers
 from aadcache.training.methods import GRADIENT_SETTINGS, CodeDiffers
-from aadcache.training.methods.own import OwnMethod, showing_users_line, wrong_result
-from aadcache.training.methods.own.loading import Reference
+from aadcache.training.methods.own import OwnMethod, Reference, showing_users_line, wrong_result
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
 
@@ -31,8 +30,10 @@ class ModuleMethod(OwnMethod):
         super().__init__(given, reference, "network" if extends_ours else "module")
         if not callable(getattr(given, "loss", None)):
             raise AadcacheError(f"The module {self.name} needs a method loss(self, batch).")
-        if self.is_class and not _takes_a_shape(given):
-            raise AadcacheError(f"{self.name} must take the shape first: __init__(self, shape).")
+        if self.is_class:
+            first = next(iter(inspect.signature(given).parameters.values()), None)
+            if first is None or (first.name != "shape" and first.default is not first.empty):
+                raise AadcacheError(f"{self.name} takes no shape. Write __init__(self, shape).")
         if taken := self.options().keys() & set(GRADIENT_SETTINGS):
             raise AadcacheError(
                 f"{self.name} has an option {listing(sorted(taken))}, as the training loop does. "
@@ -86,11 +87,6 @@ def _logits_on_noise(model: Model, device: str) -> Tensor:
     torch.manual_seed(0)
     noise = torch.randn(_TRIAL_ROWS, model.shape.width)
     return torch.cat(model(noise.to(device)), dim=1).detach().float()
-
-
-def _takes_a_shape(module_class: type) -> bool:
-    first = next(iter(inspect.signature(module_class).parameters.values()), None)
-    return first is not None and (first.name == "shape" or first.default is first.empty)
 
 
 def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool:
