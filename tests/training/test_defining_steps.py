@@ -27,9 +27,8 @@ from aadcache.training.methods.auto.regressions import (
     fit_multinomial,
     principal_basis,
 )
-from aadcache.training.methods.baselines import Adversarial, Mtl, Traditional
+from aadcache.training.methods.baselines import Adversarial, GroupDro, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
-from aadcache.training.methods.groupdro import GroupDro
 from aadcache.training.methods.leace import eraser
 
 FEATURES, LABELS = people(300, rare=0.15)

@@ -7,6 +7,7 @@ PyTorch, so a repeated `fit` stays quick.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -89,9 +90,7 @@ class BuiltIn(Method):
 
         from aadcache.training.gradient.schedules import Training
 
-        def build() -> "Model":
-            return self.model_class(data.shape, **settings[0].options)
-
+        build = partial(self.model_class, data.shape, **settings[0].options)
         if self.stacks:
             with torch.enable_grad():
                 model = build()
@@ -119,7 +118,7 @@ _BUILT_IN = (
     BuiltIn("mtl", "baselines:Mtl", "multi-task learning"),
     BuiltIn("db", "db:DiversityBlocks", "Diversity Blocks"),
     BuiltIn("mam", "baselines:Mam", "Attention Aware Debiasing without its attribute branch"),
-    BuiltIn("groupdro", "groupdro:GroupDro", "group distributionally robust optimisation"),
+    BuiltIn("groupdro", "baselines:GroupDro", "group distributionally robust optimisation"),
     BuiltIn("adversarial", "baselines:Adversarial", "adversarial debiasing"),
     BuiltIn("linear", "linear:Linear", "logistic regression", uses=("sampling",), debiases=False),
     BuiltIn("dfr", "dfr:Dfr", "deep feature reweighting", uses=("seed",)),

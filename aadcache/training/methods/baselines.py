@@ -1,13 +1,15 @@
 """The small networks that AAD is compared with."""
 
+import math
 from typing import Annotated
 
+import torch
 from torch import Tensor
 
 from aadcache.protocol.settings import Search
 from aadcache.training.data import Shape
 from aadcache.training.gradient.batches import Batch
-from aadcache.training.layers import Gate, Heads, Mlp, cross_entropy
+from aadcache.training.layers import Gate, Heads, Mlp, cross_entropy, row_losses
 from aadcache.training.model import Model
 
 
@@ -75,3 +77,48 @@ class Adversarial(Mtl):
         """The same values, with a gradient of the opposite sign."""
         fixed = z.detach()
         return fixed - self.strength * (z - fixed)
+
+
+class GroupDro(Traditional):
+    """Group DRO (Sagawa, Koh, Hashimoto and Liang, 2020), which attends to the worst cells.
+
+    A cell's weight in the loss grows exponentially with its losses so far. `step` is the step size
+    of the cells' log-weights, and its default is the paper's.
+    """
+
+    def __init__(
+        self, shape: Shape, step: Annotated[float, Search(0.001, 0.01, 0.1)] = 0.01
+    ) -> None:
+        super().__init__(shape)
+        self.step = step
+        self.log_weights: dict[int, Tensor] = {}
+        """For each target, a log-weight for each cell."""
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        logits = self(batch.features)
+        pairs = enumerate(zip(logits, batch.adjusted(logits), strict=True))
+        by_target = [self._robust_loss(batch, target, *pair) for target, pair in pairs]
+        return {"main": torch.stack(by_target).sum(0)}
+
+    def _robust_loss(self, batch: Batch, target: int, logits: Tensor, adjusted: Tensor) -> Tensor:
+        classes = self.shape.classes[target]
+        labels = batch.targets[..., target : target + 1]
+        # Rows of unknown group (-1) form cells of their own.
+        cell_count = (math.prod(self.shape.groups) + 1) * classes
+        cell_of_row = (batch.groups[..., None] + 1) * classes + labels
+        is_member = (cell_of_row == torch.arange(cell_count, device=logits.device)).float()
+
+        cell_sizes = is_member.sum(-2)
+
+        def cell_losses(scores: Tensor) -> Tensor:
+            totals = (row_losses([scores], labels)[..., None] * is_member).sum(-2)
+            return totals / cell_sizes.clamp(min=1)
+
+        if target not in self.log_weights:
+            self.log_weights[target] = torch.zeros_like(cell_sizes)
+        # The weights follow the losses that the model would have in use, without any offsets.
+        log_weights = self.log_weights[target].add_(cell_losses(logits.detach()), alpha=self.step)
+        if batch.offsets:  # these even the cells out already, so the weights start from their sizes
+            log_weights = log_weights + cell_sizes.log()
+        weights = log_weights.masked_fill(cell_sizes == 0, -torch.inf).softmax(-1)
+        return (weights * cell_losses(adjusted)).sum(-1)

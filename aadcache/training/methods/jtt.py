@@ -49,7 +49,10 @@ class Jtt(Linear):
             (first,) = logistic.path(features, labels, classes, [_FIRST_STRENGTH], weights)
             mistaken = logistic.logits(features, first).argmax(axis=1) != labels
 
-            upweight = self._upweight(weights, mistaken)
+            upweight = 1.0
+            if mistaken.any():
+                factor = self.mistakes * weights[~mistaken].sum() / weights[mistaken].sum()
+                upweight = float(np.clip(factor, 1, _MOST_UPWEIGHT))
             weights[mistaken] *= upweight
             (second,) = logistic.path(features, labels, classes, [self.strength], weights)
             heads.append(second)
@@ -58,9 +61,3 @@ class Jtt(Linear):
                 f"and the second gave them {upweight:.3g} times their weight."
             )
         return Fitted(self.with_heads(data, heads), choice=" ".join(sentences))
-
-    def _upweight(self, weights: np.ndarray, mistaken: np.ndarray) -> float:
-        if not mistaken.any():
-            return 1.0
-        factor = self.mistakes * weights[~mistaken].sum() / weights[mistaken].sum()
-        return float(np.clip(factor, 1, _MOST_UPWEIGHT))

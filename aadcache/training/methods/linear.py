@@ -39,10 +39,8 @@ class Linear(Model):
         """The run of each target's regression on these rows. `remarks` go into its `choice`."""
         model = self.with_heads(data, [one.head for one in regressions])
         strengths = ", ".join(f"{one.strength:g}" for one in regressions)
-        choice = (
-            f"C = {strengths}, by cross-validation on {len(rows):,} of {len(data):,} training rows."
-        )
-        choice = " ".join([choice, *_remarks_on_labels(data), *remarks])
+        how = f"by cross-validation on {len(rows):,} of {len(data):,} training rows"
+        choice = " ".join([f"C = {strengths}, {how}.", *_remarks_on_labels(data), *remarks])
         return Fitted(model, choice=choice, held_out=_out_of_fold(data, rows, regressions, model))
 
 

@@ -88,17 +88,16 @@ def choose_strength(
     """
     if not every_class_has_groups(labels, groups):
         groups = np.zeros_like(groups)
-    correct = np.zeros((len(strengths), len(labels)))
     folds = grouped_folds(labels, groups, units)
     heads_by_fold = [fit(training, strengths) for training, _ in folds]
+    correct = np.zeros((len(strengths), len(labels)))
     for (_, held_out), heads in zip(folds, heads_by_fold, strict=True):
         correct[:, held_out] = logits(features[held_out], heads).argmax(-1) == labels[held_out]
 
-    merits = []
-    for of_strength in correct:
-        accuracies = _cell_accuracies(of_strength, labels, groups)
-        merits.append(accuracies.min() + accuracies.mean())
-    best = int(np.argmax(merits))
+    known = groups >= 0
+    _, cells = np.unique(groups[known] * (labels.max() + 1) + labels[known], return_inverse=True)
+    accuracies = [np.bincount(cells, hits) / np.bincount(cells) for hits in correct[:, known]]
+    best = int(np.argmax([by_cell.min() + by_cell.mean() for by_cell in accuracies]))
 
     at_best = []
     for (training, held_out), heads in zip(folds, heads_by_fold, strict=True):
@@ -144,12 +143,3 @@ def has_empty_cells(labels: np.ndarray, groups: np.ndarray) -> bool:
     known = groups >= 0
     cells = np.unique(groups[known] * (labels.max() + 1) + labels[known])
     return len(cells) < len(np.unique(groups[known])) * len(np.unique(labels))
-
-
-def _cell_accuracies(correct: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The accuracy of each cell that has rows. Rows of unknown group are not counted."""
-    known = groups >= 0
-    cells = groups[known] * (labels.max() + 1) + labels[known]
-    sizes = np.bincount(cells)
-    hits = np.bincount(cells, weights=correct[known])
-    return hits[sizes > 0] / sizes[sizes > 0]

@@ -26,9 +26,9 @@ from aadcache.training.decisions.equalize import equalize, score_deviation
 from aadcache.training.decisions.held_out import held_out_on
 from aadcache.training.layers import Dense, dense_layers
 from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
+from aadcache.training.methods.auto.newton import Scorer
 from aadcache.training.methods.auto.regressions import (
     OffsetRegression,
-    Scorer,
     fit_multinomial,
     fit_weighted,
     principal_basis,

@@ -18,7 +18,9 @@ _INTERCEPT_PENALTY = 1e-2
 _DAMPING = 1.001  # keeps the leave-out step finite for a subject whose leverage is 1
 
 
-class BinaryFit(NamedTuple):
+class Scorer(NamedTuple):
+    """A linear model. Where it has a score for each class, both arrays have a column for each."""
+
     head: np.ndarray
     """A weight for each column of the design."""
     held_out: np.ndarray
@@ -34,7 +36,7 @@ def fit_binary(
     penalty: float,
     units: np.ndarray,
     start: np.ndarray | None = None,
-) -> BinaryFit:
+) -> Scorer:
     """Minimise the weighted log loss of `design @ head + offsets`, plus `penalty / 2 * |head|²`.
 
     The design's last column is all ones. Its weight, the intercept, is hardly penalised.
@@ -56,7 +58,9 @@ def fit_binary(
         curvatures = (weights * probabilities * (1 - probabilities)).astype(np.float32)
 
         gradient = design.T @ slopes + ridge * head
-        cholesky = _cholesky_of_hessian(design, curvatures, ridge)
+        scaled = design * np.sqrt(curvatures)[:, None]
+        hessian = scaled.T @ scaled + np.diag(ridge)
+        cholesky = linalg.cholesky(hessian.astype(float), lower=True)
         step = linalg.cho_solve((cholesky, True), gradient).astype(np.float32)
         if gradient @ step < _TOLERANCE:
             break
@@ -65,15 +69,7 @@ def fit_binary(
     changes = _leave_out_changes(design, cholesky, slopes, curvatures, units)
     held_out = design @ head
     held_out += changes
-    return BinaryFit(head, held_out)
-
-
-def _cholesky_of_hessian(
-    design: np.ndarray, curvatures: np.ndarray, ridge: np.ndarray
-) -> np.ndarray:
-    scaled = design * np.sqrt(curvatures)[:, None]
-    hessian = scaled.T @ scaled + np.diag(ridge)
-    return linalg.cholesky(hessian.astype(float), lower=True)
+    return Scorer(head, held_out)
 
 
 def _backtracking_line_search(
@@ -120,8 +116,4 @@ def _units_by_size(units: np.ndarray) -> list[np.ndarray]:
     """For each size of unit, a (unit, size) array of row numbers."""
     order = np.argsort(units, kind="stable")
     _, starts, sizes = np.unique(units[order], return_index=True, return_counts=True)
-    batches = []
-    for size in np.unique(sizes):
-        positions = starts[sizes == size, None] + np.arange(size)
-        batches.append(order[positions])
-    return batches
+    return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]

@@ -1,7 +1,6 @@
 """The logistic regressions that `auto` fits, and the principal components that they read."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -9,7 +8,7 @@ from scipy import linalg
 from aadcache.training.data import cell_sizes, with_even_classes
 from aadcache.training.decisions.held_out import matched
 from aadcache.training.methods import logistic
-from aadcache.training.methods.auto.newton import BinaryFit, fit_binary
+from aadcache.training.methods.auto.newton import Scorer, fit_binary
 
 _MAX_COMPONENTS = 768
 _MAX_WIDTH_FOR_EXACT_PCA = 2048
@@ -21,15 +20,6 @@ _EMPTY_CELL_SIZE = 0.5  # keeps the log-odds finite
 _MULTINOMIAL_STRENGTHS = (3e-4, 3e-3, 3e-2)
 _ADDED_ROWS = 30
 """Each cell is weighted as if it had this many more rows, so that a tiny one cannot take over."""
-
-
-class Scorer(NamedTuple):
-    """A linear model that gives a score for each class."""
-
-    head: np.ndarray
-    """(column of the design, class) weights."""
-    held_out: np.ndarray
-    """(row, class) scores, each from the model that leaves out the row's subject."""
 
 
 def principal_basis(features: np.ndarray) -> np.ndarray:
@@ -79,7 +69,7 @@ class OffsetRegression:
         self._cell_sizes = cell_sizes(labels, groups)
 
         # Weaken the penalty for as long as that pays.
-        self._unweighted_fits: list[BinaryFit] = []
+        self._unweighted_fits: list[Scorer] = []
         best_loss = np.inf
         for penalty in _PENALTIES:
             fits = self._fit_classes(0, penalty)
@@ -92,7 +82,7 @@ class OffsetRegression:
         """An `evenness` of 0 weights all rows alike, and one of 1 weights all cells alike."""
         return _scorer(self._fit_classes(evenness, self.penalty * penalty_factor))
 
-    def _fit_classes(self, evenness: float, penalty: float) -> list[BinaryFit]:
+    def _fit_classes(self, evenness: float, penalty: float) -> list[Scorer]:
         weights = self._cell_sizes[self._groups, self._labels].astype(float) ** -evenness
         offsets, warm_starts = self._offsets(evenness), self._unweighted_fits
         return [
@@ -115,7 +105,7 @@ class OffsetRegression:
         log_odds = np.log(cell_weight / (group_weight - cell_weight))
         return log_odds[self._groups]
 
-    def _leave_out_loss(self, unweighted_fits: Sequence[BinaryFit]) -> float:
+    def _leave_out_loss(self, unweighted_fits: Sequence[Scorer]) -> float:
         offsets = self._offsets(evenness=0)
         loss = 0.0
         for label, fit in zip(_against_the_rest(self._labels), unweighted_fits, strict=True):
@@ -142,7 +132,7 @@ def _against_the_rest(labels: np.ndarray) -> Sequence[int]:
     return [1] if labels.max() == 1 else range(labels.max() + 1)
 
 
-def _scorer(fits: Sequence[BinaryFit]) -> Scorer:
+def _scorer(fits: Sequence[Scorer]) -> Scorer:
     """With a column for each class. A single logit is shared out between its two classes."""
     head, held_out = (np.column_stack(columns) for columns in zip(*fits, strict=True))
     if len(fits) == 1:
