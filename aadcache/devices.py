@@ -17,15 +17,13 @@ def resolve_devices(name: str = "auto", *, mps: bool = True) -> list[str]:
     With `mps=False`, `auto` never chooses Apple's GPU.
     """
     if "," in name:
-        devices = []
-        for one in name.split(","):
-            devices += resolve_devices(one.strip())
-        return devices
+        return [device for one in name.split(",") for device in resolve_devices(one.strip())]
     _check_known(name)
     if name == "cpu":
         return ["cpu"]
 
-    cuda_gpus = _cuda_gpus()
+    count = torch.cuda.device_count()
+    cuda_gpus = [f"cuda:{index}" for index in range(count) if torch.cuda.is_available()]
     has_mps = torch.backends.mps.is_available()
     if name in ("auto", "cuda") and cuda_gpus:
         return cuda_gpus
@@ -34,13 +32,6 @@ def resolve_devices(name: str = "auto", *, mps: bool = True) -> list[str]:
     if name in cuda_gpus or (name == "mps" and has_mps):
         return [name]
     raise AadcacheError(f"--device {name}: PyTorch sees no such GPU here. Use --device cpu.")
-
-
-def _cuda_gpus() -> list[str]:
-    count = torch.cuda.device_count()
-    if count == 0 or not torch.cuda.is_available():
-        return []
-    return [f"cuda:{index}" for index in range(count)]
 
 
 def check_for_cluster(device: str, jobs: int | None) -> None:

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,13 +20,8 @@ if TYPE_CHECKING:
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-
-class _ThreadState(threading.local):
-    abandoned: threading.Event | None = None
-    """On a thread of `prefetch`, the event that is set when its consumer has gone."""
-
-
-_thread = _ThreadState()
+_abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
+"""On a thread of `prefetch`, the event that is set when its consumer has gone."""
 
 
 def usable_cores(jobs: int | None = None) -> int:
@@ -52,11 +48,7 @@ def prefetch(
     joblib's generators run ahead without bound, which would pile features up in memory.
     """
     abandoned = threading.Event()
-
-    def start_thread() -> None:
-        _thread.abandoned = abandoned
-
-    pool = ThreadPoolExecutor(threads, initializer=start_thread)
+    pool = ThreadPoolExecutor(threads, initializer=_abandoned.set, initargs=(abandoned,))
     running: deque[Future[Result]] = deque()
     try:
         for task in tasks:
@@ -72,7 +64,8 @@ def prefetch(
 
 def check_wanted() -> None:
     """End a long `prefetch` task whose consumer has gone. Ctrl-C reaches only the main thread."""
-    if _thread.abandoned and _thread.abandoned.is_set():
+    abandoned = _abandoned.get(None)
+    if abandoned and abandoned.is_set():
         raise CancelledError
 
 

@@ -39,7 +39,6 @@ from aadcache.training.methods.baselines import Mtl
 from aadcache.training.methods.lookup import find_method
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
-from aadcache.training.plan import Trial
 
 _DEFAULTS = {"recipe": "adaptive"}
 _NEARLY_EVEN = 1.1
@@ -219,7 +218,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")  # `lambda_` would pass for a fitted attribute
 
-    def _trial(self, classes: list[str]) -> Trial:
+    def _trial(self, classes: list[str]) -> tuple[Method, Settings]:
         method = find_method(self.method)
         if method.own_record and method.own_record.kind == "estimator":
             raise AadcacheError(f"{method.name} is an estimator already. Use it directly.")
@@ -231,17 +230,16 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         }
         trials = plan.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
         points = parse_operating_points(self.operating_point)
-        needs_positive = any(point and point.needs_positive for point in points)
-        positive = (
-            positive_class(self.positive, classes, "The operating point") if needs_positive else ""
-        )
+        positive = ""
+        if any(point and point.needs_positive for point in points):
+            positive = positive_class(self.positive, classes, "The operating point")
         trials = plan.at_operating_points(trials, points, positive)
         if len(trials) > 1:
             raise AadcacheError("Give one value for each parameter, and search with GridSearchCV.")
         seed = self.random_state
         if not isinstance(seed, Integral):  # None or a generator
             seed = check_random_state(seed).randint(2**31)
-        return Trial(method, replace(trials[0].settings, seed=int(seed)))
+        return method, replace(trials[0].settings, seed=int(seed))
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -262,14 +260,6 @@ def _evens_nothing_out(method: Method, settings: Settings, data: TrainingData) -
     return not data.attr_columns and (keeps_shares or sizes.max() <= _NEARLY_EVEN * sizes.min())
 
 
-def _warn_of_empty_cells(rows: pd.DataFrame, attrs: list[str]) -> None:
-    _, group_names = groups.combine([rows[name] for name in attrs])
-    _, present = groups.combine([rows[name] for name in (*attrs, "y")])
-    empty = groups.empty_cells(group_names, rows["y"].cat.categories, present)
-    if empty:
-        log.warning(f"These cells have no training rows: {listing(empty, 20)}.")
-
-
 def _training_data(
     X: np.ndarray, target: pd.Categorical, sensitive_features: Any, standardize: bool
 ) -> TrainingData:
@@ -286,7 +276,10 @@ def _training_data(
     check_columns(rows, ["y"], attrs)
     check_cells(rows.assign(split="train"), ["y"], attrs)
     if attrs:
-        _warn_of_empty_cells(rows, attrs)
+        _, group_names = groups.combine([rows[name] for name in attrs])
+        _, present = groups.combine([rows[name] for name in (*attrs, "y")])
+        if empty := groups.empty_cells(group_names, target.categories, present):
+            log.warning(f"These cells have no training rows: {listing(empty, 20)}.")
     return TrainingData(
         read=X.__getitem__,
         width=X.shape[1],

@@ -4,18 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from aadcache import tables
 from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
-from aadcache.protocol import groups, settings
+from aadcache.protocol import groups
 from aadcache.protocol.coding import RecodeRules, check_recodes_are_used, parse_recodes, recoded
 from aadcache.protocol.experiment import given_sides
 from aadcache.protocol.operating_points import (
@@ -24,6 +22,7 @@ from aadcache.protocol.operating_points import (
     positive_class,
 )
 from aadcache.protocol.settings import (
+    LATEST_REVISION,
     PROTOCOLS,
     SHARED,
     Protocol,
@@ -37,18 +36,16 @@ from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
 from aadcache.store.selection import note_last_fit
-from aadcache.tables import STRUCTURAL
+from aadcache.tables import STRUCTURAL, means_none
 from aadcache.training import plan
-from aadcache.training.methods import DEFAULT_METHOD, Method
+from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.methods.lookup import find_methods
-from aadcache.training.plan import experiment_of
 from aadcache.training.sweep import Machines, sweep
 
 SetRules = str | Sequence[str] | Mapping[str, Any] | None
 """`"step=0.1,1"`, a list of such texts, or a mapping such as `{"step": [0.1, 1]}`."""
 
 _MOST_FAILURES_SHOWN = 5
-
 _VALIDATION_WHEN_COMPETING = 0.15
 
 
@@ -151,9 +148,15 @@ def fit(
     skews, label_counts = parse_skews(skew), parse_label_counts(labelled)
     points = parse_operating_points(operating_point)
     with open_cache(folder, cache) as opened:
-        methods = _methods(method, folder, opened)
+        try:
+            methods = find_methods(method)
+        except AadcacheError:
+            # If a user's code no longer loads, its earlier run must not pass for the last fit's.
+            if any(":" in str(one) for one in as_list(method)):
+                note_last_fit(folder, opened.name, ["none"])
+            raise
         usual = dataset(opened.dataset).protocol
-        protocol = protocol_name(protocol, usual)
+        protocol = _protocol_name(protocol, usual)
         trials = plan.trials(
             methods,
             given,
@@ -165,21 +168,22 @@ def fit(
 
         recodes = parse_recodes(recode, opened.labels)
         labels = recoded(opened.labels, recodes)
-        targets = label_columns(labels, as_list(target) or [usual.target], "--target")
+        targets = _label_columns(labels, as_list(target) or [usual.target], "--target")
         usual_layer = "embedding" if "embedding" in opened.widths else next(iter(opened.widths))
+        usual_cuts = {name: edges for name, edges in usual.cuts.items() if name in labels}
         compete = plan.settings_compete(trials)
         shared = Task(
             targets=targets,
-            attrs=attributes(labels, as_list(attr), targets, usual),
+            attrs=_attributes(labels, as_list(attr), targets, usual),
             protocol=protocol,
             split_seed=first_split,
-            validation=validation_share(labels, validation, protocol, split_seeds, compete),
-            cuts=cut_rules(labels, cut, usual),
-            keep=keep_rules(labels, keep, protocol, usual),
+            validation=_validation_share(labels, validation, protocol, split_seeds, compete),
+            cuts=dict(sorted((usual_cuts | groups.parse_cuts(cut, labels)).items())),
+            keep=_keep_rules(labels, keep, protocol, usual),
             recodes=recodes,
             layer=one_of("layer", layer or usual_layer, opened.widths),
             standardize=bool(standardize),
-            revision=settings.LATEST_REVISION,
+            revision=LATEST_REVISION,
         )
         in_use = {*targets, *shared.attrs, *usual.attrs, *shared.keep} - {*STRUCTURAL}
         check_recodes_are_used(recodes, in_use)
@@ -189,7 +193,7 @@ def fit(
         ]
         for task in tasks[1:]:
             if task.skew is not None or task.labelled is not None:
-                experiment_of(opened, task)  # refuses an impossible value before any training
+                plan.experiment_of(opened, task)  # refuses an impossible value before any training
 
         positive = _positive_name(opened, tasks[0], points, positive)
         trials = plan.at_operating_points(trials, points, positive)
@@ -208,23 +212,13 @@ def fit(
     return Report(comparisons(runs, folder), failures=failures)
 
 
-def _methods(given: Any, folder: Path, cache: Cache) -> list[Method]:
-    """If a user's code no longer loads, its earlier run must not pass for the last fit's."""
-    try:
-        return find_methods(given)
-    except AadcacheError:
-        if any(":" in str(one) for one in as_list(given)):
-            note_last_fit(folder, cache.name, ["none"])
-        raise
-
-
 def _positive_name(
     cache: Cache, task: Task, points: Sequence[OperatingPoint | None], named: str | int | None
 ) -> str:
     """The positive class, which every target must have. Empty if none is named or needed."""
     if named is None and not any(point and point.needs_positive for point in points):
         return ""
-    rows = experiment_of(cache, task).rows
+    rows = plan.experiment_of(cache, task).rows
     for target in task.targets:
         named = positive_class(named, rows[target].cat.categories.tolist(), "The operating point")
     return str(named)
@@ -240,6 +234,8 @@ def given_settings(rules: SetRules, **by_flag: Any) -> dict[str, list[Any]]:
             whole_number(name, value)  # `--set` sweeps over these, and their own flags do not
         given[name] = as_list(value)
     for name, values in _parse_set(rules):
+        name = name.strip().replace("-", "_")
+        name = "lambda_" if name == "lambda" else name
         if name in given:
             raise AadcacheError(f"{flag(name)[2:]} is given twice. Give it once, with commas.")
         given[name] = values
@@ -248,20 +244,14 @@ def given_settings(rules: SetRules, **by_flag: Any) -> dict[str, list[Any]]:
 
 def _parse_set(rules: SetRules) -> list[tuple[str, list[Any]]]:
     if isinstance(rules, Mapping):
-        return [(_setting(name), as_list(values) or [None]) for name, values in rules.items()]
+        return [(name, as_list(values) or [None]) for name, values in rules.items()]
     parsed = []
     for rule in as_list(rules):
         name, _, text = rule.partition("=")
         if not text.strip():
             raise AadcacheError(f"--set takes NAME=VALUES, not '{rule}'.")
-        parsed.append((_setting(name), [value.strip() for value in text.split(",")]))
+        parsed.append((name, [value.strip() for value in text.split(",")]))
     return parsed
-
-
-def _setting(name: str) -> str:
-    """A setting's name in Python, from its spelling in a flag."""
-    name = name.strip().replace("-", "_")
-    return "lambda_" if name == "lambda" else name
 
 
 def parse_skews(given: Any) -> list[float | None]:
@@ -305,18 +295,18 @@ def _label_count(value: Any) -> int | None:
 
 def named_attributes(labels: pd.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
     """The columns given to --attr. There are none for `none`."""
-    if not any(tables.means_none(str(name), labels) for name in names):
-        return label_columns(labels, [str(name) for name in names], "--attr")
+    if not any(means_none(str(name), labels) for name in names):
+        return _label_columns(labels, [str(name) for name in names], "--attr")
     if len(names) > 1:
         raise AadcacheError("--attr none cannot stand beside another --attr. Keep one.")
     return ()
 
 
-def attributes(
+def _attributes(
     labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], usual: Protocol
 ) -> tuple[str, ...]:
     """The attributes to train against. There are none with `none`, or with no column to name."""
-    known = [name for name in labels if name not in tables.STRUCTURAL]
+    known = [name for name in labels if name not in STRUCTURAL]
     if not names and set(known) <= set(targets):
         return ()
     names = names or [name for name in usual.attrs if name not in targets][:1]
@@ -328,7 +318,7 @@ def attributes(
     return named_attributes(labels, names)
 
 
-def protocol_name(name: str | None, usual: Protocol) -> ProtocolName:
+def _protocol_name(name: str | None, usual: Protocol) -> ProtocolName:
     in_the_paper = usual.paper_keep is not None
     if name is None:
         return "paper" if in_the_paper else "all"
@@ -338,7 +328,7 @@ def protocol_name(name: str | None, usual: Protocol) -> ProtocolName:
     return chosen
 
 
-def validation_share(
+def _validation_share(
     labels: pd.DataFrame,
     given: float | None,
     protocol: ProtocolName,
@@ -373,28 +363,20 @@ def validation_share(
     return share
 
 
-def cut_rules(
-    labels: pd.DataFrame, cut: groups.Rules, usual: Protocol
-) -> dict[str, tuple[float, ...]]:
-    cuts = {name: edges for name, edges in usual.cuts.items() if name in labels}
-    cuts |= groups.parse_cuts(cut, labels)
-    return dict(sorted(cuts.items()))
-
-
-def keep_rules(
+def _keep_rules(
     labels: pd.DataFrame, keep: groups.Rules, protocol: ProtocolName, usual: Protocol
 ) -> dict[str, str]:
     """The user's rules, and under the paper's protocol also its own for the other columns."""
     rules = groups.parse_keep(keep, labels)
     if protocol == "paper" and usual.paper_keep:
-        label_columns(labels, [usual.target, *usual.attrs], "--protocol all")
+        _label_columns(labels, [usual.target, *usual.attrs], "--protocol all")
         papers = {name: values for name, values in usual.paper_keep.items() if name not in rules}
         rules = groups.parse_keep(papers, labels) | rules
     return dict(sorted(rules.items()))
 
 
-def label_columns(labels: pd.DataFrame, names: Sequence[str], flag: str) -> tuple[str, ...]:
-    known = [name for name in labels if name not in tables.STRUCTURAL]
+def _label_columns(labels: pd.DataFrame, names: Sequence[str], flag: str) -> tuple[str, ...]:
+    known = [name for name in labels if name not in STRUCTURAL]
     try:
         return tuple(as_list(one_of("column", name, known) for name in names))
     except AadcacheError as error:

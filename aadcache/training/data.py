@@ -81,8 +81,8 @@ class TrainingData:
 
     @cached_property
     def shape(self) -> Shape:
-        classes = _category_counts(self.target_columns)
-        groups = _category_counts(self.attr_columns)
+        classes = tuple(len(column.cat.categories) for column in self.target_columns)
+        groups = tuple(len(column.cat.categories) for column in self.attr_columns)
         return Shape(self.width, classes, groups)
 
     @cached_property
@@ -247,38 +247,30 @@ class TrainingData:
         return moments, moments.standardize_in_place(features)
 
     def _moments_of(self, batches: Iterable[np.ndarray]) -> Moments:
+        """Of all the rows of these batches, from a single pass over them."""
         if not self.standardize:
             return Moments(np.zeros(self.width, np.float32), np.ones(self.width, np.float32))
-        return _measure_moments(batches, self.width)
+        count = 0
+        total = np.zeros(self.width)
+        squares = np.zeros(self.width)
+        # Measuring from the first row keeps the sums small, and a constant column's exactly zero.
+        origin = np.zeros(self.width)
+        for batch in batches:
+            if count == 0:
+                origin = batch[0].astype(float)
+            count += len(batch)
+            for chunk in np.array_split(batch, math.ceil(batch.size / _VALUES_AT_ONCE)):
+                offsets = chunk - origin
+                total += offsets.sum(axis=0)
+                squares += np.einsum("ij,ij->j", offsets, offsets)
+
+        mean = (origin + total / count).astype(np.float32)
+        variance = np.maximum(squares / count - (total / count) ** 2, 0)
+        return Moments(mean, usable_scale(mean, np.sqrt(variance)).astype(np.float32))
 
 
 def _codes(columns: list[pd.Series]) -> np.ndarray:
     return np.column_stack([column.cat.codes for column in columns]).astype(np.int64)
-
-
-def _category_counts(columns: list[pd.Series]) -> tuple[int, ...]:
-    return tuple(len(column.cat.categories) for column in columns)
-
-
-def _measure_moments(batches: Iterable[np.ndarray], width: int) -> Moments:
-    """The moments of all the rows of these batches, from a single pass over them."""
-    count = 0
-    total = np.zeros(width)
-    squares = np.zeros(width)
-    # Measuring from the first row keeps the sums small, and a constant column's exactly zero.
-    origin = np.zeros(width)
-    for batch in batches:
-        if count == 0:
-            origin = batch[0].astype(float)
-        count += len(batch)
-        for chunk in np.array_split(batch, math.ceil(batch.size / _VALUES_AT_ONCE)):
-            offsets = chunk - origin
-            total += offsets.sum(axis=0)
-            squares += np.einsum("ij,ij->j", offsets, offsets)
-
-    mean = (origin + total / count).astype(np.float32)
-    variance = np.maximum(squares / count - (total / count) ** 2, 0)
-    return Moments(mean, usable_scale(mean, np.sqrt(variance)).astype(np.float32))
 
 
 def usable_scale(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:

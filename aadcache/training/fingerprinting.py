@@ -8,6 +8,7 @@ locality-sensitive hash.
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,18 +29,17 @@ _ROW_NUMBER = re.compile(r"row-\d+")  # what `import` calls a row that has no na
 
 def training_fingerprints(cache: Cache, layer: str, places: np.ndarray) -> Fingerprints:
     """Of the rows at these places in the cache, with a projection that suits them."""
-
-    def read(rows: np.ndarray) -> np.ndarray:
-        return cache.features(layer, rows)
-
+    read = partial(cache.features, layer)
     places = np.sort(places)
     sample = read(places[:: len(places) // _SAMPLE_ROWS + 1])
     mean = sample.mean(axis=0, dtype=float)
     scale = usable_scale(mean, sample.std(axis=0, dtype=float))
     # A feature that is almost constant must not have its rounding errors blown up.
     scale = np.maximum(scale, np.median(scale) / 10)
-    directions = _random_directions(len(mean)) / scale[:, np.newaxis]
-    return fingerprints(cache.labels.iloc[places], read, mean, directions)
+    # Orthonormal columns give each number of a sketch a variance of about 1.
+    gaussian = np.random.default_rng(0).standard_normal((len(mean), min(len(mean), _SKETCH_WIDTH)))
+    directions, _ = np.linalg.qr(gaussian)
+    return fingerprints(cache.labels.iloc[places], read, mean, directions / scale[:, np.newaxis])
 
 
 def fingerprints(
@@ -73,13 +73,6 @@ def plain_name(file: str) -> str:
 def in_batches(places: np.ndarray) -> Iterator[np.ndarray]:
     for start in range(0, len(places), _BATCH_ROWS):
         yield places[start : start + _BATCH_ROWS]
-
-
-def _random_directions(width: int) -> np.ndarray:
-    """Orthonormal columns, so that each number of a sketch has a variance of about 1."""
-    gaussian = np.random.default_rng(0).standard_normal((width, min(width, _SKETCH_WIDTH)))
-    directions, _ = np.linalg.qr(gaussian)
-    return directions
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:

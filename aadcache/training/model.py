@@ -157,8 +157,9 @@ class Decision(nn.Module):
         super().__init__()
         self.slope = record.slope
         self.register_buffer("intercepts", torch.tensor(record.intercepts or [0.0]))
-        self.register_buffer("offsets", _tensor_or_none(record.offsets))
-        self.register_buffer("guess_offsets", _tensor_or_none(record.guess_offsets))
+        for name in ("offsets", "guess_offsets"):
+            values = getattr(record, name)
+            self.register_buffer(name, torch.tensor(values) if values else None)
 
     def forward(self, logits: Tensor, guesses: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities, and the classes. A row whose probabilities are NaN has class -1."""
@@ -180,7 +181,3 @@ class Decision(nn.Module):
         if self.offsets is None:
             classes = np.where(classes < 0, -1, scores.classes)
         return Predicted(classes, probabilities)
-
-
-def _tensor_or_none(values: list) -> Tensor | None:
-    return torch.tensor(values) if values else None

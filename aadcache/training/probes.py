@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.manifold import TSNE
@@ -13,7 +11,6 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
 from aadcache.store.records import ProbeAucs, ProbeRecord, ProbeResult
 from aadcache.store.runs import Run
@@ -44,35 +41,28 @@ def probe_runs(
     units = experiment.units[rows.index]
     plotted = rows.head(_MAX_PLOTTED)
 
-    def examine(run: Run | None) -> ProbeResult | None:
-        """Probe a run's representation, or with no run the features. None if they are the same."""
-        if run is None:
-            return _probe(features, rows, task, units)
-        trained = load_model(run, own_methods)
-        if not trained.model.transforms_features:
-            return None
-        return _probe(trained.representation(features), rows, task, units)
+    def codes(name: str) -> np.ndarray:
+        return rows[name].cat.codes.to_numpy(int)
 
+    def probe(run: Run | None) -> ProbeResult | None:
+        """Of a run's representation, or with no run of the features. None if they are the same."""
+        representation = features
+        if run is not None:
+            trained = load_model(run, own_methods)
+            if not trained.model.transforms_features:
+                return None
+            representation = trained.representation(features)
+        scaled, classes = StandardScaler().fit_transform(representation), codes(task.targets[0])
+        aucs = {attr: readability(scaled, codes(attr), classes, units) for attr in task.attrs}
+        return ProbeResult(auc=aucs, tsne=_tsne(scaled[:_MAX_PLOTTED]))
+
+    labels = {name: plotted[name].tolist() for name in (task.targets[0], *task.attrs)}
     with threadpool_limits(1), without_warnings():
-        results = prefetch(examine, [None, *runs], cores)
+        results = prefetch(probe, [None, *runs], cores)
         before = next(results)
         assert before is not None
-        labels = {name: plotted[name].tolist() for name in (task.targets[0], *task.attrs)}
         for after in results:
             yield ProbeRecord(rows=len(rows), before=before, after=after or before, labels=labels)
-
-
-def _probe(
-    representation: np.ndarray, rows: pd.DataFrame, task: Task, units: np.ndarray
-) -> ProbeResult:
-    """The AUCs for each attribute and a t-SNE map, as they are stored with the run."""
-    standardized = StandardScaler().fit_transform(representation)
-    classes = rows[task.targets[0]].cat.codes.to_numpy(int)
-    aucs = {}
-    for attr in task.attrs:
-        groups = rows[attr].cat.codes.to_numpy(int)
-        aucs[attr] = readability(standardized, groups, classes, units)
-    return ProbeResult(auc=aucs, tsne=_tsne(standardized[:_MAX_PLOTTED]))
 
 
 def readability(
@@ -94,27 +84,13 @@ def readability(
             continue
         for name, probe in probes.items():
             probe.fit(features[training], groups[training], sample_weight=weights[training])
-            aucs[name] += _group_aucs(
-                probe, features[held_out], groups[held_out], weights[held_out]
-            )
-    return ProbeAucs(linear=_mean(aucs["linear"]), mlp=_mean(aucs["mlp"]))
-
-
-def _mean(values: list[float]) -> float | None:
-    return float(np.mean(values)) if values else None
-
-
-def _group_aucs(
-    probe: BaseEstimator, features: np.ndarray, groups: np.ndarray, weights: np.ndarray
-) -> list[float]:
-    """The AUC against the rest for each group that the probe knows and these rows hold."""
-    probabilities = probe.predict_proba(features)
-    aucs = []
-    for column, group in enumerate(probe.classes_):
-        in_group = groups == group
-        if in_group.any():
-            aucs.append(roc_auc_score(in_group, probabilities[:, column], sample_weight=weights))
-    return aucs
+            probabilities = probe.predict_proba(features[held_out])
+            for group, scores in zip(probe.classes_, probabilities.T, strict=True):
+                in_group = groups[held_out] == group
+                if in_group.any():
+                    auc = roc_auc_score(in_group, scores, sample_weight=weights[held_out])
+                    aucs[name].append(auc)
+    return ProbeAucs(**{name: float(np.mean(one)) if one else None for name, one in aucs.items()})
 
 
 def _tsne(features: np.ndarray) -> list[list[float]] | None:
