@@ -2,7 +2,7 @@
 
 The erasure is the smallest affine change after which all groups have the same mean, so that no
 linear classifier can tell them apart. It is fitted with the sampling's weights: on skewed data,
-an unweighted erasure would take the target out along with the attribute.
+an unweighted erasure, such as concept-erasure's, would take the target out with the attribute.
 """
 
 from collections.abc import Mapping

@@ -12,8 +12,6 @@ no groups to offset or shift by, and the rows are weighted by how unusual their 
 rows like them.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -82,14 +80,14 @@ class Auto(Model):
         for index, (main, shift) in enumerate(layers):
             present, labels = np.unique(sample.targets[:, index], return_inverse=True)
             if sample.has_groups:
-                target = _fit_target(sample, labels, np.hstack(guesses))
-                shift.assign(_widened(target.shift, present, shift.outputs, bias=0))
+                scorer, shifts, explanation = _fit_target(sample, labels, np.hstack(guesses))
+                shift.assign(_widened(shifts, present, shift.outputs, bias=0))
             else:  # the shift stays zero
-                target = _fit_target_without_groups(sample, labels)
-            main.assign(_widened(target.main, present, main.outputs, bias=_NEVER))
-            explanations.append(f"For {data.target_columns[index].name}, {target.explanation}")
+                scorer, explanation = _fit_target_without_groups(sample, labels)
+            main.assign(_widened(scorer.head, present, main.outputs, bias=_NEVER))
+            explanations.append(f"For {data.target_columns[index].name}, {explanation}")
             logits = np.full((len(labels), main.outputs), _NEVER, np.float32)
-            logits[:, present] = target.held_out
+            logits[:, present] = scorer.held_out
             held_out.append(held_out_on(data, sample.rows, index, logits, joined))
 
         model = TrainedModel(self, *data.moments)
@@ -128,16 +126,6 @@ class _Sample:
             self.explanation = f"The {labelled:,} labelled rows are too few to guess groups from."
 
 
-class _FittedTarget(NamedTuple):
-    """The weights of one target's two layers, each with its bias as the last row."""
-
-    main: np.ndarray
-    shift: np.ndarray
-    held_out: np.ndarray
-    """(row, class) logits, each from the model that leaves out the row's subject."""
-    explanation: str
-
-
 def _fit_group_guesser(sample: _Sample, attr: np.ndarray, layer: Dense) -> np.ndarray:
     """Give the layer its weights, and return its held-out (row, group) probabilities.
 
@@ -154,7 +142,7 @@ def _fit_group_guesser(sample: _Sample, attr: np.ndarray, layer: Dense) -> np.nd
     return probabilities
 
 
-def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTarget:
+def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> tuple[Scorer, str]:
     explanation = f"it used {len(labels):,} rows and no attribute labels. "
     if labels.max() + 1 >= _MANY_CLASSES:
         scorer = fit_multinomial(sample.design, labels, sample.groups, sample.units)
@@ -166,10 +154,13 @@ def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> _FittedTa
             "It weighted each row by how rare its class is in its clusters and for the simplest "
             "model, and fitted a logistic regression."
         )
-    return _FittedTarget(sample.basis @ scorer.head, np.zeros((0, 0)), scorer.held_out, explanation)
+    return Scorer(sample.basis @ scorer.head, scorer.held_out), explanation
 
 
-def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _FittedTarget:
+def _fit_target(
+    sample: _Sample, labels: np.ndarray, guesses: np.ndarray
+) -> tuple[Scorer, np.ndarray, str]:
+    """The main layer with the held-out logits, the shift layer's weights, and an explanation."""
     groups = sample.groups
     sizes = cell_sizes(labels, groups)
     own_cell_size = sizes[groups, labels]
@@ -190,21 +181,23 @@ def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _Fi
             f"It averaged {len(members)} logistic regressions with the group as an offset, scaled "
             f"from penalty {regression.penalty:.2g}, the best by leave-one-out loss."
         )
-    ensemble = _average(members, row_weights=1 / own_cell_size)
 
-    equalized = equalize(ensemble.held_out[lifted], guesses[lifted], labels[lifted], groups[lifted])
-    no_bias = np.zeros(equalized.shift.shape[1])
+    # Each member is scaled to scores with a standard deviation of 1, and then they are averaged.
+    scaled = []
+    for member in members:
+        deviation = score_deviation(member.held_out, 1 / own_cell_size)
+        scaled.append((member.head / deviation, member.held_out / deviation))
+    head, scores = (np.mean(arrays, axis=0) for arrays in zip(*scaled, strict=True))
+
+    shift, scale, worst = equalize(scores[lifted], guesses[lifted], labels[lifted], groups[lifted])
     explanation = (
         f"it used {len(labels):,} rows, in cells of {sizes.min():,} to {sizes.max():,}. {how} "
         "It then shifted the scores by the guessed group to lift the worst cell, which the "
-        f"training rows put at {100 * equalized.worst_cell:.0f}%."
+        f"training rows put at {100 * worst:.0f}%."
     )
-    return _FittedTarget(
-        main=equalized.logit_scale * sample.basis @ ensemble.head,
-        shift=equalized.logit_scale * np.vstack([equalized.shift, no_bias]),
-        held_out=equalized.logit_scale * (ensemble.held_out + guesses @ equalized.shift),
-        explanation=explanation,
-    )
+    scorer = Scorer(scale * sample.basis @ head, scale * (scores + guesses @ shift))
+    no_bias = np.zeros(shift.shape[1])
+    return scorer, scale * np.vstack([shift, no_bias]), explanation
 
 
 def _penalty_factors(sizes: np.ndarray) -> dict[float, float]:
@@ -219,17 +212,6 @@ def _penalty_factors(sizes: np.ndarray) -> dict[float, float]:
         evenness: weakest * (strongest / weakest) ** skew
         for evenness, strongest in _PENALTY_FACTORS_FOR_SKEWED_CELLS.items()
     }
-
-
-def _average(members: Sequence[Scorer], row_weights: np.ndarray) -> Scorer:
-    """The mean of the members, after each is scaled to scores with a standard deviation of 1."""
-    heads = []
-    scores = []
-    for member in members:
-        deviation = score_deviation(member.held_out, row_weights)
-        heads.append(member.head / deviation)
-        scores.append(member.held_out / deviation)
-    return Scorer(np.mean(heads, axis=0), np.mean(scores, axis=0))
 
 
 def _widened(weights: np.ndarray, present: np.ndarray, count: int, bias: float) -> np.ndarray:

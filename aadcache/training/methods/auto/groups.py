@@ -66,7 +66,10 @@ def rarity_weights(design: np.ndarray, labels: np.ndarray, units: np.ndarray) ->
     The labels are numbered from 0, and each has rows.
     """
     rarity = with_even_classes(_inverse_probability_by_centroids(design, labels), labels)
-    by_cluster = [_inverse_share_in_cluster(labels, clusters) for clusters in _clusterings(design)]
+    by_cluster = []
+    for clusters in _clusterings(design):
+        sizes = cell_sizes(labels, clusters) + 1
+        by_cluster.append(sizes.sum(axis=1)[clusters] / sizes[clusters, labels])  # 1 / its share
     if by_cluster:
         by_clusters = with_even_classes(np.mean(by_cluster, axis=0), labels)
         rarity = _SHORTCUT_SHARE * rarity + (1 - _SHORTCUT_SHARE) * by_clusters
@@ -89,11 +92,6 @@ def _clusterings(design: np.ndarray) -> list[np.ndarray]:
         for seed in range(_CLUSTERINGS_EACH)
         if distinct_rows >= count * _FEWEST_ROWS_IN_A_CLUSTER
     ]
-
-
-def _inverse_share_in_cluster(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    sizes = cell_sizes(labels, clusters) + 1
-    return sizes.sum(axis=1)[clusters] / sizes[clusters, labels]
 
 
 def _inverse_probability_by_centroids(design: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The logistic regressions that `auto` fits, and the principal components that they read."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -69,23 +70,30 @@ class OffsetRegression:
         self._cell_sizes = cell_sizes(labels, groups)
 
         # Weaken the penalty for as long as that pays.
-        self._unweighted_fits: list[Scorer] = []
+        self._warm_starts: list[Scorer] = []
         best_loss = np.inf
         for penalty in _PENALTIES:
-            fits = self._fit_classes(0, penalty)
-            loss = self._leave_out_loss(fits)
+            fits, offsets = self._fit_classes(0, penalty)
+            loss = 0.0
+            for label, fit in zip(_against_the_rest(labels), fits, strict=True):
+                signs = np.where(labels == label, 1, -1)
+                loss += np.logaddexp(0, -signs * (fit.held_out + offsets[:, label])).sum()
             if loss > best_loss - _MIN_LOSS_GAIN:
                 break
-            self.penalty, self._unweighted_fits, best_loss = float(penalty), fits, loss
+            self.penalty, self._warm_starts, best_loss = float(penalty), fits, loss
 
     def fit(self, *, evenness: float = 0, penalty_factor: float = 1) -> Scorer:
         """An `evenness` of 0 weights all rows alike, and one of 1 weights all cells alike."""
-        return _scorer(self._fit_classes(evenness, self.penalty * penalty_factor))
+        fits, _ = self._fit_classes(evenness, self.penalty * penalty_factor)
+        return _by_class(fits)
 
-    def _fit_classes(self, evenness: float, penalty: float) -> list[Scorer]:
+    def _fit_classes(self, evenness: float, penalty: float) -> tuple[list[Scorer], np.ndarray]:
+        """Also gives the offsets: each class's log-odds in the row's group, after the weighting."""
         weights = self._cell_sizes[self._groups, self._labels].astype(float) ** -evenness
-        offsets, warm_starts = self._offsets(evenness), self._unweighted_fits
-        return [
+        cell_weight = np.maximum(self._cell_sizes, _EMPTY_CELL_SIZE) ** (1 - evenness)
+        group_weight = cell_weight.sum(axis=1, keepdims=True)
+        offsets = np.log(cell_weight / (group_weight - cell_weight))[self._groups]
+        fits = [
             fit_binary(
                 self._design,
                 self._labels == label,
@@ -93,26 +101,11 @@ class OffsetRegression:
                 offsets=offsets[:, label],
                 penalty=penalty,
                 units=self._units,
-                start=warm_starts[index].head if warm_starts else None,
+                start=self._warm_starts[index].head if self._warm_starts else None,
             )
             for index, label in enumerate(_against_the_rest(self._labels))
         ]
-
-    def _offsets(self, evenness: float) -> np.ndarray:
-        """(row, class) log-odds of the class within the row's group, after the weighting."""
-        cell_weight = np.maximum(self._cell_sizes, _EMPTY_CELL_SIZE) ** (1 - evenness)
-        group_weight = cell_weight.sum(axis=1, keepdims=True)
-        log_odds = np.log(cell_weight / (group_weight - cell_weight))
-        return log_odds[self._groups]
-
-    def _leave_out_loss(self, unweighted_fits: Sequence[Scorer]) -> float:
-        offsets = self._offsets(evenness=0)
-        loss = 0.0
-        for label, fit in zip(_against_the_rest(self._labels), unweighted_fits, strict=True):
-            signs = np.where(self._labels == label, 1, -1)
-            margins = signs * (fit.held_out + offsets[:, label])
-            loss += np.logaddexp(0, -margins).sum()
-        return loss
+        return fits, offsets
 
 
 def fit_weighted(
@@ -120,11 +113,8 @@ def fit_weighted(
 ) -> Scorer:
     """A regression with any row weights that give each class the same total, and no groups."""
     even_odds = np.full(len(labels), -np.log(labels.max()))
-    fits = [
-        fit_binary(design, rows, weights=weights, offsets=even_odds, penalty=penalty, units=units)
-        for rows in (labels == label for label in _against_the_rest(labels))
-    ]
-    return _scorer(fits)
+    fit = partial(fit_binary, weights=weights, offsets=even_odds, penalty=penalty, units=units)
+    return _by_class([fit(design, labels == label) for label in _against_the_rest(labels)])
 
 
 def _against_the_rest(labels: np.ndarray) -> Sequence[int]:
@@ -132,7 +122,7 @@ def _against_the_rest(labels: np.ndarray) -> Sequence[int]:
     return [1] if labels.max() == 1 else range(labels.max() + 1)
 
 
-def _scorer(fits: Sequence[Scorer]) -> Scorer:
+def _by_class(fits: Sequence[Scorer]) -> Scorer:
     """With a column for each class. A single logit is shared out between its two classes."""
     head, held_out = (np.column_stack(columns) for columns in zip(*fits, strict=True))
     if len(fits) == 1:
