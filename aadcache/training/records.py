@@ -120,7 +120,11 @@ class PredictionTable:
             self._first_columns[f"{column_prefix(task.targets, target)}truth"] = text(target)
         labels = ["subject", *reported, *(f"{name}.value" for name in task.cuts)]
         self._last_columns = {name: text(name) for name in labels if name in rows}
-        self._check_names_are_free()
+
+        no_rows = [Predicted(np.zeros(0, int), None) for _ in self._targets]
+        ours = {*self._first_columns, *prediction_columns(self._targets, self._classes, no_rows)}
+        if taken := ours & self._last_columns.keys():
+            raise AadcacheError(f"Predictions need the column name {listing(taken)}. Rename yours.")
 
     def csv(self, predicted: Sequence[Predicted]) -> bytes:
         columns = dict(self._first_columns)
@@ -129,9 +133,3 @@ class PredictionTable:
             columns[name] = values.tolist() if is_text else [f"{p:.7g}" for p in values.tolist()]
         columns |= self._last_columns
         return csv_text(columns, zip(*columns.values(), strict=True)).encode()
-
-    def _check_names_are_free(self) -> None:
-        no_rows = [Predicted(np.zeros(0, int), None) for _ in self._targets]
-        ours = {*self._first_columns, *prediction_columns(self._targets, self._classes, no_rows)}
-        if taken := ours & self._last_columns.keys():
-            raise AadcacheError(f"Predictions need the column name {listing(taken)}. Rename yours.")

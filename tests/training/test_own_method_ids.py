@@ -56,6 +56,18 @@ def test_a_neighbouring_file_is_read_as_it_is_now_and_from_its_own_folder(parts)
     assert accuracies("a/mine.py:Flipping") == [flipped]
 
 
+def test_a_neighbouring_package_is_read_again_through_its_relative_imports():
+    Path("parts/inner").mkdir(parents=True)
+    Path("parts/__init__.py").write_text("from .inner.rule import FLIP")
+    Path("parts/inner/rule.py").write_text("from .. import value\nFLIP = value.FLIP")
+    Path("mine.py").write_text(FLIPPING.format(top="import parts", inside="", flip="parts.FLIP"))
+    found = []
+    for flip in (0, 1):
+        Path("parts/value.py").write_text(f"FLIP = {flip}")
+        found += accuracies("mine.py:Flipping")
+    assert sum(found) == pytest.approx(100) and found[0] > 80
+
+
 def test_methods_that_differ_only_in_a_captured_value_are_two():
     def on_columns(columns):
         return make_pipeline(FunctionTransformer(lambda X: X[:, columns]), LogisticRegression())

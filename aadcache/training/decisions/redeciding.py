@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,13 +71,10 @@ def _predicted_classes(decision: DecisionRecord, scores: Scores) -> np.ndarray:
     """In float32, as the model itself decides."""
     if not decision.offsets:
         return scores.classes
-    calibrated = decision.slope * _floats(scores.logits) + _floats(decision.intercepts)
-    guess_offsets = _floats(decision.guess_offsets) if decision.guess_offsets else None
-    return merits(calibrated, scores.guesses, _floats(decision.offsets), guess_offsets).argmax(-1)
-
-
-def _floats(values: object) -> np.ndarray:
-    return np.asarray(values, np.float32)
+    floats = partial(np.asarray, dtype=np.float32)
+    calibrated = decision.slope * floats(scores.logits) + floats(decision.intercepts)
+    guess_offsets = floats(decision.guess_offsets) if decision.guess_offsets else None
+    return merits(calibrated, scores.guesses, floats(decision.offsets), guess_offsets).argmax(-1)
 
 
 class TargetScores(NamedTuple):

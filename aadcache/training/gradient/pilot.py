@@ -91,7 +91,7 @@ def best_pilots(
     """For each run. Its weight decay is weakened for as long as that pays."""
     if not len(holdout.rows):  # all the rows show one subject, so nothing can be measured
         return [Pilot(FEWEST_STEPS, math.nan, decay, []) for decay in weight_decays(sampler)]
-    rngs = new_rngs()
+    rngs = new_rngs()  # every decay is tried on the same batches
     weights = [of_run * holdout.may_train + LEFT_OUT for of_run in sampler.weights]
     sampler = replace(sampler, weights=weights)
     best = _run_pilots(model, sampler, holdout, rngs, _DECAYS[0])

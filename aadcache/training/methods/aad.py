@@ -64,4 +64,5 @@ class Aad(Model):
         return losses
 
     def total_loss(self, losses: dict[str, Tensor], lambda_: Tensor) -> Tensor:
+        """Equation 9. A method of your own changes `loss`, and not this."""
         return lambda_ * losses["main"] + losses.get("sensitive", 0)

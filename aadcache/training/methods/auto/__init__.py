@@ -12,7 +12,6 @@ no groups to offset or shift by, and the rows are weighted by how unusual their 
 rows like them.
 """
 
-
 import numpy as np
 import torch
 from scipy.special import softmax
