@@ -12,7 +12,7 @@ from distributed import LocalCluster, get_worker
 import aadcache
 from aadcache import AadcacheError
 from aadcache.training import sweep
-from aadcache.workers import spread
+from aadcache.workers import check_wanted, prefetch, spread
 
 TASKS = list(range(5))
 local_cluster = functools.partial(
@@ -36,6 +36,25 @@ def refuse(task, device):
 
 def results(cluster, work=on_a_worker):
     return sorted(spread(work, TASKS, ["auto"], cluster.scheduler_address))
+
+
+def test_a_long_task_ends_when_its_consumer_has_gone():
+    started, finished = threading.Event(), []
+
+    def work(task):
+        if task == 0:
+            return started.wait(60)
+        started.set()
+        for _ in range(1000):
+            check_wanted()
+            time.sleep(0.01)
+        finished.append(task)
+
+    results = prefetch(work, range(2), threads=2)
+    assert next(results)
+    results.close()
+    assert not finished
+    check_wanted()  # other threads are not affected
 
 
 def test_each_device_is_used_whatever_backend_joblib_is_set_to(tmp_path):
