@@ -43,7 +43,8 @@ def test_a_long_task_ends_when_its_consumer_has_gone():
 
     def work(task):
         if task == 0:
-            return started.wait(60)
+            started.wait(60)
+            return
         started.set()
         for _ in range(1000):
             check_wanted()
@@ -51,7 +52,8 @@ def test_a_long_task_ends_when_its_consumer_has_gone():
         finished.append(task)
 
     results = prefetch(work, range(2), threads=2)
-    assert next(results)
+    next(results)
+    assert started.is_set()
     results.close()
     assert not finished
     check_wanted()  # other threads are not affected
