@@ -10,6 +10,7 @@ __version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:
     from aadcache.api.auditing import audit as audit
+    from aadcache.api.auditing import evaluate as evaluate
     from aadcache.api.caches import download as download
     from aadcache.api.caches import extract as extract
     from aadcache.api.caches import import_features as import_features
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from aadcache.api.caches import list_caches as list_caches
     from aadcache.api.demonstration import demo as demo
     from aadcache.api.estimator import AADClassifier as AADClassifier
-    from aadcache.api.evaluating import evaluate as evaluate
     from aadcache.api.fitting import fit as fit
     from aadcache.api.listing import list_runs as list_runs
     from aadcache.api.listing import remove_runs as remove_runs
@@ -45,7 +45,7 @@ _HOMES = {
     "audit": "aadcache.api.auditing",
     "demo": "aadcache.api.demonstration",
     "download": "aadcache.api.caches",
-    "evaluate": "aadcache.api.evaluating",
+    "evaluate": "aadcache.api.auditing",
     "export": "aadcache.api.serve",
     "extract": "aadcache.api.caches",
     "fit": "aadcache.api.fitting",

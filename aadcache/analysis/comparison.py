@@ -59,7 +59,7 @@ class Entry:
     """The class that the operating point is about, as the test rows spell it."""
     redecided_from: "Entry | None" = None
     """For a reference that was put at another model's operating point, the stored one."""
-    selected: bool = True
+    is_best_setting: bool = True
     """False if another setting of the same method did better on the validation rows."""
     validation_worst_cell: float = np.nan
     validated_by_class: bool = False
@@ -193,9 +193,9 @@ class Comparison:
         return "" if self.by is None else str(self.by.name)
 
     @property
-    def selected(self) -> list[Entry]:
+    def best_settings(self) -> list[Entry]:
         """The entries, without the settings that lost on the validation rows."""
-        return [entry for entry in self.entries if entry.selected]
+        return [entry for entry in self.entries if entry.is_best_setting]
 
     @property
     def stored(self) -> list[Entry]:
@@ -205,7 +205,7 @@ class Comparison:
     @property
     def models(self) -> list[Entry]:
         """The best settings that are stored: what a user could ship."""
-        return [entry for entry in self.stored if entry.selected]
+        return [entry for entry in self.stored if entry.is_best_setting]
 
     @property
     def class_of_interest(self) -> int:
@@ -226,7 +226,9 @@ class Comparison:
     @cached_property
     def paired_tests(self) -> list[PairedTest]:
         """Each best setting against each of its references, with one correction for all."""
-        pairs = [(entry, reference) for entry in self.selected for reference in entry.references]
+        pairs = [
+            (entry, reference) for entry in self.best_settings for reference in entry.references
+        ]
         return compare_pairs(pairs, self.estimate, self.metrics)
 
     @cached_property
@@ -242,7 +244,7 @@ class Comparison:
         if self.by is None:
             return {}
         found = {
-            entry: within_bands(self.estimate(entry), self.by.array) for entry in self.selected
+            entry: within_bands(self.estimate(entry), self.by.array) for entry in self.best_settings
         }
         return {entry: bands for entry, bands in found.items() if bands}
 

@@ -8,9 +8,7 @@ import pandas as pd
 
 from aadcache.analysis import frames
 from aadcache.analysis.comparison import Comparison, Entry
-from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.disparities import (
-    Disparity,
     Gap,
     main_error_rate,
     supported_disparities,
@@ -18,7 +16,7 @@ from aadcache.metrics.disparities import (
 )
 from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping
 from aadcache.metrics.proportions import ERROR_RATE, difference_lower
-from aadcache.metrics.verdicts import TOO_FEW
+from aadcache.metrics.verdicts import FEWEST_JUDGED, TOO_FEW
 from aadcache.protocol.groups import empty_cells
 
 Progress = Literal["helped", "narrowed a gap", "mixed", "hurt", "unclear", "untested"]
@@ -31,7 +29,7 @@ _NEAR_GUESSING = 0.98
 """A training loss of at least this share of a blind guess's shows that nothing was learned."""
 
 
-def in_selection(comparison: Comparison) -> Disparity | None:
+def in_selection(comparison: Comparison) -> Gap | None:
     """The largest sure disparity in how often the selected model predicts a class."""
     error_rate = main_error_rate(len(comparison.groupings))
     found = supported_disparities(comparison.estimate(comparison.selected_model), error_rate)
@@ -45,7 +43,7 @@ def may_be_the_mix_of_classes(comparison: Comparison, gap: Gap) -> bool:
     estimate = comparison.estimate(comparison.selected_model, gap.grouping)
     if any(one.rate != ACCURACY for one in sure_gaps(estimate, ERROR_RATE)):
         return False
-    rows = gap.grouping.rows[[gap.worse, gap.better]]
+    rows = gap.grouping.rows[[gap.higher_group, gap.lower_group]]
     first, second = rows / rows.sum(axis=1, keepdims=True)
     return bool(np.abs(first - second).max() >= _UNLIKE_SHARES)
 

@@ -52,7 +52,7 @@ def every_frame(comparison: Comparison, name: str) -> pd.DataFrame:
         builders = (verdicts, bands, probes, calibration, ledger)
         return {builder.__name__: builder for builder in builders}[name](comparison)
     parts = [of_each_grouping[name](comparison, None, one) for one in comparison.groupings]
-    rejected = [entry for entry in comparison.entries if not entry.selected]
+    rejected = [entry for entry in comparison.entries if not entry.is_best_setting]
     if name == "summary" and rejected:
         parts.append(summary(comparison, rejected))
     return pd.concat(parts, ignore_index=True)
@@ -63,19 +63,19 @@ def summary(
 ) -> pd.DataFrame:
     """A row for each model: its figures over the seeds, with their intervals."""
     records = []
-    for entry in entries or comparison.selected:
+    for entry in entries or comparison.best_settings:
         estimate = comparison.estimate(entry, grouping)
         record: Record = {
             "model": entry.label,
             "attribute": estimate.grouping.name,
             "seeds": len(entry.predictions),
-            "put_forward": entry.selected,
+            "put_forward": entry.is_best_setting,
             "validation_worst_cell": entry.validation_worst_cell,
             "worst_cell_name": estimate.worst_cell_name,
             **estimate.figures,
             **{f"{name}_seed_sd": spread for name, spread in estimate.seed_spread.items()},
         }
-        if entry.selected or entry in comparison.judged:
+        if entry.is_best_setting or entry in comparison.judged:
             for name, (low, high) in estimate.intervals.items():
                 record |= {f"{name}_low": low, f"{name}_high": high}
             record["noise_floor_mean"], record["noise_floor_95"] = estimate.noise_floor
@@ -94,7 +94,7 @@ def groups(
     """A row for each model and group. `low` and `high` are the accuracy's interval."""
     grouping = grouping or comparison.main
     parts = []
-    for entry in entries or comparison.selected:
+    for entry in entries or comparison.best_settings:
         estimate = comparison.estimate(entry, grouping)
         accuracy, by_seed = estimate.accuracy, estimate.by_seed.accuracy
         columns = {
@@ -123,7 +123,7 @@ def cells(
     """A row for each model, group and class."""
     grouping = grouping or comparison.main
     parts = []
-    for entry in entries or comparison.selected:
+    for entry in entries or comparison.best_settings:
         estimate = comparison.estimate(entry, grouping)
         columns = {
             "model": entry.label,
@@ -195,7 +195,7 @@ def calibration(comparison: Comparison, entries: Entries = None) -> pd.DataFrame
             "observed": result.observed,
             "calibration_error": result.error,
         }
-        for entry in entries or comparison.selected
+        for entry in entries or comparison.best_settings
         for result in calibrating.by_group(comparison, entry)
     )
 
@@ -222,7 +222,7 @@ def runs(comparison: Comparison) -> list[Record]:
                 record["id"] = record["method"] = entry.label
             record |= identity(comparison)
             record["model"] = entry.label
-            record["put_forward"] = entry.selected
+            record["put_forward"] = entry.is_best_setting
             record["n_test"] = len(comparison.rows)
             for name, values in estimate.seed_figures.items():
                 record[name] = float(values[seed])

@@ -19,7 +19,7 @@ from aadcache.store.runs import Run
 from aadcache.training.decisions.redeciding import at_point_of
 from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
-Judge = Literal["last fit", "selected", "named"]
+Judge = Literal["last fit", "best settings", "named"]
 """Which models must meet the requirements: the last fit's, each best setting, or all."""
 
 _FEWEST_LABELLED_SUBJECTS = 5
@@ -42,10 +42,10 @@ def choose(
     _mark_best_settings(entries)
     # --against means a method's best settings, or else the rejected one that it names.
     meant = [] if against is None else meant_by(against, entries)
-    named = [entry for entry in meant if entry.selected] or meant
+    named = [entry for entry in meant if entry.is_best_setting] or meant
     for entry in named:
-        entry.selected = True
-    best = [entry for entry in entries if entry.selected]
+        entry.is_best_setting = True
+    best = [entry for entry in entries if entry.is_best_setting]
     _choose_references(best, named)
 
     def priority(entry: Entry) -> tuple:
@@ -59,7 +59,7 @@ def choose(
         return entries, model, list(dict.fromkeys([model, *_may_be_shipped(best, named)]))
     # A reference that debiases is judged too, unless the user made it the reference.
     exempt = [one for one in _references_of(entries) if one.is_baseline or one.redecided_from]
-    asked = [entry for entry in entries if entry.selected or judge == "named"]
+    asked = [entry for entry in entries if entry.is_best_setting or judge == "named"]
     return entries, model, [one for one in asked if one is model or one not in (*exempt, *named)]
 
 
@@ -115,7 +115,7 @@ def _mark_best_settings(entries: Sequence[Entry]) -> None:
         of_last_fit = [entry for entry in candidates if entry.requested == last_fit]
         winners = best(candidates), best(of_last_fit or candidates)
         for entry in candidates:
-            entry.selected = entry in winners
+            entry.is_best_setting = entry in winners
 
 
 def _may_be_shipped(best: Sequence[Entry], against: Sequence[Entry]) -> list[Entry]:

@@ -35,10 +35,10 @@ class Trend:
 def trends(comparison: Comparison) -> list[Trend]:
     """One for the skew and one for the labels, if they vary."""
     skews, labels = {}, {}
-    for entry in sorted(comparison.selected, key=lambda entry: entry.run.task.skew or 0):
+    for entry in sorted(comparison.best_settings, key=lambda entry: entry.run.task.skew or 0):
         skew = entry.run.task.skew
         skews[entry] = "none" if skew is None else plain(skew)
-    for entry in sorted(comparison.selected, key=lambda entry: -count_labelled(entry.run)):
+    for entry in sorted(comparison.best_settings, key=lambda entry: -count_labelled(entry.run)):
         labelled = entry.run.task.labelled
         labels[entry] = "all" if labelled is None else str(labelled)
     found = [_trend("skew", skews), _trend("labelled", labels)]
@@ -106,7 +106,7 @@ def backbone_comparisons(comparisons: Sequence[Comparison]) -> list[BackboneComp
     stored = [one for one in comparisons if one.is_of_stored_rows]
     usable = [one for one in stored if not of_earlier_revision(one.run)]
     usable.sort(key=lambda one: (one.cache_state != "current", one.run.cache.name))
-    if len({_source(entry) for one in usable for entry in one.selected}) < 2:
+    if len({_source(entry) for one in usable for entry in one.best_settings}) < 2:
         return []
     found = []
     for same_rows in group_by(usable, _test_set):
@@ -124,7 +124,7 @@ def _compare(comparisons: Sequence[Comparison]) -> BackboneComparison:
     for comparison in comparisons:
         order = np.empty(len(first.rows), int)
         order[_sorted_rows(first).index] = _sorted_rows(comparison).index
-        for entry in comparison.selected:
+        for entry in comparison.best_settings:
             estimates[entry] = Estimate(first.main, entry.predictions[:, order])
     names = series_names({entry: _source(entry) for entry in estimates}, "layer")
 

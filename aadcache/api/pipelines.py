@@ -11,8 +11,8 @@ import msgspec
 from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources.from_runs import Choices, selected_model
 from aadcache.api import PathLike, as_list, refusing_lists
+from aadcache.api.auditing import evaluate
 from aadcache.api.caches import extract, import_features
-from aadcache.api.evaluating import evaluate
 from aadcache.api.fitting import fit, given_settings, parse_label_counts, parse_skews
 from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs, slices
 from aadcache.errors import AadcacheError, listing, one_of
@@ -343,7 +343,7 @@ def _without_absent_layers(fits: list[Keywords], cache: CacheInfo) -> list[Keywo
 def _report(runs: Sequence[Run], failures: dict[str, str], folder: Path, **flags: Any) -> Report:
     diverged = failures.keys() - {"extract"}
     choices = Choices(
-        judge="selected",
+        judge="best settings",
         against=flags.pop("against", None),
         positive=flags.pop("positive", None),
         faults=["A run of this pipeline diverged. Mend its settings."] if diverged else [],

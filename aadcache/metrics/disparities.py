@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import ERROR_RATE, all_pairs, count_pairs, difference_lower
+from aadcache.metrics.verdicts import FEWEST_JUDGED
 
 _MOST_NAMED = 2
 _MAIN_SHARE = 0.7
@@ -16,23 +16,28 @@ _MAIN_SHARE = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
-class Disparity:
-    """One rate in two groups."""
+class Gap:
+    """One rate in two groups. In the results of `find_gaps`, it is how often the model is wrong."""
 
+    grouping: Grouping
     rate: Rate
     higher_group: int
     lower_group: int
     higher: float
     lower: float
-    at_least: float
+    at_least: float = 0
     """A bound for the difference, which allows for the search over all rates and pairs."""
+
+    @property
+    def is_sure(self) -> bool:
+        return self.at_least > 0
 
     @property
     def is_in_errors(self) -> bool:
         """A selection rate is no error rate: it differs for a perfect model, if the truths do."""
         return self.rate.kind != "selection_rate"
 
-    def complement(self) -> "Disparity":
+    def complement(self) -> "Gap":
         """The same disparity in 100 minus the rate, such as in errors in place of accuracy."""
         return replace(
             self,
@@ -43,27 +48,9 @@ class Disparity:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gap:
-    """How often a model is wrong in two groups, on the rows that `rate` counts."""
-
-    grouping: Grouping
-    rate: Rate
-    worse: int
-    better: int
-    worse_errors: float
-    better_errors: float
-    at_least: float = 0
-    """A bound for the difference, if that is more than chance."""
-
-    @property
-    def is_sure(self) -> bool:
-        return self.at_least > 0
-
-
 def supported_disparities(
     estimate: Estimate, error_rate: float = ERROR_RATE, among: np.ndarray | None = None
-) -> list[Disparity]:
+) -> list[Gap]:
     """For each rate that differs beyond chance, its best supported pair of groups; largest first.
 
     They are ranked by their lower bounds, so the wide but uncertain gap of a tiny group does not
@@ -85,7 +72,8 @@ def supported_disparities(
             bounds *= np.outer(among, among)
         first, second = np.unravel_index(bounds.argmax(), bounds.shape)
         if bounds[first, second] > 0:
-            disparity = Disparity(
+            disparity = Gap(
+                grouping=grouping,
                 rate=rate,
                 higher_group=int(first),
                 lower_group=int(second),
@@ -130,29 +118,19 @@ def main_error_rate(groupings: int) -> float:
 
 
 def sure_gaps(estimate: Estimate, error_rate: float, among: np.ndarray | None = None) -> list[Gap]:
-    """Those of the supported disparities that are in errors."""
+    """Those of the supported disparities that are in errors, each with the two groups' errors."""
     gaps = []
     for one in supported_disparities(estimate, error_rate, among):
         # The accuracy on pairs of people only follows from how many of each kind were drawn.
         is_accuracy_of_pairs = one.rate == ACCURACY and estimate.grouping.partner is not None
         if one.is_in_errors and not is_accuracy_of_pairs:
-            errors = one if one.rate.kind == "false_positive_rate" else one.complement()
-            gap = Gap(
-                grouping=estimate.grouping,
-                rate=one.rate,
-                worse=errors.higher_group,
-                better=errors.lower_group,
-                worse_errors=errors.higher,
-                better_errors=errors.lower,
-                at_least=one.at_least,
-            )
-            gaps.append(gap)
+            gaps.append(one if one.rate.kind == "false_positive_rate" else one.complement())
     return gaps
 
 
 def _tell_the_same(one: Gap, other: Gap) -> bool:
     """Overall errors add nothing where one class's errors tell of the same two groups."""
-    same_groups = (one.worse, one.better) == (other.worse, other.better)
+    same_groups = (one.higher_group, one.lower_group) == (other.higher_group, other.lower_group)
     return same_groups and (one.rate == other.rate or ACCURACY in (one.rate, other.rate))
 
 
@@ -171,10 +149,10 @@ def _widest_seen(estimate: Estimate) -> list[Gap]:
         gap = Gap(
             grouping=grouping,
             rate=Rate("recall", class_),
-            worse=worse,
-            better=better,
-            worse_errors=float(errors[class_, worse]),
-            better_errors=float(errors[class_, better]),
+            higher_group=worse,
+            lower_group=better,
+            higher=float(errors[class_, worse]),
+            lower=float(errors[class_, better]),
         )
         return [gap]
     return []

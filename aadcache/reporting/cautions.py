@@ -8,8 +8,8 @@ from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.pooling import group_by
 from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
-from aadcache.metrics.contrasts import FEWEST_JUDGED
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
+from aadcache.metrics.verdicts import FEWEST_JUDGED
 from aadcache.reporting.wording import number, percent, ranged
 from aadcache.training.methods import of_earlier_revision
 
@@ -32,7 +32,7 @@ def cautions(comparison: Comparison) -> list[Caution]:
         found += [*_on_use_of_the_group(comparison), *_on_the_runs(comparison)]
     if comparison.is_of_stored_rows:
         found += _on_training_rows(comparison)
-    if names := [entry.label for entry in comparison.selected if entry.has_constant_seed]:
+    if names := [entry.label for entry in comparison.best_settings if entry.has_constant_seed]:
         text = f"{listing(names)} predicts one class for every test row, so its gaps mean nothing."
         found.append(Caution(f"{listing(names)} predicts one class", text))
     bands = comparison.bands.get(comparison.selected_model)

@@ -75,7 +75,7 @@ def _what_to_show(comparison: Comparison) -> tuple[list[Rate], list[int]]:
     for gap in comparison.gaps:
         if gap.grouping is main:
             rates.append(gap.rate)
-            groups += [gap.worse, gap.better]
+            groups += [gap.higher_group, gap.lower_group]
     recall = comparison.estimate(comparison.selected_model).rates.recall
     group, class_ = np.unravel_index(np.nan_to_num(recall, nan=np.inf).argmin(), recall.shape)
     rates += [Rate("recall", one) for one in (int(class_), *_largest_first(main.rows.sum(axis=0)))]
@@ -145,12 +145,12 @@ def error_bars(comparison: Comparison, canvas: Canvas) -> None:
     titles = {"accuracy": "Accuracy (%)", "worst_cell": f"Worst {wording.unit(comparison)} (%)"}
     if comparison.attrs:
         titles["dob"] = "Degree of Bias (bar: chance)"
-    _draw_intervals(_coloured_summary(comparison, comparison.selected, canvas), titles, canvas)
+    _draw_intervals(_coloured_summary(comparison, comparison.best_settings, canvas), titles, canvas)
 
 
 def ablation(comparison: Comparison, canvas: Canvas) -> None:
     """The paper's Figure 8: our models, then the published figures if there are any."""
-    entries = [entry for entry in comparison.selected if entry.method in paper.ABLATION]
+    entries = [entry for entry in comparison.best_settings if entry.method in paper.ABLATION]
     summary = _coloured_summary(comparison, entries, canvas)
     if experiment := paper.experiment(comparison):
         for method in paper.ABLATION:
@@ -184,7 +184,7 @@ def trade_off(comparison: Comparison, canvas: Canvas) -> None:
     """A setting that lost on the validation rows is drawn small, as its method's selected one."""
 
     def drawn_as(entry: Entry) -> Entry:
-        for one in [] if entry.selected else comparison.selected:
+        for one in [] if entry.is_best_setting else comparison.best_settings:
             is_of_method = one.method == entry.method and one.sampling == entry.sampling
             if is_of_method and one.operating_point == entry.operating_point:
                 return one
@@ -199,11 +199,11 @@ def trade_off(comparison: Comparison, canvas: Canvas) -> None:
     for axes, (gap, xlabel) in zip(panels, gaps.items(), strict=True):
         for index, entries in enumerate(series):
             summary, model = frames.summary(comparison, entries), drawn_as(entries[0])
-            sizes = [45 if entry.selected else 10 for entry in entries]
+            sizes = [45 if entry.is_best_setting else 10 for entry in entries]
             label, style = short(without_condition(model)), _style(canvas.colour(model), index)
             axes.scatter(summary[gap], summary["accuracy"], sizes, label=label, alpha=0.8, **style)
         axes.set(xlabel=xlabel, ylabel="Accuracy (%)", xlim=(0, 1.05 * axes.get_xlim()[1]))
-    all_are_selected = all(entry.selected for entry in comparison.entries)
+    all_are_selected = all(entry.is_best_setting for entry in comparison.entries)
     canvas.legend(panels[0], None if all_are_selected else "large: selected")
 
 

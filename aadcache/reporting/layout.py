@@ -54,7 +54,7 @@ def sections(
             yield tables.ledger(first)
         yield Heading("The models side by side")
         yield from _overview(family, outcomes, published=True)
-        entries = first.selected
+        entries = first.best_settings
         if len(entries) > _MOST_DETAILED_MODELS:
             entries = [*first.selected_model.references, first.selected_model]
         yield from _uncertainty(first)
@@ -132,9 +132,9 @@ def _uncertainty(comparison: Comparison) -> Iterator[Block]:
     yield tables.intervals(comparison, comparison.main)
     if comparison.paired_tests:
         yield tables.verdicts(comparison)
-    if any(len(entry.runs) > 1 for entry in comparison.selected):
+    if any(len(entry.runs) > 1 for entry in comparison.best_settings):
         yield tables.over_seeds(comparison)
-    if not all(entry.selected for entry in comparison.entries):
+    if not all(entry.is_best_setting for entry in comparison.entries):
         yield Details("Every setting that was tried", [tables.settings(comparison)])
     if comparison.attrs and len(comparison.entries) > 2:
         caption = "Accuracy against the gap, for every setting. Up and left is better."
@@ -229,7 +229,7 @@ def _training(comparison: Comparison, faces: bool) -> Iterator[Block]:
     if paper.experiment(comparison):
         yield Items("Deviations from the paper", paper.deviations(comparison))
     yield from _choices(comparison)
-    if any(entry.run.record.curves for entry in comparison.selected):
+    if any(entry.run.record.curves for entry in comparison.best_settings):
         caption = "Training loss by epoch, or by tenth of a chosen length; the mean over seeds."
         yield Chart("curves", caption, partial(charts.curves, comparison))
     yield Details("Repeating these runs", model_card.how_to_repeat(comparison))

@@ -115,7 +115,7 @@ def _model(comparison: Comparison) -> list[str]:
     lines = [f"The model {wording.model(model)}. Its classes of {comparison.target}: {classes}."]
     if model.runs:
         lines.append(_runs(model))
-    if comparison.is_of_stored_rows and len(comparison.selected) > 1:
+    if comparison.is_of_stored_rows and len(comparison.best_settings) > 1:
         lines.append("It is the selected model because of the last fit, not of its test figures.")
     return lines
 

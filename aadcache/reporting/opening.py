@@ -104,7 +104,7 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
 
     first, *further = gaps
     verdict, sentences = f"The group {_errors(comparison, first)}.", []
-    if first.worse == first.better:
+    if first.higher_group == first.lower_group:
         verdict = "No group: those large enough to measure have the same errors."
     elif not wording.mistakes(comparison, first.rate).startswith("errors"):
         sentences.append(f"Those are errors on {wording.rows_of(comparison, first.rate)}.")
@@ -117,9 +117,11 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
 
 def _errors(comparison: Comparison, gap: Gap) -> str:
     groups = gap.grouping.groups
-    worse, better = (wording.group(gap.grouping, groups[one]) for one in (gap.worse, gap.better))
-    errors = f"{percent(gap.worse_errors)} {wording.mistakes(comparison, gap.rate)}"
-    return f"{worse}, with {errors} against {percent(gap.better_errors)} for {better}"
+    worse, better = (
+        wording.group(gap.grouping, groups[one]) for one in (gap.higher_group, gap.lower_group)
+    )
+    errors = f"{percent(gap.higher)} {wording.mistakes(comparison, gap.rate)}"
+    return f"{worse}, with {errors} against {percent(gap.lower)} for {better}"
 
 
 def _worst_cell(comparison: Comparison, *, explained: bool) -> list[str]:
@@ -178,7 +180,9 @@ def _references(entry: Entry) -> list[Entry]:
 
 def _did_the_fix_help(comparison: Comparison) -> Answer:
     model = comparison.selected_model
-    others = [entry for entry in comparison.selected if entry.references and entry is not model]
+    others = [
+        entry for entry in comparison.best_settings if entry.references and entry is not model
+    ]
     others = [entry for entry in others if entry not in model.references]
     also = [_in_brief(comparison, entry, _references(entry)) for entry in others[:_MOST_NAMED]]
     if len(others) > _MOST_NAMED:

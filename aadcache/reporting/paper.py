@@ -117,11 +117,13 @@ def deviations(comparison: Comparison) -> list[str]:
         "and counts copies of an image once; our figures are means over seeds."
     )
     labels_by_change = defaultdict(list)
-    for entry in comparison.selected:
+    for entry in comparison.best_settings:
         for change in _changes(entry.run):
             labels_by_change[change].append(entry.label)
     for change, labels in labels_by_change.items():
-        models = "all models" if len(labels) == len(comparison.selected) else listing(labels, 30)
+        models = (
+            "all models" if len(labels) == len(comparison.best_settings) else listing(labels, 30)
+        )
         sentences.append(f"{change}: {models}.")
     return sentences
 

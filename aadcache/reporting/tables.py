@@ -46,7 +46,7 @@ def accuracy(
 def over_seeds(comparison: Comparison) -> Table:
     """The table of accuracies as papers print it."""
     header, rows = _of_models(comparison, _MOST_GROUP_COLUMNS, plus_or_minus)
-    counts = sorted({len(entry.predictions) for entry in comparison.selected})
+    counts = sorted({len(entry.predictions) for entry in comparison.best_settings})
     several = " or ".join(str(count) for count in counts if count > 1)
     note = f"Over {several} seeds, which are repeats of the training."
     if 1 in counts:
@@ -59,7 +59,7 @@ def over_seeds(comparison: Comparison) -> Table:
 
 def intervals(comparison: Comparison, grouping: Grouping) -> Table:
     summary = frames.summary(comparison, grouping=grouping)
-    columns = {"model": list(map(_marked_label, comparison.selected))}
+    columns = {"model": list(map(_marked_label, comparison.best_settings))}
     note = ""
     for name, heading in _headings(grouping).items():
         columns[heading] = _with_intervals(summary, name)
@@ -137,7 +137,7 @@ def settings(comparison: Comparison) -> Table:
     for name, heading in _headings(comparison.main).items():
         columns[heading] = list(map(plus_or_minus, summary[name], summary[f"{name}_seed_sd"]))
     note = "* Selected for its method, by the worst cell on validation rows."
-    if by_class := [entry.label for entry in comparison.selected if entry.validated_by_class]:
+    if by_class := [entry.label for entry in comparison.best_settings if entry.validated_by_class]:
         note += f" For want of labels there, the worst class chose {listing(by_class)}."
     title = "Every setting: mean ± standard deviation over seeds"
     return Table.of_columns(title, columns, note=note, name="settings")
@@ -343,8 +343,10 @@ def _of_models(
     means, spreads = values(""), values("_seed_sd")
     texts = [list(map(text_of, *row)) for row in zip(means, spreads, strict=True)]
     signs = [1] * len(groups) + [1 if name in HIGHER_IS_BETTER else -1 for name in headings]
-    _mark_best(texts, means * signs, comparison.selected)
-    rows = [[_marked_label(one), *row] for one, row in zip(comparison.selected, texts, strict=True)]
+    _mark_best(texts, means * signs, comparison.best_settings)
+    rows = [
+        [_marked_label(one), *row] for one, row in zip(comparison.best_settings, texts, strict=True)
+    ]
     return ["model", *groups, *headings.values()], rows
 
 

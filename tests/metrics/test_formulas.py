@@ -10,10 +10,10 @@ from scipy import stats
 from aadcache.metrics import verdicts
 from aadcache.metrics.bands import within_bands
 from aadcache.metrics.clusters import Clusters
-from aadcache.metrics.contrasts import contrasts_to_judge, every_contrast
 from aadcache.metrics.disparities import supported_disparities
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
+from aadcache.metrics.verdicts import contrasts_to_judge, every_contrast
 
 
 def model(*wrong_by_seed, size=100):

@@ -52,12 +52,12 @@ def compare(*runs):
 
 def test_a_setting_is_selected_on_validation_rows_even_if_it_is_worst_on_test_rows(stored):
     (found,) = compare(variant(stored, ["test"], lambda_=1), variant(stored, ["val"], lambda_=2))
-    assert [entry.label for entry in found.selected] == ["aad λ=2"]
+    assert [entry.label for entry in found.best_settings] == ["aad λ=2"]
 
 
 def test_samplings_do_not_compete(stored):
     (found,) = compare(variant(stored), variant(stored, [], sampling="cells"))
-    assert len(found.selected) == 2
+    assert len(found.best_settings) == 2
 
 
 def test_only_seeds_are_pooled_and_each_counts_once(stored):
