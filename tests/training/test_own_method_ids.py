@@ -68,6 +68,14 @@ def test_a_neighbouring_package_is_read_again_through_its_relative_imports():
     assert sum(found) == pytest.approx(100) and found[0] > 80
 
 
+def test_a_method_that_is_named_by_its_module_is_read_as_it_is_now():
+    found = []
+    for flip in (0, 1):
+        Path("edited.py").write_text(FLIPPING.format(top="", inside="", flip=flip))
+        found += accuracies("edited:Flipping")
+    assert sum(found) == pytest.approx(100) and found[0] > 80
+
+
 def test_methods_that_differ_only_in_a_captured_value_are_two():
     def on_columns(columns):
         return make_pipeline(FunctionTransformer(lambda X: X[:, columns]), LogisticRegression())

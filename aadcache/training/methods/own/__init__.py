@@ -69,8 +69,10 @@ class Reference:
 
     def digest(self) -> str:
         """Of the method's file, and of the neighbouring files that it imports."""
-        files = [self._path, *self._neighbours().values()] if self._path.is_file() else []
-        return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+        files = sorted(
+            file for file in (self._path, *self._neighbours().values()) if file.is_file()
+        )
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     def prepare_imports(self) -> None:
         """Make the method import its neighbouring files as they are now, as a new script would.
@@ -95,17 +97,21 @@ class Reference:
         constants came from, nor what it will import later.
         """
         found: dict[str, Path] = {}
-        waiting = [(self._path, "")] if self._path.is_file() else []
+        is_script = self.source.endswith(".py")
+        if is_script and not self._path.is_file():
+            return found
+        # A module that the user names is read again too.
+        waiting = _imported_names(self._path, "") if is_script else _with_parents([self.source])
         while waiting:
-            for name in _imported_names(*waiting.pop()):
-                base = self.folder.joinpath(*name.split("."))
-                parent, _, _ = name.rpartition(".")
-                packages = {base / "__init__.py": name, base.with_suffix(".py"): parent}
-                for file, package in packages.items():
-                    is_new = name not in found and file != self._path
-                    if is_new and file.is_file() and _is_users_file(str(file)):
-                        found[name] = file
-                        waiting.append((file, package))
+            name = waiting.pop()
+            base = self.folder.joinpath(*name.split("."))
+            parent, _, _ = name.rpartition(".")
+            packages = {base / "__init__.py": name, base.with_suffix(".py"): parent}
+            for file, package in packages.items():
+                is_new = name not in found and file != self._path
+                if is_new and file.is_file() and _is_users_file(str(file)):
+                    found[name] = file
+                    waiting += _imported_names(file, package)
         return found
 
     def _run_file(self) -> ModuleType:
@@ -121,7 +127,7 @@ class Reference:
         return module
 
 
-def _imported_names(path: Path, package: str) -> Iterator[str]:
+def _imported_names(path: Path, package: str) -> list[str]:
     """Every name that may be a module: `from a import b` gives both `a` and `a.b`."""
     names = []
     for node in ast.walk(ast.parse(path.read_bytes(), path)):
@@ -130,8 +136,15 @@ def _imported_names(path: Path, package: str) -> Iterator[str]:
         elif isinstance(node, ast.ImportFrom):
             parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
             names += [f"{parent}.{node.module or ''}.{alias.name}" for alias in node.names]
+    return _with_parents(names)
+
+
+def _with_parents(names: list[str]) -> list[str]:
+    """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
+    found: list[str] = []
     for name in names:
-        yield from accumulate(filter(None, name.split(".")), "{}.{}".format)
+        found += accumulate(filter(None, name.split(".")), "{}.{}".format)
+    return found
 
 
 class OwnMethod(Method):
