@@ -148,7 +148,9 @@ def test_rows_are_joined_on_id_and_no_other_column():
     labels = LABELS.drop(columns="file").assign(id=IDS, photo=IDS)[::-1]
     FRAME.assign(ID=IDS).to_parquet("a.parquet")
     np.savez("a.npz", x=FEATURES, id=IDS)
-    for features, key in [("a.parquet", "f"), ("a.npz", None), (FRAME.assign(id=IDS), None)]:
+    np.savez("column.npz", x=FEATURES, id=np.reshape(IDS, (-1, 1)))
+    files = [("a.parquet", "f"), ("a.npz", None), ("column.npz", "x")]
+    for features, key in [*files, (FRAME.assign(id=IDS), None)]:
         imported = aadcache.import_features(features, labels=labels, key=key)
         assert imported.labels["gender"].tolist() == LABELS["gender"].tolist()
         assert imported.layers == {"embedding": 16}

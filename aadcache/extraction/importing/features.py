@@ -75,12 +75,13 @@ def read_features(
         return replace(features, index=stored.index)
     if isinstance(stored, Mapping):
         values = _choose_matrix(stored, key)
-        columns = {
-            str(name): entry
-            for name, entry in stored.items()
-            if isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) == 1
-            if len(entry) == len(values)
-        }
+        columns = {}
+        for name, entry in stored.items():
+            if getattr(entry, "shape", ()) == (len(values), 1) and values.shape[1] > 1:
+                entry = entry.squeeze(1)
+            is_column = isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) == 1
+            if is_column and len(entry) == len(values):
+                columns[str(name)] = entry
         return Features(values, other_columns=_renamed(columns, path_name))
     if key is not None:
         raise AadcacheError("The features are one array, so there is nothing for --key to pick.")
