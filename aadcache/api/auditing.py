@@ -1,6 +1,7 @@
 """`audit` and `evaluate`: reports on models that are tested on the user's own rows."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -134,7 +135,8 @@ def audit(
     models = ModelColumns(predictions, scores, threshold, point)
     check_recodes_are_used(recodes, [*labels, *scores, *subjects, *request.keep, "split"])
     comparison = from_table.comparison(rows, request, truth_column, attrs, subjects, models)
-    return Report([comparison], requirements=requirements)
+    inputs = [Path(table).absolute()] if isinstance(table, str | Path) else []
+    return Report([comparison], requirements=requirements, inputs=inputs)
 
 
 def _subject_columns(rows: pd.DataFrame, named: Sequence[str], in_use: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
@@ -40,9 +41,11 @@ class Report(Document):
         faces: bool = False,
         failures: Mapping[str, str] | None = None,
         requirements: Sequence[Requirement] = (),
+        inputs: Sequence[Path] = (),
     ) -> None:
         self._comparisons = comparisons
         self._has_faces = faces
+        self._inputs = inputs
         self._outcomes = gate.check(comparisons, requirements)
         self.failures = dict(failures or {})
         self.evaluation: Report | None = None

@@ -114,6 +114,15 @@ def test_not_even_overwrite_replaces_an_input_or_the_store(run):
     assert contents() == before
 
 
+def test_a_report_never_replaces_the_table_that_it_audits(monkeypatch):
+    table = Path("t.csv").absolute()
+    table.write_text("truth,prediction,g\n" + "a,a,x\nb,a,x\na,a,y\nb,b,y\n" * 10)
+    report = aadcache.audit("t.csv", attr="g")
+    monkeypatch.chdir("data")
+    with pytest.raises(AadcacheError, match="one of the inputs"):
+        report.save(table, overwrite=True)
+
+
 def test_predictions_are_replaced_until_they_hold_labels():
     predict("p.csv")
     predict("p.csv").assign(truth="male").to_csv("p.csv", index=False)

@@ -38,6 +38,8 @@ class Document(ABC):
     """A result that has every format. Printing it shows its overview."""
 
     _has_faces: bool
+    _inputs: Sequence[Path] = ()
+    """The files that it was made from, which it must never replace."""
 
     def render(self, format: str = "text", *, brief: bool = False) -> str:
         """Give the whole document as a string.
@@ -76,6 +78,7 @@ class Document(ABC):
             >>> pd.read_csv("runs.csv")["method"].tolist()
             ['linear']
         """
+        check_output(output, self._inputs, overwrite=True)
         content = self.render(format_for(output, format))
         write_output(output, content, kind="report", overwrite=overwrite)
 
