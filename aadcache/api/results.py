@@ -201,7 +201,7 @@ def probe(
 
     Args:
         runs: Ids of runs, unique prefixes of ids, or runs' folders. Each of them is probed. By
-            default, the first seed of each selected setting is.
+            default, the first seed of each best setting is.
         cache: Probe only this cache's runs.
         method: Your own methods, as for `fit`, if some runs were trained with them.
         jobs: The number of cores to use. By default all that are allowed.
@@ -228,7 +228,7 @@ def probe(
 def probe_first_seeds(
     runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
 ) -> Report:
-    """Probe the first seed of each selected setting, where its cache is unchanged."""
+    """Probe the first seed of each best setting, where its cache is unchanged."""
     found = comparisons(runs, folder)
     # If no cache is unchanged, try them all: the error then says what became of the cache.
     chosen = [one for one in found if one.cache_state == "current"] or found
