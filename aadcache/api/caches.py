@@ -159,7 +159,7 @@ def extract(
             )
         labels = table.label_file(ImageFolder(root, table.EXPECTED))
     if labels is not None:
-        labels = datasets.load_labels(dataset, labels, rename)
+        labels = datasets.undecoded_labels(dataset, labels, rename)
     manifest = table.with_subjects_settled(datasets.manifest(dataset, root, labels), subject_column)
 
     # These import torch, which takes seconds, so mistakes in the labels are reported first.

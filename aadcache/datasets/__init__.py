@@ -48,7 +48,9 @@ def manifest(name: str, root: Path, labels: "pd.DataFrame | None") -> "pd.DataFr
     return rows.reset_index(drop=True)
 
 
-def read_labels(name: str, source: "Table", rename: Mapping[str, str | None]) -> "pd.DataFrame":
+def labels_for_import(
+    name: str, source: "Table", rename: Mapping[str, str | None]
+) -> "pd.DataFrame":
     """A data set's label table, for features that come without their images.
 
     The data set's own label file is decoded as for `manifest`, and keeps its other columns.
@@ -57,7 +59,7 @@ def read_labels(name: str, source: "Table", rename: Mapping[str, str | None]) ->
     from aadcache.datasets.table import check_manifest
 
     definition = dataset(name)
-    labels = load_labels(name, source, rename)
+    labels = undecoded_labels(name, source, rename)
     if definition.is_published(labels):
         decoded = definition.decode(labels)
         labels = decoded.join(labels.drop(columns=decoded.columns, errors="ignore"))
@@ -65,7 +67,9 @@ def read_labels(name: str, source: "Table", rename: Mapping[str, str | None]) ->
     return check_manifest(definition.complete(labels, path))
 
 
-def load_labels(name: str, source: "Table", rename: Mapping[str, str | None]) -> "pd.DataFrame":
+def undecoded_labels(
+    name: str, source: "Table", rename: Mapping[str, str | None]
+) -> "pd.DataFrame":
     """A label table that the user named, as text and not yet decoded."""
     from aadcache.tables import read_table
 

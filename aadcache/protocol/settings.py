@@ -20,7 +20,7 @@ from aadcache.errors import AadcacheError, one_of
 Value: TypeAlias = bool | int | float | str | None
 ProtocolName = Literal["paper", "all"]
 Sampling = Literal["groups", "cells", "natural"]
-Recipe = Literal["paper", "adaptive"]
+ScheduleName = Literal["paper", "adaptive"]
 PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
 
 LATEST_REVISION = 3
@@ -230,7 +230,7 @@ class Settings:
     epochs: Annotated[int | None, _EPOCHS] = 10
     batch_size: Annotated[int | None, _BATCH_SIZE] = 50
     sampling: Annotated[Sampling, _SAMPLING] = "groups"
-    recipe: Annotated[Recipe, About("How to train.")] = "paper"
+    recipe: Annotated[ScheduleName, About("How to train.")] = "paper"
     weight_decay: Annotated[float | None, About("Decoupled."), Search(0, 1, 3, 10, 30)] = 0.0
     seed: int = 0
     options: dict[str, Value] = field(default_factory=dict, hash=False)

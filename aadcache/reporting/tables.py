@@ -19,7 +19,7 @@ from aadcache.protocol.fates import Fate
 from aadcache.reporting import paper
 from aadcache.reporting.cautions import small_cells
 from aadcache.reporting.render.blocks import Best, Table
-from aadcache.reporting.wording import FIGURES, UNDEFINED, number, plus_or_minus, ranged
+from aadcache.reporting.wording import FIGURE_WORDS, UNDEFINED, number, plus_or_minus, ranged
 
 _MOST_GROUP_COLUMNS = 8
 
@@ -37,7 +37,7 @@ def accuracy(
             rows.append([f"{method} (published)", *texts])
         note += f" Published: {paper.CITATION}, Table {experiment.table}. n/a: not available."
     if comparison.attrs:
-        legend = " ".join(figure.legend for figure in FIGURES.values() if figure.legend)
+        legend = " ".join(figure.legend for figure in FIGURE_WORDS.values() if figure.legend)
         legend += " For the Degree of Bias and the gaps, lower is better."
     title = f"Accuracy across {comparison.main.name} (%)"
     return Table(title, header, rows, note=note.strip(), legend=legend, name="accuracy")
@@ -295,7 +295,7 @@ def _headings(grouping: Grouping) -> dict[FigureName, str]:
     """The figures that have a column. Without an attribute there are no gaps to show."""
     if grouping.name == NO_ATTRIBUTE:
         return {"accuracy": "overall", "worst_cell": "worst class"}
-    return {name: figure.heading for name, figure in FIGURES.items() if figure.heading}
+    return {name: figure.heading for name, figure in FIGURE_WORDS.items() if figure.heading}
 
 
 def _marked_label(entry: Entry) -> str:

@@ -21,7 +21,7 @@ _ROUNDING_ERROR = 1e-7
 _NARROW_INTERVAL = 1.0
 
 
-class Figure(NamedTuple):
+class FigureWords(NamedTuple):
     """How a report speaks of one figure."""
 
     phrase: str
@@ -32,33 +32,33 @@ class Figure(NamedTuple):
     """What the heading means."""
 
 
-FIGURES: dict[FigureName, Figure] = {
-    "accuracy": Figure("overall accuracy", "overall"),
-    "dob": Figure(
+FIGURE_WORDS: dict[FigureName, FigureWords] = {
+    "accuracy": FigureWords("overall accuracy", "overall"),
+    "dob": FigureWords(
         "the Degree of Bias (the spread of the groups' accuracies)",
         "DoB",
         "Degree of Bias (DoB): the standard deviation of the groups' accuracies.",
     ),
-    "worst_cell": Figure(
+    "worst_cell": FigureWords(
         "accuracy in the worst {unit}",
         "worst cell",
         "Worst cell: the lowest accuracy of any one group on any one true class.",
     ),
-    "accuracy_gap": Figure("the gap between groups in accuracy"),
-    "equalized_odds_gap": Figure(
+    "accuracy_gap": FigureWords("the gap between groups in accuracy"),
+    "equalized_odds_gap": FigureWords(
         "the widest gap between groups in any one kind of mistake",
         "EO gap",
         "Equalised-odds (EO) gap: the widest gap between groups in any one kind of mistake.",
     ),
-    "demographic_parity_gap": Figure(
+    "demographic_parity_gap": FigureWords(
         "the widest gap between groups in how often a class is predicted",
         "DP gap",
         "Demographic-parity (DP) gap: the widest gap in how often a class is predicted.",
     ),
-    "recall": Figure("the share of {positives} that is found"),
-    "false_positive_rate": Figure("the {false_alarm} rate"),
-    "worst_recall": Figure("the share of {positives} that is found in the worst group"),
-    "worst_false_positive_rate": Figure("the worst group's {false_alarm} rate"),
+    "recall": FigureWords("the share of {positives} that is found"),
+    "false_positive_rate": FigureWords("the {false_alarm} rate"),
+    "worst_recall": FigureWords("the share of {positives} that is found in the worst group"),
+    "worst_false_positive_rate": FigureWords("the worst group's {false_alarm} rate"),
 }
 """A figure that is not here is called by its own name, and has no column."""
 
@@ -117,7 +117,7 @@ def mistakes(comparison: Comparison, rate: Rate) -> str:
 
 def figure(comparison: Comparison, name: FigureName, positive: str | None = None) -> str:
     """A figure in words. By default, the comparison's own class is the positive one."""
-    phrase = FIGURES[name].phrase if name in FIGURES else name.replace("_", " ")
+    phrase = FIGURE_WORDS[name].phrase if name in FIGURE_WORDS else name.replace("_", " ")
     if comparison.is_verification:
         return phrase.format(unit="cell", positives="genuine pairs", false_alarm="false-match")
     positive = positive or comparison.main.classes[comparison.class_of_interest]

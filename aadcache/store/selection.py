@@ -24,7 +24,7 @@ _REQUESTED = ".requested"
 _LAST_FIT = ".last-fit"  # a folder, with a file for each cache
 
 
-class Request(NamedTuple):
+class FitRequest(NamedTuple):
     time: str
     """It sorts as text."""
     positive: str = ""
@@ -117,8 +117,8 @@ def note_request(runs: Iterable[Run], positive: str | None = None) -> None:
         _write_note(run.path / _REQUESTED, [time, named])
 
 
-def request_of(run: Run) -> Request:
-    return Request(*_read_note(run.path / _REQUESTED)[:2] or [run.record.created])
+def request_of(run: Run) -> FitRequest:
+    return FitRequest(*_read_note(run.path / _REQUESTED)[:2] or [run.record.created])
 
 
 def note_last_fit(data: Path, cache: str, ids: Iterable[str]) -> None:

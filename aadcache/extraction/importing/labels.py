@@ -30,12 +30,12 @@ def labels_for(
 ) -> pd.DataFrame:
     """A row of labels for each row of features, in the features' order, with `file` first."""
     try:
-        labels = datasets.read_labels(dataset, source, rename)
+        labels = datasets.labels_for_import(dataset, source, rename)
     except AadcacheError:
         if normalised(rename["file"] or "") not in features.other_columns:
             raise
         # Only the features have the column that --path-column names.
-        labels = datasets.read_labels(dataset, source, rename | {"file": None})
+        labels = datasets.labels_for_import(dataset, source, rename | {"file": None})
 
     headings = {normalised(heading): heading for heading in labels.columns}
     shared = [name for name in features.other_columns if name in headings]

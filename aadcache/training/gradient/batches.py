@@ -53,7 +53,7 @@ class Batch:
         return cross_entropy(self.adjusted(by_target), self.targets)
 
 
-class Rows:
+class TrainingRows:
     """Some training rows on a device, from which batches are picked by number.
 
     `offsets` has a (run, 1 + group, class) table for each target, whose first group is unknown.
@@ -106,13 +106,15 @@ class Sampler:
             return 64
         return 128 if len(self.data) <= 50_000 else 256
 
-    def steps(self, rngs: Generators) -> Iterator[tuple[Rows, Tensor]]:
+    def steps(self, rngs: Generators) -> Iterator[tuple[TrainingRows, Tensor]]:
         """For each step, the rows that are in memory and the numbers of those to use."""
         rows = None
         for epoch in itertools.count():
             for window in self.data.windows(epoch):
                 if rows is None or self.data.streamed:
-                    rows = Rows(self.data, window.rows, window.features, self.offsets, self.device)
+                    rows = TrainingRows(
+                        self.data, window.rows, window.features, self.offsets, self.device
+                    )
                 for picks in self._picks(window, rngs):
                     yield rows, picks
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aadcache.training.gradient.batches import Generators, Rows, Sampler
+from aadcache.training.gradient.batches import Generators, Sampler, TrainingRows
 from aadcache.training.model import Model
 from aadcache.training.predictor import Curves
 from aadcache.workers import check_wanted
@@ -104,7 +104,7 @@ class Loop:
         latest: dict[str, Tensor] = {}
 
         # This does not refer to the loop, so the rows in memory are freed as soon as the loop is.
-        def take_step(rows: Rows, picks: Tensor) -> None:
+        def take_step(rows: TrainingRows, picks: Tensor) -> None:
             by_name = model.loss(rows.batch(picks))
             losses = {name: loss.reshape(-1) for name, loss in by_name.items()}
             optimizer.step(model.total_loss(losses, main_weights))
@@ -118,7 +118,7 @@ class Loop:
         self._batches = sampler.steps(rngs)
         # An ordinary module may branch on its data, which a CUDA graph would not replay.
         self._replays = sampler.stacked and sampler.device.startswith("cuda")
-        self._rows: Rows | None = None
+        self._rows: TrainingRows | None = None
         self._step: Callable[[Tensor], None]
         self._history: list[Tensor] = []
         self._batch_sizes: list[int] = []

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.settings import Option, Settings, Value, options_of
 from aadcache.training.data import Shape, TrainingData
-from aadcache.training.gradient.batches import Batch, Rows
+from aadcache.training.gradient.batches import Batch, TrainingRows
 from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import copy_of, dense_layers
 from aadcache.training.methods import GRADIENT_SETTINGS, CodeDiffers
@@ -106,7 +106,7 @@ def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool
         layer.initialize([np.random.default_rng(0)])
     rows = data.sample(_TRIAL_ROWS)
     picks = torch.arange(len(rows), device=device)
-    batch = Rows(data, rows, data.features(rows), (), device).batch(picks)
+    batch = TrainingRows(data, rows, data.features(rows), (), device).batch(picks)
     with torch.random.fork_rng([device] if device.startswith("cuda") else []):
         trial.to(device).train().loss(Watched(**vars(batch)))
     return bool(calls)
