@@ -1,4 +1,4 @@
-"""One typed function for each command. This file has what they share in reading arguments."""
+"""The modules here have a typed function for each command. This one reads their arguments."""
 
 import functools
 import inspect

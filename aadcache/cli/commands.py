@@ -138,7 +138,7 @@ def info(data: str | None, verify: bool, cache: str | None = None) -> None:
     callback=comma_list(click.STRING),
 )
 @options.together(*(_setting_flag(one) for one in SHARED.values() if one.about.has_flag))
-@option("--set NAME=LIST...", "An option that a method declares; repeat for several.")
+@option("--set NAME=LIST...", "Any setting, or an option of a method; repeat for several.")
 @option("--tune N", "Try N settings from each method's search space.", type=int)
 @option(
     "--skew LIST", "Thin the training rows until this share of each group is one class; or none."

@@ -37,8 +37,8 @@ def draw_face(rng: np.random.Generator, *, light: bool, smiles: bool) -> Image.I
     pen = ImageDraw.Draw(image)
     x, y = rng.normal(_DRAWN / 2, 1, 2)  # the centre of the face
 
-    def box(dx: float, dy: float, width: float, height: float) -> list[float]:
-        return [x + dx - width, y + dy - height, x + dx + width, y + dy + height]
+    def box(dx: float, dy: float, x_radius: float, y_radius: float) -> list[float]:
+        return [x + dx - x_radius, y + dy - y_radius, x + dx + x_radius, y + dy + y_radius]
 
     tone = int(rng.normal(190 if light else 125, 8))
     pen.ellipse(box(0, 0, *rng.normal((92, 110), 1.5)), fill=tone, outline=30, width=3)

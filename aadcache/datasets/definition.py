@@ -17,11 +17,59 @@ from aadcache.protocol.settings import Protocol
 from aadcache.tables import Table, column, has_column
 
 
+class Dataset(ABC):
+    """Only `expected` and `read` are required. `Waterbirds` is the shortest example.
+
+    `extract` calls `read`, and then `default_align`. `import` has no images, so it calls `decode`
+    if the table `is_published`, and then `complete`. Both open `--labels` with `open_labels`.
+    """
+
+    expected: str
+    """The files that belong in the data set's folder, in words, for error messages."""
+    protocol = Protocol()
+    """The default target, attributes and cuts. Without one, the target is `gender`."""
+    editions: tuple["Crops", ...] = ()
+    """If the images are face crops, each published set of them. The usual one comes first."""
+    verbatim: tuple[str, ...] = ()
+    """Columns that are kept exactly as typed, such as identifiers."""
+
+    @abstractmethod
+    def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
+        """The manifest, from the folder and from the table in `--labels` if there is one.
+
+        It has a `file` column, the labels in words, and a `_reason` for each row to skip.
+        `folder.locate_rows` adds that to a table with `file`.
+        """
+
+    def default_align(
+        self, root: Path, manifest: pd.DataFrame, *, face_backbone: bool = False
+    ) -> Alignment:
+        """How to frame these images. `face_backbone` is for one that knows only aligned faces."""
+        return "none"
+
+    def open_labels(self, path: Path) -> Table:
+        """Override this to read a label file that is not an ordinary table."""
+        return path
+
+    def is_published(self, labels: pd.DataFrame) -> bool:
+        """Whether a table is as the data set's authors publish it, and so needs `decode`."""
+        return False
+
+    def decode(self, labels: pd.DataFrame) -> pd.DataFrame:
+        """Turn the published columns and codes into aadcache's columns and words."""
+        return labels
+
+    def complete(self, labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+        """For `import`: add a missing subject or split. `path` is the labels' file, if any."""
+        return labels
+
+
 @dataclass(frozen=True, kw_only=True)
 class Crops:
-    """One edition of a data set: its usual framing, and how far its own crops differ from it."""
+    """One published set of face crops. `predict` cuts new photos as these were cut."""
 
     framing: Framing
+    """The crops' size, and where the eyes and the mouth usually lie in them."""
     names: str
     """A regular expression for the end of a crop's path."""
     zoom: tuple[float, float]
@@ -48,48 +96,6 @@ class Crops:
             and shift <= self.shift
             and abs(tilt) <= self.tilt
         )
-
-
-class Dataset(ABC):
-    """Only `expected` and `read` are required. `Waterbirds` is the shortest example."""
-
-    expected: str
-    """The files that belong in the data set's folder, in words, for error messages."""
-    protocol = Protocol()
-    """The default target, attributes and cuts."""
-    editions: tuple[Crops, ...] = ()
-    """If the images are face crops, how each edition is framed. The usual one comes first."""
-    verbatim: tuple[str, ...] = ()
-    """Columns that are kept exactly as typed, such as identifiers."""
-
-    @abstractmethod
-    def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
-        """The manifest, from the folder and from the table in `--labels` if there is one.
-
-        It has a `file` column, the labels in words, and a `_reason` for each row to skip.
-        """
-
-    def default_align(
-        self, root: Path, manifest: pd.DataFrame, *, face_backbone: bool = False
-    ) -> Alignment:
-        """How to frame these images. `face_backbone` is for one that knows only aligned faces."""
-        return "none"
-
-    def open_labels(self, path: Path) -> Table:
-        """Override this to read a label file that is not an ordinary table."""
-        return path
-
-    def is_published(self, labels: pd.DataFrame) -> bool:
-        """Whether a table is as the data set's authors publish it, and so needs `decode`."""
-        return False
-
-    def decode(self, labels: pd.DataFrame) -> pd.DataFrame:
-        """Turn the published columns and codes into aadcache's columns and words."""
-        return labels
-
-    def complete(self, labels: pd.DataFrame, path: Path | None) -> pd.DataFrame:
-        """For `import`: add a missing subject or split. `path` is the labels' file, if any."""
-        return labels
 
 
 def structural_columns(labels: pd.DataFrame, **published: str) -> pd.DataFrame:

@@ -78,9 +78,9 @@ class ImageFolder:
     def locate(self, written: Iterable[str]) -> pd.DataFrame:
         """`file` and `_reason` for paths as a label file has them.
 
-        A path may differ from the disk in case, slashes and leading folders, and may lack its
-        extension. It is never matched to a file in a different folder, since `train/1.jpg` is
-        not `val/1.jpg`.
+        A path may differ from the disk in case and slashes, may lack its extension, and may have
+        more or fewer folders in front. So `Album2/X` finds `x.jpg`, and `x.jpg` finds `a/x.jpg`.
+        The folders that both have must agree: `train/1.jpg` never finds `val/1.jpg`.
         """
         names = [self._relative(name) for name in written]
         listed = functools.cache(self._listed)  # far quicker than asking for each file
@@ -95,6 +95,11 @@ class ImageFolder:
             for file in files:
                 wanted_by[file].add(_fold(name))
 
+        def is_ambiguous(files: list[str]) -> bool:
+            is_wanted_by_another_row = len(wanted_by[files[0]]) > 1
+            is_another_rows_exact_path = exists.get(files[0], False)
+            return len(files) > 1 or is_wanted_by_another_row or is_another_rows_exact_path
+
         rows = []
         for name in names:
             files = candidates.get(name, [])
@@ -102,7 +107,7 @@ class ImageFolder:
                 rows.append((name, ""))
             elif not files:
                 rows.append((name, "file not found" if name else "no file name"))
-            elif len(files) > 1 or len(wanted_by[files[0]]) > 1 or exists.get(files[0]):
+            elif is_ambiguous(files):
                 # A reason is part of a cache's digest, so its wording must not change.
                 rows.append((name, f"file not found, and {listing(files, 2)} may be another's"))
             else:
@@ -139,15 +144,19 @@ class ImageFolder:
         return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
 
     def _candidates(self, names: list[str]) -> dict[str, list[str]]:
-        """The files that each name may mean. Of the ids aB and Ab, only the first means aB.jpg."""
+        """The files that each name may mean.
+
+        Ids can differ in case alone. If a table has both `aB` and `Ab`, the file `aB.jpg` belongs
+        to the first, which spells it exactly, and so is no candidate for the second.
+        """
         found = {name: self._search(name) for name in names}
-        own = {name: _in_own_case(name, files) for name, files in found.items()}
-        taken = {file for files in own.values() for file in files}
-        free = {name: [file for file in found[name] if file not in taken] for name in names}
-        return {name: own[name] or free[name] for name in names}
+        exact = {name: _in_own_case(name, files) for name, files in found.items()}
+        claimed = {file for files in exact.values() for file in files}
+        unclaimed = {name: [file for file in found[name] if file not in claimed] for name in names}
+        return {name: exact[name] or unclaimed[name] for name in names}
 
     def _search(self, name: str) -> list[str]:
-        """The files that `name` gives but for case and extension, or else also leading folders."""
+        """The files with this path, ignoring case and extension, or else leading folders too."""
         wanted = "/" + _fold(name)
         same, similar = [], []
         for file in self._by_name.get(posixpath.basename(wanted), ()):

@@ -213,15 +213,15 @@ _SAMPLING = About("What to even out: groups (the default), cells, or natural.", 
 _LARGEST_COUNT = 10_000_000
 
 CHOSEN_FROM_THE_ROWS = ("epochs", "batch_size", "weight_decay")
-"""The adaptive recipe chooses these where the user gives none. They are then None."""
+"""The adaptive schedule chooses these where the user gives none. They are then None."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """How to learn it. A setting that the method does not use stays at its default.
 
-    A setting that several methods share is declared here, once. One that a single method has is a
-    keyword of that method's class. A new one's default must mean "as before it existed".
+    A setting that several methods share is declared here, once, with an `About`. One that a single
+    method has is an option: a keyword of its class. A new default must mean "as before it existed".
     """
 
     method: str = ""
@@ -230,7 +230,7 @@ class Settings:
     epochs: Annotated[int | None, _EPOCHS] = 10
     batch_size: Annotated[int | None, _BATCH_SIZE] = 50
     sampling: Annotated[Sampling, _SAMPLING] = "groups"
-    recipe: Annotated[ScheduleName, About("How to train.")] = "paper"
+    recipe: Annotated[ScheduleName, About("The schedule: paper or adaptive.")] = "paper"
     weight_decay: Annotated[float | None, About("Decoupled."), Search(0, 1, 3, 10, 30)] = 0.0
     seed: int = 0
     options: dict[str, Value] = field(default_factory=dict, hash=False)

@@ -241,8 +241,8 @@ def _fit_command(entry: Entry) -> str:
         method = run.record.own_method.reference or "YOUR_METHOD"
     words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(run.task)]
 
-    of_recipe = usual_settings("paper" if settings.recipe == "paper" else "all")
-    defaults = replace(of_recipe, recipe=usual_settings(run.task.protocol).recipe)
+    of_schedule = usual_settings("paper" if settings.recipe == "paper" else "all")
+    defaults = replace(of_schedule, recipe=usual_settings(run.task.protocol).recipe)
     changed = [
         name
         for name in run.record.uses

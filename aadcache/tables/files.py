@@ -110,7 +110,7 @@ def _read_xlsx(path: Path) -> tuple[list[str], list[Sequence[str]]]:
     rows: dict[int, dict[int, str]] = {}
     for cell in _with_results(sheets[sheet], path, sheet):
         rows.setdefault(cell.row, {})[cell.column] = _cell_as_text(cell)
-    # A column that is empty in all the lines where the header may be has no name.
+    # Columns are taken from the first lines, so that a stray cell far below adds none.
     columns = sorted({column for row in islice(rows.values(), SEARCHED_LINES) for column in row})
     check_not_mostly_empty(len(rows), len(columns), len(sheets[sheet]))
     lines = [[row.get(column, "") for column in columns] for row in rows.values()]
@@ -172,7 +172,7 @@ def _cell_as_text(cell: Any) -> str:
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Every cell as text. Each named level of the index becomes a column, as does one of text."""
+    """Every cell as text. An index becomes a column if it has a name, or holds text."""
     if frame.index.name is None and frame.index.inferred_type == "string":
         frame = frame.rename_axis("")
     named_levels = [level for level, name in enumerate(frame.index.names) if name is not None]

@@ -1,4 +1,10 @@
-"""Stored runs on another cache as a source of predictions: the rows that are new to them."""
+"""Stored runs on another cache as a source of predictions: the rows that are new to them.
+
+1. Check that the cache holds the kind of features that each run was trained on.
+2. Give each row that cannot be tested its `Fate`: the reason, such as having been trained on.
+3. Let each model predict the other rows.
+4. Hand both to `scoring`, which counts the fates in a `Ledger` and builds the `Comparison`.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -38,7 +44,7 @@ class Evaluation:
     own_methods: Sequence[Method]
     cache: Cache
     labels: pd.DataFrame
-    """The cache's, recoded, and followed by those of its skipped images. So are all masks."""
+    """The cache's rows, recoded, and then its skipped images. Every mask here has this length."""
     request: Request
     attrs: Sequence[str] | None
     """None stands for those of the runs or of the data set."""
@@ -97,8 +103,9 @@ class Evaluation:
         pooling.label_entries(entries)
         answers = [self._answers(one, columns, rows[truth], is_new, renames) for one in entries]
 
+        # Score the rows. The judged models are those that must meet the requirements.
         judged = scoring.to_be_judged(answers, exempt=reference)
-        trained_with, faults = self._expectations(judged, columns, rows, notes)
+        trained_with, faults = self._what_must_be_tested(judged, columns, rows, notes)
         ledger, rows = scoring.account(rows, truth, columns.attrs, answers, fates)
         ledger = replace(ledger, trained_with=trained_with, faults=faults)
         found = scoring.compare(rows, ledger, answers, judged, request, notes, columns.others)
@@ -109,29 +116,42 @@ class Evaluation:
     def _fates(
         self, columns: Columns, kept: np.ndarray, seen: np.ndarray
     ) -> dict[Fate, np.ndarray]:
+        """For each reason not to test a row, the rows that it applies to."""
         cache, truth = self.cache, columns.truth
         is_skipped = np.arange(len(kept)) >= cache.rows
-        # Copies of an image must agree in these labels, whether or not they are kept.
         labels = pd.DataFrame({name: columns.categories(name) for name in (truth, *columns.attrs)})
-        # The copy to keep is an unseen one that passes --keep, as it would be a test row in a fit.
-        sides = np.where(kept & ~seen, "test", "")[: cache.rows]
-        is_copy = split.conflicting_copies(labels[: cache.rows], self._identities)
-        is_copy |= split.further_copies(labels[: cache.rows], self._identities, sides)
 
+        # A given split may have training rows that the fit could not use. Those have no
+        # fingerprints, but were never meant for testing.
+        is_training = seen
         if all(run.split.given and run.cache.name == cache.name for run in self.runs):
-            # The fit could not use these rows, and their own split never meant them for testing.
             is_unusable = is_skipped | labels.isna().any(axis=1).to_numpy()
-            seen = seen | (is_unusable & (given_sides(self.labels) == "train"))
-        # Where aadcache drew this very cache's split, it trained on the rows without an attribute
-        # because it could not test them. They stay in the account, as in a report on the run.
-        drew_it = any(run.cache.digest == cache.digest and not run.split.given for run in self.runs)
+            is_training = seen | (is_unusable & (given_sides(self.labels) == "train"))
+
+        # A split that aadcache drew puts the rows without an attribute into training. The gate
+        # must still count those as lost, which it does under this fate.
+        is_own_drawn_split = any(
+            run.cache.digest == cache.digest and not run.split.given for run in self.runs
+        )
+        training = Fate.DRAWN_FOR_TRAINING if is_own_drawn_split else Fate.TRAINING
+
+        # `columns` has emptied each truth such as 20-29 that a cut at 26 would divide.
+        is_across_the_cut = (columns.labels[truth] != self.labels[truth]).to_numpy()
         return {
             Fate.NOT_KEPT: ~kept,
-            Fate.DRAWN_FOR_TRAINING if drew_it else Fate.TRAINING: seen,
+            training: is_training,
             Fate.SKIPPED: is_skipped,
-            Fate.COPY: np.pad(is_copy, (0, len(cache.skipped))),
-            Fate.ACROSS_THE_CUT: (columns.labels[truth] != self.labels[truth]).to_numpy(),
+            Fate.COPY: self._is_copy(labels, is_testable=kept & ~seen),
+            Fate.ACROSS_THE_CUT: is_across_the_cut,
         }
+
+    def _is_copy(self, labels: pd.DataFrame, is_testable: np.ndarray) -> np.ndarray:
+        """Of an image's rows, a testable one stays. None does if their labels differ."""
+        with_features = slice(self.cache.rows)
+        labels, sides = labels[with_features], np.where(is_testable, "test", "")[with_features]
+        is_copy = split.conflicting_copies(labels, self._identities)
+        is_copy |= split.further_copies(labels, self._identities, sides)
+        return np.pad(is_copy, (0, len(self.cache.skipped)))
 
     def _answers(
         self,
@@ -141,6 +161,7 @@ class Evaluation:
         is_new: np.ndarray,
         renames: Mapping[str, str],
     ) -> Answers:
+        """Each seed's class for the new rows, and what each class is called in this cache."""
         run, cut = entry.run, columns.cuts[columns.truth]
         if cut and (trained_cut := cut_of_run(run, columns.target)):
             # The edges are the same, but one data set may have words for the bands.
@@ -149,20 +170,24 @@ class Evaluation:
         meanings = codings.meanings_of(classes, truth.cat.categories.tolist(), cut, renames)
         entry.positive = meanings.get(entry.positive or request_of(run).positive, "")
 
-        said = np.full((len(entry.runs), len(truth)), "", object)
-        probabilities = np.zeros((*said.shape, len(classes)), np.float32)
+        predictions = np.full((len(entry.runs), len(truth)), "", object)
+        probabilities = np.zeros((*predictions.shape, len(classes)), np.float32)
         for seed, run in enumerate(entry.runs if is_new.any() else []):
             model = AppliedModel(run, self.cache, self.own_methods)
             predicted = model.predict(np.flatnonzero(is_new), columns.target)
-            said[seed, is_new] = classes.to_numpy()[predicted.classes]
+            predictions[seed, is_new] = classes.to_numpy()[predicted.classes]
             probabilities[seed, is_new] = predicted.probabilities
-        written = [pd.Series(of_seed, dtype=object) for of_seed in said]
+        written = [pd.Series(of_seed, dtype=object) for of_seed in predictions]
         return Answers(entry, written, {name: meanings[name] for name in classes}, probabilities)
 
-    def _expectations(
+    def _what_must_be_tested(
         self, models: Sequence[Answers], columns: Columns, rows: pd.DataFrame, notes: Notes
     ) -> tuple[dict[str, list[str]], list[str]]:
-        """The classes and groups that the models were trained with, and what cannot be tested."""
+        """The classes and groups that the models were trained with, and a list of faults.
+
+        A fault is a sentence on a target or an attribute of theirs that this cache cannot test.
+        Like a class or group without test rows, it keeps any requirement from being met.
+        """
         trained_with: dict[str, list[str]] = {name: [] for name in (columns.truth, *columns.attrs)}
         targets, faults = [one.target for one in self._columns], []
 

@@ -113,6 +113,7 @@ def random_state(version: Version) -> dict[str, Tensor]:
         shapes = LightCNN29(version).state_dict()
     state = {}
     for seed, (name, tensor) in enumerate(shapes.items()):
+        # A bias is small. A weight follows He's rule, with a smaller gain that suits MFM.
         scale = 0.05 if tensor.ndim == 1 else np.sqrt(0.6 / np.prod(tensor.shape[1:]))
         values = np.random.RandomState(seed).standard_normal(tensor.shape) * scale
         state[name] = torch.from_numpy(values.astype(np.float32))
@@ -179,6 +180,7 @@ def _accelerate(network: nn.Module, device: torch.device) -> None:
         from aadcache.extraction.kernels.cpu_layers import CpuMfmConv as fused
         from aadcache.extraction.kernels.cpu_layers import RowByRow
 
+        # So that an image's features do not depend on the batch that it is in.
         network.fc = RowByRow(network.get_submodule("fc"))
     elif device.type == "cuda" and _triton_works(device):
         from aadcache.extraction.kernels.cuda_layers import CudaMfmConv as fused

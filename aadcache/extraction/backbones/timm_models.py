@@ -22,26 +22,27 @@ with needs_extra("timm"):
 
 
 def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
+    """`weights` are a file, "random", or None for the published ones, which `folder` keeps."""
     path = None if weights is None or weights == RANDOM else Path(weights)
     initialisation = nullcontext() if weights == RANDOM else _WithoutRandomWeights()
-    source, colon, place = variant.partition(":")
-    if colon:  # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER
-        # The name must mean the same folder to `predict`, wherever that is run.
-        name = f"{source}:{Path(place).absolute()}" if source == "local-dir" else variant
+
+    if ":" in variant:
+        # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER. timm finds their published weights itself.
+        name = _with_absolute_folder(variant)
         with _from_source(name, folder) as cache:
             with initialisation:
                 network = _create(name, cache_dir=cache, num_classes=0)
             if weights is None:
                 _load_pretrained(network, name, cache)
     else:
+        # One of timm's own names. Its published weights are read from a copy in `folder`, which
+        # serves workers and machines that have no network.
         name = _full_name(variant)
         with initialisation:
             network = _create(name, num_classes=0)
         if weights is None:
-            # This copy serves workers and machines that have the data folder and no network.
-            path = folder / "timm" / f"{name}.safetensors"
-            if not path.is_file():
-                _fetch(network, name, path)
+            path = _published_copy(network, name, folder)
+
     if path:
         _load_file(network, path)
     return Backbone(
@@ -51,6 +52,12 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
         weights=path,
         untrained=weights == RANDOM,
     )
+
+
+def _with_absolute_folder(variant: str) -> str:
+    """A `local-dir:` must mean the same folder to `predict`, wherever that is run."""
+    source, _, place = variant.partition(":")
+    return f"{source}:{Path(place).absolute()}" if source == "local-dir" else variant
 
 
 def _full_name(name: str) -> str:
@@ -108,17 +115,21 @@ class _WithoutRandomWeights(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _fetch(network: Any, name: str, copy: Path) -> None:
-    """Load the published weights into `network`, and save them at `copy`."""
+def _published_copy(network: Any, name: str, folder: Path) -> Path:
+    """The file of the published weights, which are downloaded the first time."""
+    copy = folder / "timm" / f"{name}.safetensors"
+    if copy.is_file():
+        return copy
     config = network.pretrained_cfg
     link = f"{HUB}/{config['hf_hub_id']}" if config.get("hf_hub_id") else config.get("url")
     if not link:
         raise AadcacheError(f"timm:{name} has no published weights. Give --weights.")
-    with fetching(link, copy) as temporary, using_hub(copy.parents[1]) as cache:
+    with fetching(link, copy) as temporary, using_hub(folder) as cache:
         _load_pretrained(network, name, cache)
         # safetensors refuses tensors that share memory or have gaps, so each is copied.
         state = {key: value.contiguous().clone() for key, value in network.state_dict().items()}
         temporary.write_bytes(save(state))
+    return copy
 
 
 def _load_pretrained(network: nn.Module, name: str, cache: Path | None) -> None:

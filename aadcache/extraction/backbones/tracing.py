@@ -19,7 +19,7 @@ _FROM_OUTSIDE_TORCH = "aten.lift_fresh"  # the operation behind torch.from_numpy
 
 
 def computation_digest(model: nn.Module, shape: tuple[int, ...]) -> str:
-    """SHA-256 of the operations that lead from pixels of this shape to the model's layers."""
+    """SHA-256 of the operations that lead from pixels of this shape to the model's outputs."""
     notes = _trace(model, torch.zeros(shape))
     if any(note.startswith(_FROM_OUTSIDE_TORCH) for note in notes):
         # Work done outside PyTorch shows only in its results, which a blank image may hide.
@@ -33,8 +33,8 @@ def _trace(model: nn.Module, pixels: Tensor) -> list[str]:
     with torch_threads(1), torch.inference_mode(), torch.jit.optimized_execution(False):
         model(pixels)  # some modules build tables on their first call only
         with recorder:
-            layers = model(pixels)
-        return [*recorder.notes, recorder.describe(layers)]
+            outputs = model(pixels)
+        return [*recorder.notes, recorder.describe(outputs)]
 
 
 class _Recorder(TorchDispatchMode):

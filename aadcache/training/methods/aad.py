@@ -1,6 +1,7 @@
 """Majumdar, Singh and Vatsa, *Attention Aware Debiasing for Unbiased Model Prediction*, 2021.
 
-    m = MAM(v), s = SAM(v)                         the two gates
+    m = MAM(v)                                     the main attention module's gate
+    s = SAM(v)                                     the sensitive attention module's gate
     the main head reads       m * (1 - s) * v      equation 3
     the sensitive head reads  s * v                equation 4
     loss = λ * main loss + sensitive loss          equation 9
@@ -45,21 +46,21 @@ class Aad(Model):
     def gate(self, v: Tensor) -> tuple[Tensor, list[Tensor]]:
         """What the main head reads, `m * (1 - s) * v`, and each sensitive head's `s * v`."""
         m = self.mam(v)
-        main, sensitive = m * v, []
+        for_main, for_sensitive = m * v, []
         for sam in self.sam:
             s = sam(v)
-            main = main * (1 - s)
-            sensitive.append(s * v)
-        return main, sensitive
+            for_main = for_main * (1 - s)
+            for_sensitive.append(s * v)
+        return for_main, for_sensitive
 
     def encode(self, v: Tensor) -> Tensor:
         return self.gate(v)[0]
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        main, sensitive = self.gate(batch.features)
-        losses = {"main": batch.cross_entropy(self.heads(main))}
-        if sensitive:  # a task may have no attribute
-            guesses = [head(z) for head, z in zip(self.sensitive, sensitive, strict=True)]
+        for_main, for_sensitive = self.gate(batch.features)
+        losses = {"main": batch.cross_entropy(self.heads(for_main))}  # heads() runs self.main
+        if for_sensitive:  # a task may have no attribute
+            guesses = [head(z) for head, z in zip(self.sensitive, for_sensitive, strict=True)]
             losses["sensitive"] = cross_entropy(guesses, batch.attrs)
         return losses
 
