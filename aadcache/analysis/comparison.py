@@ -48,7 +48,7 @@ class Entry:
     """A method at one setting with all its seeds, or a column of an audited table."""
 
     label: str = ""
-    """That of stored runs depends on the other entries, so it is given later."""
+    """Its name in a report. For stored runs, `pooling.label_entries` fills it in later."""
     predictions: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
     """The predicted class numbers, with the shape (seed, test row), once the rows are chosen."""
     runs: Sequence[Run] = ()
@@ -105,7 +105,7 @@ class Entry:
 
     @property
     def condition(self) -> tuple[float | None, int | None]:
-        """Its skew and its number of labels. Models are rivals only under one condition."""
+        """The --skew and --labelled of its training, which models must share to be rivals."""
         return (self.run.task.skew, self.run.task.labelled) if self.runs else (None, None)
 
     @property
@@ -130,7 +130,7 @@ class Entry:
 
     @property
     def has_constant_seed(self) -> bool:
-        """One class for every row leaves no gaps, and is as accurate as that class is common."""
+        """Whether a seed predicts one class for every row, which can look fair and accurate."""
         return not np.ptp(self.predictions, axis=1).all()
 
 
@@ -163,7 +163,7 @@ class Comparison:
     family: Hashable = None
     """Equal for comparisons that differ only in their split."""
     cache_state: str = ""
-    """For runs on their stored test rows, what has become of their cache. Otherwise empty."""
+    """For runs on their stored test rows: current, older, missing or unreadable. Else empty."""
     tested_on: str = ""
     """The cache that `evaluate` applied the models to. Otherwise empty."""
     _estimates: dict[tuple[Entry, str], Estimate] = field(default_factory=dict, init=False)

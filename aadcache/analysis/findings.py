@@ -1,4 +1,7 @@
-"""Whether a fix helped, and what the headline figures could hide."""
+"""Whether a fix helped, and what the headline figures could hide.
+
+A *cell* is one group's rows of one class. A gap is *sure* if its lower bound is above zero.
+"""
 
 import math
 from typing import Literal
@@ -87,15 +90,17 @@ def with_cancelling_errors(comparison: Comparison) -> pd.DataFrame:
     behind = summary["accuracy"] - summary["worst_cell_high"]
     # Pairs are judged by their two error rates, which nobody expects to be alike.
     is_of_people = comparison.main.partner is None
-    return summary[is_of_people & (behind > _FAR_BEHIND) & (summary["dob"] < behind / 4)]
+    has_low_dob = summary["dob"] < behind / 4  # DoB is the spread of the groups' accuracies
+    return summary[is_of_people & (behind > _FAR_BEHIND) & has_low_dob]
 
 
 def did_not_learn(entry: Entry) -> bool:
     """Whether some seed's training loss stayed where that of a blind guess lies."""
     for run in entry.runs:
-        blind = sum(math.log(len(run.record.categories[name])) for name in run.task.targets)
+        blind_loss = sum(math.log(len(run.record.categories[name])) for name in run.task.targets)
         losses = run.record.curves.get("main", [])
-        if len(losses) > 1 and not entry.is_own_method and losses[-1] >= _NEAR_GUESSING * blind:
+        can_tell = len(losses) > 1 and not entry.is_own_method
+        if can_tell and losses[-1] >= _NEAR_GUESSING * blind_loss:
             return True
     return False
 

@@ -1,7 +1,9 @@
 """Requirements such as `worst_cell>=80`, and whether the models meet them.
 
-The gate fails closed: a requirement is met only if its whole interval meets it, and the ledger is
-clean as well.
+The gate fails closed. A requirement is met only if all of these hold:
+1. The figure's whole interval meets the limit, for the seeds' mean and for the first seed alone.
+2. There is no *failing*: a fault of the model itself, such as predicting only one class.
+3. There is no *doubt*: a problem in the ledger of rows, or a group too small to measure.
 """
 
 import math
@@ -27,7 +29,7 @@ _GROWTHS = np.geomspace(1.05, 1000, 64)
 """The multiples of the test subjects that are tried, to see how many would tell."""
 _MOST_NAMED = 4
 _LARGEST_LIKELY_SHARE = 0.25
-"""An upper limit, up to which it may have been meant as a share: 0.05 for 5%."""
+"""An upper limit this small may be a slip, such as `dob<=0.05` for 5%."""
 
 Sign = Literal[">=", "<=", ">", "<"]
 Status = Literal["met", "failed", "too little data"]
@@ -105,7 +107,8 @@ def check(comparisons: Sequence[Comparison], requirements: Sequence[Requirement]
         raise AadcacheError("There is no model to hold to --require. Fit one first.")
     for comparison, requirement in product(comparisons, requirements):
         if FIGURES[requirement.figure].needs_positive and comparison.positive is None:
-            positive_class(None, comparison.main.classes, requirement.text)  # this asks for it
+            # Called only for its error, which asks the user for --positive.
+            positive_class(None, comparison.main.classes, requirement.text)
     return [
         _outcome_with_first_seed(comparison, entry, requirement)
         for comparison in comparisons
@@ -157,7 +160,7 @@ def _outcome_with_first_seed(
             of_first.entry, of_first.remarks = entry, [remark, *of_first.remarks]
             return of_first
 
-    # What a reader might wrongly take a pass to say.
+    # It is met. Say what that does not cover: other seeds, and other models.
     if misses := sum(not requirement.holds_for(value) for value in by_seed):
         outcome.remarks.append(
             f"This is the mean of {len(by_seed)} seeds, and {misses} of them would not meet it "

@@ -1,4 +1,8 @@
-"""The account of every row that a source knows, and what in it keeps a gate from passing."""
+"""The account of every row that a source knows, and what in it keeps a gate from passing.
+
+Each row has one *fate*: it was scored, or else the reason why not. Three things fail the account:
+too many rows lost, a group or class never tested, and too many test rows of trained subjects.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +17,10 @@ from aadcache.protocol.groups import JOIN
 
 _TOLERATED = 0.05
 """The share of rows that may go unscored, or may show a trained subject."""
-_BEYOND_CHANCE = 0.001
+_BEYOND_CHANCE = 0.001  # a p-value
 _MOST_NAMED = 3
 
-_ELIGIBLE = (*SCORED, *LOST, Fate.SURPLUS, Fate.DRAWN_FOR_TRAINING)
+_COULD_BE_TESTED = (*SCORED, *LOST, Fate.SURPLUS, Fate.DRAWN_FOR_TRAINING)
 
 
 class Part(NamedTuple):
@@ -81,7 +85,7 @@ class Ledger:
                 yield Part(f"{group} with {class_}", has_class=True, is_cell=True)
 
     def _on_lost_rows(self) -> str:
-        shares = self._shares_over_tolerance(LOST, of=_ELIGIBLE)
+        shares = self._shares_over_tolerance(LOST, of=_COULD_BE_TESTED)
         if not shares:
             return ""
         totals = self._fates[_ALL]
@@ -174,7 +178,7 @@ def _total(counted: Counter[Fate], fates: Sequence[Fate]) -> int:
 
 
 def _is_surely_over(rows: int, whole: int) -> bool:
-    """Cells are many and can be small, so a few odd gaps would put one of them over by chance."""
+    """A binomial test against the tolerance, which a small class or cell can exceed by chance."""
     from scipy.special import bdtrc
 
     return bool(bdtrc(rows - 1, whole, _TOLERATED) < _BEYOND_CHANCE)

@@ -1,7 +1,8 @@
 """Which runs make one model, and how models are ordered and labelled in a report's tables.
 
 Runs are compared only if they share their test rows. They are pooled into one model only if they
-differ in nothing but their seed.
+differ in nothing but their seed. A run's `task` says what it learns, and from which rows.
+A label is the method followed by some *traits*: settings as text, as in `aad λ=2 skew=0.9`.
 """
 
 from collections import defaultdict
@@ -88,7 +89,7 @@ def table_order(run: Run) -> tuple:
         task.skew or 0,
         -count_labelled(run),
         features,
-        [*FIRST_IN_TABLES, settings.method].index(settings.method),
+        [*FIRST_IN_TABLES, settings.method].index(settings.method),  # other methods come last
         settings.method,
         settings.sampling != "natural",
         task.validation,
@@ -155,7 +156,7 @@ def _names(entries: Sequence[Entry], named: set[str]) -> dict[Entry, str]:
 
 
 def _traits(run: Run) -> dict[str, str]:
-    """The text for each trait of a run, by the trait's name.
+    """The text for each trait of a run, by the trait's name. A label omits one that is "".
 
     A trait that belongs to one method has that method in its name, so that it is compared only
     among that method's runs.

@@ -19,7 +19,7 @@ _FEWEST_ROWS_IN_A_BIN = 30
 _TAIL = np.geomspace(1e-4, 0.02, 6)
 _QUANTILES = np.concatenate([[0], _TAIL, np.linspace(0.04, 0.96, 20), 1 - _TAIL, [1]])
 """Of each class's scores. They are dense in the tails, where rare errors are decided."""
-_EXPONENTS = np.linspace(0, 1.5, 16)
+_EXPONENTS = np.linspace(0, 1.5, 16)  # of the class sizes that probabilities are divided by
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,10 @@
 """Choosing among stored models: best settings, references, the selected model, and those to judge.
 
-Nothing here looks at a figure on the test rows.
+An *entry* is a method at one setting. Without looking at a figure on the test rows, `choose`:
+1. marks each method's *best settings*, by the worst cell on the validation rows;
+2. gives each of those its *references*, the models that it is tested against;
+3. picks the *selected model*, which the report opens with;
+4. lists the *judged* models, which --require applies to.
 """
 
 from collections.abc import Hashable, Sequence
@@ -42,25 +46,26 @@ def choose(
     _mark_best_settings(entries)
     # --against means a method's best settings, or else the rejected one that it names.
     meant = [] if against is None else meant_by(against, entries)
-    named = [entry for entry in meant if entry.is_best_setting] or meant
-    for entry in named:
+    user_references = [entry for entry in meant if entry.is_best_setting] or meant
+    for entry in user_references:
         entry.is_best_setting = True
     best = [entry for entry in entries if entry.is_best_setting]
-    _choose_references(best, named)
+    _choose_references(best, user_references)
 
     def priority(entry: Entry) -> tuple:
         """Among runs that the user named, a baseline yields to others, whenever it was fitted."""
         standing = (not entry.is_baseline, not entry.is_plain_training)
         return standing if judge == "named" else (), _rank(entry), standing, bool(entry.references)
 
-    model = max([entry for entry in best if entry not in named] or best, key=priority)
+    model = max([entry for entry in best if entry not in user_references] or best, key=priority)
     entries = with_references_at_one_point(entries, notes)
     if judge == "last fit":
-        return entries, model, list(dict.fromkeys([model, *_may_be_shipped(best, named)]))
+        return entries, model, list(dict.fromkeys([model, *_may_be_shipped(best, user_references)]))
     # A reference that debiases is judged too, unless the user made it the reference.
     exempt = [one for one in _references_of(entries) if one.is_baseline or one.redecided_from]
+    exempt += user_references
     asked = [entry for entry in entries if entry.is_best_setting or judge == "named"]
-    return entries, model, [one for one in asked if one is model or one not in (*exempt, *named)]
+    return entries, model, [one for one in asked if one is model or one not in exempt]
 
 
 def is_meant(run: Run, against: str) -> bool:
@@ -78,7 +83,8 @@ def with_references_at_one_point(entries: Sequence[Entry], notes: Notes) -> list
     """Decide each reference again at its rival's operating point. The new entries are included.
 
     A stricter threshold would otherwise look like a worse method. The new entries have runs that
-    are only in memory, and no predictions yet.
+    are only in memory, and no predictions yet. A reference that is the same trained model at
+    another point is dropped, since it would become a copy of its rival.
     """
     redecided: dict[tuple[Entry, Hashable], Entry | None] = {}
     for entry in entries:
@@ -148,7 +154,7 @@ def _decided_like(reference: Entry, rival: Entry, notes: Notes) -> Entry | None:
 
 
 def _rank(entry: Entry) -> tuple:
-    """Later commands come first. Within one command, the user's own method does, and so on."""
+    """The greatest is preferred: the latest `fit`, and within it the methods in this order."""
     return (
         entry.requested,
         entry.is_own_method,
@@ -188,7 +194,7 @@ def _choose_references(entries: Sequence[Entry], against: Sequence[Entry]) -> No
 
 
 def _choose_references_among(entries: Sequence[Entry]) -> None:
-    """Give each model the baselines on the same features, or else the hindmost model on them."""
+    """Give each model the baselines on the same features, or else the one of lowest `_rank`."""
     first_of_all = None
     by_features = group_by(
         entries, lambda entry: (entry.run.task.layer, entry.run.task.standardize)
@@ -219,10 +225,11 @@ def _operating_point(entry: Entry) -> tuple[str, str]:
 
 
 def _nearest_of_each_sampling(entry: Entry, candidates: Sequence[Entry]) -> list[Entry]:
-    """At the same operating point if possible. Then nearest in λ, which scales the rate too."""
+    """For each sampling, one candidate: at the same operating point if any, then nearest in λ."""
 
     def distance(other: Entry) -> tuple[bool, float]:
         is_at_other_point = _operating_point(other) != _operating_point(entry)
+        # λ weights the main loss, so it scales the learning rate too.
         return is_at_other_point, abs(other.run.settings.lambda_ - entry.run.settings.lambda_)
 
     by_sampling = group_by(candidates, lambda other: other.run.settings.sampling)

@@ -1,4 +1,4 @@
-"""Following each method as one thing changes: the skew, the labels, or the features."""
+"""Following each method as one thing changes: --skew, --labelled, or the features."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields
@@ -78,7 +78,7 @@ class BackboneResult:
 @dataclass(frozen=True, kw_only=True)
 class BackboneComparison:
     first: Comparison
-    """Every estimate has its test rows, in its order."""
+    """All estimates are on this comparison's test rows, in their order here."""
     results: list[BackboneResult]
 
     def records(self) -> list[dict[str, Any]]:
@@ -122,7 +122,7 @@ def _compare(comparisons: Sequence[Comparison]) -> BackboneComparison:
     first = comparisons[0]
     estimates = {}
     for comparison in comparisons:
-        order = np.empty(len(first.rows), int)
+        order = np.empty(len(first.rows), int)  # where each of `first`'s rows lies in this one
         order[_sorted_rows(first).index] = _sorted_rows(comparison).index
         for entry in comparison.best_settings:
             estimates[entry] = Estimate(first.main, entry.predictions[:, order])

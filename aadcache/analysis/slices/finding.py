@@ -1,4 +1,8 @@
-"""From a run to its slices: half of the held-out rows propose them, and the others confirm."""
+"""From a run to its slices: half of the held-out rows propose them, and the others confirm.
+
+A *slice* is a set of rows on which the model does worse than on the rest. It is given either by
+conditions on labels, such as `age <= 4`, or by a *region* of feature space, which has none.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +24,7 @@ from aadcache.store.cache import Cache, open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
 _CONFIRMING_SHARE = 0.5
-_MOST_SEARCHED = 30_000
+_MOST_ROWS_SEARCHED = 30_000
 _SMALLEST_PROBABILITY = 1e-12
 _FEWEST_SUBJECTS = 5
 """Effective subjects. A slice that is mostly one person says nothing of other people."""
@@ -141,8 +145,8 @@ def _held_out_halves(run: Run, cache: Cache, target: str) -> tuple[Rows, Rows]:
     drawn = split.hold_out(rows.subjects[test], rows.truth[test], keys[test], _CONFIRMING_SHARE)
     confirming = rows[test[drawn]]
     searched = rows[~np.isin(rows.subjects, confirming.subjects)]
-    if len(searched) > _MOST_SEARCHED:
-        sample = np.random.default_rng(0).choice(len(searched), _MOST_SEARCHED, replace=False)
+    if len(searched) > _MOST_ROWS_SEARCHED:
+        sample = np.random.default_rng(0).choice(len(searched), _MOST_ROWS_SEARCHED, replace=False)
         searched = searched[sample]
     return searched, confirming
 
@@ -159,12 +163,12 @@ def _scores(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def confirm(
     candidates: Sequence[Candidate], rows: Rows, searches: int
 ) -> list[tuple[Candidate, Evidence]]:
-    """The searches of a run's targets share the allowed false alarms evenly."""
+    """Those surely worse on `rows`. The `searches`, one a target, share the error rate."""
     confirmed = []
     for candidate in candidates:
         evidence = weigh_evidence(candidate.members, rows, slices_tested=searches * len(candidates))
-        is_guess = not candidate.conditions and not _beats_guessing(rows)
-        needed = _LEAST_SHORTFALL_OF_A_GUESS if is_guess else 0
+        is_region_of_a_guesser = not candidate.conditions and not _beats_guessing(rows)
+        needed = _LEAST_SHORTFALL_OF_A_GUESS if is_region_of_a_guesser else 0
         if evidence and evidence.least_shortfall > needed:
             confirmed.append((candidate, evidence))
     return confirmed

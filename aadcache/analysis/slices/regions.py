@@ -36,7 +36,7 @@ _BORDER_SHARE = 0.3
 _ROWS_READ_AT_ONCE = 16_384
 
 Region = tuple[np.ndarray, int, float]
-"""Centres, one of them, and a margin: the points nearer to that one than to any other, by more."""
+"""(centres, own, margin): points nearer to `centres[own]` than to any other by over `margin`."""
 
 
 def among_regions(cache: Cache, layer: str, searched: Rows, confirming: Rows) -> list[Candidate]:

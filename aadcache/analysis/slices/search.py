@@ -1,4 +1,4 @@
-"""Picking the rules under which the searched rows have the most errors beyond their classes'.
+"""Finding rules, such as `age <= 4`, whose rows have more errors than is usual for their classes.
 
 This is subgroup discovery by sequential covering, with the Bernoulli scan statistic as quality.
 Nothing here is evidence yet, since among thousands of rules some look bad by chance.
@@ -15,12 +15,12 @@ FEWEST_ROWS = 10
 """A condition or a slice needs this many rows."""
 _MOST_RULES = 8
 _BEAM_WIDTH = 10
-_LEAST_QUALITY = 4.0
+_LEAST_QUALITY = 4.0  # a log-likelihood ratio
 _LEAST_ODDS_RATIO = 1.5
 """With many rows, a trifling excess of errors would be significant too."""
 _MOST_ROWS_OF_A_SUBJECT = 5
 """A subject with more rows weighs only as much as this many."""
-_MOST_COVERED = 0.5
+_MOST_COVERED = 0.5  # the share of a new rule's rows that earlier rules may hold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +76,7 @@ class Condition:
 class Rule:
     """The rows that meet all of some conditions, in one true class or (with None) in any."""
 
-    conditions: tuple[int, ...]
+    conditions: tuple[int, ...]  # columns of `holds`
     truth: int | None
     quality: float
 

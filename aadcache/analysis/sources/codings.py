@@ -1,4 +1,9 @@
-"""Reading a model's answers in the truth's words, and refusing those in another coding."""
+"""Reading a model's answers in the truth's words, and refusing those in another coding.
+
+A *coding* is a choice of words for the classes, such as 0/1 or Man/Woman. `check_coding` refuses
+two mismatches: *swapped* words, and *unknown* ones that seem to be other names for classes.
+A word is *settled* once a rule of --map names it, and is then read as that rule says.
+"""
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
@@ -63,8 +68,8 @@ def meanings_of(
     meanings = {value: value for value in values} | spelled_as(values, classes) | dict(renames)
     if cut is None:
         return meanings
-    settled = {*cut.bands, ""}
-    uncut = pd.Series([value for value in values if meanings[value] not in settled], dtype=object)
+    final = {*cut.bands, ""}  # a band already, or no prediction
+    uncut = pd.Series([value for value in values if meanings[value] not in final], dtype=object)
     # 0 and 1 are codes for the bands, unless the first edge lies between them.
     are_codes = set(uncut) <= {"0", "1"} and not 0 < cut.edges[0] <= 1
     if len(uncut) and (are_codes or not groups.can_cut(uncut)):
@@ -89,12 +94,13 @@ def check_coding(
     rules: Sequence[str],
     notes: Notes,
 ) -> None:
-    """`written` has the model's name. The `rules` of --map settle what their values mean."""
+    """`written` is a model's answers, under its name. `meanings` has the truth's word for each."""
     model, predicted = str(written.name), renamed(written, meanings)
     classes = truth.cat.categories.tolist()
     unknown = sorted(set(predicted.unique()) - set(classes))
     is_unknown = predicted.isin(unknown)
-    if len(unknown) > MAX_CLASSES or (len(unknown) > 2 * len(classes) and is_unknown.mean() > 0.5):
+    is_mostly_other_words = len(unknown) > 2 * len(classes) and is_unknown.mean() > 0.5
+    if len(unknown) > MAX_CLASSES or is_mostly_other_words:
         raise _other_words(model, unknown, str(truth.name), classes)
 
     # A row for each true class, and a column for each class and each unknown value.

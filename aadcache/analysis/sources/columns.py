@@ -1,4 +1,7 @@
-"""Which of a cache's columns answer to a run's targets and attributes, and how they are cut."""
+"""Which of a cache's columns answer to a run's targets and attributes, and how they are cut.
+
+A *cut* turns numbers into bands, which then serve as the classes or groups: age at 26 gives two.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,14 +25,14 @@ class Columns:
     """The columns that one target is tested by."""
 
     target: str
-    """As the runs spell it. The others are as the cache does."""
+    """As the runs spell it. `truth` is the same column as the cache spells it."""
     truth: str
     attrs: Sequence[str]
     others: Sequence[str]
     """The data set's further attributes, to report on as well."""
     cuts: Cuts
     labels: pd.DataFrame
-    """The cache's, without the truths that lie in two of the runs' classes."""
+    """The cache's labels. A truth that the cut divides, such as 20-29 at 26, is emptied."""
 
     def categories(self, name: str) -> pd.Categorical:
         return as_categories(self.labels[name], self.cuts[name], name == self.truth)
@@ -84,8 +87,8 @@ def counterpart(run: Run, attr: str, labels: pd.DataFrame, tested: Sequence[str]
         name = tables.column(labels, attr)
         return name if name in tested else None
     trained = run.record.categories[attr]
-    own = [name.casefold() for name in run.task.attrs]
-    others = [name for name in tested if name.casefold() not in own]
+    of_run = [name.casefold() for name in run.task.attrs]
+    others = [name for name in tested if name.casefold() not in of_run]
     return next((name for name in others if spelled_as(trained, labels[name].unique())), None)
 
 
@@ -145,15 +148,15 @@ def _attributes(
     main = [name for name in named or () if name != truth]
     if named and not main:
         raise AadcacheError(f"'{truth}' is what the runs predict. Give --attr another column.")
-    usual = present(dataset(cache.dataset).protocol.attrs)
-    main = main or present([name for run in runs for name in run.task.attrs]) or usual[:1]
+    of_dataset = present(dataset(cache.dataset).protocol.attrs)
+    main = main or present([name for run in runs for name in run.task.attrs]) or of_dataset[:1]
     candidates = [name for name in label_columns(cache) if name != truth]
     if not main and candidates:
         raise AadcacheError(
             f"Name the attribute with --attr, or write none. The cache '{cache.name}' has: "
             f"{listing(candidates, 50)}."
         )
-    return main, [name for name in usual if name not in main]
+    return main, [name for name in of_dataset if name not in main]
 
 
 def _attribute_cut(values: pd.Series, runs: Sequence[Run], protocol: Protocol) -> Cut | None:

@@ -1,4 +1,8 @@
-"""Stored runs as a source of predictions: each has its test rows, and the count of all others."""
+"""Stored runs as a source of predictions: each has its test rows, and the count of all others.
+
+Runs with the same test rows make one `Comparison` for each target. In it, the seeds of a setting
+are pooled into an `Entry`, and `selection` chooses among the entries by their validation rows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,9 +67,9 @@ def comparisons(
         for target in first.task.targets:
             found.append(_comparison(same_rows, target, state, choices))
     found.sort(key=lambda one: (_last_requested(one), _is_up_to_date(one)), reverse=True)
-    if choices.judge == "last fit":
-        tasks = pooling.group_by(found, lambda one: (one.run.cache.name, one.target, one.attrs))
-        for last, *others in tasks:
+    if choices.judge == "last fit":  # of one problem's comparisons, the latest is now first
+        problems = pooling.group_by(found, lambda one: (one.run.cache.name, one.target, one.attrs))
+        for last, *others in problems:
             for other in others:
                 if _takes_the_place_of(last, other):
                     other.judged = []
@@ -98,7 +102,7 @@ def ledger_of(run: Run, target: str, state: str, faults: Sequence[str] = ()) -> 
 
 
 def split_drawn_again(run: Run, cache: Cache) -> Experiment:
-    """From the run's unchanged cache. This refuses if other rows would be chosen today."""
+    """The run's split, from its unchanged cache. It refuses if other rows would be chosen today."""
     experiment = experiment_of(cache, run.task)
     if experiment.digest("train", "val", "test") != run.split.digest:
         raise AadcacheError(f"An earlier revision drew the split of run {run.id}. Fit it again.")
@@ -175,7 +179,7 @@ def _is_up_to_date(comparison: Comparison) -> bool:
 
 
 def _takes_the_place_of(last: Comparison, other: Comparison) -> bool:
-    """Runs that had to be fitted again are not held against the fit that followed."""
+    """Whether `other` need not be judged: it is outdated or faulty, and `last` replaces it."""
     if not _is_up_to_date(last):
         return False
     is_earlier = _last_requested(other) < _last_requested(last)

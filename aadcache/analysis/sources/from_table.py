@@ -35,7 +35,7 @@ def comparison(
         if (names == "").all():
             raise AadcacheError(f"'{name}' is empty in the rows to audit, so it names no subjects.")
         coding.check_subjects(names)
-    _ask_about_a_word_for_nothing(table[sides.kept], target, models.predictions, request)
+    _check_for_unclear_class(table[sides.kept], target, models.predictions, request)
 
     # Read every row's labels, and each model's answer.
     rows = scoring.labelled_rows(table, sides.kept, target, cuts, request)
@@ -54,7 +54,7 @@ def comparison(
         raise AadcacheError("--against needs a second model to compare with the first.")
     for entry in by_label.values():
         entry.references = [] if entry is reference else [reference]
-    # Of a --prediction and a --score, nothing says which was given first.
+    # The reference is exempt from --require, unless a mix of flags leaves unclear which is first.
     is_mixed = models.predictions and models.scores_are_models
     judged = scoring.to_be_judged(answers, None if is_mixed and not request.against else reference)
 
@@ -102,10 +102,10 @@ def _check_roles(
             )
 
 
-def _ask_about_a_word_for_nothing(
+def _check_for_unclear_class(
     table: pd.DataFrame, target: str, predictions: Sequence[str], request: Request
 ) -> None:
-    """Among words, `None` or `?` may be a class or a gap. A model that predicts it settles that."""
+    """Among words, `None` or `?` may be a class or a missing value. Predicting it settles that."""
     values = pd.Series(table[target].unique(), dtype=object)
     settled = [text for name in predictions for text in table[name].unique()]
     settled += request.recodes.get(target, {}).values()
@@ -132,8 +132,8 @@ def _predicted_answers(
     # A class such as `none` is still a class where --keep has left out its rows.
     labels = table[truth.name].drop_duplicates()
     labels = labels[~coding.is_missing(labels)]
-    said = {text for name in models.predictions for text in table[name].unique()} - {""}
-    renames = codings.parse_map(request.renames, said or classes, classes, notes)
+    predicted = {text for name in models.predictions for text in table[name].unique()} - {""}
+    renames = codings.parse_map(request.renames, predicted or classes, classes, notes)
     if not models.predictions and any(old != new for old, new in renames.items()):
         raise AadcacheError(
             "--map renames the values of --prediction, and there is none. "
@@ -152,16 +152,17 @@ def _predicted_answers(
 
 
 def _fates(table: pd.DataFrame, people: pd.DataFrame, sides: Sides) -> dict[Fate, np.ndarray]:
+    """For each reason not to score a row, or not to trust its score, the rows it applies to."""
     # An audited row may be a training row itself, or share a person or a file with one.
-    is_known = sides.training.copy()
+    is_trained_on = sides.training.copy()
     for names in (people, table.filter(["file"])):
         learned = set(names[sides.training | sides.validation].to_numpy().ravel()) - {""}
-        is_known |= names.isin(learned).any(axis=1).to_numpy()
+        is_trained_on |= names.isin(learned).any(axis=1).to_numpy()
     return {
         Fate.NOT_KEPT: ~sides.kept,
         Fate.TRAINING: ~sides.audited & ~sides.unassigned,
         Fate.NO_SPLIT: sides.unassigned,
-        Fate.TRAINED_SUBJECT: is_known,
+        Fate.TRAINED_SUBJECT: is_trained_on,
     }
 
 

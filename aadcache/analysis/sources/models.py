@@ -26,9 +26,9 @@ _MUST_MATCH = {
     "revision": "extraction revision",
 }
 """The fields of a recipe that decide what a feature means, and what messages call them."""
-_LONGEST_VALUE = 40
+_LONGEST_VALUE = 40  # characters in a message
 _RANGE_SAMPLE_ROWS = 2000
-_NOTABLY_FAR = 0.05
+_NOTABLY_FAR = 0.05  # this and the next are shares of the rows
 _MOSTLY_FAR = 0.5
 
 
@@ -92,7 +92,7 @@ class AppliedModel:
             )
 
     def check_range(self, notes: Notes) -> None:
-        """Imported features have no recipe, so lying far from training is taken for another one."""
+        """Warn of rows far from training. If most are, refuse an import: its recipe is unknown."""
         training_range = TrainingRange.of_run(self.run)
         if training_range is None:
             return

@@ -80,20 +80,22 @@ def as_models(
     """
     high, low = _two_classes(truth[sides.audited], request)
     point = models.operating_point
+    # `high` is the class of a high score. `merits` are scores turned to be high for `positive`.
     positive, negative, sign = (low, high, -1) if point and match == low else (high, low, 1)
     answers = []
     for name, values in scores.items():
         entry, merits, origin = Entry(label=name), sign * values, ""
         if point:
             entry.operating_point, entry.positive = str(point), positive
+            # A recall is a share of the positive rows, and a false-positive rate of the negative.
             limited = truth.notna() & ((truth == positive) == (point.goal == "recall"))
             threshold, origin = _threshold_at(point, merits, limited, sides, notes)
         else:
             threshold = _given_threshold(name, values[sides.audited], models.threshold, notes)
         reach = f"{sign * threshold:g} or {'more' if sign > 0 else 'less'}"
         notes.about.append(f"In '{name}', {reach} counts as {positive}.{origin}")
-        said = np.select([np.isnan(merits), merits >= threshold], ["", positive], negative)
-        answers.append(Answers(entry, [pd.Series(said, truth.index, dtype=object)]))
+        classes = np.select([np.isnan(merits), merits >= threshold], ["", positive], negative)
+        answers.append(Answers(entry, [pd.Series(classes, truth.index, dtype=object)]))
     return answers
 
 
@@ -148,9 +150,9 @@ def _given_threshold(name: str, scores: np.ndarray, given: float | None, notes: 
 def _threshold_at(
     point: OperatingPoint, scores: np.ndarray, limited: pd.Series, sides: Sides, notes: Notes
 ) -> tuple[float, str]:
-    """From the validation rows among the `limited`, else the training rows, else the audited ones.
+    """The threshold that meets `point` on the `limited` rows, and a sentence on which were used.
 
-    A sentence says which.
+    Those are the validation rows if there are any, else the training rows, else the audited ones.
     """
     usable = limited & ~np.isnan(scores)
     choices = {"validation": sides.validation, "training": sides.training & ~sides.audited}
@@ -225,11 +227,12 @@ def _check_pairing(
 
 def _decides(scores: np.ndarray, entry: Entry, positive: int, comparison: Comparison) -> bool:
     """Whether some threshold gives the predictions. Each group may have its own."""
-    said, group = entry.predictions[0], comparison.main.group
+    predicted, group = entry.predictions[0], comparison.main.group
+    is_tested_class = predicted < 2  # the truth's two classes are numbered first
     aucs = []
     for number in np.unique(group):
-        rows = (group == number) & (said < 2)
-        aucs.append(area_under_curve(said[rows] == positive, scores[rows]))
+        rows = (group == number) & is_tested_class
+        aucs.append(area_under_curve(predicted[rows] == positive, scores[rows]))
     if np.isnan(aucs).all():  # each group is given one class
-        aucs = [area_under_curve(said[said < 2] == positive, scores[said < 2])]
+        aucs = [area_under_curve(predicted[is_tested_class] == positive, scores[is_tested_class])]
     return bool(np.fmin.reduce(aucs) >= _DECIDING_AUC)

@@ -1,6 +1,9 @@
 """From all the rows of a table or a cache, and each model's answers, to a comparison.
 
-`audit` and `evaluate` differ only in how they get these. No row is dropped here without a fate.
+`audit` and `evaluate` differ only in how they get these. Both then take three steps:
+1. `labelled_rows` turns the labels into categories.
+2. `account` gives each row its *fate*, scored or why not, and counts those in a `Ledger`.
+3. `compare` checks the scored rows and the models' words, and builds the `Comparison`.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -152,9 +155,9 @@ def compare(
             check_coding(written, one.meanings, rows, truth, request.renames, notes)
 
     # The tested classes come first. Then those without test rows, and what only models say.
-    said = {name for seeds in predicted.values() for seed in seeds for name in seed.unique()}
+    answered = {name for seeds in predicted.values() for seed in seeds for name in seed.unique()}
     tested = truth.cat.categories.tolist()
-    names = [*tested, *rows[target].cat.categories, *sorted(said)]
+    names = [*tested, *rows[target].cat.categories, *sorted(answered)]
     classes = pd.Index(list(dict.fromkeys(names)), dtype=object)
     for one in answers:
         seeds = predicted[one.entry]

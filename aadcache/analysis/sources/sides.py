@@ -1,4 +1,8 @@
-"""Which rows of a table are audited, and which ones the models learned from."""
+"""Which rows of a table are audited, and which ones the models learned from.
+
+`find_sides` finds the column that holds the split, if any, and applies the other rules of --keep.
+It audits what --keep names in that column, else all rows if it is an --attr, else the test rows.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -25,7 +29,7 @@ _MAX_SPLIT_VALUES = 12
 
 
 class Sides(NamedTuple):
-    """Masks of the rows. The others lie within the first."""
+    """Masks of the rows. All lie within `kept`."""
 
     kept: np.ndarray
     """They pass --keep. A rule on the split does not leave out training and validation rows."""
@@ -66,7 +70,7 @@ def find_sides(
     if not training.any():  # as in is_test, or where only the held-out rows are marked
         training = (words == "") & ~audited
     unassigned = kept & (words == "") & ~audited & ~training
-    if split in keep:
+    if split in keep:  # the user has named the sides, so rows with none are simply not kept
         kept, unassigned = kept & ~unassigned, np.zeros_like(kept)
     return Sides(kept, audited, kept & training, kept & (words == "val") & ~audited, unassigned)
 

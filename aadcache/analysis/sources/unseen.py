@@ -2,6 +2,10 @@
 
 Content is proof: the same bytes, or the same features. A name is only evidence, since two data sets
 may both have a `1.jpg` and a subject 1. Where it is in doubt, a row counts as seen.
+
+A run stores *fingerprints* of its training rows: hashes of their bytes, file names and subjects,
+and a *sketch* of each, a few numbers that are nearly equal where the features are. A *unit* is
+the rows that a subject or an image links. If one of them is seen, so are the others.
 """
 
 import posixpath
@@ -31,7 +35,7 @@ _LEAST_UNRELATED = 1.0
 
 _MOST_ROUNDING_OF_A_PROBABILITY = 0.005
 _SAMPLE_ROWS = 2000
-_MOST_REPEATED = 0.1
+_MOST_REPEATED = 0.1  # the share of training rows that may have another's features
 _LEAST_AGREEMENT = 0.9
 _FEWEST_SHARED_IMAGES = 10
 
@@ -160,9 +164,10 @@ def _seen_rows(
             "the same names, so the two are related. Leave out --unrelated."
         )
 
-    # Each published data set, such as MORPH or CelebA, gives its own names.
+    # Unless content shows that names agree, drop the matches by name that may be coincidences:
+    # all between unrelated or different published data sets, or else files such as `0017.jpg`.
     datasets = {of_training.dataset, cache.dataset}
-    are_published = "table" not in datasets
+    are_published = "table" not in datasets  # "table" is a user's own data
     is_same_source = of_training.name == cache.name or (are_published and len(datasets) == 1)
     same_image, same_file, same_subject = np.array([by_content, by_file, by_subject]) != _NO_MATCH
     if not names_agree and (unrelated or (are_published and len(datasets) == 2)):
