@@ -1,4 +1,7 @@
-"""Finding the differences between groups that are more than chance, in any rate."""
+"""Finding the differences between groups that are more than chance, in any rate.
+
+A difference is *sure*, or *supported*, if its lower confidence bound is above zero.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +13,7 @@ from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
 from aadcache.metrics.proportions import ERROR_RATE, all_pairs, count_pairs, difference_lower
 from aadcache.metrics.verdicts import FEWEST_JUDGED
 
-_MOST_NAMED = 2
+_MOST_NAMED = 2  # of the best supported gaps across the main attribute
 _MAIN_SHARE = 0.7
 """The share of the allowed false alarms that the main attribute gets, if there are others."""
 

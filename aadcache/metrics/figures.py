@@ -22,9 +22,9 @@ from aadcache.metrics.proportions import (
 
 FigureName = str
 Interval = tuple[float, float]
-DRAWS = 4000
+DRAWS = 4000  # of each simulation
 _UNDEFINED = (np.nan, np.nan)
-_NORMAL_QUANTILE = 1.959964
+_NORMAL_QUANTILE = 1.959964  # at 97.5%
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Figure:
     interval: Callable[[Proportions], Interval]
     """From those rates, with the shape (rate, group)."""
     over: Literal["all rows", "groups", "cells"] = "groups"
-    """Over all rows, the rates are those of one group. Without an attribute, classes are cells."""
+    """What it ranges over. "all rows" pools the groups, and "groups" needs an attribute."""
     higher_is_better: bool = False
     needs_positive: bool = False
 

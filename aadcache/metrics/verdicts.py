@@ -3,6 +3,9 @@
 A metric is written as the greatest of some linear contrasts, which can each be tested as a mean
 can. The worst cell is the greatest of the cells' negated recalls. A gap is the greatest of the
 signed differences between two groups. In this form, lower is always better.
+
+`compare` tests all the contrasts, and then smaller sets without the smallest cells. It keeps the
+surest result, and corrects for that choice. `corrected` then allows for the number of verdicts.
 """
 
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE, difference_lower
 
 FEWEST_JUDGED = 10
 """A verdict needs groups or cells of this many effective subjects."""
-_SIZES_TRIED = (FEWEST_JUDGED, 20, 40, 80)
+_SIZES_TRIED = (FEWEST_JUDGED, 20, 40, 80)  # the fewest effective subjects of a cell, in each set
 METRICS: tuple[FigureName, ...] = ("accuracy", "worst_cell", "accuracy_gap", "equalized_odds_gap")
 UNDECIDED: Final = "not distinguishable"
 TOO_FEW: Final = "too few test subjects"
@@ -35,7 +38,7 @@ class Contrasts:
     rate: np.ndarray
     """Each contrast's place in `rates`."""
     groups: np.ndarray
-    """With the shape (term, contrast). The last term is subtracted. A gap adds one before it."""
+    """With the shape (term, contrast). Two terms mean `a - b`, and one term means `-a`."""
 
     @classmethod
     def among(cls, rates: list[Rate], members: np.ndarray, *, is_gap: bool) -> Self:
@@ -151,7 +154,7 @@ def compare(
     is then about these trained models and not about their methods, and is marked so.
     """
     model, reference = model.behind(metric), reference.behind(metric)
-    rates = FIGURES[metric].rests_on(model.grouping, 0)
+    rates = FIGURES[metric].rests_on(model.grouping, 0)  # none of METRICS has a positive class
     every = every_contrast(model, rates, is_gap=metric.endswith("_gap"))
     sets = contrasts_to_judge([model, reference], every)
     if not sets:
