@@ -249,7 +249,7 @@ def evaluate(
 
 
 def _with_those_of_fits(given: Recodes, runs: Sequence[Run], cache: Cache) -> Recodes:
-    """What a fit said of its own cache's labels still holds for that cache, and for no other."""
+    """The --recode rules of the runs that were fitted on this cache. The `given` ones override."""
     own = [run.task.recodes for run in runs if run.cache.name == cache.name]
     merged: dict[str, dict[str, str]] = {}
     for recodes in (*own, given):
