@@ -87,11 +87,11 @@ def spread(
 
     from joblib import Parallel, delayed
 
-    with tempfile.TemporaryDirectory() as slots:
+    with tempfile.TemporaryDirectory() as lock_folder:
         # A device is claimed by a process, so threads from the caller's joblib config will not do.
         pool = Parallel(len(devices), "loky", return_as="generator_unordered", batch_size=1)
         yield from pool(
-            delayed(_on_own_device)(work, task, slots, tuple(devices)) for task in tasks
+            delayed(_on_own_device)(work, task, lock_folder, tuple(devices)) for task in tasks
         )
 
 
@@ -135,19 +135,19 @@ def _on_cluster(calls: Sequence[Callable[[], Result]], scheduler: str) -> Iterat
 
 
 def _on_own_device(
-    work: Callable[[Task, str], Result], task: Task, slots: str, devices: tuple[str, ...]
+    work: Callable[[Task, str], Result], task: Task, lock_folder: str, devices: tuple[str, ...]
 ) -> Result:
-    device, _lock = _claim_device(slots, devices)
+    device, _lock = _claim_device(lock_folder, devices)
     return work(task, device)
 
 
 @functools.lru_cache(maxsize=1)
-def _claim_device(slots: str, devices: tuple[str, ...]) -> tuple[str, Any]:
-    """Take the first device that no other worker holds. The cached lock keeps it ours."""
+def _claim_device(lock_folder: str, devices: tuple[str, ...]) -> tuple[str, Any]:
+    """Lock the first free device. `lru_cache` holds the lock for this process's later tasks."""
     from filelock import FileLock, Timeout
 
     for slot, device in enumerate(devices):
-        lock = FileLock(Path(slots) / str(slot))
+        lock = FileLock(Path(lock_folder) / str(slot))
         try:
             lock.acquire(blocking=False)
         except Timeout:

@@ -1,4 +1,8 @@
-"""What a method trains on: the training rows' features and coded labels, and nothing else."""
+"""What a method trains on: the training rows' features and coded labels, and nothing else.
+
+A *cell* is the rows of one group and one class. Features too large for memory are *streamed*: an
+epoch reads them shard by shard, and each shard with the rarest cells makes a *window*.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +20,7 @@ WINDOW_BYTES = 1 << 30
 """Training features past this size are streamed. It is fixed, and not taken from the machine's
 memory, so that a run's result does not depend on where it ran."""
 _MOST_WINDOWS_IN_MEMORY = 1.5
-"""Wide features have few labels beside them, so more of them fit. MORPH's `conv` layer does."""
+"""Larger features still stay in memory if, with their labels, they fit this many `WINDOW_BYTES`."""
 _BYTES_OF_A_ROWS_LABELS = 1000
 _BYTES_PER_VALUE = 4
 _BATCH_ROWS = 1024
@@ -206,8 +210,8 @@ class TrainingData:
         in_turns = shuffled[np.argsort(place_in_cell, kind="stable")]
         return np.sort(in_turns[:count])
 
-    def stands_for(self, rows: np.ndarray) -> np.ndarray:
-        """How many training rows each row of a sample stands for."""
+    def rows_represented(self, rows: np.ndarray) -> np.ndarray:
+        """For each row of a sample, its cell's size in all the rows over that in the sample."""
         cells = self._cells[rows]
         full_sizes = np.bincount(self._cells)
         sampled_sizes = np.bincount(cells)

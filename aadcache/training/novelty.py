@@ -20,8 +20,8 @@ from aadcache.store.runs import Run
 from aadcache.training.data import TrainingData, usable_scale
 
 _SAMPLE_ROWS = 4096
-_TAIL = 0.001
-_EMBEDDING_WIDTH = 32
+_TAIL = 0.001  # the share of the sample that lies past an extreme
+_EMBEDDING_WIDTH = 32  # fewer features than this are not taken for an embedding
 
 
 @dataclass(frozen=True, kw_only=True)

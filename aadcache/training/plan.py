@@ -1,4 +1,7 @@
-"""Planning a sweep: from the values given for settings to trials, and to stacks to train."""
+"""Planning a sweep: from the values given for settings to trials, and to stacks to train.
+
+A *task* says what to learn from which rows, and its *experiment* holds those rows, split.
+"""
 
 import math
 import random
@@ -58,6 +61,7 @@ class Stack(NamedTuple):
     """Models of one task and method that are trained together. A worker is sent only this."""
 
     data: Path
+    """The data folder, where the runs are stored."""
     cache: Path
     cache_digest: str
     task: Task
@@ -81,7 +85,8 @@ def trials(
     """Every method with every combination of the settings that it has, for every seed.
 
     `defaults` are the data set's own, for shared settings. `tune` is how many settings to try
-    from each method's search space.
+    from each method's search space. `splits` is how many runs each trial will make, and serves
+    only to check the sweep's size.
     """
     sizes = [len(methods), seeds, splits, 1 if tune is None else tune, *map(len, given.values())]
     if min(sizes) < 1:
@@ -118,7 +123,7 @@ def trials(
             settings = _settings(method, of_method, {**start, **chosen})
             for seed in range(seeds if "seed" in method.uses else 1):
                 result.append(Trial(method, replace(settings, seed=seed)))
-    return list({repr(trial.settings): trial for trial in result}.values())
+    return list({repr(trial.settings): trial for trial in result}.values())  # without repeats
 
 
 def at_operating_points(
@@ -129,8 +134,8 @@ def at_operating_points(
     for trial, point in product(sweep, points):
         settings = trial.settings
         if point is not None:
-            about = positive if point.needs_positive else ""
-            settings = replace(settings, operating_point=str(point), positive=about)
+            its_positive = positive if point.needs_positive else ""
+            settings = replace(settings, operating_point=str(point), positive=its_positive)
         result.append(Trial(trial.method, settings))
     return result
 
@@ -155,8 +160,8 @@ def plan_stacks(
     stacks = []
     for together in alike.values():
         task, method = together[0].task, together[0].method
-        fitting = max(min(most_runs, most_features // cache.widths[task.layer]), 1)
-        size = fitting if method.stacks else 1
+        runs_that_fit = max(min(most_runs, most_features // cache.widths[task.layer]), 1)
+        size = runs_that_fit if method.stacks else 1
         rounds = math.ceil(len(together) / (size * workers))
         count = min(rounds * workers, len(together))
         for first in range(count):
@@ -178,11 +183,12 @@ def _search_space(
     options: Mapping[str, Option], given: Given, *, is_paper: bool
 ) -> dict[str, list[Value]]:
     """A setting that the user gives is obeyed, and so is not searched."""
-    for_adamw = SHARED["weight_decay"] if is_paper else None  # its values would stall SGD
+    # The weight decays to search suit AdamW, and would stall the paper's SGD.
+    left_out = SHARED["weight_decay"] if is_paper else None
     return {
         name: [option.checked(value, _shown_as(name)) for value in option.search]
         for name, option in options.items()
-        if option.search and name not in given and option is not for_adamw
+        if option.search and name not in given and option is not left_out
     }
 
 

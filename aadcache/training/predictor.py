@@ -1,4 +1,7 @@
-"""What training gives back, whatever the method. This needs no PyTorch."""
+"""What training gives back, whatever the method. This needs no PyTorch.
+
+A model may also estimate each row's group from its features. These probabilities are its *guesses*.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -42,7 +45,7 @@ class HeldOut(NamedTuple):
     groups: np.ndarray
     """-1 where unknown."""
     weights: np.ndarray
-    """These give the classes their real shares. Their mean is 1."""
+    """They give each class its share of the training rows before any `--skew`. Their mean is 1."""
 
 
 class Predicted(NamedTuple):
@@ -85,7 +88,9 @@ class Fitted:
     held_out: Sequence[HeldOut] = ()
     """For each target, if the method has them anyway. They spare calibration a second fit."""
     guesses_group: bool = False
+    """Whether it learned to guess the group, so that a threshold may follow its guesses."""
     told_the_group: bool = False
+    """Whether it is given each row's true group when it predicts, as a user's estimator may be."""
 
     def is_finite(self) -> bool:
         numbers: list[Any] = [*self.predictor.tensors().values(), *self.curves.values()]

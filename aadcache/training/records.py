@@ -67,7 +67,11 @@ def _split_record(task: Task, experiment: Experiment) -> SplitRecord:
 
 
 def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, list[Count]]:
-    """For each target, what became of every row of the cache and of every skipped image."""
+    """For each target, how many rows met each *fate*: scored, or the reason why not.
+
+    The skipped images follow the cache's rows. Of the masks that cover a row, the first in `Fate`'s
+    order gives its fate.
+    """
     protocol = dataset(cache.dataset).protocol
     labels = recoded(labels_with_skipped(cache), task.recodes)
     needed = {*task.attrs, *balanced_columns(task, protocol)} - set(task.targets)
@@ -77,7 +81,7 @@ def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, l
     for name, rule in task.keep.items():
         passes = kept(labels, {name: rule})
         if task.protocol == "paper" and name in (protocol.paper_keep or {}):
-            passes |= (labels[name] == "").to_numpy()  # the protocol's rule excuses no blank
+            passes |= (labels[name] == "").to_numpy()  # a blank is a missing label, not "not kept"
         is_kept &= passes
 
     places = np.arange(len(rows))
@@ -123,8 +127,10 @@ class PredictionTable:
 
         no_rows = [Predicted(np.zeros(0, int), None) for _ in self._targets]
         ours = {*self._first_columns, *prediction_columns(self._targets, self._classes, no_rows)}
-        if taken := ours & self._last_columns.keys():
-            raise AadcacheError(f"Predictions need the column name {listing(taken)}. Rename yours.")
+        if clashes := ours & self._last_columns.keys():
+            raise AadcacheError(
+                f"Predictions need the column name {listing(clashes)}. Rename yours."
+            )
 
     def csv(self, predicted: Sequence[Predicted]) -> bytes:
         columns = dict(self._first_columns)

@@ -1,4 +1,10 @@
-"""Running a sweep: only the missing runs are trained, and PyTorch is imported only for them."""
+"""Running a sweep: only the missing runs are trained, and PyTorch is imported only for them.
+
+1. Each task (what to learn, from which rows) with each trial (a method and settings) names a run.
+2. Missing runs that differ only in their operating point share a model, which is trained once.
+   If a stored run has that model already, they are made from its scores instead.
+3. The run ids are noted as the *last fit*, so that later commands can tell if one is missing.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
@@ -69,25 +75,25 @@ def sweep(
     outcomes: Outcomes = {}
     if missing:
         check_writable(data / "runs")
-        trained = _with_same_training(stored, missing)
-        to_train = [model for model in missing.values() if model.id not in trained]
-        # This refuses mistakes before they count as the last fit, and before PyTorch is imported.
+        reusable = _with_same_training(stored, missing)
+        to_train = [model for model in missing.values() if model.id not in reusable]
+        # Preparing the rows refuses a bad task before the fit is noted, or PyTorch is imported.
         first = experiment_of(cache, to_train[0].task) if to_train else None
         note_last_fit(data, cache.name, list(planned))
         if first is None:
             log.info("The model is stored already. Only its operating point is new.")
         else:
             outcomes = _train(data, cache, to_train, first, machines)
-        for model_id, folder in trained.items():
+        for model_id, folder in reusable.items():
             outcomes |= save_each_point(Run.load(folder), missing[model_id].wanted)
 
     failures = {id_: reason for id_, reason in outcomes.items() if reason}
     stored = run_folders(data)
     runs = [Run.load(stored[id_]) for id_ in planned if id_ not in failures]
     note_request(runs, positive)
-    # A method that has other settings left is not missed for one that diverged.
-    left = {(run.settings.method, run.settings.operating_point) for run in runs}
-    lost = [id_ for id_, one in planned.items() if (one.method, one.operating_point) not in left]
+    # A failed run is noted as missing only if its method has no other run at that operating point.
+    done = {(run.settings.method, run.settings.operating_point) for run in runs}
+    lost = [id_ for id_, one in planned.items() if (one.method, one.operating_point) not in done]
     note_last_fit(data, cache.name, [run.id for run in runs] + lost)
     if not missing:
         where = f"{runs[0].record.device} (stored already)"
@@ -97,15 +103,15 @@ def sweep(
 
 def _with_same_training(stored: Mapping[str, Path], model_ids: Collection[str]) -> dict[str, Path]:
     """For each of these models, the folder of a whole run of it, at any operating point."""
-    found = {}
+    folders = {}
     for folder in stored.values():
         try:
             id_ = training_id(Run.load(folder).record)
         except (AadcacheError, OSError):  # another run's damage does not matter here
             continue
-        if id_ in model_ids and id_ not in found and is_whole(folder):
-            found[id_] = folder
-    return found
+        if id_ in model_ids and id_ not in folders and is_whole(folder):
+            folders[id_] = folder
+    return folders
 
 
 def _train(

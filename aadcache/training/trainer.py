@@ -1,4 +1,8 @@
-"""Training a plan's stacks on a cache, and storing each run with its predictions."""
+"""Training a plan's stacks on a cache, and storing each run with its predictions.
+
+A *stack* is models of one method that train together on one *task*: what to learn, from which rows.
+They are fitted, scored on the validation and test rows, calibrated on held-out rows, and stored.
+"""
 
 import math
 import shlex
@@ -38,6 +42,7 @@ _LEAST_VALIDATION_SHARE = 0.1
 _WIDTH_WORTH_THREADS = 1024
 _ROWS_WORTH_THREADS = 50_000
 _MOST_THREADS_IF_NARROW = 4
+_FLOAT_BYTES = 4
 
 
 class Trainer:
@@ -80,22 +85,25 @@ class Trainer:
     def _held_out_with_validation(self, fitted: Fitted, scores: list[Scores]) -> Sequence[HeldOut]:
         """For each target of a run. An estimator without probabilities gives none."""
         rows = self._is_validation
-        # Validation rows show the model itself, so they are preferred to twice as many others.
+        # Validation rows are scored by the final model, so the method's own held-out rows are
+        # taken only if there are over twice as many.
         if fitted.held_out and len(fitted.held_out[0].labels) > 2 * rows.sum():
             return fitted.held_out
-        found = []
+        held_out = []
         for target, (_, logits, guesses) in enumerate(scores):
             if logits is None:
                 return []
             labels = self._scored_targets[rows, target].astype(int)
             weights = self._data.with_real_shares(np.ones(len(labels)), labels, target)
             guesses = guesses[rows] if fitted.guesses_group else guesses[rows, :0]
-            found.append(HeldOut(logits[rows], guesses, labels, self._scored_groups[rows], weights))
-        return found
+            held_out.append(
+                HeldOut(logits[rows], guesses, labels, self._scored_groups[rows], weights)
+            )
+        return held_out
 
     def _store(
         self,
-        data: Path,
+        folder: Path,
         device: str,
         model: PlannedModel,
         fitted: Fitted,
@@ -136,16 +144,16 @@ class Trainer:
             device=device,
             created=now(),
         )
-        trained = Run(data / "runs" / model.id, record, data, unsaved=contents)
+        trained = Run(folder / "runs" / model.id, record, folder, unsaved=contents)
         outcomes = save_each_point(trained, model.wanted)
-        if all(outcomes.values()):  # no point can be reached, and the training would be lost
+        if all(outcomes.values()):  # every point failed, so keep the model at its own rule
             save_run(trained)
         return outcomes
 
     def _scores(self, predictors: Sequence[Predictor]) -> list[list[Scores]]:
         """For each predictor and target, on validation and test rows, which are read only once."""
         count = len(self._scored_places)
-        batches = math.ceil(16 * self._data.width * count / WINDOW_BYTES)
+        batches = math.ceil(_FLOAT_BYTES * self._data.width * count / (WINDOW_BYTES / 4))
         by_predictor: list[list[list[Scores]]] = [[] for _ in predictors]
         for rows in np.array_split(np.arange(count), batches):
             features = self._cache.features(self._task.layer, self._scored_places[rows])
@@ -194,7 +202,8 @@ def train_here(
     # Threads on one task share its features, but each queued task holds a copy of its own.
     width, rows = cache.widths[plan[0].task.layer], len(first.side("train"))
     copies = 1 if plan[0].task == plan[-1].task else 2 * cores + 1
-    side_by_side = device == "cpu" and len(plan) > 1 and 4 * width * rows * copies <= WINDOW_BYTES
+    copies_fit = _FLOAT_BYTES * width * rows * copies <= WINDOW_BYTES
+    side_by_side = device == "cpu" and len(plan) > 1 and copies_fit
 
     for takes_steps, work in groupby(with_trainers(), lambda pair: pair[1].method.stacks):
         if takes_steps and side_by_side:

@@ -55,7 +55,7 @@ def held_out_on(
 ) -> HeldOut:
     """One target's held-out logits on these training rows, with their labels and weights."""
     labels = data.targets[rows, target]
-    weights = data.with_real_shares(data.stands_for(rows), labels, target)
+    weights = data.with_real_shares(data.rows_represented(rows), labels, target)
     if guesses is None:
         guesses = np.zeros((len(rows), 0), np.float32)
     return HeldOut(logits.astype(np.float32), guesses, labels, data.groups[rows], weights)
@@ -77,7 +77,11 @@ def held_out_or_refitted(
 
 
 class Holdout:
-    """A fifth of the subjects of each cell. If that is many, the largest cells are subsampled."""
+    """A fifth of the subjects of each cell. If that is many, the largest cells are subsampled.
+
+    `rows` are held out, and `may_train` masks the rows of all other subjects. `scored_rows` are
+    `rows` and then the *shared* rows, which both models train on, and `matched` compares them on.
+    """
 
     def __init__(self, data: TrainingData) -> None:
         self._data = data
@@ -111,12 +115,12 @@ class Holdout:
         """From each target's logits on `scored_rows`, by a pilot or refit that has not diverged."""
         if not logits or not all(np.isfinite(of_target).all() for of_target in logits):
             return []
-        found = []
+        by_target = []
         for target, wanted in enumerate(logits_on(self._data, self._shared_rows, final)):
             held_out, shared = np.split(logits[target], [len(self.rows)])
             held_out = matched(held_out, shared, wanted)
-            found.append(held_out_on(self._data, self.rows, target, held_out))
-        return found
+            by_target.append(held_out_on(self._data, self.rows, target, held_out))
+        return by_target
 
 
 def logits_on(data: TrainingData, rows: np.ndarray, predictor: Predictor) -> list[np.ndarray]:

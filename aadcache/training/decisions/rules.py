@@ -116,6 +116,7 @@ def _for_rate(
     margins = held_out.logits[:, index] - best_other
     is_positive = held_out.labels == index
 
+    # The errors are negatives above the threshold for `fpr`, and positives below it for `recall`.
     at_risk, sign = (~is_positive, 1) if point.goal == "fpr" else (is_positive, -1)
     highest = highest_allowed(sign * margins[at_risk], held_out.weights[at_risk], point)
     # The step is larger than float32's rounding, so that tied rows stay on their side.

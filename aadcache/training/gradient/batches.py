@@ -18,7 +18,7 @@ Generators = Sequence[np.random.Generator]
 
 LEFT_OUT = 1e-12
 """The weight of a row not to draw. It is not 0, in case a streamed window holds only such rows."""
-_MARGIN = 3.0
+_MARGIN = 3.0  # in logits, and divided by the square root of a cell's size
 _LARGEST_MARGIN = 0.75
 
 

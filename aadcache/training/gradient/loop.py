@@ -1,4 +1,7 @@
-"""The one gradient loop: it takes an optimiser's steps, and keeps the losses that they saw."""
+"""The one gradient loop: it takes an optimiser's steps, and keeps the losses that they saw.
+
+It can train a *stack* of runs at once: weights and batches then have a leading axis for the run.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -146,12 +149,12 @@ class Loop:
         seen_before = np.cumsum(sizes) - sizes
         all_curves = []
         for run, length in enumerate(lengths):
-            own = seen_before < length
-            part = seen_before[own] * points // length
-            rows = np.bincount(part, sizes[own])
+            in_run = seen_before < length
+            part = seen_before[in_run] * points // length
+            rows = np.bincount(part, sizes[in_run])
             curves = {}
             for index, name in enumerate(self._latest):
-                totals = np.bincount(part, sizes[own] * history[own, index, run])
+                totals = np.bincount(part, sizes[in_run] * history[in_run, index, run])
                 curves[name] = (totals[rows > 0] / rows[rows > 0]).tolist()
             all_curves.append(curves)
         return all_curves

@@ -1,5 +1,6 @@
 """Choosing the length and weight decay, by early stopping pilot runs on held-out training rows.
 
+A *pilot* trains a copy of the model without those rows, until its loss on them stops falling.
 The final run then trains on all the rows, so a rare cell gives none of them up.
 """
 
@@ -55,7 +56,7 @@ class EarlyStopping:
     """A run that has stopped ignores what follows, so its length does not depend on its stack.
 
     Each check comes `growth` times as late as the last. A run stops once it has taken `patience`
-    times the steps of its best, and `more_steps`.
+    times the steps of its best, plus `more_steps`.
     """
 
     def __init__(
@@ -98,13 +99,13 @@ def best_pilots(
     if len(sampler.data) >= MANY_ROWS:  # the decay has faded, so a weaker one would change little
         return best
 
-    is_open = [one.weight_decay is None for one in sampler.settings]
+    searching = [one.weight_decay is None for one in sampler.settings]
     for decay in _DECAYS[1:]:
-        if not any(is_open):
+        if not any(searching):
             break
         for run, pilot in enumerate(_run_pilots(model, sampler, holdout, rngs, decay)):
-            is_open[run] = is_open[run] and pilot.loss < best[run].loss - _CLEAR_GAIN
-            if is_open[run]:
+            searching[run] = searching[run] and pilot.loss < best[run].loss - _CLEAR_GAIN
+            if searching[run]:
                 best[run] = pilot
     return best
 
@@ -121,8 +122,8 @@ def _run_pilots(
     features = torch.from_numpy(data.features(holdout.scored_rows)).to(sampler.device)
     held_out_loss = _held_out_loss(sampler, holdout.rows)
 
-    goes_on = len(data) >= MANY_ROWS
-    if goes_on:  # the held-out loss of many rows is steadier, and costs more to measure
+    will_resume = len(data) >= MANY_ROWS
+    if will_resume:  # the held-out loss of many rows is steadier, and costs more to measure
         stopping = EarlyStopping(runs, first_check=32, growth=1.3, patience=1.4, more_steps=40)
     else:
         stopping = EarlyStopping(runs, first_check=16, growth=1.2, patience=1.7, more_steps=60)
@@ -132,7 +133,7 @@ def _run_pilots(
         loop.run_until(steps * sampler.batch_size, lambda _: rates)
         logits_after[steps] = _logits(pilot_model, features, sampler)
         improved = stopping.note(held_out_loss(logits_after[steps]))
-        if goes_on and improved.any():
+        if will_resume and improved.any():
             _copy_weights(pilot_model, model, improved, sampler.stacked)
 
     pilots = []
@@ -147,7 +148,7 @@ def _held_out_loss(sampler: Sampler, rows: np.ndarray) -> Callable[[list[np.ndar
     data = sampler.data
     evenness = _HELD_OUT_EVENNESS if sampler.offsets else 1.0
     weights = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
-    weights = weights**evenness * data.stands_for(rows)
+    weights = weights**evenness * data.rows_represented(rows)
     labels = torch.from_numpy(data.targets[rows]).expand(len(weights), -1, -1)
 
     def loss(logits: list[np.ndarray]) -> np.ndarray:

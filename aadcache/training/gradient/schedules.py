@@ -1,4 +1,7 @@
-"""The two schedules: train as the paper does, or adapt to the rows. `--set recipe=` picks one."""
+"""The two schedules: train as the paper does, or adapt to the rows. `--set recipe=` picks one.
+
+To adapt, *pilots* (runs that stop early on held-out rows) choose the length and the weight decay.
+"""
 
 import copy
 import math
@@ -118,7 +121,7 @@ class Training:
         """AdamW with a cosine rate. What the settings leave open is chosen by pilot runs."""
         epochs, batch_size = self.settings[0].epochs, sampler.batch_size
         peak_rates = np.array([one.lr for one in self.settings])
-        pilots, goes_on = [], False
+        pilots, resumes_pilot = [], False
         if epochs is not None:
             lengths = [epochs * len(self.data)] * len(self.settings)
             decays = pilot.weight_decays(sampler)
@@ -127,12 +130,12 @@ class Training:
             decays = [one.weight_decay for one in like]
         else:
             pilots = pilot.best_pilots(part, sampler, self._holdout, self._new_rngs)
-            goes_on = len(self.data) >= pilot.MANY_ROWS
-            factor = _FINISH_FACTOR if goes_on else _LENGTH_FACTOR
+            resumes_pilot = len(self.data) >= pilot.MANY_ROWS
+            factor = _FINISH_FACTOR if resumes_pilot else _LENGTH_FACTOR
             steps = [max(round(factor * one.steps), pilot.FEWEST_STEPS) for one in pilots]
             lengths = [count * batch_size for count in steps]
             decays = [one.weight_decay for one in pilots]
-        if goes_on:
+        if resumes_pilot:
             peak_rates *= pilot.PILOT_RATE
 
         def cosine_rates(rows_seen: int) -> np.ndarray:
@@ -145,7 +148,7 @@ class Training:
 
         outcomes = []
         for run, curves in enumerate(loop.curves(lengths, epochs or _CURVE_POINTS)):
-            length = lengths[run] + (pilots[run].steps * batch_size if goes_on else 0)
+            length = lengths[run] + (pilots[run].steps * batch_size if resumes_pilot else 0)
             choice = _describe(sampler, run, length, decays[run], piloted=bool(pilots))
             converged = pilots[run].converged if pilots else _has_levelled_off(curves)
             logits = pilots[run].logits if pilots else ()
@@ -153,7 +156,7 @@ class Training:
         return outcomes
 
     def _new_rngs(self) -> list[np.random.Generator]:
-        """How far a generator gets used depends on the rest of the stack, so none is used twice."""
+        """New for each stage, since how much a run has drawn depends on the rest of its stack."""
         return [rng.spawn(1)[0] for rng in self.rngs]
 
 

@@ -53,11 +53,11 @@ class DiversityBlocks(Traditional):
                 # The offsets balance the classes, so the set's rows are drawn equally often.
                 small_sets[run] = np.where(small_sets[run] > LEFT_OUT, 1, LEFT_OUT)
         share = min(self.block_rows / len(data), 1)  # it sees its rows as often as the first head
-        like = [one._replace(length=round(share * one.length)) for one in first]
-        second = training.train(_OneHead(self.shape, self.block), small_sets, like)
+        shortened = [one._replace(length=round(share * one.length)) for one in first]
+        second = training.train(_OneHead(self.shape, self.block), small_sets, like=shortened)
         for outcome, of_block in zip(first, second, strict=True):
             outcome.curves["block"] = of_block.curves["main"]
-        # A pilot of the first head alone does not show the two heads together.
+        # The pilot's held-out logits are of the first head alone, so they cannot calibrate the two.
         return training.results([outcome._replace(pilot_logits=()) for outcome in first])
 
     @torch.no_grad()

@@ -69,12 +69,12 @@ def _mean_head(
         rows = rows[groups[rows] >= 0]
     cells = groups[rows] * class_count + labels[rows]
     # Beside empty cells there are nearly empty ones, which must not set the size of all.
-    to_median = logistic.has_empty_cells(labels, groups)
+    cut_to_median = logistic.has_empty_cells(labels, groups)
     median_size = np.median(np.unique(cells, return_counts=True)[1])
     heads = []
     for _ in range(count):
         keys = rng.random(len(rows))
-        if to_median:
+        if cut_to_median:
             subset = rows[pd.Series(keys).groupby(cells).rank().to_numpy() <= median_size]
             weights = cell_weights(labels[subset], np.zeros_like(subset), "cells")  # even classes
         else:

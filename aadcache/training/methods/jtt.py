@@ -16,7 +16,7 @@ from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
 from aadcache.training.predictor import Fitted
 
-_FIRST_STRENGTH = 1e-4
+_FIRST_C = 1e-4
 _MOST_UPWEIGHT = 50
 """The paper's value for CelebA. Where mistakes are very few, they are mostly wrong labels."""
 
@@ -24,7 +24,8 @@ _MOST_UPWEIGHT = 50
 class Jtt(Linear):
     """`mistakes` is the total weight of the misclassified rows, as a share of the other rows'.
 
-    The paper's λ_up follows from it. `strength` is scikit-learn's C for the second model.
+    The paper's λ_up follows from it. `strength` is scikit-learn's C for the second model,
+    so a higher one is a weaker penalty.
     """
 
     def __init__(
@@ -41,12 +42,12 @@ class Jtt(Linear):
 
     def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         rows = data.sample(logistic.MAX_ROWS)
-        features, stands_for = data.features(rows), data.stands_for(rows)
+        features, sample_weights = data.features(rows), data.rows_represented(rows)
 
         heads, sentences = [], []
         for labels, classes in zip(data.targets[rows].T, data.shape.classes, strict=True):
-            weights = with_even_classes(stands_for, labels)
-            (first,) = logistic.path(features, labels, classes, [_FIRST_STRENGTH], weights)
+            weights = with_even_classes(sample_weights, labels)
+            (first,) = logistic.path(features, labels, classes, [_FIRST_C], weights)
             mistaken = logistic.logits(features, first).argmax(axis=1) != labels
 
             upweight = 1.0

@@ -34,7 +34,7 @@ class Leace(Linear):
         if len(np.unique(data.groups[data.groups >= 0])) >= 2:
             by_attr = zip(data.attrs[rows].T, data.shape.groups, strict=True)
             one_hot = np.hstack([np.eye(count)[attr] for attr, count in by_attr])
-            weights = data.weights(settings.sampling)[rows] * data.stands_for(rows)
+            weights = data.weights(settings.sampling)[rows] * data.rows_represented(rows)
             weights[data.groups[rows] < 0] = 0  # such a row says nothing of what to erase
             centre, read, write = eraser(features, one_hot, weights)
             remarks = []

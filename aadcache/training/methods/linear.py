@@ -51,7 +51,7 @@ def _out_of_fold(
     model: TrainedModel,
 ) -> list[HeldOut]:
     """Each target's logits from cross-validation. A fold that lacks a class is of no use."""
-    found = []
+    by_target = []
     for target, regression in enumerate(regressions):
         folds = [fold for fold in regression.folds if not len(fold.lacks)]
         if not folds:
@@ -61,8 +61,8 @@ def _out_of_fold(
             wanted = logits_on(data, rows[fold.shared_rows], model)[target]
             logits.append(matched(fold.held_out_logits, fold.shared_logits, wanted))
         places = np.concatenate([fold.held_out_rows for fold in folds])
-        found.append(held_out_on(data, rows[places], target, np.concatenate(logits)))
-    return found
+        by_target.append(held_out_on(data, rows[places], target, np.concatenate(logits)))
+    return by_target
 
 
 def _remarks_on_labels(data: TrainingData) -> list[str]:
@@ -87,7 +87,7 @@ def fit_regressions(
     groups, units = data.groups[rows], data.units[rows]
     regressions = []
     for labels, class_count in zip(data.targets.T, data.shape.classes, strict=True):
-        weights = cell_weights(labels, data.groups, sampling)[rows] * data.stands_for(rows)
+        weights = cell_weights(labels, data.groups, sampling)[rows] * data.rows_represented(rows)
         weights /= weights.mean()
         regressions.append(
             logistic.fit_regression(features, labels[rows], class_count, weights, groups, units)

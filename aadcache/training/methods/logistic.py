@@ -11,7 +11,7 @@ from aadcache.training.decisions.held_out import ROWS_TO_MATCH_ON, grouped_folds
 
 MAX_ROWS = 50_000
 STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1.0)
-"""scikit-learn's C, for features of unit variance."""
+"""A *strength* is scikit-learn's C, for features of unit variance. Higher is a weaker penalty."""
 _ABSENT_CLASS_LOGIT = -30  # for a class that a fold lacks, which is then never predicted
 
 

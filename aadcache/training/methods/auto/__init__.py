@@ -39,7 +39,7 @@ _MANY_CLASSES = 5
 _FEWEST_ROWS_TO_LIFT = 20
 _GUESS_SHARPNESS = 2.0  # multiplies the group's logits, so that a clear guess is near 0 or 1
 _PENALTY_FACTORS_FOR_SKEWED_CELLS = {0.0: 4, 0.5: 12, 1.0: 30}
-"""For each evenness that is averaged, its penalty over the best one for unweighted rows."""
+"""By evenness (0 weights rows alike, 1 cells alike): a factor on the best penalty at evenness 0."""
 _PENALTY_FACTOR_FOR_EVEN_CELLS = 1.5
 _PENALTY_WITHOUT_GROUPS = 1.5
 _NEVER = -30.0

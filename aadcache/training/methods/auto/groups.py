@@ -9,7 +9,7 @@ from aadcache.training.methods.auto.regressions import OffsetRegression
 _FEWEST_LABELS = 5
 """Two groups must have this many labelled rows."""
 _LEAST_SHARE_FOUND = 0.3
-"""The guesses must find this share of the exceptions that the labelled rows lead us to expect."""
+"""Of the rows expected outside their class's commonest group, the guesses must find this share."""
 _CLUSTER_COUNTS = (2, 4, 8, 16)
 _CLUSTERINGS_EACH = 2
 _CLUSTERED_COMPONENTS = 32

@@ -19,8 +19,8 @@ from aadcache.training.methods.own import OwnMethod, Reference, showing_users_li
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted
 
-_TRIAL_ROWS = 64
-_WITNESS = "logits_on_noise"
+_CHECK_ROWS = 64
+_NOISE_LOGITS = "logits_on_noise"
 """Stored with the weights, to tell whether the code that is named later computes the same."""
 
 
@@ -34,9 +34,9 @@ class ModuleMethod(OwnMethod):
             first = next(iter(inspect.signature(given).parameters.values()), None)
             if first is None or (first.name != "shape" and first.default is not first.empty):
                 raise AadcacheError(f"{self.name} takes no shape. Write __init__(self, shape).")
-        if taken := self.options().keys() & set(GRADIENT_SETTINGS):
+        if clashes := self.options().keys() & set(GRADIENT_SETTINGS):
             raise AadcacheError(
-                f"{self.name} has an option {listing(sorted(taken))}, as the training loop does. "
+                f"{self.name} has an option {listing(sorted(clashes))}, as the training loop does. "
                 "Give yours another name."
             )
 
@@ -51,16 +51,16 @@ class ModuleMethod(OwnMethod):
         self, shape: Shape, options: Mapping[str, Value], tensors: Mapping[str, np.ndarray]
     ) -> TrainedModel:
         weights = dict(tensors)
-        expected = weights.pop(_WITNESS, None)  # runs of format 1 and 2 have none
+        expected = weights.pop(_NOISE_LOGITS, None)  # runs of format 1 and 2 have none
         with showing_users_line(self.name), torch.random.fork_rng(devices=[]):
             model = self._build(shape, options)
             try:
                 trained = TrainedModel.from_tensors(model, weights)
             except RuntimeError as error:  # the weights have other names or shapes
                 raise CodeDiffers from error
-            found = _logits_on_noise(model, "cpu").numpy()
+            actual = _logits_on_noise(model, "cpu").numpy()
         # A GPU rounds otherwise than the CPU does.
-        if expected is not None and np.abs(found - expected).max() > 0.01 * expected.std():
+        if expected is not None and np.abs(actual - expected).max() > 0.01 * expected.std():
             raise CodeDiffers
         return trained
 
@@ -74,7 +74,7 @@ class ModuleMethod(OwnMethod):
                 model, data, [settings], device, stacked=False, takes_offsets=takes_offsets
             )
             (fitted,) = model.fit_stack(training)
-            model.register_buffer(_WITNESS, _logits_on_noise(model, device))
+            model.register_buffer(_NOISE_LOGITS, _logits_on_noise(model, device))
             return fitted
 
     def _build(self, shape: Shape, options: Mapping[str, Value]) -> "_Checked":
@@ -85,12 +85,12 @@ class ModuleMethod(OwnMethod):
 
 def _logits_on_noise(model: Model, device: str) -> Tensor:
     torch.manual_seed(0)
-    noise = torch.randn(_TRIAL_ROWS, model.shape.width)
+    noise = torch.randn(_CHECK_ROWS, model.shape.width)
     return torch.cat(model(noise.to(device)), dim=1).detach().float()
 
 
 def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool:
-    """Whether the loss goes through `batch.cross_entropy` or `batch.adjusted`, as a trial shows.
+    """Whether the loss goes through `batch.cross_entropy` or `batch.adjusted`, as one call shows.
 
     If it does not, offsets would have no effect, and the cells must be balanced by drawing rows.
     """
@@ -101,14 +101,14 @@ def _applies_offsets(model: "_Checked", data: TrainingData, device: str) -> bool
             calls.append(logits)
             return super().adjusted(logits)
 
-    trial = copy_of(model)
-    for layer in dense_layers(trial):
+    scratch = copy_of(model)
+    for layer in dense_layers(scratch):
         layer.initialize([np.random.default_rng(0)])
-    rows = data.sample(_TRIAL_ROWS)
+    rows = data.sample(_CHECK_ROWS)
     picks = torch.arange(len(rows), device=device)
     batch = TrainingRows(data, rows, data.features(rows), (), device).batch(picks)
     with torch.random.fork_rng([device] if device.startswith("cuda") else []):
-        trial.to(device).train().loss(Watched(**vars(batch)))
+        scratch.to(device).train().loss(Watched(**vars(batch)))
     return bool(calls)
 
 
