@@ -41,7 +41,7 @@ from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 
 _DEFAULTS = {"recipe": "adaptive"}
-_NEARLY_EVEN = 1.1
+_NEARLY_EVEN = 1.1  # the largest class's size over the smallest's
 
 
 @contextmanager
@@ -136,7 +136,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         data = _training_data(X, target, sensitive_features, self.standardize)
 
         class_names = target.categories.tolist()
-        method, settings = self._trial(class_names)
+        method, settings = self._method_and_settings(class_names)
         device = resolve_devices(self.device, mps=False)[0]
         fit = partial(method.fit, device=device)
         (fitted,) = fit(data, [settings])
@@ -145,7 +145,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         assert isinstance(fitted.predictor, TrainedModel)
         (held_out,) = held_out_or_refitted(fit, data, [settings], [fitted])
         if held_out and not settings.operating_point and _evens_nothing_out(method, settings, data):
-            # It then predicts as scikit-learn's own classifiers do.
+            # Predict the most probable class, as scikit-learn's own classifiers do.
             settings = replace(settings, operating_point="accuracy")
         if held_out:
             decision = with_rule(calibrate(held_out[0]), held_out[0], settings, class_names)
@@ -154,7 +154,7 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         else:
             decision = NOT_CALIBRATED
         self.model_ = fitted.predictor.cpu().decide_by([decision])
-        if not method.source:
+        if not method.source:  # a built-in method
             self.model_.double()  # or a row's rounding would depend on its place among the rows
         self.classes_ = classes
         self._n_features_out = self.model_.representation(X[:2]).shape[1]
@@ -216,17 +216,17 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")  # `lambda_` would pass for a fitted attribute
+        return hasattr(self, "model_")  # by default, the _ of `lambda_` would count as fitted
 
-    def _trial(self, classes: list[str]) -> tuple[Method, Settings]:
+    def _method_and_settings(self, classes: list[str]) -> tuple[Method, Settings]:
         method = find_method(self.method)
         if method.own_record and method.own_record.kind == "estimator":
             raise AadcacheError(f"{method.name} is an estimator already. Use it directly.")
-        unset = type(self)().get_params()
+        defaults = type(self)().get_params()
         changed = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if name in method.uses and value != unset[name]
+            if name in method.uses and value != defaults[name]
         }
         trials = plan.trials([method], given_settings(self.set, **changed), defaults=_DEFAULTS)
         points = parse_operating_points(self.operating_point)

@@ -1,4 +1,9 @@
-"""`fit`: from flags to trials and tasks, to runs, to their report."""
+"""`fit`: from its arguments to stored runs, and their report.
+
+1. List the *trials*: each is a method at one setting and seed.
+2. List the *tasks*: each says what to learn from which rows, for one split, skew and label count.
+3. Train every trial on every task. Each pair gives a run at each operating point.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,13 +30,13 @@ from aadcache.protocol.settings import (
     LATEST_REVISION,
     PROTOCOLS,
     SHARED,
-    Protocol,
     ProtocolName,
     Task,
     flag,
     usual_settings,
     whole_number,
 )
+from aadcache.protocol.settings import Protocol as DatasetDefaults
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
@@ -46,7 +51,8 @@ SetRules = str | Sequence[str] | Mapping[str, Any] | None
 """`"step=0.1,1"`, a list of such texts, or a mapping such as `{"step": [0.1, 1]}`."""
 
 _MOST_FAILURES_SHOWN = 5
-_VALIDATION_WHEN_COMPETING = 0.15
+_VALIDATION_WHEN_COMPETING = 0.15  # the share on which one of a method's settings is chosen
+_ID_OF_NO_RUN = "none"
 
 
 @refusing_lists
@@ -151,49 +157,53 @@ def fit(
         try:
             methods = find_methods(method)
         except AadcacheError:
-            # If a user's code no longer loads, its earlier run must not pass for the last fit's.
+            # If a user's FILE.py:CLASS does not load, note that this fit left a run missing.
+            # Later commands would otherwise take a run of the older code for its result.
             if any(":" in str(one) for one in as_list(method)):
-                note_last_fit(folder, opened.name, ["none"])
+                note_last_fit(folder, opened.name, [_ID_OF_NO_RUN])
             raise
-        usual = dataset(opened.dataset).protocol
-        protocol = _protocol_name(protocol, usual)
+        defaults = dataset(opened.dataset).protocol
+        protocol = _protocol_name(protocol, defaults)
+        runs_per_trial = splits * len(skews) * len(label_counts) * len(points)
         trials = plan.trials(
             methods,
             given,
-            defaults={"lambda_": usual.lambda_, "recipe": usual_settings(protocol).recipe},
+            defaults={"lambda_": defaults.lambda_, "recipe": usual_settings(protocol).recipe},
             seeds=whole_number("seeds", seeds),
             tune=None if tune is None else whole_number("tune", tune),
-            splits=splits * len(skews) * len(label_counts) * len(points),
+            splits=runs_per_trial,  # only to refuse a sweep that is empty or too large
         )
 
         recodes = parse_recodes(recode, opened.labels)
         labels = recoded(opened.labels, recodes)
-        targets = _label_columns(labels, as_list(target) or [usual.target], "--target")
-        usual_layer = "embedding" if "embedding" in opened.widths else next(iter(opened.widths))
-        usual_cuts = {name: edges for name, edges in usual.cuts.items() if name in labels}
+        targets = _label_columns(labels, as_list(target) or [defaults.target], "--target")
+        default_layer = "embedding" if "embedding" in opened.widths else next(iter(opened.widths))
+        default_cuts = {name: edges for name, edges in defaults.cuts.items() if name in labels}
         compete = plan.settings_compete(trials)
-        shared = Task(
+        base_task = Task(
             targets=targets,
-            attrs=_attributes(labels, as_list(attr), targets, usual),
+            attrs=_attributes(labels, as_list(attr), targets, defaults),
             protocol=protocol,
             split_seed=first_split,
             validation=_validation_share(labels, validation, protocol, split_seeds, compete),
-            cuts=dict(sorted((usual_cuts | groups.parse_cuts(cut, labels)).items())),
-            keep=_keep_rules(labels, keep, protocol, usual),
+            cuts=dict(sorted((default_cuts | groups.parse_cuts(cut, labels)).items())),
+            keep=_keep_rules(labels, keep, protocol, defaults),
             recodes=recodes,
-            layer=one_of("layer", layer or usual_layer, opened.widths),
+            layer=one_of("layer", layer or default_layer, opened.widths),
             standardize=bool(standardize),
             revision=LATEST_REVISION,
         )
-        in_use = {*targets, *shared.attrs, *usual.attrs, *shared.keep} - {*STRUCTURAL}
+        in_use = {*targets, *base_task.attrs, *defaults.attrs, *base_task.keep} - {*STRUCTURAL}
         check_recodes_are_used(recodes, in_use)
         tasks = [
-            replace(shared, split_seed=seed, skew=share, labelled=count)
+            replace(base_task, split_seed=seed, skew=share, labelled=count)
             for seed, share, count in product(split_seeds, skews, label_counts)
         ]
+        # Preparing a task's rows refuses an impossible --skew or --labelled. `sweep` prepares the
+        # first task before it trains, but would reach the others only after some training.
         for task in tasks[1:]:
             if task.skew is not None or task.labelled is not None:
-                plan.experiment_of(opened, task)  # refuses an impossible value before any training
+                plan.experiment_of(opened, task)
 
         positive = _positive_name(opened, tasks[0], points, positive)
         trials = plan.at_operating_points(trials, points, positive)
@@ -231,7 +241,7 @@ def given_settings(rules: SetRules, **by_flag: Any) -> dict[str, list[Any]]:
         if value is None:
             continue
         if SHARED[name].kind is int:
-            whole_number(name, value)  # `--set` sweeps over these, and their own flags do not
+            whole_number(name, value)  # refuses a list, which only `--set` takes for these
         given[name] = as_list(value)
     for name, values in _parse_set(rules):
         name = name.strip().replace("-", "_")
@@ -303,13 +313,13 @@ def named_attributes(labels: pd.DataFrame, names: Sequence[str]) -> tuple[str, .
 
 
 def _attributes(
-    labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], usual: Protocol
+    labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], defaults: DatasetDefaults
 ) -> tuple[str, ...]:
     """The attributes to train against. There are none with `none`, or with no column to name."""
     known = [name for name in labels if name not in STRUCTURAL]
     if not names and set(known) <= set(targets):
         return ()
-    names = names or [name for name in usual.attrs if name not in targets][:1]
+    names = names or [name for name in defaults.attrs if name not in targets][:1]
     if not names:
         raise AadcacheError(
             f"Name the attribute with --attr. The labels are: {listing(known, 50)}. "
@@ -318,8 +328,8 @@ def _attributes(
     return named_attributes(labels, names)
 
 
-def _protocol_name(name: str | None, usual: Protocol) -> ProtocolName:
-    in_the_paper = usual.paper_keep is not None
+def _protocol_name(name: str | None, defaults: DatasetDefaults) -> ProtocolName:
+    in_the_paper = defaults.paper_keep is not None
     if name is None:
         return "paper" if in_the_paper else "all"
     chosen = one_of("protocol", name, PROTOCOLS)
@@ -339,8 +349,8 @@ def _validation_share(
 
     A cache that brings its own split leaves less to draw, so flags without effect are refused.
     """
-    usual = _VALIDATION_WHEN_COMPETING if settings_compete else 0.0
-    share = usual if given is None else float(given)
+    default = _VALIDATION_WHEN_COMPETING if settings_compete else 0.0
+    share = default if given is None else float(given)
     sides = given_sides(labels)
     if sides is None:
         return share
@@ -364,13 +374,14 @@ def _validation_share(
 
 
 def _keep_rules(
-    labels: pd.DataFrame, keep: groups.Rules, protocol: ProtocolName, usual: Protocol
+    labels: pd.DataFrame, keep: groups.Rules, protocol: ProtocolName, defaults: DatasetDefaults
 ) -> dict[str, str]:
     """The user's rules, and under the paper's protocol also its own for the other columns."""
     rules = groups.parse_keep(keep, labels)
-    if protocol == "paper" and usual.paper_keep:
-        _label_columns(labels, [usual.target, *usual.attrs], "--protocol all")
-        papers = {name: values for name, values in usual.paper_keep.items() if name not in rules}
+    if protocol == "paper" and defaults.paper_keep:
+        # This only checks that the cache has the paper's columns.
+        _label_columns(labels, [defaults.target, *defaults.attrs], "--protocol all")
+        papers = {name: rule for name, rule in defaults.paper_keep.items() if name not in rules}
         rules = groups.parse_keep(papers, labels) | rules
     return dict(sorted(rules.items()))
 
