@@ -188,18 +188,18 @@ def extract(
         align=alignment,
         detector=find_detector(detector, folder / "weights") if alignment == "detect" else None,
         precision=chosen_precision or network.cuda_precision,
-        quick_pass=alignment == "detect",
+        quick_pass=alignment == "detect",  # the detector's shortcut for portraits
     )
     where = scheduler or f"{', '.join(devices)} ({cores} cores)"
     log.info(f"Extracting {len(manifest):,} images from {root} on {where}, at {recipe.precision}")
     Extraction(
         manifest=manifest,
-        root=root,
+        image_root=root,
         dataset=dataset,
         recipe=recipe,
-        data=folder,
-        path=path,
-        replace=replace,
+        data_folder=folder,
+        cache_path=path,
+        may_replace=replace,
         devices=devices,
         cores=cores,
         scheduler=scheduler,

@@ -1,1 +1,1 @@
-"""Stage one: from images, or from someone else's arrays, to a cache."""
+"""Making a cache of features from images, or from someone else's arrays."""

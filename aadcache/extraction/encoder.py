@@ -1,4 +1,7 @@
-"""Running a backbone over images, with decoding overlapped with the network."""
+"""Running a backbone over images, with decoding overlapped with the network.
+
+Each batch becomes a *shard*: its features, and the reason for any image that is skipped.
+"""
 
 import multiprocessing
 import sys
@@ -24,7 +27,8 @@ from aadcache.store.shards import Shard
 from aadcache.workers import prefetch
 
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_CPU_BATCH = 6
+_GPU_SHARD_PIXELS = 2**23
+_CPU_BATCH = 6  # images in one forward pass
 _SAVING_THREADS = 3
 _MIN_BATCHES_FOR_PROCESSES = 4
 
@@ -40,7 +44,7 @@ class _Launched(NamedTuple):
 def shard_size(device: str, backbone: Backbone) -> int:
     """How many images are decoded, computed and saved together: a few seconds' work."""
     if device.startswith("cuda"):
-        return int(np.clip(2**23 // backbone.preprocessing.size**2, 16, 512))
+        return int(np.clip(_GPU_SHARD_PIXELS // backbone.preprocessing.size**2, 16, 512))
     return 64 if device == "mps" else 24
 
 

@@ -1,9 +1,17 @@
-"""The loop of stage one: from a manifest to a cache, computing only what is not known yet."""
+"""From a manifest (a table with a row for each image) to a cache, computing only what is new.
 
+1. Give each image its *key*: the SHA-256 of its file, and any landmarks from the label table.
+2. Look the keys up in the old cache, and in the *shards* (saved batches) of an interrupted attempt.
+3. Compute the other images, here or on workers, and save each batch as a shard.
+4. Write the reused and the new rows in manifest order.
+
+An image's *reason* says why it is skipped, and is "" if it is usable.
+"""
+
+import dataclasses
 import functools
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,50 +40,57 @@ _BATCHES_PER_WORKER_TASK = 8
 _SHA256_LENGTH = 64  # every image key starts with one
 
 
-@dataclass(kw_only=True)
+@dataclasses.dataclass(kw_only=True)
 class Extraction:
     manifest: pd.DataFrame
-    root: Path
+    image_root: Path  # where the manifest's paths start
     dataset: str
-    recipe: Recipe
-    data: Path
-    path: Path
-    replace: bool
+    recipe: Recipe  # how the features are made
+    data_folder: Path  # its caches may already know where the faces are
+    cache_path: Path  # the file to write
+    may_replace: bool  # whether an old cache may lose rows, or get features of another recipe
     devices: Sequence[str]
     cores: int
-    scheduler: str | None
+    scheduler: str | None  # the address of a Dask cluster
 
     def run(self) -> None:
         """Write the cache, unless it is up to date."""
-        with cache_writer.claim(self.path) as work:
-            old = cache_writer.existing(self.path, self.replace)
+        with cache_writer.claim(self.cache_path) as work:
+            old = cache_writer.existing(self.cache_path, self.may_replace)
             with old or nullcontext():
+                self._keep_old_face_search(old)
                 self._update(old, work)
 
-    def _update(self, old: Cache | None, work: Path) -> None:
+    def _keep_old_face_search(self, old: Cache | None) -> None:
+        """Leave out the face detector's shortcut, the quick pass, if the old cache did.
+
+        It places faces a little differently, so new rows would not match the old ones.
+        """
         if old and self.recipe.quick_pass and not old.recipe.quick_pass:
-            # A cache that was made without the quick pass goes on without it, so that none mixes.
-            like_old = replace(self.recipe, quick_pass=False)
-            if not self.replace or like_old.record == old.recipe:
+            like_old = dataclasses.replace(self.recipe, quick_pass=False)
+            starts_afresh = self.may_replace and like_old.record != old.recipe
+            if not starts_afresh:
                 self.recipe = like_old
+
+    def _update(self, old: Cache | None, work: Path) -> None:
+        """`old` is the cache as it is now, if any, and `work` a folder for unfinished work."""
         record = self.recipe.record
-        protected = None if self.replace else old
-        if protected:
-            check_same_features(protected, self.dataset, record)
+        if old and not self.may_replace:
+            check_same_features(old, self.dataset, record)
         shard_folder = private_folder(work / digest(record.to_json())[:16])
         computed = Computed(old if old and old.recipe == record else None, shard_folder)
-        detections = stored_detections(self.data, record)
+        detections = stored_detections(self.data_folder, record)
 
         rows = self.manifest[self.manifest["_reason"] == ""]
-        items = items_of(rows, self.root, self.recipe.align)
+        items = items_of(rows, self.image_root, self.recipe.align)
         uses_workers = bool(self.scheduler) or len(self.devices) > 1
         # With nothing to reuse, the keys stay empty, and the decoders hash the files as they read.
         keys = [""] * len(items)
-        if computed.reasons or old or detections or uses_workers:
+        if not computed.is_empty or old or detections or uses_workers:
             keys = self._hash(items)
-        if protected:
+        if old and not self.may_replace:
             rows = rows.assign(sha256=[key[:_SHA256_LENGTH] for key in keys])
-            check_nothing_dropped(protected, rows[rows["sha256"] != ""])
+            check_nothing_dropped(old, rows[rows["sha256"] != ""])
         self._retry_skipped(items, keys, computed)
         if old and self._is_up_to_date(old, keys, computed):
             log.info("Nothing has changed.")
@@ -90,7 +105,7 @@ class Extraction:
         if uses_workers:
             self._compute_on_workers(self._batches(items, keys, computed), shard_folder)
             computed.add_shards()
-        self._write(items, keys, computed, work, protected)
+        self._write(items, keys, computed, work, old)
 
     @property
     def _shard_size(self) -> int:
@@ -98,8 +113,8 @@ class Extraction:
 
     def _hash(self, items: list[Item]) -> list[str]:
         tasks = chunks(items, _FILES_PER_HASHING_TASK)
-        found = prefetch(current_keys, tasks, min(self.cores, _MAX_HASHING_THREADS))
-        return [key for keys in found for key in keys]
+        by_task = prefetch(current_keys, tasks, min(self.cores, _MAX_HASHING_THREADS))
+        return [key for keys in by_task for key in keys]
 
     def _retry_skipped(self, items: list[Item], keys: list[str], computed: Computed) -> None:
         """Forget the skip of any image that loads now, with more memory or a newer decoder.
@@ -109,20 +124,20 @@ class Extraction:
         skipped = [
             item
             for item, key in zip(items, keys, strict=True)
-            if computed.reasons.get(key, "") not in ("", NO_FACE)
+            if computed.reason(key) not in ("", NO_FACE)
         ]
         for batch in prefetch(self.recipe.loader(), chunks(skipped, self._shard_size), self.cores):
             for key, reason in zip(batch.keys, batch.reasons, strict=True):
-                if not reason and computed.reasons.get(key):
-                    del computed.reasons[key]
+                if not reason and computed.reason(key):
+                    computed.forget_skip(key)
 
     def _is_up_to_date(self, old: Cache, keys: list[str], computed: Computed) -> bool:
         if not computed.old_is_intact or any(key not in computed for key in keys):
             return False
-        labels, skipped = self._tables(keys, [computed.reasons[key] for key in keys])
+        labels, skipped = self._tables(keys, [computed.reason(key) for key in keys])
         return (
             old.dataset == self.dataset
-            and old.origin.root == _absolute(self.root)
+            and old.origin.root == _absolute(self.image_root)
             and old.origin.weights == _absolute(self.recipe.backbone.weights)
             and old.origin.detector == _absolute(self.recipe.detector)
             and labels.to_dict("list") == old.labels.to_dict("list")
@@ -161,7 +176,7 @@ class Extraction:
         keys: list[str],
         computed: Computed,
         work: Path,
-        protected: Cache | None,
+        old: Cache | None,
     ) -> None:
         """Compute what is still missing, and write it with the reused rows in manifest order."""
         widths = {layer: self.recipe.backbone.widths[layer] for layer in self.recipe.layers}
@@ -170,7 +185,7 @@ class Extraction:
         with (
             closing(self._compute_here(batches, computed.shard_folder)) as new_shards,
             progress(sum(map(len, batches)), "images") as advance,
-            cache_writer.writing(self.path, work, widths) as writer,
+            cache_writer.writing(self.cache_path, work, widths) as writer,
         ):
             for batch, wanted in zip(batches, chunks(keys, self._shard_size), strict=True):
                 shard = computed.merge(wanted, next(new_shards) if batch else None, widths)
@@ -185,8 +200,8 @@ class Extraction:
             labels, skipped = self._tables(final_keys, reasons)
             if labels.empty:
                 raise self._no_usable_image(skipped)
-            if protected:
-                check_nothing_dropped(protected, labels)
+            if old and not self.may_replace:  # again, since an image may have failed to load
+                check_nothing_dropped(old, labels)
             writer.finish(
                 labels,
                 skipped=skipped,
@@ -213,7 +228,7 @@ class Extraction:
         """Where `predict` and `--faces` will look for the files that went into the cache."""
         backbone = self.recipe.backbone
         return Origin(
-            root=_absolute(self.root),
+            root=_absolute(self.image_root),
             weights=_absolute(backbone.weights),
             weights_sha256=file_sha256(backbone.weights) if backbone.weights else None,
             detector=_absolute(self.recipe.detector),
@@ -225,7 +240,7 @@ class Extraction:
         counts = "; ".join(f"{count:,}: {reason}" for reason, count in commonest.items())
         details = f" ({counts})" if counts else ""
         return AadcacheError(
-            f"There is no usable image in {self.root}{details}. "
+            f"There is no usable image in {self.image_root}{details}. "
             f"Expected there: {dataset(self.dataset).expected}."
         )
 

@@ -1,4 +1,4 @@
-"""Everything that affects a feature, and how a worker in another process comes by the same."""
+"""A *recipe* is everything that affects a feature. A worker in another process rebuilds it."""
 
 import functools
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Recipe:
     align: Alignment
     detector: Path | None
     precision: Precision
-    quick_pass: bool = False
+    quick_pass: bool = False  # whether the face detector first tries its shortcut for portraits
 
     @functools.cached_property
     def record(self) -> RecipeRecord:
@@ -62,7 +62,7 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True)
 class Worker:
-    """Computes shards in another process: one for each GPU, or a worker of a Dask cluster."""
+    """Computes shards (saved batches) in another process: one for each GPU, or a Dask worker."""
 
     shard_folder: Path
     """It is named after the recipe, so workers that are equal have the same network."""

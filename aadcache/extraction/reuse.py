@@ -18,27 +18,38 @@ from aadcache.tables import LANDMARKS
 
 
 class Computed:
-    """An index of results by image key. The features stay on disk until they are asked for."""
+    """Results by image key (a file's hash, and any given landmarks). Features stay on disk."""
 
     def __init__(self, old: Cache | None, shard_folder: Path) -> None:
         self.shard_folder = shard_folder
         self.old_is_intact = False
-        self.reasons: dict[str, str] = {}
+        self._reasons: dict[str, str] = {}
         """For each image with a result, why it was skipped, or "" if it has features."""
-        self._locations: dict[str, tuple[Path, int]] = {}
+        self._locations: dict[str, tuple[Path, int]] = {}  # the file and the row of the features
         self._old = old
         if old:
             intact = old.intact_rows()
             self.old_is_intact = bool(intact.all())
             for key, reason in zip(_keys(old, old.skipped), old.skipped["_reason"], strict=True):
-                self._add(key, reason, old.path, -1)
+                self._add(key, reason, old.path, row=-1)  # a skipped image has no row
             keys = _keys(old, old.labels)
             for row in np.flatnonzero(intact).tolist():
                 self._add(keys[row], "", old.path, row)
         self.add_shards()
 
     def __contains__(self, key: str) -> bool:
-        return key in self.reasons
+        return key in self._reasons
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._reasons
+
+    def reason(self, key: str) -> str:
+        """Why the image was skipped, or "" if it has features or no result yet."""
+        return self._reasons.get(key, "")
+
+    def forget_skip(self, key: str) -> None:
+        del self._reasons[key]
 
     def add_shards(self) -> None:
         for path, shard in intact_shards(self.shard_folder):
@@ -48,7 +59,7 @@ class Computed:
     def _add(self, key: str, reason: str, file: Path, row: int) -> None:
         """A file that could not be read has no key. Features, once known, are never displaced."""
         if key and key not in self._locations:
-            self.reasons[key] = reason
+            self._reasons[key] = reason
             if not reason:
                 self._locations[key] = file, row
 
@@ -58,7 +69,7 @@ class Computed:
             return fresh
         merged = Shard(
             keys=list(keys),
-            reasons=[self.reasons.get(key, "") for key in keys],
+            reasons=[self.reason(key) for key in keys],
             features={layer: np.empty((len(keys), widths[layer]), np.float32) for layer in widths},
             landmarks=np.empty((len(keys), len(LANDMARKS)), np.float32),
         )

@@ -57,7 +57,7 @@ class Backbone:
         """A digest of what the network does to an image, which its weights alone do not settle."""
         from aadcache.extraction.backbones.tracing import computation_digest
 
-        with self._trial_pass() as shape:
+        with self._shape_of_one_image() as shape:
             return computation_digest(self.from_pixels().cpu(), shape)
 
     def from_pixels(self) -> "FromPixels":
@@ -79,14 +79,14 @@ class Backbone:
     @cached_property
     def probe(self) -> tuple[Tensor, dict[str, Tensor]]:
         """One image, of noise for a named backbone, and the unchanged network's features for it."""
-        with self._trial_pass() as shape:
+        with self._shape_of_one_image() as shape:
             pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).float()
             if self.is_users_module:  # it is never fused, so only its widths are wanted
                 pixels.zero_()
             return pixels, self.from_pixels().cpu()(pixels)
 
     @contextmanager
-    def _trial_pass(self) -> Iterator[tuple[int, ...]]:
+    def _shape_of_one_image(self) -> Iterator[tuple[int, ...]]:
         """Yield the shape of one image, and refuse a network that fails on it."""
         size, channels = self.preprocessing.size, self.preprocessing.channels
         try:

@@ -24,7 +24,7 @@ with needs_extra("timm"):
 def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
     """`weights` are a file, "random", or None for the published ones, which `folder` keeps."""
     path = None if weights is None or weights == RANDOM else Path(weights)
-    initialisation = nullcontext() if weights == RANDOM else _WithoutRandomWeights()
+    initialisation = nullcontext() if weights == RANDOM else _ZeroInitialisation()
 
     if ":" in variant:
         # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER. timm finds their published weights itself.
@@ -95,7 +95,7 @@ def _create(name: str, **options: Any) -> nn.Module:
         return timm.create_model(name, **options)
 
 
-class _WithoutRandomWeights(TorchFunctionMode):
+class _ZeroInitialisation(TorchFunctionMode):
     """Leaves zeros in new parameters. Drawing random ones takes longer than loading the real ones.
 
     PyTorch's meta device would also lose the buffers that are in no checkpoint.
@@ -133,7 +133,8 @@ def _published_copy(network: Any, name: str, folder: Path) -> Path:
 
 
 def _load_pretrained(network: nn.Module, name: str, cache: Path | None) -> None:
-    """Go through the whole model: without its classifier, timm would let missing weights pass."""
+    """Copy the published weights into `network`, from a second model that keeps its classifier."""
+    # When timm loads a model without the classifier, it does not complain of missing weights.
     whole = _create(name, pretrained=True, cache_dir=cache).state_dict()
     network.load_state_dict({key: whole[key] for key in network.state_dict()})
 

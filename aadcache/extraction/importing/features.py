@@ -33,7 +33,7 @@ class Features:
     other_columns: dict[str, Any] = field(default_factory=dict)
     """The source's index levels, columns and arrays that are not features, by `normalised` name."""
     assumed_columns: list[str] = field(default_factory=list)
-    """The name of each column, if they are features only because they were in a DataFrame."""
+    """The name of each column, if neither --key nor a pattern (f0, f1) shows it to be a feature."""
     index: pd.Index | None = None
     """The index, if the source was a table."""
 
@@ -45,6 +45,7 @@ class Features:
         return [name or f"row-{row}" for row, name in enumerate(self._own_names())]
 
     def _own_names(self) -> list[str]:
+        """`file`, else the first text column that holds image names or no repeats, else all ""."""
         if "file" in self.other_columns:
             return self.text("file")
         for name, cells in self.other_columns.items():
@@ -134,7 +135,7 @@ def normalised(heading: str) -> str:
 def _of_table(
     table: pd.DataFrame, key: str | None, path_name: str, trained: Sequence[str], from_file: bool
 ) -> Features:
-    """The features are one column of lists, or a column for each."""
+    """The features are a column of lists, or a column each. `trained` has a run's columns."""
     if table.empty:
         raise AadcacheError("The table of features has no rows or no columns.")
     table = table.set_axis([str(name) for name in table.columns], axis=1)
@@ -151,9 +152,9 @@ def _of_table(
         others = {name: cells for name, cells in columns.items() if name not in matrices}
         return Features(_choose_matrix(matrices, key), other_columns=_renamed(others, path_name))
 
-    # A file may hold labels too. A DataFrame's columns were chosen by the caller.
-    is_chosen = key is not None or (from_file and not trained)
-    if is_chosen:
+    # A file may hold labels too, so features are picked by name. A DataFrame's caller chose them.
+    picks_by_name = key is not None or (from_file and not trained)
+    if picks_by_name:
         table = table.loc[:, table.columns.isin(feature_columns(list(table), key))]
     names = list(table)
     # pandas numbers columns that have no names. Two tables side by side repeat their names.
@@ -167,7 +168,7 @@ def _of_table(
         _numbers(table),
         columns=None if by_position else list(table),
         other_columns=_renamed(others, path_name),
-        assumed_columns=[] if is_chosen or numbered_alike(names) else list(table),
+        assumed_columns=[] if picks_by_name or numbered_alike(names) else list(table),
     )
 
 

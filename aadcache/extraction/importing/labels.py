@@ -1,6 +1,11 @@
 """Pairing features with labels: on `file` or `id` where both have it, and else by order.
 
-Whatever else both tables say about a row must then agree.
+1. Pair the rows. The `key` is the column that they are joined on, or None.
+2. Refuse a label among the features, and any other column of both tables that disagrees.
+3. Unless distinct files settled the pairs, refuse signs that the two orders differ.
+4. Fill gaps in the labels' `file`, `subject` and `split` from the features.
+
+Throughout, `ours` comes from the features, and `theirs` from the labels.
 """
 
 import itertools
@@ -112,6 +117,7 @@ def _comparable(first: list[str], second: list[str]) -> tuple[list[str], list[st
     if set(first) == set(second):
         return first, second
     first_parts, second_parts = list(map(_parts, first)), list(map(_parts, second))
+    # Keep as many folders as the shallower list has: `/data/a/1.jpg` then pairs with `a/1.jpg`.
     depth = min(max(map(len, first_parts)), max(map(len, second_parts)))
     first = _if_as_distinct(["/".join(parts[-depth:]) for parts in first_parts], first)
     second = _if_as_distinct(["/".join(parts[-depth:]) for parts in second_parts], second)
@@ -133,7 +139,7 @@ def _spellings(names: list[str]) -> list[list[str]]:
 
 
 def _if_as_distinct(shorter: list[str], names: list[str]) -> list[str]:
-    """Names that became alike would seem to agree in any order."""
+    """`shorter`, unless it makes two names alike: those would seem to agree in any order."""
     return shorter if len(set(shorter)) == len(set(names)) else names
 
 
@@ -174,7 +180,7 @@ def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None)
             out_of_order.append((name, heading))
 
     for name, heading in out_of_order:
-        # Where either column agrees with a third, the other names a partner of each row.
+        # Two orders are fine if either column matches a third, as with `id` beside `partner_id`.
         if not any(name == ours or heading == theirs for ours, theirs in agreeing):
             raise AadcacheError(
                 f"The same names are in the features' `{name}` and the labels' `{heading}`, but "
@@ -184,7 +190,7 @@ def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None)
 
 
 def _naming_columns(columns: dict[str, Any], key: str | None) -> dict[str, list[str]]:
-    """Those but `key` whose cells mostly differ: in lower case, without a folder that all share."""
+    """The columns besides `key` that may name the rows, since their cells mostly differ."""
     found = {}
     for heading, cells in columns.items():
         if normalised(heading) == key or "float" in str(getattr(cells, "dtype", "")):
@@ -193,8 +199,8 @@ def _naming_columns(columns: dict[str, Any], key: str | None) -> dict[str, list[
             continue  # a measurement, which a label table holds as text
         names = cells_as_text(cells)
         if len(set(names)) > len(names) / 2:
-            folder_length = os.path.commonprefix(names).rfind("/") + 1
-            found[heading] = [name[folder_length:].casefold() for name in names]
+            shared_folder_length = os.path.commonprefix(names).rfind("/") + 1
+            found[heading] = [name[shared_folder_length:].casefold() for name in names]
     return found
 
 

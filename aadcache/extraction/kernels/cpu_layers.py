@@ -1,6 +1,7 @@
 """PyTorch layers around the CPU kernels. Each computes on the calling thread alone.
 
-The kernels check no bounds, so every array's shape is settled here.
+The kernels check no bounds, so every array's shape is settled here. `LANES` is the number of floats
+in a vector, a *panel* holds the weights of `WIDE_LANES` outputs, and `skip` is a residual input.
 """
 
 import functools
@@ -61,10 +62,10 @@ class TiledConv(nn.Module):
         self.channels = len(bias) // 2 if activation == MAX_FEATURE_MAP else len(bias)
         self.bias = bias.detach().numpy()
         if self.size == 3:
-            self.points = 36
+            self.points = 36  # Winograd's transform of a tile of 6×6 inputs
             self.filters = _winograd_filters(weight)
         else:
-            self.points = 16
+            self.points = 16  # no transform: a patch for each of a tile's 4×4 outputs
             self.filters = _pack(weight.flatten(1))[None]
         # How many tiles are computed together. A few stay in the processor's cache between steps.
         # Large filters are read from memory once for each group of tiles, so there more is faster.
@@ -85,13 +86,13 @@ class TiledConv(nn.Module):
             self.size,
             _flat_skip(None if skip is None else _channels_last(skip), out),
             self.activation,
-            0.25 if self.pool == "max+mean" else 0.0,
+            0.25 if self.pool == "max+mean" else 0.0,  # the weight of the four pooled outputs' sum
             out,
             recycled(len(self.rows), self.points, len(self.columns)),
             self.rows,
             self.columns,
             recycled(len(self.rows), self.points, self.filters.shape[1] * WIDE_LANES),
-            recycled(40, LANES),
+            recycled(40, LANES),  # room for one tile's 4×4 outputs and 4×6 half-transformed values
         )
         return _channels_first(out)
 
