@@ -1,4 +1,4 @@
-"""Data sets: each turns files on disk into a manifest, and states a default protocol.
+"""Data sets: each turns files into a manifest (a row for each image), and has a default protocol.
 
 To add one, subclass `Dataset` in a module here, and give it a line in `DATASETS`. `--help` reads
 those names, so this file imports pandas and the data sets only when they are used.

@@ -67,9 +67,9 @@ class CelebA(Dataset):
             return read_table(path)
         lines = _words(path)
         if lines and lines[0][0].isdigit():
-            lines = lines[1:]
+            lines = lines[1:]  # the count
         if len(lines) > 1 and lines[0][0] == "image_id":
-            lines[0] = lines[0][1:]
+            lines[0] = lines[0][1:]  # as published, the header names only the attributes
         if len(lines) < 2 or not lines[0] or len(lines[1]) != len(lines[0]) + 1:
             return read_table(path)  # an ordinary table, whose header also names the first column
         return _from_lines(path, lines[1:], lines[0])

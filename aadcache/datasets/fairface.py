@@ -59,7 +59,7 @@ class FairFace(Dataset):
         is_wide = []
         for file, size in sampled_sizes(root, manifest).items():
             if paddings := _PADDING.findall((root.absolute() / file).as_posix()):
-                is_wide.append(paddings[-1] == "1")
+                is_wide.append(paddings[-1] == "1")  # a padding of 1.25, and not 0.25
             else:
                 is_wide.append(size == _WIDE_CROPS.framing.size)
         return "fairface-wide" if most(is_wide) else "none"
@@ -72,6 +72,7 @@ class FairFace(Dataset):
         rows = structural_columns(labels)
         if "file" in rows and "split" not in rows:
             rows["split"] = _official_split(rows["file"])
+        # A spreadsheet may have turned an age such as 3-9 into a date.
         starts = [span.low for span in find_bins(_AGES).values()]
         ages = labels[column(labels, "age")].map(lambda age: bin_of_date(age, starts))
         bins = {age: age for age in _AGES} | {"70+": "more than 70"}

@@ -1,4 +1,4 @@
-"""Any table with a column of image paths, and the checks that every manifest gets."""
+"""Any table with a column of image paths, and the checks of every manifest (a row per image)."""
 
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class AnyTable(Dataset):
         if labels is None:
             labels = tables.read_table(label_file(folder))
         path_column = _path_column(folder, labels)
+        # `locate` adds `_reason` (why a row is skipped). A user's column of that name would clash.
         other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
         return folder.locate(labels[path_column]).join(other_columns)
 
@@ -33,7 +34,11 @@ def label_file(folder: ImageFolder) -> Path:
 
 
 def with_subjects_settled(rows: pd.DataFrame, subject_column: str | None) -> pd.DataFrame:
-    """Ask who the rows show, unless that is known. The answer none leaves an empty `subject`."""
+    """Refuse rows that have no `subject` (who is shown), if a column looks like a person's id.
+
+    `--subject-column none` says that the rows are independent. `subject` is then left empty, and
+    the table's own column of that name, if any, is kept as `subject_original`.
+    """
     if tables.means_none(subject_column, rows):
         rows = rows.rename(columns={"subject": "subject_original"})
         return rows.assign(subject=pd.Series("", rows.index, dtype=object))
@@ -50,7 +55,12 @@ def check_manifest(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
-    """`file`, else the only column that names images in the folder, else the only one of images."""
+    """The column of image paths. The first rule that finds any must find just one:
+
+    1. the column `file`;
+    2. those that name an image on disk in over a tenth of the rows (many files may be missing);
+    3. those in which most cells end in an image's extension.
+    """
     if "file" in labels:
         return "file"
     sample = labels[:: len(labels) // _SAMPLED_ROWS + 1]
@@ -58,8 +68,9 @@ def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
     images = pd.DataFrame({name: _images_named(folder, sample[name]) for name in sample})
     on_disk = [name for name in images if images[name].count() > len(sample) / 10]
     likely = on_disk or with_extensions
-    # An id and a file name may mean the same images. An id and the name of a mask do not.
-    if on_disk and images[on_disk].nunique(axis=1).max() == 1:
+    # If columns name the same images, as `a7` and `a7.jpg` do, the one with extensions wins.
+    most_images_in_a_row = images[on_disk].nunique(axis=1).max() if on_disk else 0
+    if most_images_in_a_row == 1:
         likely = [name for name in on_disk if name in with_extensions] or on_disk
     if len(likely) != 1:
         raise AadcacheError(
@@ -70,8 +81,8 @@ def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
 
 
 def _images_named(folder: ImageFolder, values: pd.Series) -> pd.Series:
-    """The image of each row that names one, by the row's place."""
-    # Row numbers could meet 1.jpg and 2.jpg by chance, and a class could meet its sample image.
+    """The image file that each value names, indexed by position. Other values are left out."""
+    # Numbers and classes are not paths, even if there happens to be a `1.jpg` or a `cat.jpg`.
     if tables.is_numeric(values) or values.nunique() <= len(values) / 2:
         return pd.Series(dtype=object)
     located = folder.locate(values)

@@ -13,7 +13,7 @@ from aadcache.protocol.framing import Alignment, Framing
 from aadcache.protocol.settings import Protocol
 
 _CROP_SIDE = 200
-_NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")
+_NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")  # age, gender, ethnicity and a time stamp
 _LABELS = ("age", "gender", "ethnicity")
 _GENDERS = ("male", "female")
 _ETHNICITIES = ("White", "Black", "Asian", "Indian", "Other")
