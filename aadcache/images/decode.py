@@ -29,7 +29,7 @@ _JPEG_START = b"\xff\xd8\xff"
 _MAX_EXIF_BYTES = 2**16
 _EXIF_MARKER = b"Exif\0\0"
 
-_TURNS = {
+_TURNS = {  # by EXIF's orientation; 1 is upright
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -39,11 +39,11 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _BYTE_ORDERS = {b"II": "<", b"MM": ">"}
-_ENTRY_BYTES = 12
-_SHORT = 3
+_ENTRY_BYTES = 12  # one tag in an EXIF directory
+_SHORT = 3  # EXIF's type of a 16-bit number
 
-_UNSIGNED = (1,)
-_WHITE_IS_ZERO = 0
+_UNSIGNED = (1,)  # a value of TIFF's SampleFormat
+_WHITE_IS_ZERO = 0  # a value of TIFF's PhotometricInterpretation
 _USUAL_WHITES = (1, 255, 65535)
 _OVERSHOOT = 0.1
 """Resampling leaves floats a little outside their range: up to this share of it."""
@@ -198,6 +198,7 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _white_of_floats(values: np.ndarray) -> int:
+    """The value that means white: the first of 1, 255 and 65535 whose range suits the pixels."""
     darkest, brightest = values.min(), values.max()
     for white in _USUAL_WHITES:
         fits = -_OVERSHOOT * white <= darkest and brightest <= (1 + _OVERSHOOT) * white

@@ -23,7 +23,7 @@ MAX_OVERLAP = 0.3
 MIN_SCORE = 0.7
 LONGER_SIDES = (320, 640, 160)
 """Most faces are found at the first size, small ones at the next, and tight crops at the last."""
-CLOSE_UP = 96
+CLOSE_UP = 96  # the side, in pixels, at which a face is detected again
 MIN_SIDE = 33
 """In a picture with a side of 32 pixels or fewer, OpenCV 4.10 finds faces that are not there."""
 
@@ -34,8 +34,8 @@ CLEAR_SCORE = 0.85
 """A face must score this much. The points of tilted faces, which score less, would be misplaced."""
 RIVAL_SCORE = 0.3
 """A second face with this score leaves the picture in doubt, since it may be the largest."""
-PLAIN_FACE = 21
-MIRRORED_FACE = 27
+PLAIN_FACE = 21  # the face's size in the close-up that is not mirrored
+MIRRORED_FACE = 27  # and in the mirrored one
 SMALLEST_FACE = 14
 """For a face that is smaller in the first view, the thumbnail has too little detail."""
 NEARLY_CLOSE_UP = (18, 26)

@@ -59,16 +59,16 @@ class Item(NamedTuple):
                 raise Unusable(f"unreadable: {error.strerror or error}") from None
 
     def key(self, sha256: str) -> str:
-        """Under one recipe, images with equal keys have equal features."""
+        """The file's hash and the table's landmarks. Equal keys give a `Loader` equal pixels."""
         return sha256 + "".join(f" {value:.3f}" for value in self.landmarks)
 
 
 class Batch(NamedTuple):
     pixels: Any
     """uint8 (image, row, column, channel): an array, or a tensor on its way to a GPU."""
-    keys: list[str]
-    reasons: list[str]
-    landmarks: np.ndarray
+    keys: list[str]  # see `Item.key`; "" for a file that could not be read
+    reasons: list[str]  # why each image is skipped, or "" if it is usable
+    landmarks: np.ndarray  # x and y of each eye and the mouth, or NaN if the image was not aligned
 
 
 def _read_file(path: str) -> bytes:
@@ -115,7 +115,7 @@ class Loader:
     framing: Framing | None = None
     """Where aligning puts the face, if not in the standard place."""
     quick_pass: bool = True
-    """Whether the detector tries its quick pass before the full search."""
+    """Whether the detector first tries its quick pass, a shortcut for portraits."""
 
     def __call__(self, items: Sequence[Item]) -> Batch:
         size, channels = self.preprocessing.size, self.preprocessing.channels
@@ -150,7 +150,7 @@ class Loader:
 
     @property
     def warp_library(self) -> Library:
-        """Pillow's warp would take as long as the quick pass. Other recipes keep its pixels."""
+        """OpenCV is faster, but its pixels differ, so it is used only with the quick pass."""
         return "OpenCV" if self.detector and self.quick_pass else "Pillow"
 
     def _landmarks(self, item: Item, image: Image.Image) -> ArrayLike:
