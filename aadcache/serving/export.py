@@ -102,11 +102,13 @@ def onnx_metadata(run: Run, *, from_pixels: bool) -> dict[str, str]:
     for target in targets:
         key = f"{column_prefix(targets, target)}classes"
         metadata[key] = json.dumps(run.record.categories[target])
-    metadata["preprocessing"] = json.dumps(_of_pixels(run) if from_pixels else _of_features(run))
+    metadata["preprocessing"] = json.dumps(
+        _describe_pixels(run) if from_pixels else _describe_features(run)
+    )
     return metadata
 
 
-def _of_features(run: Run) -> dict[str, Any]:
+def _describe_features(run: Run) -> dict[str, Any]:
     described: dict[str, Any] = {
         "input": "float32 (batch, feature); standardised inside the model",
         "layer": run.task.layer,
@@ -116,11 +118,11 @@ def _of_features(run: Run) -> dict[str, Any]:
     return described
 
 
-def _of_pixels(run: Run) -> dict[str, Any]:
+def _describe_pixels(run: Run) -> dict[str, Any]:
     recipe, crops = run.cache.recipe, training_crops(run)
     preprocessing = Preprocessing.from_json(recipe.preprocessing)
     framing = crops.framing if crops and recipe.align == "none" else standard_framing(1)
-    width, height = framing.size
+    width, height = framing.size  # only shares of these are given, so any side will do
     resizing = _resizing_steps(preprocessing)
     described = {
         "input": "uint8 (batch, channel, row, column); normalised inside the model",
@@ -133,6 +135,7 @@ def _of_pixels(run: Run) -> dict[str, Any]:
         "library": f"Pillow {PIL.__version__}",
         "steps": _framing_steps(recipe.align, recipe, preprocessing) + resizing,
     }
+    # A run that was trained on a data set's face crops also says how to cut a whole photo alike.
     if crops and recipe.align == "none":
         # Such a crop is cut out in colour, whereas aligned faces are made grey before the warp.
         decode, search, convert, _ = _framing_steps("detect", recipe, preprocessing)

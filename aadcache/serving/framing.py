@@ -1,4 +1,9 @@
-"""Framing new photos as a run's training images were framed."""
+"""Framing new photos as a run's training images were framed.
+
+Some data sets are published as *crops*: small pictures with the face in a set place. Each such set
+is an *edition*. A run that was trained on crops takes a crop as in training, and cuts any other
+picture to look like one. For other runs, or with `--align`, every picture is aligned in one way.
+"""
 
 import os
 from collections.abc import Sequence
@@ -64,15 +69,15 @@ def loader_of(
     recipe, crops = run.cache.recipe, training_crops(run)
     if crops and alignment is None:
         uncertain = [item.path for item in items if _may_be_photo(Path(item.path), crops, run)]
-        found = None
+        detector_file = None
         if detector:
-            found = find_detector(detector, folder)
+            detector_file = find_detector(detector, folder)
         elif uncertain:  # the detector is fetched only if some picture needs it
-            found = _detector_for_crops(run, uncertain[0], folder)
+            detector_file = _detector_for_crops(run, uncertain[0], folder)
         return CropOrPhotoLoader(
             preprocessing,
             recipe.align,
-            found,
+            detector_file,
             quick_pass=recipe.quick_pass,
             crops=crops,
             uncertain=frozenset(uncertain),
@@ -89,9 +94,9 @@ def loader_of(
             f"--detector would not be used, since the alignment is '{alignment}'. "
             "Add --align detect, or leave --detector out."
         )
-    found = _detector_of(run, detector, folder) if alignment == "detect" else None
+    detector_file = _detector_of(run, detector, folder) if alignment == "detect" else None
     framing = crops.framing if crops and recipe.align == "none" else None
-    return Loader(preprocessing, alignment, found, framing, recipe.quick_pass)
+    return Loader(preprocessing, alignment, detector_file, framing, recipe.quick_pass)
 
 
 def training_crops(run: Run) -> Crops | None:
@@ -119,7 +124,7 @@ def training_crops(run: Run) -> Crops | None:
 
 
 def _may_be_photo(path: Path, crops: Crops, run: Run) -> bool:
-    """The data set's own files are known by their names, together with their size or place."""
+    """A picture may be a whole photo, unless its name and its size or folder mark it a crop."""
     size = picture_size(path)
     if size is None:
         return False  # the loader will give the reason
@@ -142,11 +147,11 @@ def _detector_for_crops(run: Run, example: str, folder: Path) -> Path:
 
 def _detector_of(run: Run, given: str | Path | None, folder: Path) -> Path:
     """If the training images were aligned by a detector, only that one will do."""
-    found = find_detector(given or recorded_file(run.cache.origin.detector, folder), folder)
+    detector_file = find_detector(given or recorded_file(run.cache.origin.detector, folder), folder)
     trained_with = run.cache.recipe.detector_sha256
-    if trained_with and file_sha256(found) != trained_with:
+    if trained_with and file_sha256(detector_file) != trained_with:
         raise AadcacheError(
-            f"{found} is not the detector that run {run.id} was made with "
+            f"{detector_file} is not the detector that run {run.id} was made with "
             f"(SHA-256 {trained_with}). Name that one with --detector."
         )
-    return found
+    return detector_file

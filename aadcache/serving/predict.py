@@ -141,7 +141,7 @@ def _table(
 
     reasons = np.full(len(files), "", object)
     for target in predicted:
-        reasons[target.classes < 0] = UNDEFINED
+        reasons[target.classes < 0] = UNDEFINED  # a negative class means no prediction
     reasons[np.concatenate(far)] = FAR
     classes = [run.record.categories[target] for target in targets]
     predictions = prediction_columns(targets, classes, predicted)
