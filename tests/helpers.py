@@ -1,21 +1,24 @@
-"""Made-up data that the tests share."""
+"""Made-up data, and readers of the files in docs/formats.md. Nothing here is internal."""
 
+import csv
+import hashlib
+import io
 import json
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 import torch
 from PIL import Image
 
 import aadcache
-from aadcache.protocol.groups import grouped
-from aadcache.store.runs import Run, find_folder
-from aadcache.training.data import TrainingData
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -23,6 +26,7 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda:0", marks=needs_cuda)]
+LANDMARKS = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y", "mouth_x", "mouth_y")
 
 
 def people(rows=400, width=16, seed=0, rare=0.5):
@@ -41,24 +45,6 @@ def people(rows=400, width=16, seed=0, rare=0.5):
         "age": age,
     }
     return features, pd.DataFrame(labels)
-
-
-def training_data(features, labels, targets=("gender",), attrs=("ethnicity",), **changes):
-    def column(name):
-        return pd.Series(grouped(labels[name].astype(str)), name=name)
-
-    return TrainingData(
-        **{
-            "read": features.__getitem__,
-            "width": features.shape[1],
-            "target_columns": list(map(column, targets)),
-            "attr_columns": list(map(column, attrs)),
-            "units": np.arange(len(labels)),
-            "blocks": np.arange(len(labels)) // 8,
-            "standardize": True,
-            **changes,
-        }
-    )
 
 
 def noise_image(path, seed, size=(40, 48)):
@@ -108,8 +94,54 @@ def extract_tiny(dataset="table", **options):
     return aadcache.extract(dataset, **{**defaults, **options}), sum(Tiny.seen)
 
 
-def stored(id_, data="data"):
-    return Run.load(find_folder(Path(data), id_))
+def features_of(cache, layer="embedding"):
+    """A layer of a cache that passes its checksums."""
+    aadcache.info(cache.name, verify=True, data=cache.path.parents[1])
+    with h5py.File(cache.path) as file:
+        return file["features"][layer][:]
+
+
+def landmarks_of(cache):
+    with h5py.File(cache.path) as file:
+        return file["landmarks"][:]
+
+
+def checksum_of(config):
+    return hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()
+
+
+def config_of(id_, data="data"):
+    config = json.loads(Path(data, "runs", id_, "config.json").read_bytes())
+    checksum = config.pop("checksum")
+    assert checksum == checksum_of(config)
+    return config
+
+
+@contextmanager
+def editing_config(id_):
+    """Change a run's config.json, as another release would have written it."""
+    config = config_of(id_)
+    yield config
+    content = json.dumps({**config, "checksum": checksum_of(config)})
+    Path("data/runs", id_, "config.json").write_text(content)
+
+
+def file_of(id_, name, data="data"):
+    content = Path(data, "runs", id_, name).read_bytes()
+    assert hashlib.sha256(content).hexdigest() == config_of(id_, data)["files"][name]
+    return content
+
+
+def predictions_of(id_, data="data"):
+    """A run's predictions.csv, with probabilities as floats and everything else as text."""
+    text = file_of(id_, "predictions.csv", data).decode()
+    header, *rows = csv.reader(io.StringIO(text, newline=""))
+    table = pd.DataFrame(rows, columns=header, dtype=object)
+    return table.astype({name: float for name in header if re.match(r"(.+\.)?p_", name)})
+
+
+def weights_of(id_, data="data"):
+    return safetensors.numpy.load(file_of(id_, "model.safetensors", data))
 
 
 def offered_flags(refusal):
@@ -132,3 +164,12 @@ def imports_torch(*arguments):
     command = [sys.executable, "-X", "importtime", "-m", "aadcache", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     return any(line.endswith(" torch") for line in done.stderr.splitlines())
+
+
+def noise_by_patient():
+    """Each of 100 patients has six rows that look alike, and a label that is a coin flip."""
+    rng = np.random.default_rng(0)
+    patient = np.arange(600) // 6
+    features = rng.standard_normal((100, 128))[patient] + 0.1 * rng.standard_normal((600, 128))
+    labels = {"patient_id": patient, "ill": rng.integers(2, size=100)[patient], "site": patient % 2}
+    return features, pd.DataFrame(labels)

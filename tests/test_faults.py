@@ -19,7 +19,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import photo_folder, process, stored
+from helpers import config_of, photo_folder, predictions_of, process, weights_of
 
 import aadcache
 
@@ -42,10 +42,10 @@ def fit(data, device="cpu", **options):
 
 def contents(data):
     """The cache's digest and every run's checksums. Reading them checks that they are whole."""
-    folders = Path(data).glob("runs/[!.]*")
-    runs = [stored(folder.name, data) for folder in folders]
-    assert all(len(run.predictions()) and run.tensors() for run in runs)
-    return aadcache.info(verify=True, data=data).digest, {run.id: run.record.files for run in runs}
+    ids = [folder.name for folder in Path(data).glob("runs/[!.]*")]
+    assert all(len(predictions_of(id_, data)) and weights_of(id_, data) for id_ in ids)
+    checksums = {id_: config_of(id_, data)["files"] for id_ in ids}
+    return aadcache.info(verify=True, data=data).digest, checksums
 
 
 def leftovers(data):

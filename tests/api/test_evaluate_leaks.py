@@ -1,18 +1,15 @@
 """`evaluate` tests on no row that a run learned from, and on every other row."""
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, people, stored
+from helpers import FIXTURES, editing_config, people, predictions_of
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.store.files import digest
-from aadcache.store.runs import CONFIG, TRAINED_ON
 
 OLD, ALL = 200, 320
 
@@ -23,7 +20,7 @@ def fit(features, labels, name="table", **options):
 
 
 def stored_test_files(run_id):
-    predictions = stored(run_id).predictions()
+    predictions = predictions_of(run_id)
     return set(predictions["file"][predictions["split"] == "test"])
 
 
@@ -35,11 +32,9 @@ def evaluated_rows(runs, features, labels, name="other", dataset="table", **opti
 
 def forget_training_rows(run_id):
     """Make it a run as the first release stored it."""
-    folder = stored(run_id).path
-    config = json.loads((folder / CONFIG).read_text())
-    del config["checksum"], config["files"][TRAINED_ON]
-    (folder / CONFIG).write_text(json.dumps({**config, "checksum": digest(config)}))
-    (folder / TRAINED_ON).unlink()
+    with editing_config(run_id) as config:
+        del config["files"]["trained_on.safetensors"]
+    Path("data/runs", run_id, "trained_on.safetensors").unlink()
 
 
 def test_last_months_model_against_todays_on_the_grown_cache():
@@ -88,7 +83,7 @@ def test_new_images_of_training_subjects_are_left_out_unless_said_to_be_unrelate
 
     features, labels = people(150, seed=1)
     labels["subject"] = labels.index
-    expected = set(stored(run_id).predictions()["subject"]) | set(map(str, range(100, 150)))
+    expected = set(predictions_of(run_id)["subject"]) | set(map(str, range(100, 150)))
     assert set(evaluated_rows(run_id, features, labels)["subject"]) == expected
     assert "give --unrelated" in aadcache.evaluate(run_id, cache="other").render("json")
     assert len(evaluated_rows(run_id, features, labels, unrelated=True)) == 150
@@ -147,11 +142,12 @@ def test_a_released_run_whose_cache_is_unchanged():
     assert aadcache.evaluate(run_id).runs[figures].equals(aadcache.report(run_id).runs[figures])
 
 
-def test_a_released_run_whose_split_would_be_drawn_otherwise_today(monkeypatch):
+def test_a_released_run_whose_split_would_be_drawn_otherwise_today():
     features, labels = people(ALL)
     run_id = fit(features[:OLD], labels[:OLD], validation=0.2)
     forget_training_rows(run_id)
-    monkeypatch.setattr("aadcache.protocol.split.TEST_SHARE", 0.6)
+    with editing_config(run_id) as config:
+        config["task"]["split_seed"] += 1
     rows = evaluated_rows(run_id, features, labels)
     assert set(rows["file"]) == stored_test_files(run_id) | set(labels["file"][OLD:])
 

@@ -1,10 +1,9 @@
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import imports_torch, needs_cuda, people, runs_of, stored
+from helpers import config_of, imports_torch, needs_cuda, people, predictions_of, runs_of
 
 import aadcache
 from aadcache.training.methods import METHODS
@@ -17,7 +16,7 @@ def test_json_agrees_with_the_stored_predictions(cache, run):
         == "Cache utkface, layer embedding, split by image, device cpu"
     )
     (record,) = runs_of(run("report --format json"))
-    rows = stored(record["id"]).predictions()
+    rows = predictions_of(record["id"])
     assert list(rows) == [
         "file",
         "split",
@@ -51,18 +50,11 @@ def test_a_repeated_fit_and_a_report_need_no_torch(cache):
     assert len(aadcache.list_runs()) == 4
 
 
-def test_a_corrected_method_is_never_answered_from_disk(cache, monkeypatch):
-    old = aadcache.fit(epochs=1).runs["id"][0]
-    monkeypatch.setitem(METHODS, "aad", replace(METHODS["aad"], revision=99))
-    assert aadcache.fit(epochs=1).runs["id"][0] != old
-    assert set(aadcache.report().summary["seeds"]) == {1}
-
-
 def test_the_result_depends_on_neither_jobs_nor_the_rest_of_the_sweep(cache):
     def hashes(**options):
-        return stored(
-            aadcache.fit(epochs=2, force=True, device="cpu", **options).runs["id"][0]
-        ).record.files
+        return config_of(aadcache.fit(epochs=2, force=True, device="cpu", **options).runs["id"][0])[
+            "files"
+        ]
 
     assert hashes() == hashes(jobs=1) == hashes(seeds=3) == hashes(seeds=5, jobs=1)
 
@@ -77,7 +69,7 @@ def test_test_rows_never_touch_the_model():
             attr="ethnicity", method=["aad", "auto", "leace"], lambda_=[1, 6], epochs=1
         ).runs
         return [
-            (stored(r.id).record.files["model.safetensors"], r.put_forward)
+            (config_of(r.id)["files"]["model.safetensors"], r.put_forward)
             for r in runs.itertuples()
         ]
 
@@ -105,7 +97,7 @@ def test_several_targets_and_attributes(cache):
     report = aadcache.fit(target=["gender", "age"], attr="ethnicity", epochs=1)
     assert report.runs["target"].tolist() == ["gender", "age"]
     assert {"age.truth", "age.prediction", "age.p_young"} <= set(
-        stored(report.runs["id"][0]).predictions()
+        predictions_of(report.runs["id"][0])
     )
     both = aadcache.fit(attr=["ethnicity", "age"], epochs=1).runs["groups"][0]
     assert list(both) == ["Asian / young", "Asian / old", "White / young", "White / old"]
@@ -189,7 +181,7 @@ def test_cuda_repeats_itself_and_agrees_with_the_cpu(cache):
         ids = aadcache.fit(method=list(METHODS), seeds=2, epochs=3, device=device, force=True).runs[
             "id"
         ]
-        return np.array([stored(id_).predictions()["p_male"] for id_ in ids])
+        return np.array([predictions_of(id_)["p_male"] for id_ in ids])
 
     first = scores("cuda")
     assert np.array_equal(first, scores("cuda"))

@@ -1,13 +1,19 @@
 """Labels with two readings: `import` and `fit` ask, and the flag that they print settles it."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import extract_tiny, offered_flags, people, photo_folder, stored
+from helpers import (
+    config_of,
+    extract_tiny,
+    noise_by_patient,
+    offered_flags,
+    people,
+    photo_folder,
+    predictions_of,
+)
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.extraction import importing
 
 FEATURES, LABELS = people(600)
 ROW = np.arange(600)
@@ -27,7 +33,7 @@ def test_a_class_called_minus_one_is_predicted_once_it_is_confirmed(run):
     assert len(recalls) == 2 and recalls.min() > 70
 
     (as_unknown,) = fit(target="grade", recode=unknown.split()[1]).runs["id"]
-    assert stored(as_unknown).record.categories["grade"] == ["1", "2"]
+    assert config_of(as_unknown)["categories"]["grade"] == ["1", "2"]
 
 
 def test_a_code_is_asked_about_only_where_it_is_used():
@@ -44,7 +50,7 @@ def test_recodes_apply_at_once_and_before_keep_and_cut():
     aadcache.import_features(FEATURES, labels=LABELS.assign(site=site))
     rules = {"site": {"north": "south", "South": "north", None: "west"}}
     (run_id,) = fit(attr="site", recode=rules, keep="site=South,west").runs["id"]
-    rows = stored(run_id).predictions()
+    rows = predictions_of(run_id)
     was = site[rows["file"].str.removesuffix(".jpg").astype(int)]
     assert set(zip(was, rows["site"], strict=True)) == {("north", "South"), ("", "west")}
     same = ["SITE:=west", "site:south=north", "site:North=South"]
@@ -84,15 +90,6 @@ def test_a_target_that_may_not_be_one_class_a_row(target, message, run):
     run(f"fit --attr ethnicity --method auto --target label {offered_flags(refusal)[0]}")
 
 
-def noise_by_patient():
-    """Each of 100 patients has six rows that look alike, and a label that is a coin flip."""
-    rng = np.random.default_rng(0)
-    patient = ROW // 6
-    features = rng.standard_normal((100, 128))[patient] + 0.1 * rng.standard_normal((600, 128))
-    labels = {"patient_id": patient, "ill": rng.integers(2, size=100)[patient], "site": patient % 2}
-    return features, pd.DataFrame(labels)
-
-
 def test_import_asks_whether_a_column_names_the_subjects(run):
     features, labels = noise_by_patient()
     np.save("x.npy", features)
@@ -104,14 +101,6 @@ def test_import_asks_whether_a_column_names_the_subjects(run):
         accuracies.append(fit(target="ill", attr="site").runs["accuracy"][0])
     by_patient, as_independent = accuracies
     assert by_patient < 75 < 90 < as_independent
-
-
-def test_a_cache_of_an_earlier_release_is_asked_about_when_it_is_fitted(monkeypatch):
-    features, labels = noise_by_patient()
-    monkeypatch.setattr(importing, "with_subjects_settled", lambda rows, column: rows)
-    aadcache.import_features(features, labels=labels)
-    with pytest.raises(AadcacheError, match="again with --subject-column patient_id"):
-        fit(target="ill", attr="site")
 
 
 def test_extract_asks_too_and_finds_the_label_file_itself(tmp_path):

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import people, stored
+from helpers import config_of, people, predictions_of
 
 import aadcache
 from aadcache import AadcacheError
@@ -40,8 +40,7 @@ def test_any_column_as_attribute_target_or_band_works_or_is_refused(odd, column)
         with contextlib.suppress(AadcacheError):
             assert request().render()
     for id_ in aadcache.list_runs()["id"]:
-        run = stored(id_)
-        assert len(run.predictions()) == run.split.n_test
+        assert len(predictions_of(id_)) == config_of(id_)["split"]["n_test"]
     assert len(aadcache.report().runs) == len(aadcache.list_runs())
 
 
@@ -72,7 +71,7 @@ def test_bands_use_each_rows_own_labels_where_a_photo_has_two_faces():
     labels["twin"] = labels["ethnicity"].str.lower().where(labels["gender"] == "male", "neither")
     aadcache.import_features(features, labels=labels)
     id_ = aadcache.fit(attr="ethnicity", method="jtt").runs["id"][0]
-    rows = stored(id_).predictions()
+    rows = predictions_of(id_)
     expected = pd.crosstab(rows["truth"], rows["ethnicity"])
     bands = aadcache.report(id_, by="twin").bands.set_index("band")
     found = bands.loc["neither", ["best_rows", "worst_rows"]]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, extract_tiny, imports_torch, needs_shared, noise_image, stored
+from helpers import SHARED, extract_tiny, imports_torch, needs_shared, noise_image, predictions_of
 from sklearn.svm import LinearSVC
 
 import aadcache
@@ -47,7 +47,7 @@ def test_a_weak_group_is_named_by_its_labels_and_counted_on_its_files():
 
     (found,) = document["slices"]
     assert found["description"] == "age <= 4"
-    rows = stored(run_id).predictions().set_index("file").loc[found["files"]]
+    rows = predictions_of(run_id).set_index("file").loc[found["files"]]
     assert set(rows["split"]) == {"test"}
     assert found["rows"] == len(rows)
     assert found["accuracy"] == pytest.approx(100 * (rows["truth"] == rows["prediction"]).mean())

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import people, stored
+from helpers import config_of, people
 
 import aadcache
 from aadcache.errors import AadcacheError
@@ -77,7 +77,7 @@ def test_nothing_depends_on_hidden_labels():
             cache=name, attr="ethnicity", method="dfr", set="subsets=1,2", labelled=labelled
         ).runs
         assert runs["put_forward"].sum() == 1
-        checksums = [stored(id_).record.files for id_ in runs["id"]]
+        checksums = [config_of(id_)["files"] for id_ in runs["id"]]
         results.append((checksums, runs["put_forward"].tolist()))
     assert results[0] == results[1] == results[2]
 

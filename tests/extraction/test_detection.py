@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import extract_tiny
+from helpers import extract_tiny, features_of, landmarks_of
 from made_up_yunet import portrait, save_yunet
 from PIL import Image
 
@@ -18,7 +18,6 @@ from aadcache.images import detect
 from aadcache.images.align import OPENCV_SIDE_LIMIT, warp
 from aadcache.images.detect import VIEW_SIDE
 from aadcache.images.loader import Detection, Item, Loader
-from aadcache.store.cache import Cache
 
 ROOT = Path("data/table")
 TWO_FACES = ((0.17, 0.17, 0.17), (0.83, 0.83, 0.17))
@@ -56,8 +55,7 @@ def searched(monkeypatch):
 
 
 def contents(info):
-    with Cache(info.path) as cache:
-        return cache.landmarks, cache.features(next(iter(cache.widths)))
+    return landmarks_of(info), features_of(info, next(iter(info.layers)))
 
 
 @pytest.fixture

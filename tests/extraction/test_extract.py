@@ -1,4 +1,3 @@
-import errno
 import shutil
 from pathlib import Path
 
@@ -6,15 +5,19 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Tiny, extract_tiny, needs_cuda, noise_image, photo_folder, stored
+from helpers import (
+    LANDMARKS,
+    Tiny,
+    extract_tiny,
+    features_of,
+    needs_cuda,
+    noise_image,
+    photo_folder,
+    predictions_of,
+)
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.images import detect
-from aadcache.images.decode import Unusable
-from aadcache.store import cache_writer
-from aadcache.store.cache import Cache
-from aadcache.tables import LANDMARKS
 
 ROOT = Path("data/table")
 
@@ -22,11 +25,6 @@ ROOT = Path("data/table")
 @pytest.fixture
 def labels():
     return photo_folder(ROOT, 100)
-
-
-def features(info, layer="embedding"):
-    with Cache(info.path) as cache:
-        return cache.features(layer)
 
 
 def from_scratch(**options):
@@ -100,25 +98,9 @@ def test_damaged_rows_are_computed_again(labels):
     aadcache.info(verify=True)
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
-def test_an_interrupted_extraction_resumes_without_its_damaged_shard(labels, monkeypatch, failure):
-    def fail(*_, **__):
-        raise failure
-
-    with monkeypatch.context() as patch, pytest.raises(type(failure)):
-        patch.setattr(cache_writer.CacheWriter, "finish", fail)
-        extract_tiny()
-    assert aadcache.list_caches() == []
-    shard = max(Path("data/cache").rglob("*.shard"), key=lambda path: path.stat().st_size)
-    shard.write_bytes(shard.read_bytes()[:-700])
-    info, computed = extract_tiny()
-    assert computed == 24 and info.digest == from_scratch()
-    assert not [path for path in Path("data/cache").iterdir() if path.is_dir()]
-
-
 def test_skipped_images_shift_no_row_and_too_many_fail_the_command(run):
     photo_folder(ROOT, 12)
-    whole = features(
+    whole = features_of(
         aadcache.extract("table", weights="random", name="whole", device="cpu"), "conv"
     )
     (ROOT / "2.jpg").write_bytes(b"")
@@ -126,26 +108,10 @@ def test_skipped_images_shift_no_row_and_too_many_fail_the_command(run):
     result = run("extract --dataset table --weights random --device cpu", status=1)
     assert "ethnicity Asian (2 of 6)" in result.stderr and "untrained" in result.stdout
     assert np.array_equal(
-        features(aadcache.info("table"), "conv"), np.delete(whole, [2, 7], axis=0)
+        features_of(aadcache.info("table"), "conv"), np.delete(whole, [2, 7], axis=0)
     )
     listed = run("info table").stdout
     assert "2.jpg: an empty file" in listed and "7.jpg: file not found" in listed
-
-
-def test_faces_that_are_not_found_are_counted_for_each_group(labels, monkeypatch):
-    def find(image, *_options):
-        if image.width == 41:
-            raise Unusable("no face found")
-        return np.array([10, 15, 30, 15, 20, 35])
-
-    for row in (2, 3, 6):
-        noise_image(ROOT / f"{row}.jpg", row, (41, 48))
-    monkeypatch.setattr(detect, "find_landmarks", find)
-    monkeypatch.setattr(detect, "detector", lambda path: None)
-    Path("yunet.onnx").touch()
-    info, _ = extract_tiny(align="detect", detector="yunet.onnx")
-    assert info.too_many_skipped == ["ethnicity Asian (3 of 50)"]
-    assert "Asian 3 of 50" in " ".join(aadcache.fit(attr="ethnicity", epochs=1).render().split())
 
 
 def test_no_usable_image_is_refused():
@@ -173,13 +139,13 @@ def test_cuda_extraction_matches_the_cpus():
     many = pd.concat(
         [originals.assign(file=f"../../copy{c}/" + originals["file"]) for c in range(1, 80)]
     )
-    exact = features(aadcache.extract("table", weights="random", device="cpu", name="cpu"))
+    exact = features_of(aadcache.extract("table", weights="random", device="cpu", name="cpu"))
     for name, options, bound in [
         ("default", {}, 1e-2),
         ("exact", {"precision": "fp32"}, 1e-4),
         ("workers", {"precision": "fp32", "device": "cuda:0,cuda:0"}, 1e-4),
     ]:
-        found = features(
+        found = features_of(
             aadcache.extract("table", labels=many, weights="random", name=name, **options)
         )
         assert np.abs(found - np.tile(exact, (79, 1))).max() < bound * np.abs(exact).max()
@@ -189,11 +155,11 @@ def test_cuda_extraction_matches_the_cpus():
 def test_a_timm_backbone_extracts_and_predicts_on_cuda():
     photo_folder(ROOT, 40)
     options = {"backbone": "timm:test_vit.r160_in1k", "weights": "random"}
-    exact = features(aadcache.extract("table", device="cpu", name="cpu", **options))
+    exact = features_of(aadcache.extract("table", device="cpu", name="cpu", **options))
     for precision in ("bf16", None):
-        found = features(aadcache.extract("table", precision=precision, replace=True, **options))
+        found = features_of(aadcache.extract("table", precision=precision, replace=True, **options))
         assert np.abs(found - exact).max() < (5e-2 if precision else 1e-2) * np.abs(exact).max()
     id_ = aadcache.fit(attr="ethnicity", cache="table").runs["id"][0]
-    kept = stored(id_).predictions()
+    kept = predictions_of(id_)
     said = aadcache.predict(id_, [ROOT / file for file in kept["file"]])
     assert np.allclose(said["p_male"], kept["p_male"], atol=1e-3)

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SHARED, extract_tiny, needs_shared
+from helpers import LANDMARKS, SHARED, extract_tiny, landmarks_of, needs_shared
 from PIL import Image, ImageDraw
 
 from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import Unusable, decode
-from aadcache.store.cache import Cache
-from aadcache.tables import LANDMARKS
 
 PICTURE = Image.fromarray(
     np.repeat(np.linspace(0, 255, 32 * 48).reshape(32, 48, 1), 3, 2).astype(np.uint8)
@@ -104,8 +102,7 @@ def test_the_detector_agrees_with_londons_landmarks():
         archive.extractall("data/table")
     info, _ = extract_tiny(align="detect", detector=Path(os.environ["AADCACHE_TEST_DETECTOR"]))
     given = info.labels[list(LANDMARKS)].to_numpy(float).reshape(-1, 3, 2)
-    with Cache(info.path) as cache:
-        distances = np.linalg.norm(cache.landmarks.reshape(-1, 3, 2) - given, axis=2)
+    distances = np.linalg.norm(landmarks_of(info).reshape(-1, 3, 2) - given, axis=2)
     drop = given[:, 2, 1] - given[:, :2, 1].mean(1)
     distances *= 48 / drop[:, None]
     assert len(given) == 26 and distances.mean() < 2.5 and distances.max() < 7

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import people
+from helpers import features_of, people
 from safetensors.numpy import save_file
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.store.cache import Cache
 
 FEATURES, LABELS = people(40)
 WRITERS = {
@@ -26,8 +25,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_features(name):
     WRITERS[name](name)
-    with Cache(aadcache.import_features(name, labels=LABELS).path) as cache:
-        assert np.array_equal(cache.features("embedding"), FEATURES)
+    assert np.array_equal(features_of(aadcache.import_features(name, labels=LABELS)), FEATURES)
 
 
 def test_what_is_ambiguous_needs_a_key():

@@ -1,22 +1,18 @@
 """A user's own module as the backbone."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, photo_folder, stored
+from helpers import ROOT, features_of, photo_folder
 from torch import nn
 
 import aadcache
 from aadcache import AadcacheError, Preprocessing
-from aadcache.extraction.backbones import load_backbone
-from aadcache.extraction.recipe import Recipe
-from aadcache.store import cache_writer
-from aadcache.store.cache import Cache
 
 SMALL = Preprocessing(size=8)
 
@@ -70,35 +66,18 @@ def extract(module, preprocessing=SMALL, **options):
     return aadcache.extract("table", backbone=module, preprocessing=preprocessing, **options)
 
 
-def features(info):
-    with Cache(info.path) as cache:
-        return cache.features("embedding")
-
-
 def computation(module):
-    return load_backbone(module, None, Path(), SMALL).computation
+    return extract(module, replace=True).recipe["computation"]
 
 
 @pytest.mark.parametrize("changed", CHANGED.values(), ids=CHANGED)
 def test_a_changed_module_is_never_answered_from_the_old_cache(changed):
-    before = features(extract(Net()))
+    before = features_of(extract(Net()))
     with pytest.raises(AadcacheError, match="other features.*replace=True"):
         extract(changed())
-    after = features(extract(changed(), replace=True))
+    after = features_of(extract(changed(), replace=True))
     assert not np.array_equal(after, before)
-    assert np.array_equal(after, features(extract(changed(), name="fresh")))
-
-
-def test_a_changed_module_is_not_answered_from_old_shards(monkeypatch):
-    def interrupt(*_, **__):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cache_writer.CacheWriter, "finish", interrupt)
-        extract(Net())
-    assert list(Path("data/cache").rglob("*.shard"))
-    doubled = features(extract(Net(scale=2.0)))
-    assert np.allclose(doubled, 2 * features(extract(Net(), name="plain")))
+    assert np.array_equal(after, features_of(extract(changed(), name="fresh")))
 
 
 def test_an_unchanged_module_is_reused_whatever_it_did_meanwhile():
@@ -116,6 +95,7 @@ def test_another_process_knows_the_same_module():
         "from test_modules import Net, computation; print(computation(Net()))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    shutil.rmtree("data/cache")
     assert printed.strip() == computation(Net())
 
 
@@ -133,7 +113,7 @@ def test_work_outside_torch_counts_too():
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 def test_a_module_that_calls_view_runs(mode):
     info = extract(Net(channels=len(mode)), Preprocessing(size=8, mode=mode))
-    assert features(info).shape == (24, 16)
+    assert features_of(info).shape == (24, 16)
 
 
 def test_predict_refuses_a_changed_module():
@@ -144,29 +124,12 @@ def test_predict_refuses_a_changed_module():
         aadcache.predict(id_, "data/table", weights=Net(scale=2.0))
 
 
-def test_a_run_from_before_computations_were_recorded_still_predicts(monkeypatch):
-    record = Recipe.record.func
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            Recipe,
-            "record",
-            property(lambda r: msgspec.structs.replace(record(r), computation=None)),
-        )
-        extract(Net())
-    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
-    kept = stored(id_).predictions()
-    again = aadcache.predict(id_, [f"data/table/{file}" for file in kept["file"]], weights=Net())
-    assert np.allclose(again["p_male"], kept["p_male"], atol=1e-5)
-    with pytest.raises(AadcacheError, match="an earlier aadcache made the cache"):
-        extract(Net())
-
-
 def test_preprocessing_is_used_as_meant():
     loose = Preprocessing(size=np.int64(8), mode="rgb", resize="Squash", mean=np.zeros(3), std=2)
     exact = Preprocessing(size=8, resize="squash", mean=(0.0, 0.0, 0.0), std=(2.0,))
     assert loose == exact
     assert np.array_equal(
-        features(extract(Net(), loose)), features(extract(Net(), exact, name="b"))
+        features_of(extract(Net(), loose)), features_of(extract(Net(), exact, name="b"))
     )
 
 
@@ -178,21 +141,3 @@ def test_preprocessing_is_used_as_meant():
 def test_bad_preprocessing_is_refused(wrong):
     with pytest.raises(AadcacheError, match=next(iter(wrong))):
         Preprocessing(**wrong)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"weights": "random"}, "leave weights= out"),
-        ({"precision": "fp16"}, "needs CUDA"),
-        ({"layer": "conv"}, "Unknown layer"),
-        ({"align": "landmarks"}, "needs a table with columns"),
-        ({"scheduler": "tcp://127.0.0.1:1", "jobs": 2}, "--jobs cannot"),
-        ({"scheduler": "tcp://127.0.0.1:1", "device": "cuda:0,cuda:1"}, "the one device"),
-        ({"scheduler": "tcp://127.0.0.1:1", "device": "gpu"}, "Unknown device"),
-    ],
-)
-def test_an_option_that_cannot_be_obeyed_is_refused(options, message, monkeypatch):
-    monkeypatch.setattr("aadcache.extraction.extract.spread", None)
-    with pytest.raises(AadcacheError, match=message):
-        extract(Net(), **options)

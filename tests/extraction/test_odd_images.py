@@ -12,7 +12,7 @@ import numpy as np
 import odd_images as odd
 import pandas as pd
 import pytest
-from helpers import Tiny, extract_tiny, noise_image, photo_folder
+from helpers import Tiny, extract_tiny, features_of, noise_image, photo_folder
 from odd_images import ENCODINGS, GREY, ON_ITS_SIDE, PICTURE, exif_block, mutated, saved
 from PIL import Image, ImageFile
 
@@ -23,7 +23,6 @@ from aadcache.images import decode as decoding
 from aadcache.images import detect
 from aadcache.images.decode import Unusable, decode
 from aadcache.images.loader import Item, Loader
-from aadcache.store.cache import Cache
 
 # pytest drops the filter that aadcache sets on import.
 pytestmark = pytest.mark.filterwarnings(r"ignore::UserWarning:PIL\.\w+ImagePlugin")
@@ -243,8 +242,7 @@ def test_mutated_images_give_a_result_or_a_counted_skip(run_id, yunet, monkeypat
     assert info.labels["file"].tolist() == [name for name in names if name not in skips]
     intact, _ = extract_tiny(labels=labels_for(ENCODINGS), name="intact", **options)
     rows = pd.Index(info.labels["file"]).get_indexer(list(ENCODINGS))
-    with Cache(info.path) as mixed, Cache(intact.path) as alone:
-        assert np.allclose(mixed.features("embedding")[rows], alone.features("embedding"))
+    assert np.allclose(features_of(info)[rows], features_of(intact))
 
     table = aadcache.predict(run_id, [ROOT / name for name in names], weights=Tiny(), **options)
     unread = table[table["prediction"].isna()]

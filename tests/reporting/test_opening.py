@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import people, stored
+from helpers import people, predictions_of
 
 import aadcache
 from aadcache.reporting.wording import points, probably
@@ -272,7 +272,7 @@ def test_the_card_says_whether_the_operating_point_held(point, counted, shifted_
     aadcache.import_features(features, labels=labels)
     report = aadcache.fit(attr="ethnicity", method="linear", operating_point=point, positive="male")
     run_id = report.runs["id"][0]
-    rows = stored(run_id).predictions().query("split == 'test' and truth == @counted")
+    rows = predictions_of(run_id).query("split == 'test' and truth == @counted")
     rate = 100 * (rows["prediction"] == "male").mean()
     for brief in (True, False):
         assert f"was {rate:.1f}% (probably " in report.render("markdown", brief=brief)

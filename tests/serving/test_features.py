@@ -1,23 +1,22 @@
 """`predict` on features: their names, their range, and the flags that do not apply."""
 
 import io
-from dataclasses import replace
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, needs_shared, people, stored, training_data
+from helpers import SHARED, editing_config, needs_shared, people
+from training_rows import training_data
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.serving.predict import FAR
 from aadcache.store.records import DecisionRecord
 from aadcache.training.model import Decision
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.predictor import Scores, prediction_columns
 
 FEATURES, LABELS = people(600, 64)
+FAR = "far from the training data"
 EMBEDDINGS = FEATURES + np.random.default_rng(1).normal(0, 2, 64).astype(np.float32)
 FRAME = pd.DataFrame(FEATURES).add_prefix("f")
 
@@ -51,13 +50,19 @@ def test_foreign_features_are_marked_and_end_in_failure(run, standardize):
     assert np.flatnonzero(table["reason"] == FAR).tolist() == [600]
 
 
-def test_a_run_without_a_measured_range_is_judged_by_its_mean_and_scale():
-    run = stored(trained_on(EMBEDDINGS))
-    earlier = replace(run, record=msgspec.structs.replace(run.record, training_range=None))
-    training_range = TrainingRange.of_run(earlier)
-    assert not training_range.is_far(EMBEDDINGS).any()
+def test_a_run_without_a_measured_range_is_judged_by_its_mean_and_scale(run):
+    id_ = trained_on(EMBEDDINGS)
+    with editing_config(id_) as config:
+        del config["training_range"]
+
+    def share_far(features, status):
+        np.save("x.npy", features)
+        table = pd.read_csv(io.StringIO(run(f"predict {id_} x.npy", status).stdout))
+        return (table["reason"] == FAR).mean()
+
+    assert share_far(EMBEDDINGS, status=0) == 0
     for features in foreign(EMBEDDINGS).values():
-        assert training_range.is_far(features).mean() > 0.9
+        assert share_far(features, status=1) > 0.9
 
 
 def both_ranges(train):

@@ -11,7 +11,15 @@ import onnx
 import pandas as pd
 import pytest
 from dot_faces import IN_A_CROP, draw_crop, find_dots, whole_photo
-from helpers import FIXTURES, Tiny, extract_tiny, noise_image, photo_folder, stored
+from helpers import (
+    FIXTURES,
+    LANDMARKS,
+    Tiny,
+    extract_tiny,
+    noise_image,
+    photo_folder,
+    predictions_of,
+)
 from PIL import Image
 
 import aadcache
@@ -21,7 +29,6 @@ from aadcache.images import detect
 from aadcache.images.align import align
 from aadcache.images.loader import Item, Loader
 from aadcache.protocol.framing import KNOWN_FRAMINGS
-from aadcache.tables import LANDMARKS
 
 
 @pytest.fixture
@@ -43,7 +50,7 @@ def trained():
     extract_tiny("utkface")
     options = {"protocol": "all", "set": "recipe=paper", "epochs": 20, "lr": 0.01}
     id_ = aadcache.fit(attr="ethnicity", **options).runs["id"][0]
-    kept = stored(id_).predictions()
+    kept = predictions_of(id_)
     row = kept.iloc[np.argmin(abs(kept["p_male"] - 0.5))]
     return id_, Path("data/utkface", row["file"]), row["p_male"]
 
@@ -206,7 +213,7 @@ def test_predict_frames_crops_and_photos_as_in_training(detector):
     extract_tiny(root="root", labels=labels, align="celeba")
     options = {"protocol": "all", "set": "recipe=paper", "epochs": 20, "lr": 0.01}
     id_ = aadcache.fit(attr="ethnicity", **options).runs["id"][0]
-    row = stored(id_).predictions().iloc[0]
+    row = predictions_of(id_).iloc[0]
     crop = Path("root", row["file"])
 
     own = aadcache.predict(id_, crop, weights=Tiny())  # needs no detector

@@ -8,7 +8,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import Tiny, extract_tiny, people, photo_folder, stored
+from helpers import Tiny, extract_tiny, people, photo_folder, predictions_of
 
 import aadcache
 from aadcache import AadcacheError
@@ -26,7 +26,7 @@ def test_a_copied_run_predicts_and_exports_without_its_cache(run, monkeypatch):
     torch.save(random_state("v1"), "weights.pth")
     run("extract --dataset table --labels photos/labels.csv --weights weights.pth --device cpu")
     id_ = aadcache.fit(attr="ethnicity", lr=0.01).runs["id"][0]
-    kept = stored(id_).predictions()[::-1]
+    kept = predictions_of(id_)[::-1]
     shutil.move(f"data/runs/{id_}", "copied")
     shutil.rmtree("data")
 
@@ -69,7 +69,7 @@ def test_predict_repeats_the_alignment_of_a_users_own_module():
     labels.to_csv("data/table/labels.csv", index=False)
     extract_tiny(align="landmarks")
     id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
-    kept = stored(id_).predictions()
+    kept = predictions_of(id_)
     table = aadcache.predict(id_, "data/table/labels.csv", weights=Tiny()).set_index("file")
     assert np.allclose(table["p_male"][kept["file"]], kept["p_male"], atol=1e-5)
     with pytest.raises(AadcacheError, match="landmarks"):
@@ -79,7 +79,7 @@ def test_predict_repeats_the_alignment_of_a_users_own_module():
 @pytest.mark.parametrize("method", ["aad", "db", "leace", "auto"])
 def test_heads_export_and_predict_from_raw_features(cache, method):
     id_ = aadcache.fit(method=method).runs["id"][0]
-    kept = stored(id_).predictions()
+    kept = predictions_of(id_)
     features = people(600)[0][kept["file"].str.removesuffix(".jpg").astype(int)]
     np.save("x.npy", features)
     assert np.allclose(aadcache.predict(id_[:5], "x.npy")["p_male"], kept["p_male"], atol=1e-6)

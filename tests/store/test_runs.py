@@ -5,18 +5,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, people, runs_of, stored
+from helpers import (
+    FIXTURES,
+    config_of,
+    editing_config,
+    features_of,
+    people,
+    predictions_of,
+    runs_of,
+)
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.protocol import settings
-from aadcache.store.cache import Cache
-from aadcache.store.files import digest
-from aadcache.store.runs import SCORES, Run, parse_predictions
-from aadcache.store.upgrade import RUN_FORMAT
-from aadcache.training.decisions.redeciding import decode_scores
-from aadcache.training.methods import METHODS
-from aadcache.training.model import Decision
 
 
 @pytest.mark.parametrize("version", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
@@ -29,10 +29,9 @@ def test_stored_formats_still_open_whole(version, run):
     found = {record["id"]: record["accuracy"] for record in runs_of(run("report --format json"))}
     assert found == pytest.approx(expected["accuracy"])
     assert len(aadcache.report().probes) == expected["probes"]
-    with Cache(info.path) as cache:
-        features = cache.features("embedding")
+    features = features_of(info)
     for id_ in found:
-        kept = stored(id_).predictions()
+        kept = predictions_of(id_)
         again = aadcache.predict(
             id_, features[pd.Index(info.labels["file"]).get_indexer(kept["file"])]
         )
@@ -40,7 +39,7 @@ def test_stored_formats_still_open_whole(version, run):
         assert again["prediction"].tolist() == kept["prediction"].tolist()
 
     # Today's revisions may or may not be the ones that made these runs.
-    expected_marks = {id_: has_older_revision(stored(id_)) for id_ in found}
+    expected_marks = aadcache.report().runs.set_index("id")["earlier_revision"].to_dict()
     if version.name == "format-1":
         assert all(expected_marks.values())
     fitted = aadcache.fit(**expected["fit"]).runs["id"][0]
@@ -49,28 +48,12 @@ def test_stored_formats_still_open_whole(version, run):
     assert marks.to_dict() == {**expected_marks, fitted: False}
 
 
-def has_older_revision(run):
-    method = METHODS[run.settings.method]
-    return run.task.revision < settings.LATEST_REVISION or run.record.revision < method.revision
-
-
-def test_a_model_of_format_1_that_guesses_the_group_says_so_in_its_record():
-    shutil.copytree(FIXTURES / "format-1", "data")
-    for run in map(stored, aadcache.list_runs()["id"]):
-        assert run.record.guesses_group == (run.settings.method == "auto")
-
-
-def test_format_2_keeps_its_scores_and_what_it_was_trained_on():
+def test_format_2_keeps_what_it_was_trained_on():
     shutil.copytree(FIXTURES / "format-2", "data")
     for id_ in aadcache.list_runs()["id"]:
-        run = stored(id_)
-        (scores,) = decode_scores(run.read(SCORES), 1)
-        classes = Decision(run.record.decisions[0]).predict(scores.reported).classes
-        names = np.array(run.record.categories["gender"])
-        assert names[classes].tolist() == run.predictions()["prediction"].tolist()
         # Of its own cache, `evaluate` leaves out every row that the run has learned from.
         evaluated = aadcache.evaluate(id_, cache="table")
-        assert evaluated.runs["n_test"].tolist() == [run.split.n_test]
+        assert evaluated.runs["n_test"].tolist() == [config_of(id_)["split"]["n_test"]]
 
 
 @pytest.mark.parametrize("name", ["config.json", "predictions.csv", "model.safetensors"])
@@ -86,7 +69,9 @@ def test_a_damaged_run_is_refused_and_can_be_removed(cache, name):
 
 def test_a_run_of_a_newer_format_says_to_upgrade(cache, run):
     config = Path("data/runs", aadcache.fit(epochs=1).runs["id"][0], "config.json")
-    config.write_text(json.dumps({"format_version": RUN_FORMAT + 1}))
+    config.write_text(
+        json.dumps({"format_version": config_of(config.parent.name)["format_version"] + 1})
+    )
     assert "Upgrade aadcache" in run("report", status=1).stderr
 
 
@@ -99,11 +84,25 @@ def test_a_kill_in_the_middle_of_force_loses_no_run(cache):
     assert {path.name for path in Path("data/runs").iterdir() if path.is_dir()} == {id_, other}
 
 
-def test_a_run_that_lacks_its_model_is_trained_again(cache):
-    folder = Path("data/runs", aadcache.fit(epochs=1).runs["id"][0])
-    shutil.move(folder / "model.safetensors", "kept")
-    aadcache.fit(epochs=1)
-    assert (folder / "model.safetensors").read_bytes() == Path("kept").read_bytes()
+def test_a_run_is_trained_again_if_it_is_damaged_and_only_then():
+    features, labels = people(60)
+    aadcache.import_features(features, labels=labels)
+
+    def fit():
+        return aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
+
+    model = Path("data/runs", fit(), "model.safetensors")
+    weights, written = model.read_bytes(), model.stat().st_mtime_ns
+    fit()
+    assert model.stat().st_mtime_ns == written
+    model.unlink()
+    fit()
+    assert model.read_bytes() == weights
+
+    for name in ("config.json", "predictions.csv", "probe.json"):
+        for content in ("", "{}", "[1]"):
+            model.with_name(name).write_text(content)
+            assert len(predictions_of(fit())) and not model.with_name("probe.json").exists()
 
 
 def test_odd_characters_in_names_come_back_from_a_run_at_any_operating_point():
@@ -118,15 +117,13 @@ def test_odd_characters_in_names_come_back_from_a_run_at_any_operating_point():
             cache=name, attr="ethnicity", method="linear", operating_point=["own", "accuracy"]
         )
         for id_ in report.runs["id"]:
-            rows = stored(id_).predictions()
+            rows = predictions_of(id_)
             expected = cached.set_index("file").loc[rows["file"]]
-            assert len(rows) == stored(id_).split.n_test + stored(id_).split.n_val
+            split = config_of(id_)["split"]
+            assert len(rows) == split["n_test"] + split["n_val"]
             assert rows["subject"].tolist() == expected["subject"].tolist()
-
-
-def test_a_carriage_return_that_the_first_release_left_unquoted_is_read():
-    table = parse_predictions(b"file,subject\n1.jpg,a\rb\n2.jpg,c\n")
-    assert table["subject"].tolist() == ["a\rb", "c"]
+        # A second operating point is made from the first one's file, as aadcache reads it.
+        assert report.runs["n_test"].tolist() == [split["n_test"]] * 2
 
 
 def test_a_backup_without_its_run_can_be_removed(cache):
@@ -135,22 +132,22 @@ def test_a_backup_without_its_run_can_be_removed(cache):
     assert aadcache.remove_runs(id_) == [id_] and aadcache.list_runs().empty
 
 
-def test_probing_a_copied_run_leaves_the_folder_around_it_alone(cache):
-    id_ = aadcache.fit(epochs=1).runs["id"][0]
+def test_probing_a_copied_run_leaves_the_folder_around_it_alone():
+    features, labels = people(60)
+    aadcache.import_features(features, labels=labels)
+    id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
     shutil.copytree(Path("data/runs", id_), "mine/copy")
     Path("mine/.tmp").mkdir()
-    shutil.copytree(FIXTURES / "format-1", "old")
-    Run.load(Path("mine/copy")).save_probe(stored("83ae83601d76", "old").probe())
+    aadcache.probe("mine/copy")
+    assert Path("mine/copy/probe.json").is_file()
     assert {path.name for path in Path("mine").iterdir()} == {"copy", ".tmp"}
 
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_run_that_says_only_in_words_that_it_is_told_the_group_keeps_its_notice(cache, version):
-    path = Path("data/runs", aadcache.fit(method="linear").runs["id"][0], "config.json")
-    assert not stored(path.parent.name).record.told_the_group
-    config = json.loads(path.read_text())
-    del config["checksum"]
-    config["format_version"] = version
-    config["choice"] = "It is told each row's true group when it predicts."
-    path.write_text(json.dumps({**config, "checksum": digest(config)}))
+    report = aadcache.fit(method="linear")
+    assert "true group" not in " ".join(report.render().split())
+    with editing_config(report.runs["id"][0]) as config:
+        config["format_version"] = version
+        config["choice"] = "It is told each row's true group when it predicts."
     assert "linear is told each row's true group" in " ".join(aadcache.report().render().split())

@@ -1,14 +1,22 @@
 """Foreign folders, damaged runs and damaged caches, which must not cost the healthy runs."""
 
+import json
 import shutil
 from pathlib import Path
 
 import h5py
 import pytest
-from helpers import FIXTURES, extract_tiny, noise_image, people, photo_folder, runs_of, stored
+from helpers import (
+    FIXTURES,
+    extract_tiny,
+    noise_image,
+    people,
+    photo_folder,
+    predictions_of,
+    runs_of,
+)
 
 import aadcache
-from aadcache.store.runs import Run, is_whole
 
 RUNS, CACHE = Path("data/runs"), Path("data/cache/table.h5")
 IDS = {path.name for path in (FIXTURES / "format-1/runs").iterdir()}
@@ -55,27 +63,6 @@ def test_one_damaged_run_does_not_block_the_others(stored_runs, name, content, r
     assert reported(result) == IDS - {PROBED} and f"Run {PROBED} is left out" in result.stderr
     assert name in run(f"report {PROBED}", status=1).stderr
     assert set(run("runs --ids").stdout.split()) >= IDS - {PROBED}
-    assert not is_whole(RUNS / PROBED)
-
-
-def test_a_run_without_its_model_is_not_whole(stored_runs):
-    assert is_whole(RUNS / PROBED)
-    (RUNS / PROBED / "model.safetensors").unlink()
-    assert not is_whole(RUNS / PROBED)
-
-
-def test_a_run_may_be_removed_during_a_report(stored_runs, monkeypatch):
-    predictions, other = Run.predictions, min(IDS)
-
-    def remove_first(*arguments):
-        shutil.rmtree(RUNS / other, ignore_errors=True)
-        return predictions(*arguments)
-
-    monkeypatch.setattr(Run, "predictions", remove_first)
-    report = aadcache.report()
-    aadcache.remove_runs(PROBED)
-    assert set(report.runs["id"]) == IDS - {other}
-    assert "t-SNE" in report.render("html")
 
 
 def make_newer():
@@ -137,7 +124,8 @@ def test_named_runs_are_never_passed_over(run):
         ids.append(aadcache.fit(cache=name, attr="ethnicity", epochs=1, seeds=2).runs["id"])
     assert "of the cache 'b'" in run(f"report {ids[0][0]} {ids[1][0]} --cache a", status=1).stderr
     run(f"probe {' '.join(ids[0])}")
-    assert all(stored(id_).probe() for id_ in ids[0])
+    assert all(json.loads((RUNS / id_ / "probe.json").read_text()) for id_ in ids[0])
+    assert len(aadcache.report(list(ids[0])).probes)
 
     probe = RUNS / ids[0][0] / "probe.json"
     probe.write_text(probe.read_text().replace("1", "2", 1))
@@ -148,7 +136,7 @@ def test_a_photo_that_changed_since_extraction_is_not_shown(run):
     root = Path("data/table")
     photo_folder(root, 40)
     extract_tiny()
-    rows = stored(aadcache.fit(attr="ethnicity", epochs=1).runs["id"][0]).predictions()
+    rows = predictions_of(aadcache.fit(attr="ethnicity", epochs=1).runs["id"][0])
     mistakes = rows["file"][(rows["split"] == "test") & (rows["truth"] != rows["prediction"])]
     noise_image(root / mistakes.iloc[0], 999)
     result = run("report --faces --format html")

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import FIXTURES, people, stored
+from helpers import FIXTURES, config_of, people, predictions_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
@@ -48,7 +48,7 @@ def fit():
 
 
 def predictions(report):
-    table = stored(report.runs["id"][0]).predictions()
+    table = predictions_of(report.runs["id"][0])
     return table[table["split"] == "test"]
 
 
@@ -84,7 +84,7 @@ def test_test_rows_have_no_effect_on_the_calibration_or_the_rule():
         features = FEATURES + (name == "b") * TEST[:, None]
         aadcache.import_features(features, labels=labels, name=name)
         flags = {"target": "ill", "attr": "site", "method": "jtt", "operating_point": "fpr=0.1"}
-        found.append(stored(aadcache.fit(cache=name, **flags).runs["id"][0]).record.decisions)
+        found.append(config_of(aadcache.fit(cache=name, **flags).runs["id"][0])["decisions"])
     assert found[0] == found[1]
 
 
@@ -203,9 +203,9 @@ def test_predict_and_onnx_follow_the_operating_point(fit, point):
 
 def test_a_released_run_predicts_its_most_probable_class():
     shutil.copytree(FIXTURES / "format-1", "data")
-    run = stored("83ae83601d76")
-    features = np.random.default_rng(0).standard_normal((50, run.cache.width))
-    table = aadcache.predict(run.id, features)
+    id_ = "83ae83601d76"
+    features = np.random.default_rng(0).standard_normal((50, config_of(id_)["cache"]["width"]))
+    table = aadcache.predict(id_, features)
     assert ("p_" + table["prediction"]).equals(table.filter(like="p_").idxmax(axis=1))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import people, training_data
+from helpers import people
+from training_rows import training_data
 
 from aadcache.protocol.settings import Settings, usual_settings
 from aadcache.training.decisions.equalize import Equalized, equalize

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import DEVICES, people, training_data
+from helpers import DEVICES, people
 from torch import nn
+from training_rows import training_data
 
 from aadcache.protocol.settings import Settings
 from aadcache.training.data import draw

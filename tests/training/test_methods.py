@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, needs_shared, people, stored
+from helpers import SHARED, needs_shared, people, predictions_of
 
 import aadcache
 from aadcache.training.methods import METHODS
@@ -40,11 +40,11 @@ def test_a_method_learns_repeats_itself_and_survives_storage(name):
     sides = np.where(np.arange(2400) < 400, "train", "test")
     aadcache.import_features(features, labels=labels.assign(split=sides))
     ((id_, accuracy),) = quick_fit(name, attr="ethnicity").runs[["id", "accuracy"]].values
-    first = stored(id_).predictions()
+    first = predictions_of(id_)
     assert accuracy > 85 and np.allclose(first["p_male"] + first["p_female"], 1)
 
     quick_fit(name, attr="ethnicity", force=True)
-    assert stored(id_).predictions().equals(first)
+    assert predictions_of(id_).equals(first)
     loaded = aadcache.predict(id_, features[400:])
     assert [float(f"{p:.7g}") for p in loaded["p_male"]] == pytest.approx(
         first["p_male"].tolist(), rel=1e-12

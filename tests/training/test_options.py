@@ -1,7 +1,7 @@
 """A method's declaration is all that the CLI, the API and pipelines need."""
 
 import numpy as np
-from helpers import imports_torch, stored
+from helpers import imports_torch, predictions_of
 
 import aadcache
 
@@ -10,7 +10,7 @@ def test_set_reaches_a_built_in_method_and_spares_the_others(cache, run):
     run("fit --method groupdro,mam --set step=0.01,1 --epochs 1")
     runs = aadcache.report().runs
     assert runs["model"].tolist() == ["mam", "groupdro step=0.01", "groupdro step=1"]
-    slow, fast = (stored(id_).predictions()["p_male"] for id_ in runs["id"][1:])
+    slow, fast = (predictions_of(id_)["p_male"] for id_ in runs["id"][1:])
     assert not np.allclose(slow, fast)
     assert not imports_torch("report")
 

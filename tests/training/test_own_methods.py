@@ -10,7 +10,7 @@ import pytest
 import torch
 from fairlearn.postprocessing import ThresholdOptimizer
 from fairlearn.reductions import EqualizedOdds, ExponentiatedGradient
-from helpers import FIXTURES, ROOT, people, stored
+from helpers import FIXTURES, ROOT, config_of, people, predictions_of, weights_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -57,7 +57,7 @@ def fit(method, **options):
 
 
 def scores(report, index=0):
-    return stored(report.runs["id"][index]).predictions()["p_male"].to_numpy()
+    return predictions_of(report.runs["id"][index])["p_male"].to_numpy()
 
 
 def test_the_manuals_examples_run(run):
@@ -69,7 +69,7 @@ def test_the_manuals_examples_run(run):
     report = aadcache.report()
     assert set(report.runs["model"]) == {"aad", "Matched penalty=0.1", "Matched penalty=10"}
     assert len(report.probes) == 2 and len(report.verdicts) == 4
-    weak, strong = (stored(id_).record.curves["matching"][-1] for id_ in report.runs["id"][2::2])
+    weak, strong = (config_of(id_)["curves"]["matching"][-1] for id_ in report.runs["id"][2::2])
     assert strong / 10 < weak / 0.1
     exec(estimator, {})
     assert (aadcache.list_runs()["method"] == "ExponentiatedGradient").sum() == 2
@@ -85,8 +85,8 @@ def test_aad_under_another_name_is_aad():
 
 def test_every_kind_of_layer_trains_and_a_seed_repeats_itself():
     report = fit("mine.py:Plain", seeds=2, batch_size=37)  # the last batch would have one row
-    assert stored(report.runs["id"][0]).split.n_train % 37 == 1
-    tensors = stored(report.runs["id"][0]).tensors()
+    assert config_of(report.runs["id"][0])["split"]["n_train"] % 37 == 1
+    tensors = weights_of(report.runs["id"][0])
     assert tensors["module.gain"] != 1 and (tensors["module.norm.weight"] != 1).all()
     assert report.runs["accuracy"].min() > 85
     first, second = scores(report, 0), scores(report, 1)
@@ -135,7 +135,7 @@ def test_options_sweep_and_their_default_is_the_plain_method(run):
 
 def test_predict_and_export_need_the_same_file_named_again(skewed, run):
     id_ = fit("mine.py:Plain", epochs=1, set="hidden=5").runs["id"][0]
-    kept = stored(id_).predictions()
+    kept = predictions_of(id_)
     features = skewed[kept["file"].str.removesuffix(".jpg").astype(int)]
     with pytest.raises(AadcacheError, match="Name it again, with --method mine.py:Plain"):
         aadcache.predict(id_, features)
@@ -196,10 +196,10 @@ def test_fairlearns_reduction_works_as_it_is_and_gets_the_groups():
     gaps = report.runs.groupby("method")["equalized_odds_gap"].mean()
     assert gaps["ExponentiatedGradient"] < gaps["LogisticRegression"] / 2
     assert "keeps predictions only" in " ".join(report.render().split())
-    run = stored(report.runs["id"][0])
-    assert run.tensors() == {}
+    id_ = report.runs["id"][0]
+    assert weights_of(id_) == {}
     with pytest.raises(AadcacheError, match="keeps predictions only"):
-        aadcache.predict(run.id, np.zeros((1, 16)))
+        aadcache.predict(id_, np.zeros((1, 16)))
 
 
 def test_an_estimators_own_decisions_count_and_not_its_most_probable_class():
@@ -207,7 +207,7 @@ def test_an_estimators_own_decisions_count_and_not_its_most_probable_class():
         def predict(self, X):
             return (self.predict_proba(X)[:, 1] > 0.99).astype(int)
 
-    rows = stored(fit(Cautious).runs["id"][0]).predictions()
+    rows = predictions_of(fit(Cautious).runs["id"][0])
     # The stored probabilities are calibrated, which keeps their order.
     highest_for_female = rows.loc[rows["prediction"] == "female", "p_male"].max()
     assert highest_for_female > 0.95
@@ -219,7 +219,10 @@ def test_other_shapes_of_estimator_run(run):
     report = fit([make_pipeline(StandardScaler(), LogisticRegression()), thresholds])
     assert report.runs["accuracy"].min() > 80
     assert "ThresholdOptimizer is told each row's true group" in " ".join(report.render().split())
-    assert {stored(id_).record.told_the_group for id_ in report.runs["id"]} == {False, True}
+    assert {config_of(id_).get("told_the_group", False) for id_ in report.runs["id"]} == {
+        False,
+        True,
+    }
     run("fit --attr ethnicity --method sklearn.svm:LinearSVC --set C=0.001,1")
     assert aadcache.list_runs(method="LinearSVC")["set.C"].tolist() == [0.001, 1]
 

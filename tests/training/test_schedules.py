@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import people, stored
+from helpers import config_of, people
 from sklearn.dummy import DummyClassifier
 
 import aadcache
@@ -48,7 +48,7 @@ def test_balancing_is_claimed_only_where_there_was_some():
     aadcache.import_features(features, labels=labels)
 
     def choice(**flags):
-        return stored(aadcache.fit(attr="ethnicity", epochs=1, **flags).runs["id"][0]).record.choice
+        return config_of(aadcache.fit(attr="ethnicity", epochs=1, **flags).runs["id"][0])["choice"]
 
     assert "logit offsets" in choice() and "balanced" not in choice(labelled=0)
 
@@ -56,10 +56,10 @@ def test_balancing_is_claimed_only_where_there_was_some():
 def test_the_papers_protocol_keeps_the_papers_schedule():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels, dataset="utkface")
-    paper, other = (stored(aadcache.fit(protocol=p).runs["id"][0]) for p in ("paper", "all"))
-    settings = paper.settings
-    assert (settings.recipe, settings.epochs, settings.batch_size) == ("paper", 10, 50)
-    assert (other.settings.recipe, other.settings.epochs) == ("adaptive", None)
+    paper, other = (aadcache.fit(protocol=p).runs.iloc[0] for p in ("paper", "all"))
+    assert (paper["set.recipe"], paper["epochs"], paper["batch_size"]) == ("paper", 10, 50)
+    assert other["set.recipe"] == "adaptive"
+    assert config_of(other["id"])["settings"]["epochs"] is None
 
 
 def test_a_report_says_what_was_chosen_and_what_has_not_converged():
@@ -83,8 +83,7 @@ def test_the_pilots_weaken_the_decay_for_features_of_a_small_scale():
 def test_tuning_under_the_papers_protocol_leaves_the_decay_alone():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels, dataset="utkface")
-    ids = aadcache.fit(tune=6, epochs=1).runs["id"]
-    assert {stored(id_).settings.weight_decay for id_ in ids} == {0}
+    assert set(aadcache.fit(tune=6, epochs=1).runs["set.weight_decay"]) == {0}
 
 
 def test_the_printed_command_keeps_settings_that_equal_the_papers():

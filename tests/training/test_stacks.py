@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import DEVICES, people, training_data
+from helpers import DEVICES, people
+from training_rows import training_data
 
 from aadcache.protocol.settings import Settings, usual_settings
 from aadcache.training import data as data_module
