@@ -16,9 +16,11 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
+from click.testing import CliRunner
 from PIL import Image
 
 import aadcache
+from aadcache.cli import cli
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -26,6 +28,14 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda:0", marks=needs_cuda)]
+FORMATS = {
+    "text": ".txt",
+    "json": ".json",
+    "csv": ".csv",
+    "markdown": ".md",
+    "latex": ".tex",
+    "html": ".html",
+}
 LANDMARKS = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y", "mouth_x", "mouth_y")
 
 
@@ -147,6 +157,19 @@ def weights_of(id_, data="data"):
 def offered_flags(refusal):
     """The flags that each line of a refusal offers, ready to add to the command."""
     return re.findall(r"give (--.*)", refusal)
+
+
+def choices(request):
+    """The names that a request for an unknown one is told to choose from."""
+    with pytest.raises(aadcache.AadcacheError) as refusal:
+        request()
+    return re.search(r"Choose from: (.*?)\.(\s|$)", str(refusal.value))[1].split(", ")
+
+
+def built_in_methods():
+    """As `aadcache fit --help` lists them."""
+    words = " ".join(CliRunner().invoke(cli, ["fit", "--help"]).stdout.split())
+    return re.search(r"--method LIST (.*?), or your own", words)[1].split(", ")
 
 
 def runs_of(result):

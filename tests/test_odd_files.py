@@ -1,72 +1,31 @@
 """Odd and damaged files give a right result or a clear refusal, at a cost that fits their size."""
 
-import bz2
 import gzip
-import io
-import lzma
 import tracemalloc
-import zipfile
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
-import torch
 from helpers import extract_tiny, noise_image
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from odd_tables import EXPECTED, TEXT, read_features, read_labels, rewrite_sheet, workbook, zipped
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.tables import archives, read_table
-
-TEXT = b"file,gender\na.jpg,male\nb.jpg,female\n"
-EXPECTED = {"file": ["a.jpg", "b.jpg"], "gender": ["male", "female"]}
-
-
-def read_features(path):
-    return aadcache.import_features(path, labels=pd.DataFrame({"group": [*"abc"]}), replace=True)
-
-
-def workbook(**cells):
-    book = openpyxl.Workbook()
-    for line in TEXT.decode().splitlines():
-        book.active.append(line.split(","))
-    for place, value in cells.items():
-        book.active[place] = value
-    book.save("t.xlsx")
-    return "t.xlsx"
-
-
-def rewrite_sheet(old, new):
-    with zipfile.ZipFile("t.xlsx") as archive:
-        parts = {name: archive.read(name) for name in archive.namelist()}
-    assert old in parts["xl/worksheets/sheet1.xml"]
-    with zipfile.ZipFile("t.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in parts.items():
-            archive.writestr(name, content.replace(old, new) if "sheet1" in name else content)
-
-
-def zipped(content):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("t.csv", content)
-    return buffer.getvalue()
-
-
-COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zip": zipped}
 
 
 @pytest.mark.parametrize("place", ["Z1048576", "XFD2", "XFD9"])
 def test_a_stray_cell_changes_nothing(place):
-    assert read_table(workbook(**{place: "x"})).to_dict("list") == EXPECTED
+    assert read_labels(workbook(**{place: "x"})).to_dict("list") == EXPECTED
 
 
 def test_a_stray_cell_takes_no_memory():
+    read_labels(workbook())  # so that imports are not counted
     path = workbook(XFD20000="x")
     tracemalloc.start()
-    read_table(path)
+    read_labels(path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 10 << 20
@@ -75,59 +34,31 @@ def test_a_stray_cell_takes_no_memory():
 def test_formulas_are_read_only_with_their_values():
     path = workbook(C1="age", C2="=1+1", C3="=1+1")
     with pytest.raises(AadcacheError, match=r"formulas have no stored values.*C2, C3"):
-        read_table(path)
+        read_labels(path)
     rewrite_sheet(b"</f>", b"</f><v>0</v>")
     with pytest.raises(AadcacheError, match="or only 0"):
-        read_table(path)
+        read_labels(path)
     rewrite_sheet(b"<v>0</v>", b"<v>2</v>")
-    assert read_table(path)["age"].tolist() == ["2", "2"]
+    assert read_labels(path)["age"].tolist() == ["2", "2"]
 
 
 def test_a_formula_may_give_empty_text():
     path = workbook(C1="age", C2='=""', C3=4)
     rewrite_sheet(b'<c r="C2"', b'<c r="C2" t="str"')
-    assert read_table(path)["age"].tolist() == ["", "4"]
+    assert read_labels(path)["age"].tolist() == ["", "4"]
 
 
 def test_broken_xml_is_refused():
     path = workbook()
     rewrite_sheet(b"</sheetData>", b"<")
     with pytest.raises(AadcacheError, match="t.xlsx: it is damaged"):
-        read_table(path)
-
-
-@pytest.mark.parametrize("suffix", COMPRESSORS)
-def test_a_compressed_table_is_read_up_to_the_limit(suffix, monkeypatch):
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 1000)
-    path = Path(f"t.csv.{suffix}")
-    path.write_bytes(COMPRESSORS[suffix](TEXT))
-    assert read_table(path).to_dict("list") == EXPECTED
-    path.write_bytes(COMPRESSORS[suffix](TEXT + b"\n" * 500_000))
-    with pytest.raises(AadcacheError, match="would expand past the limit"):
-        read_table(path)
-
-
-def test_other_archives_have_the_same_limit(monkeypatch):
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 1000)
-    workbook()
-    rewrite_sheet(b"</sheetData>", b" " * 2_000_000 + b"</sheetData>")
-    np.savez_compressed("f.npz", features=np.zeros((1000, 500)))
-    torch.save(torch.zeros(1, 1).expand(10**6, 500), "f.pt")
-    Path("zipped.pt").write_bytes(zipped(bytes(500_000)))
-    pd.DataFrame({"f0": np.zeros(500_000)}).to_parquet("f.parquet")
-    for read, files in [
-        (read_table, ["t.xlsx", "f.parquet"]),
-        (read_features, ["f.npz", "f.pt", "zipped.pt", "f.parquet"]),
-    ]:
-        for file in files:
-            with pytest.raises(AadcacheError, match="would expand past the limit"):
-                read(file)
+        read_labels(path)
 
 
 def test_a_long_header_over_many_short_lines_is_refused():
     Path("t.csv").write_text("file,gender" + "," * 10_000 + "\n" + "a,b\n" * 10_000)
     with pytest.raises(AadcacheError, match="nearly every cell is empty"):
-        read_table("t.csv")
+        read_labels("t.csv")
 
 
 @pytest.mark.parametrize(
@@ -137,13 +68,13 @@ def test_a_long_header_over_many_short_lines_is_refused():
 def test_a_first_line_of_values_is_no_header(text):
     Path("t.csv").write_text(text)
     with pytest.raises(AadcacheError, match="it has no header"):
-        read_table("t.csv")
+        read_labels("t.csv")
 
 
 @pytest.mark.parametrize("header", ["0,1,2", "name,0,1", "who,male,smile"])
 def test_odd_names_are_still_a_header(header):
     Path("t.csv").write_text(f"{header}\nann,0,1\nbob,1,1\ncy,0,0\n")
-    assert list(read_table("t.csv")) == header.split(",")
+    assert list(read_labels("t.csv", rows=3)) == ["file", *header.split(",")]
 
 
 def test_an_index_of_file_names_is_the_file():
@@ -151,42 +82,19 @@ def test_an_index_of_file_names_is_the_file():
     indexed = frame.set_index("file").rename_axis(None)
     indexed.to_csv("pandas.csv")
     for source in (indexed, "pandas.csv"):
-        assert read_table(source).to_dict("list") == frame.to_dict("list")
+        assert read_labels(source).to_dict("list") == frame.to_dict("list")
 
 
 def test_file_names_under_any_heading_are_kept_as_typed():
     names = ["A.jpg", "a.jpg", "a  b.jpg"]
-    assert read_table(pd.DataFrame({"image": names}))["image"].tolist() == names
-
-
-@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.gz", "t.csv.zip", "f.npz", "f.npy"])
-def test_damaged_bytes_never_give_a_traceback(name):
-    workbook()
-    pd.DataFrame(EXPECTED).to_parquet("t.parquet")
-    Path("t.csv.gz").write_bytes(gzip.compress(TEXT, mtime=0))
-    Path("t.csv.zip").write_bytes(zipped(TEXT))
-    np.savez_compressed("f.npz", features=np.eye(3))
-    np.save("f.npy", np.eye(3))
-    read = read_features if name.startswith("f") else read_table
-    whole = Path(name).read_bytes()
-
-    refusals = 0
-    for place in np.random.default_rng(0).integers(0, len(whole), 30):
-        flipped = whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :]
-        for damaged in (flipped, whole[:place]):
-            Path(name).write_bytes(damaged)
-            try:
-                read(name)
-            except AadcacheError:
-                refusals += 1
-    assert refusals >= 30
+    assert read_labels(pd.DataFrame({"image": names}), rows=3)["image"].tolist() == names
 
 
 def test_parquet_with_damaged_text_is_refused():
     pd.DataFrame(EXPECTED).to_parquet("t.parquet", compression=None)
     Path("t.parquet").write_bytes(Path("t.parquet").read_bytes().replace(b"b.jpg", b"b\xffjpg"))
     with pytest.raises(AadcacheError, match="it is damaged"):
-        read_table("t.parquet")
+        read_labels("t.parquet")
 
 
 ODD_CELLS = ["", " ", "NA", "None", "-1", "1e19", "1e999", "0,5", "=1+1", "a\rb", "\0", "é", '"']
@@ -224,8 +132,13 @@ def unless_refused(command):
 def test_audit_scores_the_sound_rows_of_an_odd_table(path, cut):
     report = unless_refused(lambda: aadcache.audit(path, attr="group", cut=cut))
     if report is not None:
-        right_rows = (report.groups["rows"] * report.groups["accuracy"]).sum() / 100
-        assert ROWS - 3 <= round(right_rows) <= ROWS or "split" in read_table(path)
+        # A group with a single subject has no accuracy of its own.
+        accuracies = report.groups["accuracy"].fillna(report.summary["accuracy"][0])
+        right_rows = (report.groups["rows"] * accuracies).sum() / 100
+        assert (
+            ROWS - 3 <= round(right_rows) <= ROWS
+            or "split" in Path(path).read_text().partition("\n")[0]
+        )
 
 
 @settings(max_examples=15)
@@ -244,3 +157,26 @@ def test_extract_caches_or_counts_every_row_of_an_odd_table(path):
         noise_image(Path(f"{row}.png"), row, size=(8, 8))
     result = unless_refused(lambda: extract_tiny(labels=path, replace=True, jobs=1))
     assert result is None or len(result[0].labels) + len(result[0].skipped) == ROWS
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.gz", "t.csv.zip", "f.npz", "f.npy"])
+def test_damaged_bytes_never_give_a_traceback(name):
+    workbook()
+    pd.DataFrame(EXPECTED).to_parquet("t.parquet")
+    Path("t.csv.gz").write_bytes(gzip.compress(TEXT, mtime=0))
+    Path("t.csv.zip").write_bytes(zipped(TEXT))
+    np.savez_compressed("f.npz", features=np.eye(3))
+    np.save("f.npy", np.eye(3))
+    read = read_features if name.startswith("f") else read_labels
+    whole = Path(name).read_bytes()
+
+    refusals = 0
+    for place in np.random.default_rng(0).integers(0, len(whole), 30):
+        flipped = whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :]
+        for damaged in (flipped, whole[:place]):
+            Path(name).write_bytes(damaged)
+            try:
+                read(name)
+            except AadcacheError:
+                refusals += 1
+    assert refusals >= 30

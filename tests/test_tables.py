@@ -1,5 +1,4 @@
 import csv
-import io
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +6,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from odd_tables import read_labels
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.tables import column, numbers, read_table
-from aadcache.tables.writing import to_csv
 
 CLEAN = "file,subject,gender,ethnicity,age\n"
 CLEAN += "a.jpg,007,male,NA,3\nb.jpg,7,female,None,\nc.jpg,7,male,NA,41\n"
@@ -103,16 +101,17 @@ def test_an_unnamed_index_is_no_column():
 
 
 def test_a_repeated_column_is_refused_only_if_it_differs_and_is_used():
-    table = read_table(saved("file,gender,age,Gender,age\na,male,3,female,3\n"))
-    assert table[column(table, "age")].tolist() == ["3"]
-    assert table[column(table, "gender (2)")].tolist() == ["female"]
+    rows = "0,0,male,3,female,3\n1,1,male,3,female,3\n0,0,male,4,other,4\n1,1,male,4,other,4\n"
+    path = saved("truth,prediction,gender,age,Gender,age\n" + rows * 4)
+    assert set(aadcache.audit(path, attr="age").groups["group"]) == {"3", "4"}
+    assert set(aadcache.audit(path, attr="gender (2)").groups["group"]) == {"female", "other"}
     with pytest.raises(AadcacheError, match="more than one column named gender"):
-        column(table, "gender")
+        aadcache.audit(path, attr="gender")
 
 
 def test_huge_and_infinite_floats_are_read():
-    table = read_table(pd.DataFrame({"a": [1e19, 1.0], "b": [np.inf, 2.0]}))
-    assert table.to_dict("list") == {"a": ["1e+19", "1"], "b": ["inf", "2"]}
+    table = read_labels(pd.DataFrame({"a": [1e19, 1.0], "b": [np.inf, 2.0]}))
+    assert table.drop(columns="file").to_dict("list") == {"a": ["1e+19", "1"], "b": ["inf", "2"]}
 
 
 def test_a_renamed_subject_column_is_kept_as_typed():
@@ -124,12 +123,6 @@ def test_a_renamed_subject_column_is_kept_as_typed():
     assert cache.labels["subject"].tolist() == ["Ann", "ann", "1.0"]
 
 
-def test_decimal_commas_are_read_unless_they_could_be_thousands():
-    assert numbers(pd.Series(["0,25", "1,234", "2"])).tolist() == [0.25, 1.234, 2]
-    with pytest.raises(AadcacheError, match="decimal or thousands"):
-        numbers(pd.Series(["1,234", "2"]))
-
-
 names = st.text('ab7 ,;"é=<', min_size=1, max_size=6).map(lambda text: f"x{text}x")
 
 
@@ -137,7 +130,7 @@ names = st.text('ab7 ,;"é=<', min_size=1, max_size=6).map(lambda text: f"x{text
 def test_identifiers_survive_any_dialect(rows, delimiter):
     with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("file", "subject"), *rows])
-    assert list(read_table("t.csv").itertuples(index=False, name=None)) == rows
+    assert list(read_labels("t.csv", len(rows)).itertuples(index=False, name=None)) == rows
 
 
 def test_a_class_may_have_its_columns_name():
@@ -181,14 +174,6 @@ def test_a_subject_saved_as_a_float_in_some_rows_is_one_person(written, meant):
 )
 def test_a_single_character_keeps_its_case_but_not_a_full_stop_or_its_width(written, meant):
     assert imported(pd.DataFrame({"grade": written}))["grade"] == meant
-
-
-def test_a_carriage_return_cannot_start_a_row_with_a_formula():
-    files = ["a\r=1+1", "b\r\n", "c"]
-    text = to_csv(pd.DataFrame({"file": files, "p": 0.5}))
-    rows = list(csv.reader(io.StringIO(text, newline="")))
-    assert rows == [["file", "p"], *([file, "0.5"] for file in files)]
-    assert text.endswith("\nc,0.5\n")
 
 
 def predictions_above(last_row):

@@ -9,7 +9,6 @@ from helpers import FIXTURES
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.tables import read_table
 
 CASES = FIXTURES / "audit"
 
@@ -119,7 +118,7 @@ def test_identical_copies_of_a_column_are_one():
 )
 def test_bins_are_cut_at_their_edges(file, truth, edge):
     path = CASES / "bins" / file
-    ages = read_table(path)["age"]
+    ages = pd.read_csv(path, sep=None, engine="python", dtype=str)["age"]
     young = ages.str.extract(r"(\d+)")[0].astype(int) < edge
     report = aadcache.audit(path, truth=truth, attr="age", cut={"age": edge}, subject="none")
     assert report.groups["rows"].tolist() == [young.sum(), (~young).sum()]

@@ -3,10 +3,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import config_of, imports_torch, needs_cuda, people, predictions_of, runs_of
+from helpers import (
+    built_in_methods,
+    config_of,
+    imports_torch,
+    needs_cuda,
+    people,
+    predictions_of,
+    runs_of,
+)
 
 import aadcache
-from aadcache.training.methods import METHODS
 
 
 def test_json_agrees_with_the_stored_predictions(cache, run):
@@ -178,9 +185,9 @@ def test_with_several_caches_fit_asks_which(cache, run, monkeypatch):
 @needs_cuda
 def test_cuda_repeats_itself_and_agrees_with_the_cpu(cache):
     def scores(device):
-        ids = aadcache.fit(method=list(METHODS), seeds=2, epochs=3, device=device, force=True).runs[
-            "id"
-        ]
+        ids = aadcache.fit(
+            method=built_in_methods(), seeds=2, epochs=3, device=device, force=True
+        ).runs["id"]
         return np.array([predictions_of(id_)["p_male"] for id_ in ids])
 
     first = scores("cuda")

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, noise_image, people, photo_folder
+from helpers import ROOT, choices, noise_image, people, photo_folder
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.api.pipelines import TABLES
 
 PIPELINE = """
 [import]
@@ -88,14 +87,22 @@ def test_the_shipped_pipelines_are_valid(path):
         aadcache.run(path)
 
 
-@pytest.mark.parametrize("table", sorted(TABLES.keys() - {"each"}))
-def test_a_table_has_every_keyword_of_its_command(table):
-    function = getattr(aadcache, "import_features" if table == "import" else table)
-    keywords = set(inspect.signature(function).parameters)
-    keywords -= {"data", "run", "runs", "preprocessing"}
-    if table != "fit":
-        keywords -= {"method"}  # the fits say which of the user's own methods there are
-    assert keywords == TABLES[table].keys() - {"output", "format", "assets"}
+def test_a_table_has_every_keyword_of_its_command():
+    def choices_in(text):
+        Path("p.toml").write_text(text)
+        return set(choices(lambda: aadcache.run("p.toml")))
+
+    tables = choices_in("[unknown]") - {"each"}
+    assert {"extract", "import", "fit", "report"} <= tables
+    for table in tables:
+        function = getattr(aadcache, "import_features" if table == "import" else table)
+        keywords = set(inspect.signature(function).parameters)
+        keywords -= {"data", "run", "runs", "preprocessing"}
+        if table != "fit":
+            keywords -= {"method"}  # the fits say which of the user's own methods there are
+        header = "[[fit]]" if table == "fit" else f"[[fit]]\n[{table}]"
+        settings = choices_in(f"{header}\nunknown = 1") - {"output", "format", "assets"}
+        assert {keyword.strip("_").replace("_", "-") for keyword in keywords} == settings
 
 
 def test_the_papers_pipeline_makes_every_table_and_figure():

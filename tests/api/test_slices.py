@@ -6,12 +6,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, extract_tiny, imports_torch, needs_shared, noise_image, predictions_of
+from helpers import (
+    FORMATS,
+    SHARED,
+    choices,
+    extract_tiny,
+    imports_torch,
+    needs_shared,
+    noise_image,
+    predictions_of,
+)
 from sklearn.svm import LinearSVC
 
 import aadcache
 from aadcache import slices
-from aadcache.reporting.render.formats import FORMATS
 
 
 def with_weak_group(rows=2400):
@@ -73,6 +81,7 @@ def test_every_format_replaces_its_own_output_and_keeps_labels_as_text():
     features, labels = with_weak_group()
     labels["=age"] = np.where(labels.pop("age") <= 4, "<script>", "older")
     found = slices(fitted(features, labels))
+    assert set(choices(lambda: found.render("?"))) == set(FORMATS)
     for suffix in FORMATS.values():
         found.save(f"slices{suffix}")
         found.save(f"slices{suffix}")

@@ -1,66 +1,25 @@
 """Skews, scarce labels, empty cells, no attribute, and backbones compared."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import config_of, people
+from helpers import FORMATS, config_of, people
 
 import aadcache
 from aadcache.errors import AadcacheError
-from aadcache.protocol.experiment import prepare
-from aadcache.protocol.settings import Protocol, Task
-from aadcache.reporting.render.formats import FORMATS
-
-TASK = Task(
-    layer="embedding",
-    targets=("gender",),
-    attrs=("ethnicity",),
-    protocol="all",
-    keep={},
-    cuts={},
-    split_seed=0,
-    validation=0.2,
-    standardize=True,
-)
-
-
-def rows_of(**changes):
-    labels = people(2000, rare=0.4)[1].astype(str).astype(object)
-    return prepare(labels, replace(TASK, **changes), Protocol()).rows
-
-
-def test_skew_follows_the_lean_is_nested_and_leaves_the_test_rows():
-    whole, mild, strong = rows_of(), rows_of(skew=0.8), rows_of(skew=0.95)
-    for side in ("train", "val"):
-        rows = mild[mild["split"] == side]
-        shares = pd.crosstab(rows["ethnicity"], rows["gender"], normalize="index")
-        assert shares.loc["White", "male"] == pytest.approx(0.8, abs=0.01)
-        assert shares.loc["Asian", "female"] == pytest.approx(0.8, abs=0.01)
-    assert set(strong["file"]) < set(mild["file"])
-    common = "ethnicity == 'White' and gender == 'male'"
-    for kept in (common, "split == 'test'"):
-        assert strong.query(kept)["file"].tolist() == whole.query(kept)["file"].tolist()
-
-
-def test_labelled_is_exact_and_nested():
-    def labelled(count):
-        rows = rows_of(labelled=count)
-        return set(rows.query("split != 'test'").dropna()["file"])
-
-    assert [len(labelled(count)) for count in (0, 50, 200)] == [0, 50, 200]
-    assert labelled(50) < labelled(200)
 
 
 @pytest.mark.parametrize(
-    "changes", [{"skew": 0.3}, {"skew": 0.9999}, {"labelled": 5000}, {"attrs": (), "labelled": 0}]
+    "changes",
+    [{"skew": 0.3}, {"skew": 0.9999}, {"labelled": 5000}, {"attr": "none", "labelled": 0}],
 )
 def test_the_impossible_is_refused(changes):
+    features, labels = people(2000, rare=0.4)
+    aadcache.import_features(features, labels=labels)
     with pytest.raises(AadcacheError, match=r"--skew|--labelled"):
-        rows_of(**changes)
+        aadcache.fit(**{"attr": "ethnicity", "method": "linear", "validation": 0.2, **changes})
 
 
 def test_nothing_depends_on_hidden_labels():

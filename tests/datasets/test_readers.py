@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, SHARED, extract_tiny, needs_shared, noise_image
+from helpers import FIXTURES, SHARED, choices, extract_tiny, needs_shared, noise_image
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.datasets import DATASETS, dataset
 
 CASES = FIXTURES / "labels"
 IMAGE = None
@@ -65,18 +64,32 @@ def cells(table, *columns):
     return table[list(columns)].to_numpy().tolist()
 
 
-@pytest.mark.parametrize("name", DATASETS)
+PROTOCOL_COLUMNS = {
+    "utkface": {"gender", "ethnicity", "age"},
+    "morph": {"gender", "ethnicity", "age"},
+    "fairface": {"gender", "ethnicity", "age"},
+    "celeba": {"Blond_Hair", "gender"},
+    "waterbirds": {"bird", "place"},
+    "table": {"gender"},
+}
+
+
+def test_every_reader_has_a_sample():
+    assert set(choices(lambda: extracted("unknown"))) == set(SAMPLES)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
 def test_every_reader_gives_its_protocols_columns_and_real_files(name):
     lay_out(SAMPLES[name])
     lay_out(dict.fromkeys(["._a.jpg", ".DS_Store", "Thumbs.db", "__MACOSX/b.jpg"], ""))
-    cache, protocol = extracted(name), dataset(name).protocol
-    assert {protocol.target, *protocol.attrs} <= set(cache.labels)
+    cache = extracted(name)
+    assert PROTOCOL_COLUMNS[name] <= set(cache.labels)
     assert cache.skipped.empty
     assert all(Path("root", file).is_file() for file in cache.labels["file"])
     assert set(cache.labels.get("split", ["train"])) <= {"train", "val", "test"}
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", SAMPLES)
 def test_a_missing_folder_says_what_is_expected_where(name):
     with pytest.raises(AadcacheError, match="no folder nowhere. Put .* there"):
         extracted(name, "nowhere")

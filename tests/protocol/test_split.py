@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aadcache.datasets import dataset
 from aadcache.protocol import split
 from aadcache.protocol.experiment import prepare
-from aadcache.protocol.settings import Task
+from aadcache.protocol.settings import Protocol, Task
 from aadcache.tables import read_table
 
 PROTOCOL = dataset("utkface").protocol
@@ -175,3 +175,30 @@ def test_of_copies_on_two_sides_the_held_out_one_is_kept():
 def test_no_validation_rows_are_drawn_if_the_data_has_its_own():
     rows = prepare(table(200, split=GIVEN), replace(ALL, validation=0.3), PROTOCOL).rows
     assert rows["split"].sort_index().tolist() == GIVEN
+
+
+def study_rows(**changes):
+    labels = people(2000, rare=0.4)[1].astype(str).astype(object)
+    return prepare(labels, replace(ALL, cuts={}, validation=0.2, **changes), Protocol()).rows
+
+
+def test_skew_follows_the_lean_is_nested_and_leaves_the_test_rows():
+    whole, mild, strong = study_rows(), study_rows(skew=0.8), study_rows(skew=0.95)
+    for side in ("train", "val"):
+        rows = mild[mild["split"] == side]
+        shares = pd.crosstab(rows["ethnicity"], rows["gender"], normalize="index")
+        assert shares.loc["White", "male"] == pytest.approx(0.8, abs=0.01)
+        assert shares.loc["Asian", "female"] == pytest.approx(0.8, abs=0.01)
+    assert set(strong["file"]) < set(mild["file"])
+    common = "ethnicity == 'White' and gender == 'male'"
+    for kept in (common, "split == 'test'"):
+        assert strong.query(kept)["file"].tolist() == whole.query(kept)["file"].tolist()
+
+
+def test_labelled_is_exact_and_nested():
+    def labelled(count):
+        rows = study_rows(labelled=count)
+        return set(rows.query("split != 'test'").dropna()["file"])
+
+    assert [len(labelled(count)) for count in (0, 50, 200)] == [0, 50, 200]
+    assert labelled(50) < labelled(200)

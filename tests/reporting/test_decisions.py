@@ -9,6 +9,7 @@ import pytest
 from helpers import people
 
 import aadcache
+from aadcache.analysis import probabilities
 from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.store.runs import Run
 from aadcache.store.selection import readable_runs
@@ -93,3 +94,13 @@ def test_the_lead_model_is_not_chosen_by_its_figures(stored):
     others = [variant(stored, method=name) for name in ("traditional", "mtl", "aad")]
     (found,) = compare(*others, variant(stored, [], method="auto"))
     assert found.selected_model.method == "auto"
+
+
+def test_the_curve_runs_from_one_error_to_the_other_and_marks_the_real_decisions(stored):
+    (comparison,) = compare(stored)
+    comparison.selected_model.predictions[:] = 0  # a rule that the probabilities do not give away
+    trade_off = probabilities.trade_off(comparison, comparison.selected_model)
+    errors = np.array([point.errors_by_class for point in trade_off.curve])
+    assert errors[0].tolist() == [100, 0] and errors[-1].tolist() == [0, 100]
+    assert (np.diff(errors[:, 0]) <= 0).all() and (np.diff(errors[:, 1]) >= 0).all()
+    assert trade_off.chosen.errors_by_class.tolist() == [0, 100]

@@ -8,7 +8,6 @@ import pytest
 from helpers import people
 
 import aadcache
-from aadcache.reporting.wording import number, ranged
 
 # For each group: true negatives, false positives, false negatives, true positives.
 LIKE_COMPAS = {
@@ -78,10 +77,6 @@ def test_a_larger_disparity_across_another_attribute_is_named():
 def test_low_rates_are_printed_with_their_digits():
     text = flat(audit({"A": (39_996, 4, 0, 50), "B": (39_920, 80, 0, 50)}))
     assert "B, with 0.20% false positives against 0.010% for A" in text
-    assert [number(v) for v in (0, 1e-13, 0.01, 99.99, 100, 45.06)] == [
-        *("0.0", "0.0", "0.010", "99.990", "100.0", "45.1")
-    ]
-    assert ranged(0.01, 0.0054, 0.017) == "0.010 [0.005, 0.017]"
 
 
 def test_the_samplers_gain_is_stated_apart_from_the_methods(skewed):
@@ -124,4 +119,3 @@ def test_it_never_says_cannot_tell_beside_a_gap_that_excludes_zero():
     report = audit({"A": (90, 10, 10, 90), "B": (79, 21, 21, 79)})
     assert report.summary["accuracy_gap_low"][0] > 0
     assert "cannot tell" not in finding(report).lower()
-    assert ranged(0.025, -1.39, 1.44, "+") == "+0.0 [-1.4, 1.4]"

@@ -10,8 +10,6 @@ import pytest
 from helpers import people, predictions_of
 
 import aadcache
-from aadcache.reporting.wording import points, probably
-from aadcache.training.methods import METHODS
 
 CELLS = [("men", "no"), ("men", "yes"), ("women", "no"), ("women", "yes")]
 
@@ -171,9 +169,6 @@ def test_the_sentences_are_ones_that_a_person_would_write():
     report = audit(old=same, prediction=same)
     assert "stayed at 29.2%." in answers(report)[2]
     assert "The model in the column 'prediction' is right on" in repr(report)
-    assert probably(0.051, 10.6) == "probably 0.1 to 10.6"
-    assert probably(0.048, 10.6) == "probably at most 10.6"
-    assert points(0.048) == "less than 0.1 points"
 
 
 def test_a_figure_has_one_interval_on_the_whole_page():
@@ -187,8 +182,8 @@ def test_a_figure_has_one_interval_on_the_whole_page():
         set(re.findall(r"[46]0\.0%? (?:\[|\(probably )([\d.]+)(?:,| to) ([\d.]+)", page))
         == worst_cell
     )
-    gap = probably(summary.equalized_odds_gap_low, summary.equalized_odds_gap_high)
-    assert gap in answers(report)[1]
+    low, high = summary.equalized_odds_gap_low, summary.equalized_odds_gap_high
+    assert f"probably {low:.1f} to {high:.1f}" in answers(report)[1]
 
 
 def test_a_model_whose_loss_stays_at_chance_is_marked(cache):
@@ -213,10 +208,6 @@ def test_a_model_keeps_its_colour_across_sections_and_skews():
     drawn = b"".join(map(base64.b64decode, charts)).decode()
     first_colours = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
     assert [colour in drawn for colour in first_colours] == [True, True, True, False]
-
-
-def test_every_built_in_method_has_words_for_a_newcomer():
-    assert all(method.description for method in METHODS.values())
 
 
 def test_errors_that_fell_are_not_said_to_have_risen_where_the_verdict_is_open():

@@ -5,15 +5,10 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, editing_config, needs_shared, people
-from training_rows import training_data
+from helpers import editing_config, people
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.store.records import DecisionRecord
-from aadcache.training.model import Decision
-from aadcache.training.novelty import TrainingRange
-from aadcache.training.predictor import Scores, prediction_columns
 
 FEATURES, LABELS = people(600, 64)
 FAR = "far from the training data"
@@ -63,38 +58,6 @@ def test_a_run_without_a_measured_range_is_judged_by_its_mean_and_scale(run):
     assert share_far(EMBEDDINGS, status=0) == 0
     for features in foreign(EMBEDDINGS).values():
         assert share_far(features, status=1) > 0.9
-
-
-def both_ranges(train):
-    data = training_data(train, people(len(train))[1])
-    return TrainingRange.measured(data), TrainingRange.assumed(*data.moments, len(train))
-
-
-def test_untidy_but_ordinary_rows_are_hardly_ever_marked():
-    rng = np.random.default_rng(0)
-    one_hot = np.eye(200)[np.minimum(rng.zipf(1.5, 3000), 200) - 1]
-    counts = rng.poisson(rng.lognormal(0, 1, (3000, 1)) * rng.lognormal(-1, 1, 100))
-    with_income = np.c_[rng.lognormal(10, 1, 3000), rng.normal(5, 1, (3000, 40))]
-    for features in (one_hot, counts, with_income, rng.normal(size=(3000, 2))):
-        for training_range in both_ranges(features[:2000].astype(np.float32)):
-            assert training_range.is_far(features[2000:]).mean() <= 0.02
-
-
-@needs_shared
-def test_another_backbones_real_features_are_marked():
-    clip = np.load(SHARED / "features/utkface-clip.npy")[::3].astype(np.float32)
-    resnet = np.load(SHARED / "features/celeba-resnet18.npy")[::4].astype(np.float32)
-    for own, other in [(clip, resnet), (resnet, clip)]:
-        for training_range in both_ranges(own[::2]):
-            assert training_range.is_far(own[1::2]).mean() < 0.002
-            assert training_range.is_far(other).mean() > 0.95
-
-
-def test_probabilities_that_are_nan_name_no_class():
-    scores = Scores.of_logits(np.array([[0.2, 0.8], [np.nan, np.nan]], np.float32))
-    predicted = Decision(DecisionRecord()).predict(scores)
-    columns = prediction_columns(["y"], [["a", "b"]], [predicted])
-    assert columns["prediction"].tolist() == ["b", None]
 
 
 def test_labels_stay_text_in_the_csv(run):

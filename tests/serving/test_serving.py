@@ -8,22 +8,40 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import Tiny, extract_tiny, people, photo_folder, predictions_of
+from export_reader import prepare
+from helpers import (
+    FIXTURES,
+    LANDMARKS,
+    Tiny,
+    editing_config,
+    extract_tiny,
+    people,
+    photo_folder,
+    predictions_of,
+)
 
 import aadcache
 from aadcache import AadcacheError
-from aadcache.extraction.backbones.lightcnn29 import PREPROCESSING, random_state
-from aadcache.images.loader import Item, Loader
-from aadcache.tables import LANDMARKS
 
 
 def session(path):
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
 
-def test_a_copied_run_predicts_and_exports_without_its_cache(run, monkeypatch):
+def lightcnn_v1_weights():
+    """Seeded, and scaled so that activations neither fade nor blow up."""
+    shapes = json.loads((FIXTURES / "lightcnn29-tensors.json").read_text())["v1"]
+    rng, weights = np.random.default_rng(0), {}
+    for name, shape in shapes.items():
+        if not name.startswith("fc2."):
+            scale = 0.05 if len(shape) == 1 else np.sqrt(0.6 / np.prod(shape[1:]))
+            weights[name] = torch.tensor(scale * rng.standard_normal(shape), dtype=torch.float32)
+    return weights
+
+
+def test_a_copied_run_predicts_and_exports_without_its_cache(run):
     photo_folder(Path("photos"), 24)
-    torch.save(random_state("v1"), "weights.pth")
+    torch.save(lightcnn_v1_weights(), "weights.pth")
     run("extract --dataset table --labels photos/labels.csv --weights weights.pth --device cpu")
     id_ = aadcache.fit(attr="ethnicity", lr=0.01).runs["id"][0]
     kept = predictions_of(id_)[::-1]
@@ -42,22 +60,22 @@ def test_a_copied_run_predicts_and_exports_without_its_cache(run, monkeypatch):
     )
 
     run("export copied --output model.onnx")
-    model, pixels = (
-        session("model.onnx"),
-        Loader(PREPROCESSING, "none")(list(map(Item, files))).pixels,
-    )
-    for count in (1, len(files)):
-        scores, _ = model.run(None, {"pixels": pixels[:count].transpose(0, 3, 1, 2)})
-        assert np.allclose(scores, kept[["p_female", "p_male"]][:count], atol=1e-4)
+    model = session("model.onnx")
     metadata = model.get_modelmeta().custom_metadata_map
+    steps = json.loads(metadata["preprocessing"])["steps"]
+    pixels = np.concatenate([prepare(file, steps, landmarks=None) for file in files])
+    for count in (1, len(files)):
+        scores, _ = model.run(None, {"pixels": pixels[:count]})
+        assert np.allclose(scores, kept[["p_female", "p_male"]][:count], atol=1e-4)
     assert json.loads(metadata["classes"]) == ["female", "male"]
     assert json.loads(metadata["preprocessing"])["size"] == 128
     assert str(Path(aadcache.__file__).parent).encode() not in Path("model.onnx").read_bytes()
 
     # As if an upgrade had changed the backbone's preprocessing.
-    changed = PREPROCESSING.to_json() | {"mean": [0.5]}
-    monkeypatch.setattr(aadcache.Preprocessing, "to_json", lambda self: changed)
-    for line in ("predict copied photos", "export copied --output other.onnx"):
+    shutil.copytree("copied", f"data/runs/{id_}")
+    with editing_config(id_) as config:
+        config["cache"]["recipe"]["preprocessing"]["mean"] = [0.5]
+    for line in (f"predict {id_} photos", f"export {id_} --output other.onnx"):
         assert "was made with preprocessing" in run(line, status=1).stderr
 
 
@@ -101,14 +119,17 @@ def test_a_table_of_images_needs_no_usable_subjects_or_split():
     assert aadcache.predict(id_, "data/table/new.csv", weights=Tiny())["prediction"].notna().all()
 
 
-def test_a_run_of_another_extraction_revision_takes_no_images(monkeypatch):
+def test_a_run_of_another_extraction_revision_takes_no_images():
     photo_folder(Path("data/table"), 40)
     extract_tiny()
     id_ = aadcache.fit(attr="ethnicity", method="linear").runs["id"][0]
-    monkeypatch.setattr("aadcache.extraction.recipe.REVISION", 2)
-    with pytest.raises(AadcacheError, match="revision 1, and .* revision 2"):
+    with editing_config(id_) as config:
+        today = config["cache"]["recipe"]["revision"]
+        config["cache"]["recipe"]["revision"] = today - 1
+    message = f"revision {today - 1}, and .* revision {today}"
+    with pytest.raises(AadcacheError, match=message):
         aadcache.predict(id_, "data/table", weights=Tiny())
-    with pytest.raises(AadcacheError, match="revision 1, and .* revision 2"):
+    with pytest.raises(AadcacheError, match=message):
         aadcache.export(id_, "model.onnx", weights=Tiny())
 
 

@@ -18,7 +18,8 @@ from aadcache.store.records import DecisionRecord
 from aadcache.training import trainer
 from aadcache.training.decisions.held_out import matched
 from aadcache.training.decisions.rules import calibrate, with_rule
-from aadcache.training.predictor import HeldOut
+from aadcache.training.model import Decision
+from aadcache.training.predictor import HeldOut, Scores, prediction_columns
 
 
 def rare_class(rows=8000, seed=0):
@@ -256,3 +257,10 @@ def test_the_estimator_takes_an_operating_point():
     healthy = FEATURES[TEST & (LABELS["ill"] == "no")]
     assert (model.predict(healthy) == "yes").mean() == pytest.approx(0.05, abs=0.015)
     assert model.predict_proba(FEATURES[TEST])[:, 1].mean() == pytest.approx(0.1, abs=0.015)
+
+
+def test_probabilities_that_are_nan_name_no_class():
+    scores = Scores.of_logits(np.array([[0.2, 0.8], [np.nan, np.nan]], np.float32))
+    predicted = Decision(DecisionRecord()).predict(scores)
+    columns = prediction_columns(["y"], [["a", "b"]], [predicted])
+    assert columns["prediction"].tolist() == ["b", None]

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, needs_shared, people, predictions_of
+from helpers import SHARED, built_in_methods, needs_shared, people, predictions_of
 
 import aadcache
-from aadcache.training.methods import METHODS
 
+METHODS = built_in_methods()
+WITHOUT_EPOCHS = {"linear", "dfr", "leace", "jtt", "auto"}
 QUICK = {"lr": 0.005, "epochs": 6, "set": "recipe=paper"}
 AS_PUBLISHED = {"set": "recipe=paper"}
 SKEWED = people(3000, width=32, rare=0.04)
@@ -29,7 +30,7 @@ def cells(model, rows=None):
 def quick_fit(name, **flags):
     """With the settings of `QUICK`, for a method that has them."""
     return aadcache.fit(
-        method=name, device="cpu", **flags, **(QUICK if METHODS[name].stacks else {})
+        method=name, device="cpu", **flags, **({} if name in WITHOUT_EPOCHS else QUICK)
     )
 
 

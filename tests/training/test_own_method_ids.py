@@ -14,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import aadcache
-from aadcache.training.methods.lookup import find_method
 
 FLIPPING = """
 from sklearn.linear_model import LogisticRegression
@@ -141,4 +140,5 @@ def test_a_search_space_survives_postponed_annotations():
         "    def __init__(self, shape: Unknown, size: Annotated[int, aadcache.Search(3, 5)] = 3):\n"
         "        super().__init__(shape)\n"
     )
-    assert find_method("late.py:Late").options()["size"].search == (3, 5)
+    runs = aadcache.fit(attr="ethnicity", method="late.py:Late", tune=4, epochs=1, jobs=1).runs
+    assert set(runs["set.size"]) == {3, 5}

@@ -57,9 +57,8 @@ def test_the_papers_protocol_keeps_the_papers_schedule():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels, dataset="utkface")
     paper, other = (aadcache.fit(protocol=p).runs.iloc[0] for p in ("paper", "all"))
-    assert (paper["set.recipe"], paper["epochs"], paper["batch_size"]) == ("paper", 10, 50)
-    assert other["set.recipe"] == "adaptive"
-    assert config_of(other["id"])["settings"]["epochs"] is None
+    assert (paper["recipe"], paper["epochs"], paper["batch_size"]) == ("paper", 10, 50)
+    assert (other["recipe"], other["epochs"]) == ("adaptive", None)
 
 
 def test_a_report_says_what_was_chosen_and_what_has_not_converged():
@@ -83,7 +82,7 @@ def test_the_pilots_weaken_the_decay_for_features_of_a_small_scale():
 def test_tuning_under_the_papers_protocol_leaves_the_decay_alone():
     features, labels = people(800)
     aadcache.import_features(features, labels=labels, dataset="utkface")
-    assert set(aadcache.fit(tune=6, epochs=1).runs["set.weight_decay"]) == {0}
+    assert set(aadcache.fit(tune=6, epochs=1).runs["weight_decay"]) == {0}
 
 
 def test_the_printed_command_keeps_settings_that_equal_the_papers():
