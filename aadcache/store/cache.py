@@ -28,7 +28,7 @@ CacheState = Literal["current", "older", "missing", "unreadable"]
 STALE = ("older", "missing")
 """The states in which a run's cache is known to have changed or gone."""
 
-_UNREADABLE = ""
+_UNREADABLE = ""  # stands in for the digest of a cache that cannot be read
 _FAILURES_TO_READ = (OSError, KeyError, ValueError, RuntimeError, TypeError, msgspec.DecodeError)
 
 

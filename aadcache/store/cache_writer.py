@@ -1,4 +1,7 @@
-"""Writing a cache: under a lock, to a temporary file, which is renamed when it is whole."""
+"""Writing a cache: under a lock, to a temporary file, which is renamed when it is whole.
+
+A caller takes `claim`, checks the `existing` cache, then appends and finishes within `writing`.
+"""
 
 import errno
 import json
@@ -124,7 +127,7 @@ class CacheWriter:
         self._layers = {name: _Layer(file, name, width) for name, width in widths.items()}
         self._disk = disk
         self._unsynced_bytes = 0
-        self._last_sync = disk.submit(lambda: None)
+        self._last_sync = disk.submit(lambda: None)  # a stand-in, until the first real sync
 
     def append(self, features: Mapping[str, np.ndarray]) -> None:
         for name, layer in self._layers.items():
@@ -225,7 +228,8 @@ class _Layer:
     def __init__(self, file: h5py.File, name: str, width: int) -> None:
         self._file = file
         self._name = name
-        self._block_rows = int(np.clip(_BLOCK_BYTES // (4 * width), 1, _MAX_BLOCK_ROWS))
+        row_bytes = width * np.dtype("<f4").itemsize
+        self._block_rows = int(np.clip(_BLOCK_BYTES // row_bytes, 1, _MAX_BLOCK_ROWS))
         self._stored = file.create_dataset(
             f"features/{name}",
             (0, width),

@@ -17,12 +17,12 @@ from aadcache.store.files import checksum
 from aadcache.tables import IDENTIFIERS
 
 _BLOCK_BYTES = 1 << 20
-_MOST_PLAIN_BYTES_PER_BYTE_OF_TEXT = 4
+_MAX_PADDING_FACTOR = 4  # text that padding would grow by more than this is compressed
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def write_column(group: h5py.Group, name: str, cells: Sequence[str]) -> int:
-    """Write integers if every cell is a plain one, and otherwise text. Returns the checksum."""
+    """Write integers if every cell is one (7, but not 007), else text. Returns the checksum."""
     if name not in IDENTIFIERS and cells and all(map(_INTEGER.fullmatch, set(cells))):
         return write_array(group, _dataset_name(name), np.array(cells, np.int64))
     return write_text(group, _dataset_name(name), cells)
@@ -39,8 +39,8 @@ def write_text(group: h5py.Group, name: str, cells: Sequence[str]) -> int:
     encoded = [cell.encode(errors="backslashreplace") for cell in cells]
     width = max(1, max(map(len, encoded), default=0))
     dtype = h5py.string_dtype("utf-8", width)
-    most_plain_bytes = _MOST_PLAIN_BYTES_PER_BYTE_OF_TEXT * sum(map(len, encoded))
-    if len(encoded) * width <= max(most_plain_bytes, _BLOCK_BYTES):
+    text_bytes, padded_bytes = sum(map(len, encoded)), len(encoded) * width
+    if padded_bytes <= _BLOCK_BYTES or padded_bytes <= _MAX_PADDING_FACTOR * text_bytes:
         return write_array(group, name, np.array(encoded, dtype))
 
     block_rows = _block_rows(dtype)

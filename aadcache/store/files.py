@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from aadcache.errors import AadcacheError
 
-# A sync that fails with one of these has lost data. Others say that it is not offered here.
+# A sync that fails with one of these has lost data. Other errors may mean only "unsupported".
 _FAILED_WRITES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 _OTHER_FOLDER = "choose another data folder with --data or AADCACHE_DATA"
 
@@ -117,7 +117,7 @@ def remove_temporaries(path: Path) -> None:
 
 
 def _temporary_prefix(path: Path) -> str:
-    """The name itself may already be as long as the system allows."""
+    """A hash of the name, since the name itself may already be as long as the system allows."""
     return f".{checksum(os.fsencode(path.name)):016x}"
 
 

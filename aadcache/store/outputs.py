@@ -28,7 +28,7 @@ _SUFFIXES = {
     "predictions": (".csv", ".txt"),
     "model": (".onnx",),
 }
-# Each of these suffixes names a format. Any other suffix, or none, suits every output.
+# An output may have one of these suffixes only if `_SUFFIXES` allows it. Any other suffix is free.
 _FORMAT_SUFFIXES = {
     *(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes),
     *(".pdf", ".ps", ".eps", ".svg", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".bmp"),
@@ -99,7 +99,7 @@ def is_unedited_output(path: Path, kind: Kind | None = None) -> bool:
 
 
 def _line(path: Path, digest: str, kind: Kind | None) -> bytes:
-    """Assets are marked, since those that a later report lacks are removed."""
+    """A file's line in the hidden list. Assets are marked, since a later report may remove them."""
     return os.fsencode(f"{digest} {'asset' if kind == 'asset' else ''} {path.name}\n")
 
 

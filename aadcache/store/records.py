@@ -38,7 +38,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     align: Alignment = "none"
     detector_sha256: str | None = None
     quick_pass: bool = False
-    """Whether the detector tried its quick pass first, and OpenCV warped the faces."""
+    """Whether the detector tried a thumbnail before its full search, and OpenCV warped faces."""
     precision: Precision = "fp32"
     revision: int = 1
     computation: str | None = None
@@ -51,7 +51,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
         return self.backbone == IMPORTED
 
     def to_json(self) -> dict[str, Any]:
-        """Later keys are left out at their defaults, since the cache's digest covers them."""
+        """Keys that were added later are left out at their defaults, so that no digest changes."""
         if self.is_imported:
             return {"backbone": IMPORTED, "untrained": self.untrained, "features": self.features}
         stored = msgspec.to_builtins(self)
@@ -162,7 +162,10 @@ class SkipCount(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RangeLimits(msgspec.Struct, frozen=True, kw_only=True):
-    """How far an input may lie from the training rows. The defaults limit only its distance."""
+    """How far an input may lie from the training rows. The defaults limit only its distance.
+
+    Distance, direction and length are each about 1 for a usual row: see `training/novelty.py`.
+    """
 
     max_distance: float = 4.0
     min_direction: float | None = None
@@ -215,7 +218,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     option_defaults: dict[str, Value] = {}
     """The method's own options. `settings.options` holds the ones that were changed."""
     revision: int
-    """The method's."""
+    """The method's revision, which is raised when its results change."""
     own_method: OwnMethodRecord | None = None
     task: Task
     cache: CacheReference
@@ -328,7 +331,7 @@ def run_id(cache: str, cache_digest: str, task: Task, settings: Settings, revisi
 
 
 def training_id(record: RunRecord) -> str:
-    """The run's id at its method's own rule, which all its operating points have in common."""
+    """The id that the run would have with no operating point. Runs of one training share it."""
     cache, settings = record.cache, record.settings.for_training()
     return run_id(cache.name, cache.digest, record.task, settings, record.revision)
 

@@ -162,8 +162,8 @@ class Run:
     def verify(self, *, model: bool = True) -> None:
         """Refuse a run with a missing or damaged file. A report can do without the model."""
         for name in self.record.files if model else [PREDICTIONS]:
-            self.read(name)
-        self.probe()
+            self.read(name)  # reading checks it
+        self.probe()  # and so does this
 
     def read(self, name: str) -> bytes:
         """One of its files, checked against its checksum."""

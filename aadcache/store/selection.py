@@ -1,7 +1,11 @@
 """Which stored runs a command works on. One damaged run never blocks the others.
 
-So that older runs are never taken for its result, `fit` leaves notes of what it was last asked for.
-They have no checksum. A read-only folder goes without them, and still answers a fit.
+`fit` leaves two kinds of note, so that an older run is never taken for its result:
+
+- `.requested`, in a run's folder, holds the lines of a `FitRequest`;
+- `.last-fit/CACHE` holds the time of that cache's last fit, then the ids that it should have made.
+
+Notes have no checksum. Where one cannot be written, the command goes on without it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -26,7 +30,7 @@ _LAST_FIT = ".last-fit"  # a folder, with a file for each cache
 
 class FitRequest(NamedTuple):
     time: str
-    """It sorts as text."""
+    """When a fit last asked for the run, in ISO format, which sorts as text."""
     positive: str = ""
     """The class that the command called positive, if any."""
 
@@ -62,12 +66,12 @@ def select_runs(
 
 
 def absent_runs(data: Path, runs: Sequence[Run], cache: str | None) -> list[str]:
-    """Sentences on runs that should be among these, which are all the intact ones of `cache`."""
+    """Sentences on the runs that are damaged or missing. `runs` are all intact ones of `cache`."""
     present, sentences = {run.id for run in runs}, []
     damaged = [
         id_
         for id_, path in run_folders(data).items()
-        if id_ not in present and not _is_beside_the_point(path, cache)
+        if id_ not in present and not _is_irrelevant(path, cache)
     ]
     if damaged:
         sentences.append(
@@ -118,31 +122,32 @@ def note_request(runs: Iterable[Run], positive: str | None = None) -> None:
 
 
 def request_of(run: Run) -> FitRequest:
-    return FitRequest(*_read_note(run.path / _REQUESTED)[:2] or [run.record.created])
+    lines = _read_note(run.path / _REQUESTED)
+    return FitRequest(*lines[:2]) if lines else FitRequest(run.record.created)
 
 
 def note_last_fit(data: Path, cache: str, ids: Iterable[str]) -> None:
-    """Say which runs a fit is to leave, whether it then trains them, finds them, or fails."""
+    """Note which runs a fit should end with, whether it then trains them, finds them, or fails."""
     with suppress(OSError):
         _write_note(private_folder(data / _LAST_FIT) / cache, [now(), *ids])
 
 
 def forget_runs(data: Path, ids: Collection[str]) -> None:
-    """For runs that the user has removed, and so does not miss."""
+    """Take removed runs out of the last fits' notes, so that they do not count as missing."""
     for path in (data / _LAST_FIT).glob("*"):
         _write_note(path, [line for line in _read_note(path) if line not in ids])
 
 
 def missing_from_last_fit(data: Path, runs: Sequence[Run], cache: str | None) -> list[str]:
-    """The ids that a fit was to leave, and that are not among these runs.
+    """The ids that a last fit should have made, and that are not among these runs.
 
-    That is the last fit on each of their caches, and unless `cache` chose them, the last of all.
+    The last fit on each of the runs' caches counts. Without `cache`, so does the latest fit of all.
     """
     notes = {path.name: _read_note(path) for path in (data / _LAST_FIT).glob("*")}
     caches = {run.cache.name for run in runs}
     if notes and cache is None:
         caches.add(max(notes, key=notes.__getitem__))  # each starts with its time
-    expected = {id_ for name in caches for id_ in notes.get(name, [])[1:]}
+    expected = {id_ for name in caches for id_ in notes.get(name, [])[1:]}  # after the time
     return sorted(expected - {run.id for run in runs})
 
 
@@ -150,8 +155,8 @@ def _is_of_cache(run: Run, cache: str | None) -> bool:
     return cache is None or cache.casefold() == cache_of(run).casefold()
 
 
-def _is_beside_the_point(path: Path, cache: str | None) -> bool:
-    """Whether a folder holds a copy of another run, or a run of another cache."""
+def _is_irrelevant(path: Path, cache: str | None) -> bool:
+    """Whether a folder is gone, or holds a copy of another run or a run of another cache."""
     try:
         run = Run.load(path)
     except (AadcacheError, OSError):

@@ -11,14 +11,14 @@ from aadcache.store.cache import Cache
 from aadcache.tables import STRUCTURAL
 from aadcache.tables.cells import is_number
 
-MOST_SKIPPED = 0.05
+MOST_SKIPPED = 0.05  # as a share of the images, overall or in one group
 
 
 def labels_with_skipped(cache: Cache) -> pd.DataFrame:
     """The cache's labels, followed by those of the skipped images.
 
-    A line of a table that is no row, such as a total, is skipped as an image too. Its words
-    must not spoil a column of numbers, so they are left empty there.
+    A table's line such as "Total" names no image, so it is among the skipped ones. Its words are
+    blanked in columns of numbers, which could otherwise no longer be cut into bands.
     """
     if cache.skipped.empty:
         return cache.labels
@@ -46,16 +46,16 @@ def skipped_by_group(
     counts = []
     for name in columns or label_columns:
         values = pd.concat([cache.labels[name], cache.skipped[name]], ignore_index=True)
-        most_groups = min(groups.MAX_GROUPS, len(values) / 2 + 1)
+        most_groups = min(groups.MAX_GROUPS, len(values) / 2 + 1)  # so two rows a group, or more
         if columns is None and name not in cuts and values.nunique() > most_groups:
             continue
         try:
-            found = groups.grouped(values, cuts.get(name), protocol.names_for(name, cuts))
+            group_of = groups.grouped(values, cuts.get(name), protocol.names_for(name, cuts))
             if columns is None:
-                groups.check_attribute(name, found)
+                groups.check_attribute(name, group_of)
         except AadcacheError:  # such a column is refused, with the reason, when a fit names it
             continue
-        kept = found[: cache.rows].value_counts()
-        skipped = found[cache.rows :].value_counts()
-        counts += [(name, group, kept[group], skipped[group]) for group in found.categories]
+        kept = group_of[: cache.rows].value_counts()
+        skipped = group_of[cache.rows :].value_counts()
+        counts += [(name, group, kept[group], skipped[group]) for group in group_of.categories]
     return pd.DataFrame(counts, columns=["column", "group", "rows", "skipped"])
