@@ -1,4 +1,4 @@
-"""What a column's values mean: the usual words for sides and gaps, and what `--recode` says."""
+"""What a column's values mean: missing values, the sides of a split, and `--recode`."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ SIDE_WORDS = {
     **dict.fromkeys(["test", "testing", "tst", "eval", "evaluation"], "test"),
 }
 _SIDE_CODES = {"0": "train", "1": "val", "2": "test"}  # as in CelebA and Waterbirds
-_BOOLEANS = {"false": "0", "true": "1", "0": "false", "1": "true"}
+_BOOLEANS = {"false": "0", "true": "1", "0": "false", "1": "true"}  # the other spelling
 
 _PLACEHOLDERS = tables.NO_NUMBER | {
     *("unknown", "unk", "unidentified", "unnamed", "unlabelled", "unlabeled", "unspecified"),
@@ -99,6 +99,7 @@ def check_subjects(subjects: pd.Series) -> None:
     """
     counts = subjects[subjects != ""].value_counts()
     suspect = counts.to_numpy() >= _MIN_PLACEHOLDER_ROWS
+    # Of the subjects with that many rows, only those named like a placeholder stay suspect.
     suspect[suspect] = _lower_case(counts.index[suspect].to_series()).isin(_PLACEHOLDERS)
     typical = 0 if suspect.all() else counts[~suspect].median()
     for name, rows in counts[suspect].items():

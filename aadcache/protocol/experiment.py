@@ -1,4 +1,12 @@
-"""Applying a task to a cache's labels: which rows, in which groups, on which side."""
+"""Applying a task to a cache's labels: which rows, in which groups, on which side.
+
+A task names the targets, the attributes and the rows to use. `prepare` takes four steps:
+
+1. turn those columns into categories, and refuse any whose meaning is unclear;
+2. leave out the rows that are unwanted, repeated or unlabelled;
+3. draw the sides (train, val, test) that the data lacks, and balance or skew them;
+4. with --labelled, hide the attribute on all but a few of the rows that are not for testing.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -216,7 +224,7 @@ def _draw_split(
     has_attribute = _has_attribute(rows, task)
     lacks_labels = task.labelled is not None or not has_attribute[allocation.rows_on("train")].any()
     draws_validation = task.validation > 0 and not len(allocation.rows_on("val"))
-    if draws_validation and lacks_labels:
+    if draws_validation and lacks_labels:  # stratify by class alone
         classes, _ = groups.combine([rows[name] for name in task.targets])
         allocation.hold_out("val", task.validation, classes)
     elif draws_validation:

@@ -1,4 +1,4 @@
-"""What became of each row: whether it was scored, and if not, why not."""
+"""A row's fate is what became of it: whether it was scored, and if not, why not."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -68,7 +68,7 @@ def first_fates(masks: Masks) -> pd.Categorical:
 
 
 def count_fates(truth: pd.Series, attrs: Sequence[pd.Series], fates: pd.Categorical) -> list[Count]:
-    """The columns are categories. Rows that were not kept are counted without their labels."""
+    """Count categorical rows by group, truth and fate. Those outside --keep get no labels."""
     is_kept = np.asarray(fates != Fate.NOT_KEPT)
     columns = [column.array for column in (*attrs, truth)]
     codes = [np.where(is_kept, column.codes, -1) for column in columns]

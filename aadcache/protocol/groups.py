@@ -1,4 +1,7 @@
-"""From columns to groups: choosing rows with `keep`, and making bands with `cut`."""
+"""From columns to groups: choosing rows with `keep`, and making bands with `cut`.
+
+A *bin* is a range that the data itself holds, such as `20-29`. A *band* is one that a cut makes.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -104,7 +107,7 @@ def admitted(rule: str, names: Sequence[str], cut: Cut | None) -> list[str]:
     spans = [bounds] if bounds else zip(*_spans(pd.Series(_split_values(rule))), strict=True)
     reached = set()
     for span in spans:
-        first, last = np.searchsorted(cut.edges, span, side="right")
+        first, last = np.searchsorted(cut.edges, span, side="right")  # the bands of its two ends
         reached.update(cut.bands[first : last + 1])
     return [name for name in names if name in reached or name not in cut.bands]
 

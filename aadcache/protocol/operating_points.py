@@ -12,7 +12,7 @@ Goal = Literal["accuracy", "worst-cell", "fpr", "recall", "gap"]
 OWN_RULE = "own"
 """What a user writes for the method's own rule. It is stored as an empty text."""
 
-_LIMITS = {
+_LIMITS = {  # for each goal that takes a number: its largest value, and what it means
     "fpr": (1, "a share from 0 to 1, as in fpr=0.01"),
     "recall": (1, "a share from 0 to 1, as in recall=0.95"),
     "gap": (100, "points from 0 to 100, as in gap=2"),
@@ -66,9 +66,9 @@ def usual_positive(classes: Sequence[str]) -> int | None:
 def positive_place(
     classes: Sequence[str], named: object, of_model: str, tested: Sequence[str] | None = None
 ) -> int | None:
-    """That of the class that the user names now, else of the model's own, else of the usual one.
+    """The index of the positive class: the one `named`, else the model's, else `usual_positive`.
 
-    The `tested` classes, if they are fewer, come first among `classes`.
+    `tested` are the classes that have test rows. They must come first among `classes`.
     """
     if named is not None:
         return classes.index(positive_class(named, classes, "--positive"))

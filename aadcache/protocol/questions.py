@@ -44,7 +44,9 @@ def check_codes(
     for name in columns:
         present = {text for text in table[name].unique() if text.casefold() not in tables.NO_NUMBER}
         negatives = {text for text in present if _NEGATIVE_NUMBER.match(text)}
-        if len(negatives) != 1 or not negatives <= _CODES_FOR_UNKNOWN or present <= {"-1", "1"}:
+        only_negative_is_a_code = len(negatives) == 1 and negatives <= _CODES_FOR_UNKNOWN
+        is_no_and_yes = present <= {"-1", "1"}
+        if not only_negative_is_a_code or is_no_and_yes:
             continue
         (code,) = negatives
         named = [*recodes.get(name, {}).values(), *keep.get(name, "").split(",")]
@@ -119,6 +121,7 @@ def check_subject_is_named(table: pd.DataFrame, how: str, in_use: Collection[str
 
 
 def _is_a_quantity(truth: pd.Series, classes: list[str], predicted: Sequence[pd.Series]) -> bool:
+    """Whether many different numbers are measurements, such as ages, and not numbered classes."""
     if len(classes) <= MAX_UNCUT_NUMBERS or not tables.is_numeric(pd.Series(classes)):
         return False
     numbers = np.sort([_number(text) for text in classes])
@@ -151,7 +154,7 @@ def _number(text: str) -> float:
 
 
 def _joined_labels(classes: list[str]) -> list[str]:
-    """The values that consist of other values, if there are several."""
+    """Values such as `cat|dog` that join others. One alone counts only among three classes."""
     bare = {text: re.sub(r"[\[\]'\"]", "", text) for text in classes}  # as in ['cat', 'dog']
     known = set(bare.values())
     joined = []

@@ -14,7 +14,7 @@ from aadcache.errors import AadcacheError, listing
 _GAP = 20
 """How many times further out a refused row lies than the furthest ordinary one."""
 _SMALLEST_DISTANCE = 1
-"""Rows of sparse features or of probabilities may lie at almost 0, and any gap to that is wide."""
+"""A floor for distances. Sparse rows may lie at almost 0, and any ratio to that would be huge."""
 _AS_GOOD_AS_INFINITE = 1e19
 """Its square overflows float32. `np.nan_to_num` leaves larger values in the place of infinity."""
 _MAX_COLUMNS = 64
@@ -28,14 +28,15 @@ def check_no_sentinels(
 ) -> None:
     """`read` gives the features of some row numbers. `what` starts the message: "The features"."""
     distances = _distances(read, rows, width)
+    # Going outwards from the median row, refuse all rows past the first jump of `_GAP` times.
     outer_half = np.sort(distances)[rows // 2 :].clip(min=_SMALLEST_DISTANCE)
     beyond_gaps = outer_half[1:][outer_half[1:] / _GAP > outer_half[:-1]]
-    found = np.flatnonzero(distances >= beyond_gaps.min(initial=np.inf))
-    if len(found):
-        example = max(read(found[:1])[0].tolist(), key=abs)
+    far = np.flatnonzero(distances >= beyond_gaps.min(initial=np.inf))
+    if len(far):
+        example = max(read(far[:1])[0].tolist(), key=abs)
         raise AadcacheError(
             f"{what} have values such as {example:g}, far beyond all the others, "
-            f"in {len(found):,} of their rows: {listing(found)} (counting from 0). They look like "
+            f"in {len(far):,} of their rows: {listing(far)} (counting from 0). They look like "
             "codes for a failure, and would spoil the fit. Compute those rows again, or drop them "
             "with their labels."
         )

@@ -99,21 +99,21 @@ class Option:
         raise AadcacheError(f"{shown_as} takes {expected}, not {value!r}.")
 
 
-def options_of(taker: Callable[..., Any]) -> dict[str, Option]:
+def options_of(owner: Callable[..., Any]) -> dict[str, Option]:
     """The options of a class or function: its parameters that have a plain value as default."""
     options = {}
-    for name, parameter in inspect.signature(taker).parameters.items():
+    for name, parameter in inspect.signature(owner).parameters.items():
         if isinstance(parameter.default, Value):
-            annotation = _evaluated(parameter.annotation, taker)
+            annotation = _evaluated(parameter.annotation, owner)
             options[name] = _option(name, parameter.default, annotation)
     return options
 
 
-def _evaluated(annotation: Any, taker: Callable[..., Any]) -> Any:
+def _evaluated(annotation: Any, owner: Callable[..., Any]) -> Any:
     """Under `from __future__ import annotations`, an annotation is text."""
     if not isinstance(annotation, str):
         return annotation
-    function = inspect.getattr_static(taker, "__init__") if isinstance(taker, type) else taker
+    function = inspect.getattr_static(owner, "__init__") if isinstance(owner, type) else owner
     try:
         return eval(annotation, inspect.unwrap(function).__globals__)
     except NameError:  # it names a type that is imported only for type checkers
@@ -123,6 +123,7 @@ def _evaluated(annotation: Any, taker: Callable[..., Any]) -> Any:
 def _option(name: str, default: Value, annotation: Any) -> Option:
     kind, *extras = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
     if default is not None and get_origin(kind) in (UnionType, Union):
+        # `int | None` counts as `int`. Any other union allows every plain value.
         kind = get_args(kind)[0] if get_args(kind)[1:] == (NoneType,) else None
     is_known = kind in (bool, int, float, str) or get_origin(kind) is Literal
     option = Option(name=name, default=default, kind=kind if is_known else None)
@@ -174,8 +175,10 @@ class Task:
     protocol: ProtocolName
     keep: dict[str, str]
     cuts: dict[str, tuple[float, ...]]
+    """These two are by column: the values or range to keep, and the edges between bands."""
     split_seed: int
     validation: float
+    """The share of the training rows to hold out, if the data brings no validation rows."""
     standardize: bool
     revision: int = 1
     """Of what all methods share, such as the split: see `LATEST_REVISION`."""

@@ -1,4 +1,7 @@
-"""Thinning rows until a given share of each group is one class, which is its majority class."""
+"""Thinning rows until a given share of each group is one class, which is its majority class.
+
+With a share of 0.9, one group may end as 90% smiling, and another as 90% not smiling.
+"""
 
 from collections.abc import Sequence
 
@@ -12,7 +15,8 @@ from aadcache.protocol.split import Allocation, Side
 
 _TIE_BREAK = 1e-9
 _NEVER = -1000.0
-"""The lean of a group towards a class of which it has no rows."""
+"""A group's lean towards a class is the class's share in it, less its share in all rows.
+Where the group has no rows of the class, it is this."""
 
 
 def thin(
@@ -84,8 +88,8 @@ def _surplus(classes: np.ndarray, majority: int, share: float) -> np.ndarray:
     order = np.argsort(relative_place.to_numpy(), kind="stable")
     common, rare = order[classes[order] == majority], order[classes[order] != majority]
     if not len(common) or not len(rare):
-        return order[:0]
-    if len(common) <= share * len(classes):
+        return order[:0]  # none
+    if len(common) <= share * len(classes):  # the majority class falls short, so drop rare rows
         wanted = round(len(common) * (1 - share) / share)
         return rare[wanted:]
     wanted = round(len(rare) * share / (1 - share))

@@ -1,6 +1,8 @@
 """Drawing splits that keep each subject, and all copies of an image, on one side.
 
-Every choice follows from hashes, so the order of the rows never matters.
+A *unit* is a set of rows that must stay together, since subjects or images link them. A *stratum*
+is a combination of labels that is split on its own. A *key* is a hash that serves as a random
+number, so the order of the rows never matters.
 """
 
 import hashlib
@@ -104,13 +106,13 @@ def shuffle_keys(identities: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     return pd.util.hash_array(identities.astype(object), hash_key=key, categorize=False)
 
 
-def link_units(identities: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+def link_units(images: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     """Each row's unit, which is the number of the first row that it is connected to.
 
     Rows are connected if they share an image or a subject, directly or through other rows.
     """
-    rows = np.arange(len(identities))
-    same_image = _first_equal_row(identities)
+    rows = np.arange(len(images))
+    same_image = _first_equal_row(images)
     same_subject = np.where(subjects == "", rows, _first_equal_row(subjects))
     if np.array_equal(same_image, rows):  # no image is repeated, so only subjects connect rows
         return same_subject
@@ -132,13 +134,13 @@ def _first_equal_row(values: np.ndarray) -> np.ndarray:
     return first_rows[codes]
 
 
-def unit_names(units: np.ndarray, identities: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+def unit_names(units: np.ndarray, images: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     """For each row, one name that stands for its whole unit: a subject's, else an image's.
 
     The name is chosen by spelling and hashed afterwards. The least of the rows' own hashes would
     be smaller the more rows a unit has, and would send prolific subjects to the test side.
     """
-    names = np.where(subjects == "", identities, "subject " + subjects)
+    names = np.where(subjects == "", images, "subject " + subjects)
     if len(np.unique(units)) == len(units):
         return names
     rows = pd.DataFrame({"unit": units, "anonymous": subjects == "", "name": names})
@@ -162,7 +164,7 @@ def hold_out(units: np.ndarray, strata: np.ndarray, keys: np.ndarray, share: flo
     by_stratum = shuffled.groupby("stratum")
     available = by_stratum["unit"].transform("size")
     place = by_stratum.cumcount()
-    within_share = place + 0.5 <= share * available
+    within_share = place + 0.5 <= share * available  # rounds to the nearest whole unit
     is_first = place == 0
     is_last = place == available - 1
     chosen = (within_share | is_first) & ~is_last
