@@ -74,12 +74,12 @@ def read_table(
     table = name_columns(table, where)
     if table.empty:
         raise AadcacheError(f"{where} has no column with a name.")
-    for standard, own in (rename or {}).items():
-        if own is None or (standard == "subject" and means_none(own, table)):
+    for standard, users_name in (rename or {}).items():
+        if users_name is None or (standard == "subject" and means_none(users_name, table)):
             continue
-        found = column(table, own)
-        if found != standard:
-            table = table.rename(columns={standard: f"{standard}_original", found: standard})
+        actual_name = column(table, users_name)
+        if actual_name != standard:
+            table = table.rename(columns={standard: f"{standard}_original", actual_name: standard})
     untouched = {name.casefold() for name in (*IDENTIFIERS, UNNAMED, *verbatim)}
     for name in table:
         if name.casefold() in untouched:

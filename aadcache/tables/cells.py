@@ -22,10 +22,10 @@ NO_NUMBER = NO_VALUE | {"none", "?", ".", "-", "--"}
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0+|-?\d\.\d+e[-+]\d\d")  # as `%f` and numpy.savetxt write them
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")  # `5.000` may be five thousand
 _EXTENSION = re.compile(r".\.(jpe?g?|jfif|png|bmp|webp|avif|hei[cf]|tiff?|gif|p[bgpn]m)$", re.I)
 
-# Bins as people write them: `3-9`, `(25, 32)`, `70+`, `Less than 25`.
+# Bins as people write them: `3-9`, `(25, 32)`, `70+`, `Less than 25`. `open` excludes `high`.
 _LOW = r"(?P<low>-?\d+(?:\.\d+)?)"
 _HIGH = r"(?P<high>-?\d+(?:\.\d+)?)"
 _UNIT = re.compile(r"\s*(years?( old)?|yrs?|y/?o)\b")

@@ -79,7 +79,7 @@ def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
 
 
 def _name_of_index(table: pd.DataFrame) -> str:
-    """pandas and R save their index under no name. Row numbers get none here either."""
+    """A name for the index that pandas and R save. Row numbers get "", which drops them."""
     values = table.iloc[:, 0]
     is_row_number = values.str.fullmatch(r"|0|[1-9]\d*")
     if is_row_number.mean() > 0.5:
@@ -145,7 +145,7 @@ def _header_line(rows: Rows) -> int:
     frequency = Counter(count for count in filled_cells if count)
     if not frequency:
         raise ValueError("it is empty")
-    usual = max(frequency, key=lambda count: (frequency[count], count))
+    commonest_count = max(frequency, key=lambda count: (frequency[count], count))
 
     for line, filled in enumerate(filled_cells):
         row = rows[line]
@@ -154,16 +154,19 @@ def _header_line(rows: Rows) -> int:
             return line
         if filled > 1 and not row[0].strip():  # pandas leaves the index's heading empty
             filled += 1
-        if filled >= usual and not row[0].startswith("# "):
+        if filled >= commonest_count and not row[0].startswith("# "):
             return line
     return 0
 
 
 def _is_data(header: list[str], body: Rows) -> bool:
-    """Whether some headings are plainly values, and none is plainly a name."""
+    """Whether the supposed header is a row of data: some headings are values, and none a name.
+
+    A heading is a value if it recurs in its column, or is a number or file name like the cells.
+    """
     numbers = [heading for heading in header if is_number(heading)]
     if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:
-        header = ["" if heading in numbers else heading for heading in header]  # pandas' names
+        header = ["" if one in numbers else one for one in header]  # pandas names columns 0, 1, 2
     others = [row for row in body if [cell.strip() for cell in row] != header]
 
     plain_values = 0
@@ -183,11 +186,11 @@ def _is_data(header: list[str], body: Rows) -> bool:
 
 
 def _is_plainly_a_name(heading: str, cells: list[str]) -> bool:
-    """For a word that its column never holds. Among many different words it may be one more."""
+    """Whether a heading that its column never holds is unlike the cells below it."""
     if heading.casefold() in STANDARD:
         return True
     if all(map(is_number, cells)) or all(map(is_file_name, cells)):
         return True
     if not _DIGIT.search(heading) and all(map(_DIGIT.search, cells)):  # image_id above ISIC_0027419
         return True
-    return len(set(cells)) <= len(cells) / 2
+    return len(set(cells)) <= len(cells) / 2  # where values repeat, a value would have recurred

@@ -97,7 +97,7 @@ def _find_delimiter(text: str) -> str:
 
 
 def _read_xlsx(path: Path) -> tuple[list[str], list[Sequence[str]]]:
-    """The cost follows the filled cells, and not how far apart they lie."""
+    """The header and rows of the one table. Only filled cells are read, however far apart."""
     archives.check_zip(path)
     sheets = _filled_cells(path, formulas=True)
     tables = [name for name, cells in sheets.items() if _is_a_table(cells)]
@@ -155,7 +155,8 @@ def _with_results(cells: list[Any], path: Path, sheet: str) -> list[Any]:
     computed = _filled_cells(path, formulas=False).get(sheet, [])
     results = {cell.coordinate: (cell.data_type, cell.value) for cell in computed}
     uncomputed = [place for place in formulas if place not in results]
-    if uncomputed or (len(formulas) > 1 and all(results[place] == ("n", 0) for place in formulas)):
+    all_zero = all(results.get(place) == ("n", 0) for place in formulas)  # "n" is a number
+    if uncomputed or (len(formulas) > 1 and all_zero):
         raise ValueError(
             f"its formulas have no stored values, or only 0 ({listing(uncomputed or formulas, 3)})."
             " Open it in a spreadsheet program, let it calculate, and save it again, or as CSV"
