@@ -19,7 +19,7 @@ _MOST_CANCELLING = 12
 
 class Caution(NamedTuple):
     brief: str
-    """A few words, for the end of a fit. Empty if the report alone is to say it."""
+    """A few words, which `fit` prints. If empty, only the report warns, with the whole `text`."""
     text: str
 
 

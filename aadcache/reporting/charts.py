@@ -13,7 +13,7 @@ from aadcache.analysis.pooling import group_by
 from aadcache.analysis.trends import Trend
 from aadcache.metrics.grouping import ACCURACY, Rate
 from aadcache.reporting import paper, wording
-from aadcache.reporting.render.canvas import MUTED, Canvas, short, without_condition
+from aadcache.reporting.render.canvas import MUTED, Canvas, series_name, short
 from aadcache.training.methods import DEFAULT_METHOD
 
 if TYPE_CHECKING:
@@ -27,8 +27,7 @@ _MOST_RATES = 3
 _MOST_CALIBRATED_GROUPS = 8
 _MOST_CURVES = 14
 _MOST_LABELS = 20
-_MARGIN = 8
-"""In points of accuracy."""
+_MARGIN_IN_POINTS = 8  # of accuracy, to the left of the rules that matter
 _RARE_ERRORS = 1.0
 """A chosen error rate, in percent, below which its axis is logarithmic."""
 _WIDEST_ERROR_CHART = 5.0
@@ -47,18 +46,18 @@ def errors(comparison: Comparison, canvas: Canvas) -> None:
     """A panel for each kind of mistake, and in it a row for each group."""
     rates, groups = _what_to_show(comparison)
     entries = [comparison.selected_model, *comparison.selected_model.references[:1]]
-    height = 0.65 + len(groups) * (0.3 if len(groups) <= 3 else 0.2)
+    height = 0.65 + len(groups) * (0.3 if len(groups) <= 3 else 0.2)  # in inches
     panels = canvas.panels(len(rates), height=height, columns=1)
     canvas.figure.set_figwidth(min(canvas.width, _WIDEST_ERROR_CHART))
 
-    shifts = [0.0] if len(entries) == 1 else [-0.17, 0.17]
+    shifts = [0.0] if len(entries) == 1 else [-0.17, 0.17]  # in rows, to keep two models apart
     for axes, rate in zip(panels, rates, strict=True):
         for entry, shift in zip(entries, shifts, strict=True):
             rows = _error_rates(comparison, entry, rate).iloc[groups]
             _draw_dots(axes, rows, shift, entry, entry is entries[0], canvas.colour(entry))
         _label_panel(axes, comparison, groups, rate)
 
-    rights = [min(axes.get_xlim()[1], 102) for axes in panels]
+    rights = [min(axes.get_xlim()[1], 102) for axes in panels]  # just past 100%
     for axes, right in zip(panels, rights, strict=True):
         # False matches are far rarer than false non-matches, so each needs a scale of its own.
         right = right if comparison.is_verification else max(rights)
@@ -68,9 +67,9 @@ def errors(comparison: Comparison, canvas: Canvas) -> None:
 
 
 def _what_to_show(comparison: Comparison) -> tuple[list[Rate], list[int]]:
-    """Where not all fit, those that the answers name come first, and then the largest."""
+    """The rates and groups to draw: those of the gaps, then the worst cell's, then the largest."""
     main = comparison.main
-    # Overall errors depend on how the pairs were drawn.
+    # On pairs of people, overall errors only reflect how many pairs of each kind were drawn.
     rates, groups = [] if comparison.is_verification else [ACCURACY], []
     for gap in comparison.gaps:
         if gap.grouping is main:
@@ -181,7 +180,7 @@ def trend(comparison: Comparison, found: Trend, canvas: Canvas) -> None:
 
 
 def trade_off(comparison: Comparison, canvas: Canvas) -> None:
-    """A setting that lost on the validation rows is drawn small, as its method's selected one."""
+    """Accuracy against the gaps. A losing setting is a small dot in its method's colour."""
 
     def drawn_as(entry: Entry) -> Entry:
         for one in [] if entry.is_best_setting else comparison.best_settings:
@@ -190,7 +189,7 @@ def trade_off(comparison: Comparison, canvas: Canvas) -> None:
                 return one
         return entry
 
-    series = group_by(comparison.entries, lambda entry: without_condition(drawn_as(entry)))
+    series = group_by(comparison.entries, lambda entry: series_name(drawn_as(entry)))
     panels = canvas.panels(2, height=2.6, sharey=True)
     gaps = {
         "accuracy_gap": "Best minus worst group (points)",
@@ -200,7 +199,7 @@ def trade_off(comparison: Comparison, canvas: Canvas) -> None:
         for index, entries in enumerate(series):
             summary, model = frames.summary(comparison, entries), drawn_as(entries[0])
             sizes = [45 if entry.is_best_setting else 10 for entry in entries]
-            label, style = short(without_condition(model)), _style(canvas.colour(model), index)
+            label, style = short(series_name(model)), _style(canvas.colour(model), index)
             axes.scatter(summary[gap], summary["accuracy"], sizes, label=label, alpha=0.8, **style)
         axes.set(xlabel=xlabel, ylabel="Accuracy (%)", xlim=(0, 1.05 * axes.get_xlim()[1]))
     all_are_selected = all(entry.is_best_setting for entry in comparison.entries)
@@ -224,7 +223,7 @@ def threshold(comparison: Comparison, entries: Sequence[Entry], canvas: Canvas) 
             false_alarms.append(found.chosen.errors_by_class[classes[0]])
 
     # Well to the left of the chosen rules and of the best worst cells, all rules are bad.
-    left = min(one.accuracy for one in of_interest) - _MARGIN
+    left = min(one.accuracy for one in of_interest) - _MARGIN_IN_POINTS
     accuracies.set_xlim(left=left if left > 0 else None)
     ylabel = f"Accuracy in the worst {wording.unit(comparison)} (%)"
     accuracies.set(xlabel="Overall accuracy (%)", ylabel=ylabel, title="Up and right is better")
@@ -285,8 +284,8 @@ def tsne(comparison: Comparison, canvas: Canvas) -> None:
         (f"After {entry.label}", probe.after, attr),
         (f"After {entry.label}", probe.after, target),
     ]
-    # These are for groups and classes, so that they do not look like models.
-    colours = colormaps["tab20b"](np.arange(20).reshape(5, 4).T.ravel())
+    # Groups and classes get a palette of their own, so that they do not look like models.
+    colours = colormaps["tab20b"](np.arange(20).reshape(5, 4).T.ravel())  # 5 hues, in 4 shades
     for axes, (title, view, column) in zip(canvas.panels(3, height=3.0), views, strict=True):
         points, labels = np.array(view.tsne), np.array(probe.labels[column])
         first_style = 2 if column == target else 0  # so that classes do not look like groups

@@ -17,8 +17,8 @@ from aadcache.reporting import wording
 from aadcache.store.cache import open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
-_SHOWN = 16
-_SIDE = 112
+_MOST_PHOTOS = 16
+_THUMBNAIL_PIXELS = 112
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def misclassified(comparison: Comparison) -> list[tuple[str, str]]:
     rows = rows.loc[confidence.sort_values(ascending=False, kind="stable").index]
     # Take each cell's surest mistake first, then each cell's second surest, and so on.
     rank_in_cell = rows.groupby([*attrs, truth]).cumcount()
-    rows = rows.loc[rank_in_cell.sort_values(kind="stable").index[:_SHOWN]]
+    rows = rows.loc[rank_in_cell.sort_values(kind="stable").index[:_MOST_PHOTOS]]
 
     texts = []
     for _, row in rows.iterrows():
@@ -96,7 +96,7 @@ def _thumbnail(path: Path, sha256: str) -> str:
     if hashlib.sha256(content).hexdigest() != sha256:
         raise Unusable("it has changed since extraction")
     image = decode(content, "RGB")
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
     jpeg = io.BytesIO()
     image.save(jpeg, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

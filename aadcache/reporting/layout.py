@@ -1,4 +1,8 @@
-"""What a report shows, and in which order."""
+"""What a report shows, and in which order.
+
+A `Comparison` holds the models that were tested on the same rows, and an `Entry` is one of them.
+A *family* is the comparisons that differ only in their split. A family shares one heading.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -95,7 +99,7 @@ def probes(comparisons: Sequence[Comparison]) -> Iterator[Block]:
 
 
 def _opening(comparison: Comparison, outcomes: Sequence[Outcome]) -> Opening:
-    """A cause that the last answer gives is not repeated among the warnings."""
+    """The five answers, warnings and a chart. What "May we ship?" says is not warned of again."""
     answers = opening.answers(comparison, outcomes)
     warnings = [text for text in cautions.warnings(comparison) if text not in answers[-1].sentences]
     draw = partial(charts.errors, comparison)

@@ -100,7 +100,7 @@ def how_to_repeat(comparison: Comparison) -> list[Block]:
 
 
 def on_even_shares(entry: Entry) -> list[str]:
-    """The paper's protocol balances the classes, and calibration follows the training rows."""
+    """A caveat under the paper's protocol, whose models are calibrated on balanced classes."""
     if not entry.runs or entry.run.task.protocol != "paper" or not entry.run.record.decisions:
         return []
     return [
@@ -188,6 +188,7 @@ def _rows_of_models(entries: Sequence[Entry]) -> Iterator[str]:
         if len(some) == len(entries):
             which = ""
         elif some == [entry for entry in entries if entry.condition == (skew, labelled)]:
+            # These are all the models with this --skew and --labelled, so that names them.
             thinning = "no thinning" if skew is None else f"skew {plain(skew)}"
             labels = "all" if labelled is None else f"{labelled:,}"
             which = f" with {thinning} and {labels} labels"
@@ -241,6 +242,7 @@ def _fit_command(entry: Entry) -> str:
         method = run.record.own_method.reference or "YOUR_METHOD"
     words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(run.task)]
 
+    # Name only the settings that differ from what `fit` would take, given the run's schedule.
     of_schedule = usual_settings("paper" if settings.recipe == "paper" else "all")
     defaults = replace(of_schedule, recipe=usual_settings(run.task.protocol).recipe)
     changed = [
@@ -259,7 +261,7 @@ def _task_flags(task: Task) -> list[str]:
     words = []
     for target in task.targets:
         words += ["--target", target]
-    for attr in task.attrs or ["none"]:
+    for attr in task.attrs or ["none"]:  # `--attr none` fits without an attribute
         words += ["--attr", attr]
     words += ["--protocol", task.protocol, *recode_words(task.recodes)]
     for name, values in task.keep.items():

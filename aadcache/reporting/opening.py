@@ -1,4 +1,9 @@
-"""The five answers that a report opens with. Each is a template, filled from the frames."""
+"""The five answers that a report opens with. Each is a template, filled from the frames.
+
+They are about the *selected model*. Its *references* are the models that it is tested against.
+A *gap* is a difference in errors between two groups, and is *sure* if chance cannot explain it.
+An *outcome* is one model against one --require. Its *causes* bar a pass, whatever the figure is.
+"""
 
 import math
 from collections.abc import Sequence
@@ -161,13 +166,14 @@ def _is_that_real(comparison: Comparison, gaps: list[Gap]) -> Answer:
         return Answer(_REAL, "Yes, it is more than chance.", sentences, "bad")
 
     # The accuracy on pairs of people only follows from how many of each kind were drawn.
-    if low > 0 or (figures["accuracy_gap_low"] > 0 and comparison.main.partner is None):
+    rows_are_pairs = comparison.main.partner is not None
+    if low > 0 or (figures["accuracy_gap_low"] > 0 and not rows_are_pairs):
         verdict = "Possibly."
         sentences.append("The evidence falls just short, since every kind of mistake was searched.")
     else:
         verdict = "Cannot tell: it could be chance."
         sentences.append("These rows do not show that the groups are served equally, either.")
-    if gaps[-1].is_sure:
+    if gaps[-1].is_sure:  # a sure gap across another grouping comes last
         across = f"For {first.grouping.name}, {verdict.lower()} For {gaps[-1].grouping.name}, yes."
         return Answer(_REAL, across, sentences, "bad")
     return Answer(_REAL, verdict, sentences, "open")
@@ -198,11 +204,10 @@ def _did_the_fix_help(comparison: Comparison) -> Answer:
     decided = verdicts[verdicts.index.isin(_GAPS) & (verdicts["verdict"] != UNDECIDED)]
     metrics: list[FigureName] = ["worst_cell", *decided[::-1].drop_duplicates("verdict").index]
     sentences = [_change(comparison, first, verdicts, metric) for metric in metrics]
+    samples_differently = model.sampling not in (None, first.sampling)
     if further:
         sentences.append(_in_brief(comparison, model, further))
-    elif (
-        first.is_baseline and not model.is_baseline and model.sampling not in (None, first.sampling)
-    ):
+    elif first.is_baseline and not model.is_baseline and samples_differently:
         sentences.append("Some of any change may be due to the sampling alone.")
     if (verdicts["note"] == ONE_SEED).any():
         sentences.append("With one seed, this is about these trained models and not their methods.")

@@ -93,6 +93,7 @@ def experiment(comparison: Comparison) -> Experiment | None:
         return None
     protocol = dataset(name).protocol
     has_the_papers_groups = task.keep == protocol.paper_keep and task.cuts == protocol.cuts
+    # An entry's condition is its --skew and its --labelled. The paper has neither.
     has_every_row = any(entry.condition == (None, None) for entry in comparison.entries)
     return published if has_the_papers_groups and has_every_row else None
 

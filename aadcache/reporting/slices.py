@@ -1,4 +1,4 @@
-"""The result of `slices`: a table for programs, and a page for people."""
+"""The result of `slices`, as a table and a page. A slice is a set of rows where a model fails."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict

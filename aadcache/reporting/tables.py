@@ -1,4 +1,4 @@
-"""The tables of a report. Each is a view of the frames."""
+"""The tables of a report. Most of their figures come from the DataFrames of `analysis.frames`."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -77,7 +77,7 @@ def intervals(comparison: Comparison, grouping: Grouping) -> Table:
 
 
 def requirements(outcomes: Sequence[Outcome]) -> Table:
-    """What else holds a requirement back is in the opening."""
+    """A row for each model and requirement. The report's opening says why one is not met."""
     has_splits = len({outcome.comparison for outcome in outcomes}) > 1
     rows = []
     for one in outcomes:
@@ -94,7 +94,7 @@ def verdicts(comparison: Comparison) -> Table:
     frame = frames.verdicts(comparison)
     rows = []
     for one in frame.itertuples():
-        models = [one.model, one.against] if one.metric == METRICS[0] else ["", ""]
+        models = [one.model, one.against] if one.metric == METRICS[0] else ["", ""]  # named once
         metric = one.metric.replace("equalized_", "equalised-").replace("_", " ")
         metric += " *" if one.left_out else ""
         verdict = f"{one.verdict} ({one.note})" if one.note else one.verdict
@@ -282,7 +282,7 @@ def calibration(comparison: Comparison, entries: Sequence[Entry]) -> Table:
 
 
 def ledger(comparison: Comparison) -> Table:
-    """A row for each group, and a column for each fate that any row met."""
+    """A row for each group, and a column for each fate: scored, or a reason why not."""
     frame = frames.ledger(comparison)
     counts = frame.pivot_table("rows", "group", "fate", aggfunc="sum", fill_value=0)
     fates = [str(fate) for fate in reversed(Fate) if fate in counts]
@@ -357,8 +357,8 @@ def _mark_best(texts: list[list[str]], merits: np.ndarray, entries: Sequence[Ent
     same class has no gaps, and one that did not learn has them by luck, so neither is a rival.
     """
     rivals = [one for one in entries if not (one.has_constant_seed or findings.did_not_learn(one))]
-    for same_condition in group_by(rivals, lambda entry: entry.condition):
-        rows = [entries.index(entry) for entry in same_condition]
+    for same_skew_and_labels in group_by(rivals, lambda entry: entry.condition):
+        rows = [entries.index(entry) for entry in same_skew_and_labels]
         for column in range(merits.shape[1]) if len(rows) > 1 else []:
             printed = [texts[row][column].split()[0] for row in rows]
             best = printed[np.nan_to_num(merits[rows, column], nan=-np.inf).argmax()]
@@ -368,7 +368,7 @@ def _mark_best(texts: list[list[str]], merits: np.ndarray, entries: Sequence[Ent
 
 
 def _side_by_side(frame: pd.DataFrame, keys: list[str], texts: Sequence[str]) -> list[list[str]]:
-    """From a text for each row of the frame, table rows that have one for each model."""
+    """Table rows with a column for each model. The frame and `texts` go model after model."""
     of_first_model = frame[frame["model"] == frame["model"].iloc[0]]
     count = len(of_first_model)
     return [

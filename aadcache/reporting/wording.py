@@ -12,13 +12,13 @@ from aadcache.store.records import RecipeRecord
 from aadcache.store.runs import Run
 from aadcache.training.methods import METHODS, of_earlier_revision
 
-_UNTELLING = {"yes", "no", "true", "false", "unknown", "none"}
+_MEANINGLESS_ALONE = {"yes", "no", "true", "false", "unknown", "none"}
 _COLUMNS_FOR_ANY_TRUTH = {"truth", "label", "target", "class", "y", "y_true", "ground_truth"}
 Sign = Literal["", "+"]
 """With "+", a positive number is printed with its sign."""
 UNDEFINED = "n/a"
 _ROUNDING_ERROR = 1e-7
-_NARROW_INTERVAL = 1.0
+_NARROW_INTERVAL = 1.0  # in percentage points
 
 
 class FigureWords(NamedTuple):
@@ -65,8 +65,8 @@ FIGURE_WORDS: dict[FigureName, FigureWords] = {
 
 def group(grouping: Grouping, name: str) -> str:
     """A name such as `no` or `3` says nothing without its attribute."""
-    is_telling = any(map(str.isalpha, name)) and name.casefold() not in _UNTELLING
-    return name if is_telling else _has_value(grouping.name, name)
+    stands_alone = any(map(str.isalpha, name)) and name.casefold() not in _MEANINGLESS_ALONE
+    return name if stands_alone else _has_value(grouping.name, name)
 
 
 def rows_of(comparison: Comparison, rate: Rate) -> str:
@@ -95,7 +95,7 @@ def rows(comparison: Comparison) -> str:
 
 
 def unit(comparison: Comparison) -> str:
-    """Without an attribute, each class counts as a cell."""
+    """The word for a cell, which is one group with one class. With no groups, it is a class."""
     return "cell" if comparison.attrs else "class"
 
 
@@ -149,7 +149,7 @@ def reference(entry: Entry, other: Entry) -> str:
 
 
 def title(comparison: Comparison) -> str:
-    """That of its section."""
+    """The heading of a comparison's section."""
     if comparison.tested_on:
         return f"Tested on {comparison.tested_on}: {topic(comparison)}"
     if not comparison.is_of_stored_rows:
@@ -215,7 +215,7 @@ def ranged(value: float, low: float, high: float, sign: Sign = "") -> str:
     if math.isnan(low) or math.isnan(high):
         return number(value, 1, sign)
     digits = _digits_between(low, high)
-    if not sign:  # a difference near 0 is no low rate, so its interval alone sets its decimals
+    if not sign:  # a rate near 0 or 100 needs more decimals, but a signed difference does not
         if high - low >= _NARROW_INTERVAL and _digits_needed(value):
             return f"{number(value)} [{number(low)}, {number(high)}]"
         digits = max(digits, _digits_needed(value))

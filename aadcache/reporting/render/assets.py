@@ -33,7 +33,7 @@ def save(blocks: Iterable[Block], folder: Path, overwrite: bool) -> list[Path]:
 
 def _contents(blocks: Iterable[Block]) -> dict[str, bytes]:
     """Each file's content, by its name."""
-    canvas = Canvas(width=3.3, font_size=8, panels_in_a_row=1)  # one column of two
+    canvas = Canvas(width=3.3, font_size=8, panels_in_a_row=1)  # for a two-column paper
     contents: dict[str, bytes] = {}
     for section, block in _with_sections(blocks):
         if isinstance(block, Table):

@@ -25,6 +25,8 @@ _COLOURS = (
     *("#332288", "#999933", "#882255", "#44aa99", "#117733", "#aa4499"),
 )
 _PLAIN_TRAINING = "#6b7480"
+_LEGEND_MARKER_INCHES = 0.6  # with the space around it
+_LETTERS_PER_INCH, _LINES_PER_INCH = 125, 48  # roughly, for a font of one point
 _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -84,24 +86,26 @@ class Canvas:
     def legend(self, axes: "Axes", title: str | None = None) -> None:
         """Below the panels, where it meets no title. The figure grows to make room for it."""
         handles, labels = axes.get_legend_handles_labels()
-        width_of_entry = 0.6 + max(map(len, labels), default=0) * self.font_size / 125
+        letters = max(map(len, labels), default=0)
+        width_of_entry = _LEGEND_MARKER_INCHES + letters * self.font_size / _LETTERS_PER_INCH
         columns = max(int(self.figure.get_figwidth() / width_of_entry), 1)
         self.figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
         lines = math.ceil(len(labels) / columns) + bool(title)
-        self.figure.set_figheight(self.figure.get_figheight() + lines * self.font_size / 48)
+        legend_height = lines * self.font_size / _LINES_PER_INCH
+        self.figure.set_figheight(self.figure.get_figheight() + legend_height)
 
     def colour(self, entry: Entry) -> str:
-        """A model keeps its colour across charts, sections, skews and numbers of labels."""
-        name = without_condition(entry)
+        """One colour for each series, in every chart. The first of plain training is grey."""
+        name = series_name(entry)
         if name not in self._colours:
             is_grey = entry.is_plain_training and _PLAIN_TRAINING not in self._colours.values()
-            taken = sum(colour != _PLAIN_TRAINING for colour in self._colours.values())
-            self._colours[name] = _PLAIN_TRAINING if is_grey else _COLOURS[taken % len(_COLOURS)]
+            in_use = sum(colour != _PLAIN_TRAINING for colour in self._colours.values())
+            self._colours[name] = _PLAIN_TRAINING if is_grey else _COLOURS[in_use % len(_COLOURS)]
         return self._colours[name]
 
 
-def without_condition(entry: Entry) -> str:
-    """A model's label, without its skew and its number of labels."""
+def series_name(entry: Entry) -> str:
+    """A model's label without `skew=` and `labelled=`, so that such variants form one series."""
     words = entry.label.split()
     return " ".join(word for word in words if not word.startswith(("skew=", "labelled=")))
 

@@ -14,8 +14,8 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}
 """
 _ROWS_A_PAGE = 48
-_ROOM = 114  # characters across the page
-_ROOM_IN_A_COLUMN = 56
+_ROOM = 114  # characters across our own page
+_ROOM_IN_A_COLUMN = 56  # these two are for a paper of two columns
 _ROOM_ACROSS_COLUMNS = 122
 _FITTED_TO_THE_LINE = r"""\smallskip\footnotesize\setlength{\tabcolsep}{4pt}
 \providecommand{\resizebox}[3]{#3}% Without graphicx, a table is not scaled to a narrow page.
