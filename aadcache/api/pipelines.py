@@ -1,4 +1,8 @@
-"""`run`: a TOML file of the same settings as the flags, from images to one report."""
+"""`run`: a TOML file of the same settings as the flags, from images to one report.
+
+`run` checks the whole file, makes the cache, fits, probes, and writes the report and other pages.
+A *table* here is a TOML table, such as [extract]. Its keys become a function's keywords.
+"""
 
 import tomllib
 from collections.abc import Sequence
@@ -213,7 +217,7 @@ def _key(keyword: str) -> str:
 
 
 def _fits(each: Any, listed: Any) -> list[Keywords]:
-    """Every [[fit]] for every combination of [each]. A fit's own settings come first."""
+    """Every [[fit]] for every combination of [each]. Where both set a key, the fit wins."""
     if not (isinstance(each, dict) and all(isinstance(v, list) and v for v in each.values())):
         raise AadcacheError("every setting in [each] must be a list of values to go through.")
     listed = listed if isinstance(listed, list) else [listed]
@@ -252,7 +256,7 @@ def _apply_flags(tables: dict[str, Keywords], fits: list[Keywords], **flags: Any
 
 
 def _check_values(tables: dict[str, Keywords], fits: list[Keywords]) -> None:
-    """Refuse an unknown method, option or cache now, and not after an hour of extraction."""
+    """Refuse a bad value now, not after an hour of extraction. Each call here only checks."""
     for keywords in fits:
         parse_skews(keywords.get("skew"))
         parse_label_counts(keywords.get("labelled"))
@@ -280,7 +284,8 @@ def _take_destinations(
 ) -> dict[str, Destination]:
     """Where the results of [report], [evaluate] and [slices] go."""
     inputs = [path, *(keywords.get(name) for keywords in tables.values() for name in _INPUT_FILES)]
-    if overwrite and (source := tables.get("extract")):  # it finds label files under its root
+    # [extract] may read a label file under its root, which --overwrite must not replace either.
+    if overwrite and (source := tables.get("extract")):
         root = Path(source.get("root") or folder / source["dataset"].lower())
         found = [file for file in root.glob("*") if file.suffix.lower() in (".csv", ".txt")]
         inputs += [file for file in found if not is_unedited_output(file)]
@@ -290,8 +295,8 @@ def _take_destinations(
         if "output" in TABLES[table]:
             stem = path.stem if table == "report" else f"{path.stem}-{table}"
             suffix = FORMATS[format_for(None, keywords.get("format") or "html")]
-            usual = folder / "reports" / (stem + suffix)
-            keywords["output"] = as_list(keywords.get("output") or usual)
+            default_path = folder / "reports" / (stem + suffix)
+            keywords["output"] = as_list(keywords.get("output") or default_path)
             destinations[table] = Destination.take(keywords, inputs, overwrite)
 
     outputs = [output for one in destinations.values() for output in one.outputs]

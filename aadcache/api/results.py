@@ -72,7 +72,7 @@ def report(
     folder, names = data_folder(data), as_list(runs)
     check_bands(by, cut, recode)
     requirements = parse_requirements(require)
-    # Nothing may pass that cannot be shipped, so the gate has each model checked too.
+    # A run with a damaged model file cannot be shipped, so with --require that file is checked too.
     selected = select_runs(folder, names, cache, with_model=bool(requirements))
     if names:
         selected = with_reference(selected, against, with_model=False)
@@ -85,7 +85,8 @@ def report(
         except AadcacheError:
             # If some runs were removed meanwhile, go on without them, unless they matter to a gate.
             remaining = [run for run in selected if run.path.exists()]
-            if names or requirements or not remaining or len(remaining) == len(selected):
+            only_some_are_gone = 0 < len(remaining) < len(selected)
+            if names or requirements or not only_some_are_gone:
                 raise
             selected = remaining
 
@@ -101,22 +102,22 @@ def report_on_runs(
     faces: bool = False,
 ) -> Report:
     check_against(choices.against, runs)
-    found = comparisons(runs, folder, choices)
+    sections = comparisons(runs, folder, choices)
     if requirements and choices.judge == "last fit":
-        _check_one_model_each(found, choices.positive, requirements)
+        _check_one_model_each(sections, choices.positive, requirements)
     if by:
-        add_bands(found, by, cut, recode)
+        add_bands(sections, by, cut, recode)
     if faces:
         from aadcache.reporting.faces import first_photos  # it imports the image decoders
 
-        first_photos([comparison.run for comparison in found])  # this refuses if there are none
-    return Report(found, faces=faces, requirements=requirements)
+        first_photos([comparison.run for comparison in sections])  # this refuses if there are none
+    return Report(sections, faces=faces, requirements=requirements)
 
 
 def with_reference(named: list[Run], against: str | None, *, with_model: bool) -> list[Run]:
-    """The named runs, after those that --against means if none of them is meant.
+    """The named runs. If none is the one that --against names, its stored runs are put in front.
 
-    A method stands for its stored runs on the same task and split.
+    If --against names a method, those are its runs on the same cache and task as a named run.
     """
     if against is None or any(is_meant(run, against) for run in named):
         return named
@@ -136,13 +137,13 @@ def check_bands(by: str | None, cut: Rules, recode: RecodeRules) -> None:
 
 
 def _check_one_model_each(
-    found: Sequence[Comparison], positive: object, requirements: Sequence[Requirement]
+    sections: Sequence[Comparison], positive: object, requirements: Sequence[Requirement]
 ) -> None:
     """Refuse to guess which of a section's models is to be shipped."""
     flags = [word for one in requirements for word in ("--require", one.text)]
     if positive is not None:
         flags += ["--positive", str(positive)]
-    for comparison in found:
+    for comparison in sections:
         models = sorted(comparison.judged, key=lambda entry: entry.requested, reverse=True)
         if len(models) < 2:
             continue
@@ -229,10 +230,10 @@ def probe_first_seeds(
     runs: Sequence[Run], folder: Path, own_methods: Sequence[Method], jobs: int | None
 ) -> Report:
     """Probe the first seed of each best setting, where its cache is unchanged."""
-    found = comparisons(runs, folder)
+    sections = comparisons(runs, folder)
     # If no cache is unchanged, try them all: the error then says what became of the cache.
-    chosen = [one for one in found if one.cache_state == "current"] or found
-    for one in found:
+    chosen = [one for one in sections if one.cache_state == "current"] or sections
+    for one in sections:
         if one not in chosen:
             title = wording.title(one)
             log.warning(f"Not probed, since the state of its cache is {one.cache_state}: {title}")
@@ -246,7 +247,7 @@ def probe_first_seeds(
         else:
             possible.append(run)
     _probe_missing(possible, folder, own_methods, jobs)
-    return Report(found)
+    return Report(sections)
 
 
 def _check_can_be_probed(run: Run, own_methods: Sequence[Method]) -> None:

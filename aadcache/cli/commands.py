@@ -337,7 +337,7 @@ def _exit_with_status_of(report: "Report") -> None:
     """Say on stderr what is not met and why, since the report itself may have gone to a file."""
     if report.failures:
         raise SystemExit(1)
-    if report.passed is not False:
+    if report.passed is not False:  # None means that nothing was required
         return
     outcomes = [one.requirements for one in (report, report.evaluation) if one is not None]
     unmet = [row for table in outcomes for row in table.itertuples() if row.status != "met"]
