@@ -25,7 +25,6 @@ import aadcache
 from aadcache import AadcacheError
 from aadcache.extraction import downloads
 from aadcache.extraction.backbones import Backbone, lightcnn29, load_backbone
-from aadcache.store.files import file_sha256
 
 MODEL = "test_resnet.r160_in1k"
 REPOSITORY = f"timm/{MODEL}"
@@ -111,6 +110,10 @@ def publish(repository=REPOSITORY, file="model.safetensors", without=None):
     save(state, folder / file)
     model.reset_classifier(0)
     return Backbone(name=MODEL, network=model, preprocessing=aadcache.Preprocessing()).digest
+
+
+def file_sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def load(name):

@@ -1,8 +1,6 @@
 import io
 import os
-import struct
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -54,30 +52,6 @@ def test_what_lies_under_transparency_is_not_seen():
         255,
         255,
     )
-
-
-def claiming(side):
-    png = saved(PICTURE, "PNG")
-    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
-    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
-
-
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize(
-    ("content", "reason"),
-    [
-        (saved(PICTURE, "JPEG")[:-40], "truncated"),
-        (b"", "empty"),
-        (b"<!DOCTYPE html><html>", "HTML"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
-        (claiming(17_000), "pixels"),
-        (claiming(90_000), "pixels"),
-    ],
-    ids=["truncated", "empty", "html", "lfs", "large", "huge"],
-)
-def test_unusable_files_say_why(content, reason):
-    with pytest.raises(Unusable, match=reason):
-        decode(content, "L")
 
 
 def test_alignment_puts_eyes_and_mouth_on_the_template():

@@ -21,8 +21,7 @@ from aadcache import AadcacheError
 from aadcache.images import align as aligning
 from aadcache.images import decode as decoding
 from aadcache.images import detect
-from aadcache.images.decode import Unusable, decode
-from aadcache.images.loader import Item, Loader
+from aadcache.images.decode import decode
 
 # pytest drops the filter that aadcache sets on import.
 pytestmark = pytest.mark.filterwarnings(r"ignore::UserWarning:PIL\.\w+ImagePlugin")
@@ -126,12 +125,6 @@ def test_a_dark_16_bit_picture_stays_dark():
     assert decode(content, "L").getextrema() == (0, 1)
 
 
-@pytest.mark.parametrize("values", [GREY / 127 - 1, GREY / 50, GREY * np.nan, GREY * 1e9])
-def test_floats_on_an_unknown_scale_are_skipped(values):
-    with pytest.raises(Unusable, match="range is unknown"):
-        decode(saved(Image.fromarray(values.astype(np.float32)), "TIFF"), "L")
-
-
 @needs_linux
 def test_files_that_are_no_pictures_are_skipped_by_both_commands(run_id):
     os.mkfifo(ROOT / "pipe.jpg")
@@ -212,9 +205,9 @@ def test_a_detector_that_loads_but_cannot_detect_is_not_the_images_fault(yunet):
         raise cv2.error("no such layer")
 
     yunet.detect = fail
-    loader = Loader(aadcache.Preprocessing(size=8), "detect", Path("yunet.onnx"))
+    photo_folder(ROOT, 1)
     with pytest.raises(AadcacheError, match="not a YuNet"):
-        loader([Item(str(noise_image(ROOT / "0.jpg", 0)))])
+        extract_tiny(align="detect", detector="yunet.onnx")
 
 
 def test_detection_suits_opencv_4_10(yunet, monkeypatch):

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import aadcache
 from aadcache import AadcacheError
-from aadcache.protocol.coding import check_subjects, is_missing, read_sides, spell_sides
+from aadcache.protocol.coding import check_subjects, is_missing, read_sides
 
 
 def cells(text):
@@ -28,7 +29,8 @@ def test_sides_as_tables_write_them(written, meant):
 
 
 def test_a_cache_stores_validation_rows_as_such():
-    assert spell_sides(cells("Train,dev")).tolist() == ["train", "val"]
+    cache = aadcache.import_features(np.eye(2), labels=cells("Train,dev").to_frame())
+    assert cache.labels["split"].tolist() == ["train", "val"]
 
 
 @pytest.mark.parametrize(
