@@ -1,6 +1,7 @@
 """A user's method is trained anew by each fit, which runs the code as it is then."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -67,12 +68,28 @@ def test_a_neighbouring_package_is_read_again_through_its_relative_imports():
     assert sum(found) == pytest.approx(100) and found[0] > 80
 
 
-def test_a_method_that_is_named_by_its_module_is_read_as_it_is_now():
+@pytest.mark.parametrize(
+    ("top", "file"),
+    [
+        ("import sys; sys.path.append('src'); import on_path as edited", "src/on_path.py"),
+        ("from namespace import edited", "namespace/edited.py"),
+    ],
+)
+def test_a_file_below_the_methods_folder_is_read_again(top, file, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path(file).parent.mkdir()
+    Path("mine.py").write_text(FLIPPING.format(top=top, inside="", flip="edited.FLIP"))
     found = []
     for flip in (0, 1):
-        Path("edited.py").write_text(FLIPPING.format(top="", inside="", flip=flip))
-        found += accuracies("edited:Flipping")
+        Path(file).write_text(f"FLIP = {flip}")
+        found += accuracies("mine.py:Flipping")
     assert sum(found) == pytest.approx(100) and found[0] > 80
+
+
+def test_a_method_that_is_named_by_its_module_can_pickle_its_own_classes():
+    pickling = FLIPPING.format(top="import pickle", inside="pickle.dumps(self)", flip=0)
+    Path("pickling.py").write_text(pickling)
+    assert accuracies("pickling:Flipping")[0] > 80
 
 
 def test_methods_that_differ_only_in_a_captured_value_are_two():

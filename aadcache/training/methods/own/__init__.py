@@ -69,10 +69,8 @@ class Reference:
 
     def digest(self) -> str:
         """Of the method's file, and of the neighbouring files that it imports."""
-        files = sorted(
-            file for file in (self._path, *self._neighbours().values()) if file.is_file()
-        )
-        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+        files = [self._path, *self._neighbours().values()] if self._path.is_file() else []
+        return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
     def prepare_imports(self) -> None:
         """Make the method import its neighbouring files as they are now, as a new script would.
@@ -86,33 +84,40 @@ class Reference:
             neighbours = self._neighbours()
         for name, file in neighbours.items():
             sys.modules.pop(name, None)
+            sys.modules.pop(name.rpartition(".")[0], None)  # its package holds on to it too
             # Python's own check of its bytecode misses an edit within the same second.
             with suppress(OSError):
                 Path(cache_from_source(str(file))).unlink()
 
     def _neighbours(self) -> dict[str, Path]:
-        """By module name, the files in the folder that it imports, directly or through others.
+        """By module name, the files below its folder that it imports, directly or through others.
 
         The imports are read from the source, since a loaded module does not say where its
         constants came from, nor what it will import later.
         """
         found: dict[str, Path] = {}
-        is_script = self.source.endswith(".py")
-        if is_script and not self._path.is_file():
-            return found
-        # A module that the user names is read again too.
-        waiting = _imported_names(self._path, "") if is_script else _with_parents([self.source])
+        waiting = [(self._path, "")] if self._path.is_file() else []
         while waiting:
-            name = waiting.pop()
-            base = self.folder.joinpath(*name.split("."))
-            parent, _, _ = name.rpartition(".")
-            packages = {base / "__init__.py": name, base.with_suffix(".py"): parent}
-            for file, package in packages.items():
-                is_new = name not in found and file != self._path
-                if is_new and file.is_file() and _is_users_file(str(file)):
+            for name in _imported_names(*waiting.pop()):
+                file = self._file_of(name)
+                if file and name not in found and file != self._path:
                     found[name] = file
-                    waiting += _imported_names(file, package)
+                    package = name if file.name == "__init__.py" else name.rpartition(".")[0]
+                    waiting.append((file, package))
         return found
+
+    def _file_of(self, name: str) -> Path | None:
+        """A module's source, if it lies in or below the folder."""
+        base = self.folder.joinpath(*name.split("."))
+        candidates = [base / "__init__.py", base.with_suffix(".py")]
+        # The method may have put a folder such as src/ on the path.
+        if loaded_from := getattr(sys.modules.get(name), "__file__", None):
+            candidates.append(Path(loaded_from).absolute())
+        for file in candidates:
+            is_source = file.suffix == ".py" and file.is_file()
+            if is_source and file.is_relative_to(self.folder) and _is_users_file(str(file)):
+                return file
+        return None
 
     def _run_file(self) -> ModuleType:
         path = self._path
@@ -127,7 +132,7 @@ class Reference:
         return module
 
 
-def _imported_names(path: Path, package: str) -> list[str]:
+def _imported_names(path: Path, package: str) -> Iterator[str]:
     """Every name that may be a module: `from a import b` gives both `a` and `a.b`."""
     names = []
     for node in ast.walk(ast.parse(path.read_bytes(), path)):
@@ -136,15 +141,8 @@ def _imported_names(path: Path, package: str) -> list[str]:
         elif isinstance(node, ast.ImportFrom):
             parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
             names += [f"{parent}.{node.module or ''}.{alias.name}" for alias in node.names]
-    return _with_parents(names)
-
-
-def _with_parents(names: list[str]) -> list[str]:
-    """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
-    found: list[str] = []
     for name in names:
-        found += accumulate(filter(None, name.split(".")), "{}.{}".format)
-    return found
+        yield from accumulate(filter(None, name.split(".")), "{}.{}".format)
 
 
 class OwnMethod(Method):
