@@ -171,6 +171,8 @@ ROW = np.arange(40)
         ({"ids": IDS}, {"id": IDS}),
         ({"id": IDS.astype(str)}, {"photo": IDS}),
         ({"id": ROW}, {"file": FILES}),
+        ({"ids": IDS.astype(float)}, {"photo": IDS}),
+        ({"ids": [f"{row}.5" for row in ROW]}, {"photo": [f"{row}.5" for row in ROW]}),
         ({"paths": list(map(Path, FILES))}, {"file": FILES}),
         ({"paths": "/OLD/" + FILES.str.upper()}, {"file": "/new/" + FILES}),
         ({"id": np.zeros(40, int), "paths": FILES}, {"id": 0, "file": FILES}),
@@ -182,6 +184,26 @@ def test_rows_that_are_named_in_two_orders_are_never_paired_as_they_stand(in_fea
     aadcache.import_features(features, labels=labels)
     with pytest.raises(AadcacheError, match="not row for row"):
         aadcache.import_features(features, labels=labels[::-1])
+
+
+@pytest.mark.parametrize("ending", ["", ".png"])
+def test_one_odd_name_does_not_hide_that_numbered_rows_are_in_two_orders(ending):
+    names = [f"{number}{ending}" for number in (999, *ROW[1:])]
+    with pytest.raises(AadcacheError, match="not row for row"):
+        aadcache.import_features({"x": FEATURES, "paths": names}, labels=SHUFFLED)
+
+
+def test_numbered_files_that_are_one_row_apart_are_refused():
+    names = [f"{number}.png" for number in ROW + 1]
+    with pytest.raises(AadcacheError, match="not row for row"):
+        aadcache.import_features({"x": FEATURES, "paths": names}, labels=LABELS)
+
+
+def test_the_two_halves_of_one_shuffled_table_pair_as_they_stand():
+    table = FRAME.join(UNNAMED).sample(frac=1, random_state=0).assign(rank=ROW)
+    labels = table.drop(columns=FRAME.columns)
+    imported = aadcache.import_features(table[FRAME.columns], labels=labels)
+    assert imported.labels["gender"].tolist() == labels["gender"].tolist()
 
 
 def test_an_unnamed_index_of_ids_is_checked_against_the_labels():

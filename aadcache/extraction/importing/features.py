@@ -78,7 +78,8 @@ def read_features(
         values = _choose_matrix(stored, key)
         columns = {}
         for name, entry in stored.items():
-            if getattr(entry, "shape", ()) == (len(values), 1) and values.shape[1] > 1:
+            is_identifier = normalised(str(name)) in (*_NEVER_FEATURES, path_name)
+            if is_identifier and getattr(entry, "shape", ()) == (len(values), 1):
                 entry = entry.squeeze(1)
             is_column = isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) == 1
             if is_column and len(entry) == len(values):

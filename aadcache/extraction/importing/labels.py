@@ -27,6 +27,7 @@ from aadcache.protocol.coding import SIDE_WORDS
 _EXTENSION = r"\.[A-Za-z]\w{1,3}"  # an id such as cat.12 has none
 _LAST_EXTENSION = re.compile(f"{_EXTENSION}$")
 _ALL_EXTENSIONS = re.compile(f"({_EXTENSION})+$")
+_NEARLY_ALL = 0.9
 _FRACTION = re.compile(r"-?\d+\.\d+(e-?\d+)?")
 
 
@@ -58,10 +59,11 @@ def labels_for(
     for name in shared:
         _check_agreement(pd.Series(features.text(name)), labels[headings[name]], name)
     # Distinct files settle the pairs. An `id` may only count each table's own rows.
+    labels_index = source.index if isinstance(source, pd.DataFrame) else None
     if key != "file" or not labels["file"].is_unique:
-        _check_same_order(features, labels, key)
-    if not key and features.index is not None and isinstance(source, pd.DataFrame):
-        _check_same_index(features.index, source.index)
+        _check_same_order(features, labels, labels_index, key)
+    if not key and features.index is not None and labels_index is not None:
+        _check_same_index(features.index, labels_index)
     return _completed(labels, features)
 
 
@@ -157,11 +159,14 @@ def _check_same_index(in_features: pd.Index, in_labels: pd.Index) -> None:
         )
 
 
-def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None) -> None:
+def _check_same_order(
+    features: Features, labels: pd.DataFrame, labels_index: pd.Index | None, key: str | None
+) -> None:
     """Refuse columns that name the same rows in two orders, whatever their headings."""
-    columns = features.other_columns
-    if not key and features.index is not None and not isinstance(features.index, pd.RangeIndex):
-        columns = {"index": features.index, **columns}
+    columns, index = features.other_columns, features.index
+    # An index may hold ids, unless it only counts the rows or both tables have the same one.
+    if not (key or index is None or isinstance(index, pd.RangeIndex) or index.equals(labels_index)):
+        columns = {"index": index, **columns}
     in_features = _naming_columns(columns, key)
     if not in_features:
         return
@@ -169,14 +174,14 @@ def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None)
     in_labels = _naming_columns(dict(varied.items()), key)
     agreeing, out_of_order = [], []
     for name, heading in itertools.product(in_features, in_labels):
+        first_cells = in_features[name][0], in_labels[heading][0]
+        if len({bool(_FRACTION.fullmatch(cell)) for cell in first_cells}) == 2:
+            continue  # only one is a measurement, so comparing them would be a waste of time
         ours, theirs = _comparable(in_features[name], in_labels[heading])
-        common = set(ours) & set(theirs)
+        are_bare_numbers = all(map(str.isdecimal, first_cells))
         if ours == theirs:
             agreeing.append((name, heading))
-        elif all(map(str.isdecimal, common)):
-            if set(ours) == set(theirs):  # some numbers of any two columns meet by chance
-                out_of_order.append((name, heading))
-        elif len(common) > len(labels) / 2:
+        elif _name_the_same_rows(ours, theirs, are_bare_numbers):
             out_of_order.append((name, heading))
 
     for name, heading in out_of_order:
@@ -189,15 +194,26 @@ def _check_same_order(features: Features, labels: pd.DataFrame, key: str | None)
             )
 
 
+def _name_the_same_rows(ours: list[str], theirs: list[str], are_bare_numbers: bool) -> bool:
+    """Two columns of bare numbers can meet by chance, so those must show more."""
+    common = set(ours) & set(theirs)
+    if not are_bare_numbers:
+        return len(common) > len(ours) / 2
+    # Counters from 0 and from 1 share nearly all their numbers, but in the same sequence.
+    sequences = [[name for name in names if name in common] for names in (ours, theirs)]
+    share_nearly_all = len(common) >= _NEARLY_ALL * len({*ours, *theirs})
+    return share_nearly_all and sequences[0] != sequences[1]
+
+
 def _naming_columns(columns: dict[str, Any], key: str | None) -> dict[str, list[str]]:
     """The columns besides `key` that may name the rows, since their cells mostly differ."""
     found = {}
     for heading, cells in columns.items():
-        if normalised(heading) == key or "float" in str(getattr(cells, "dtype", "")):
+        if normalised(heading) == key:
             continue
-        if _FRACTION.fullmatch(str(next(iter(cells)))):
-            continue  # a measurement, which a label table holds as text
         names = cells_as_text(cells)
+        if "float" in str(getattr(cells, "dtype", "")) and any("." in name for name in names):
+            continue  # a measurement
         if len(set(names)) > len(names) / 2:
             shared_folder_length = os.path.commonprefix(names).rfind("/") + 1
             found[heading] = [name[shared_folder_length:].casefold() for name in names]

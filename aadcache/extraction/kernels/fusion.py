@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[Any, int] = {
 }
 _CONV_ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TOLERANCE = 3e-5
-"""As a share of the largest feature. The promise is 1e-4, and other images may err more."""
+"""As a share of the largest feature. It is a third of 1e-4, since other images may err more."""
 _one_trace_at_a_time = threading.Lock()
 
 
