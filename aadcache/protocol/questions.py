@@ -60,7 +60,13 @@ def check_codes(
             )
 
 
-def check_classes(truth: pd.Series, recodes: Recodes, predicted: Sequence[pd.Series] = ()) -> None:
+def check_classes(
+    truth: pd.Series,
+    recodes: Recodes,
+    predicted: Sequence[pd.Series] = (),
+    *,
+    may_have_total: bool = False,
+) -> None:
     """Ask about an uncut column of categories that may not hold one class a row."""
     name, classes = str(truth.name), truth.dropna().unique().tolist()
     if is_confirmed(name, recodes) or not classes:
@@ -77,7 +83,7 @@ def check_classes(truth: pd.Series, recodes: Recodes, predicted: Sequence[pd.Ser
             f"Many values of '{name}' join its other values, as '{joined[0]}' does, so a cell "
             "seems to hold several labels. Each label needs a column of its own, of yes and no."
         )
-    elif _ends_in_a_total(truth, predicted):
+    elif may_have_total and _ends_in_a_total(truth, predicted):
         example = truth.iloc[-1]
         finding = (
             f"Only the last row has {name} {example}, and no other row has its prediction, so it "
@@ -144,7 +150,7 @@ def _errs_by_little(truth: pd.Series, predicted: pd.Series) -> bool:
 
 def _ends_in_a_total(truth: pd.Series, predicted: Sequence[pd.Series]) -> bool:
     """A sum, count or mean below the rows is a class of one row, where the others have several."""
-    if not predicted or truth.nunique() < 3 or (truth.value_counts() == 1).sum() != 1:
+    if truth.nunique() < 3 or (truth.value_counts() == 1).sum() != 1:
         return False
     return all((column == column.iloc[-1]).sum() == 1 for column in (truth, *predicted))
 

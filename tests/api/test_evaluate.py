@@ -230,3 +230,15 @@ def test_a_run_needs_no_attribute(run_id):
         aadcache.evaluate(run_id, cache="other", attr="none"),
     ):
         assert report.runs[["attrs", "n_test"]].values.tolist() == [[[], 200]]
+
+
+def test_a_caches_last_row_is_never_taken_for_a_total():
+    def cache(name, classes, seed):
+        noise = np.random.default_rng(seed).normal(size=(len(classes), 3))
+        labels = pd.DataFrame({"y": classes, "g": np.resize(["u", "v"], len(classes))})
+        aadcache.import_features(20 * np.eye(3)[classes] + noise, labels=labels, name=name)
+
+    cache("old", [0, 1, 2] * 60, seed=0)
+    cache("new", [0, 0, 1, 1] * 20 + [2], seed=1)
+    run = aadcache.fit(cache="old", target="y", attr="g", method="linear").runs["id"][0]
+    assert aadcache.evaluate(run, cache="new").runs["n_test"].tolist() == [81]

@@ -148,7 +148,9 @@ def compare(
     # Refuse what would give wrong or meaningless figures.
     truth = rows[target].cat.remove_unused_categories()
     predicted = {one.entry: [seed[rows.index] for seed in one.classes] for one in answers}
-    questions.check_classes(truth, request.recodes, [seeds[0] for seeds in predicted.values()])
+    first_seeds = [seeds[0] for seeds in predicted.values()]
+    is_users_table = not answers[0].entry.runs
+    questions.check_classes(truth, request.recodes, first_seeds, may_have_total=is_users_table)
     for one in answers:
         if one.meanings and not one.entry.redecided_from:
             written = one.written[0][rows.index].rename(one.entry.label)
