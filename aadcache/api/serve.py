@@ -103,7 +103,7 @@ def predict(
             cores=cores,
         )
     if output:
-        write_output(output, to_csv(table), overwrite=overwrite)
+        write_output(output, to_csv(table), kind="predictions", overwrite=overwrite)
     return table
 
 
@@ -148,7 +148,7 @@ def export(
     from aadcache.serving.export import to_onnx
 
     backbone = None if head_only else backbone_of(loaded, folder / "weights", weights)
-    write_output(output, to_onnx(loaded, model, backbone), overwrite=overwrite)
+    write_output(output, to_onnx(loaded, model, backbone), kind="model", overwrite=overwrite)
     return Path(output)
 
 

@@ -1,7 +1,8 @@
 """Writing the files that a user names: reports, assets, predictions and exported models.
 
-One rule guards them all. A file is replaced only if aadcache wrote it and nobody has edited it
-since, or if the user says `--overwrite`. Inputs and the store are never replaced.
+One rule guards them all. A file is replaced only if aadcache wrote it as the same kind of output
+and nobody has edited it since, or if the user says `--overwrite`. Inputs and the store are never
+replaced.
 
 A hidden list in each folder has the SHA-256 and the name of what aadcache wrote there.
 """
@@ -66,8 +67,8 @@ def check_output(
     has_content = path.exists() and path.stat().st_size > 0
     if has_content and not overwrite and not is_unedited_output(path, kind):
         raise AadcacheError(
-            f"{path} was not written by aadcache, or has been edited since, so it is left alone. "
-            "Choose another place, or replace it with --overwrite."
+            f"{path} is not such an output of aadcache's, or has been edited since, so it is left "
+            "alone. Choose another place, or replace it with --overwrite."
         )
 
 
@@ -99,8 +100,8 @@ def is_unedited_output(path: Path, kind: Kind | None = None) -> bool:
 
 
 def _line(path: Path, digest: str, kind: Kind | None) -> bytes:
-    """A file's line in the hidden list. Assets are marked, since a later report may remove them."""
-    return os.fsencode(f"{digest} {'asset' if kind == 'asset' else ''} {path.name}\n")
+    """A file's line in the hidden list. The kind keeps a report from replacing predictions."""
+    return os.fsencode(f"{digest} {kind} {path.name}\n")
 
 
 def _recorded_beside(path: Path) -> bytes:

@@ -191,3 +191,8 @@ def test_not_even_overwrite_replaces_inputs_that_no_flag_names_as_files(run):
         before = Path(victim).read_bytes()
         run(f"run p.toml --output {victim} --overwrite", status=1)
         assert Path(victim).read_bytes() == before
+
+
+def test_a_report_does_not_replace_predictions(run):
+    predict("p.csv")
+    assert "left alone" in run("report --output p.csv", status=1).stderr
