@@ -30,13 +30,13 @@ from aadcache.protocol.settings import (
     LATEST_REVISION,
     PROTOCOLS,
     SHARED,
+    DatasetDefaults,
     ProtocolName,
     Task,
     flag,
     usual_settings,
     whole_number,
 )
-from aadcache.protocol.settings import Protocol as DatasetDefaults
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder

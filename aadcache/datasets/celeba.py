@@ -13,7 +13,7 @@ from aadcache.errors import AadcacheError
 from aadcache.progress import log
 from aadcache.protocol.coding import spell_sides
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 from aadcache.tables import STRUCTURAL, column, has_column, read_table, read_text
 
 _PARTITION = "list_eval_partition.*"
@@ -34,7 +34,7 @@ class CelebA(Dataset):
     expected = (
         "CelebA's list_attr_celeba and list_eval_partition (.txt or .csv), and img_align_celeba/"
     )
-    protocol = Protocol(target="Blond_Hair", attrs=("gender",))
+    protocol = DatasetDefaults(target="Blond_Hair", attrs=("gender",))
     editions = (_CROPS,)
 
     def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol.framing import Alignment, Framing
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 from aadcache.tables import Table, column, has_column
 
 
@@ -26,7 +26,7 @@ class Dataset(ABC):
 
     expected: str
     """The files that belong in the data set's folder, in words, for error messages."""
-    protocol = Protocol()
+    protocol = DatasetDefaults()
     """The default target, attributes and cuts. Without one, the target is `gender`."""
     editions: tuple["Crops", ...] = ()
     """If the images are face crops, each published set of them. The usual one comes first."""

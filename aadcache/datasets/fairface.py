@@ -8,7 +8,7 @@ import pandas as pd
 from aadcache.datasets.definition import Crops, Dataset, in_words, structural_columns
 from aadcache.datasets.files import ImageFolder, most, sampled_sizes
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 from aadcache.tables import column, has_column, read_table
 from aadcache.tables.cells import bin_of_date, find_bins
 
@@ -35,7 +35,7 @@ _WIDE_CROPS = Crops(
 
 class FairFace(Dataset):
     expected = "FairFace's fairface_label_train.csv, fairface_label_val.csv, train/ and val/"
-    protocol = Protocol(attrs=("ethnicity", "age"))
+    protocol = DatasetDefaults(attrs=("ethnicity", "age"))
     editions = (_TIGHT_CROPS, _WIDE_CROPS)
 
     def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:

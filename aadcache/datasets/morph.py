@@ -8,7 +8,7 @@ from aadcache.datasets.definition import Dataset, in_words, structural_columns
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
 from aadcache.protocol.framing import Alignment
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 from aadcache.tables import LANDMARKS, column, has_column, is_numeric, numbers, read_table
 
 _NAME = r"\d+_\d+(?P<gender>[MF])(?P<age>\d\d)(?:\.\w+)?$"
@@ -26,7 +26,7 @@ _RACES = {
 
 class Morph(Dataset):
     expected = "MORPH's morph_2008_nonCommercial.csv and its Album2 images"
-    protocol = Protocol(
+    protocol = DatasetDefaults(
         attrs=("ethnicity", "age"),
         cuts={"age": (36.0,)},
         band_names={"age": ("young", "old")},

@@ -10,7 +10,7 @@ from aadcache.datasets.definition import Crops, Dataset
 from aadcache.datasets.files import ImageFolder, is_image, most, sampled_sizes
 from aadcache.errors import AadcacheError
 from aadcache.protocol.framing import Alignment, Framing
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 
 _CROP_SIDE = 200
 _NAME = re.compile(r"(\d{1,3})_([01])_([0-4])_\d+")  # age, gender, ethnicity and a time stamp
@@ -30,7 +30,7 @@ _CROPS = Crops(
 
 class UtkFace(Dataset):
     expected = "UTKFace's images, named like 25_0_2_20170116174525125.jpg.chip.jpg"
-    protocol = Protocol(
+    protocol = DatasetDefaults(
         attrs=("ethnicity", "age"),
         cuts={"age": (26.0,)},
         band_names={"age": ("young", "old")},

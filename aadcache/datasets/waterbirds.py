@@ -6,13 +6,13 @@ from aadcache.datasets.definition import Dataset, in_words, structural_columns
 from aadcache.datasets.files import ImageFolder
 from aadcache.errors import AadcacheError
 from aadcache.protocol.coding import spell_sides
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 from aadcache.tables import has_column, read_table
 
 
 class Waterbirds(Dataset):
     expected = "Waterbirds' metadata.csv and its image folders"
-    protocol = Protocol(target="bird", attrs=("place",))
+    protocol = DatasetDefaults(target="bird", attrs=("place",))
 
     def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
         if labels is None:

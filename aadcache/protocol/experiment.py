@@ -19,7 +19,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import coding, groups, questions, skew, split
-from aadcache.protocol.settings import Protocol, Task
+from aadcache.protocol.settings import DatasetDefaults, Task
 from aadcache.protocol.split import Allocation, Identities, Side
 
 
@@ -60,7 +60,7 @@ class Experiment:
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
-def prepare(labels: pd.DataFrame, task: Task, protocol: Protocol) -> Experiment:
+def prepare(labels: pd.DataFrame, task: Task, protocol: DatasetDefaults) -> Experiment:
     """Group, filter, deduplicate and split the rows, and refuse what cannot be trained."""
     labels = coding.recoded(labels, task.recodes)
     others = [name for name in protocol.attrs if name in labels and name not in task.targets]
@@ -108,13 +108,13 @@ def given_sides(labels: pd.DataFrame) -> np.ndarray | None:
     return sides if (sides != "").any() else None
 
 
-def balanced_columns(task: Task, protocol: Protocol) -> list[str]:
+def balanced_columns(task: Task, protocol: DatasetDefaults) -> list[str]:
     """The paper's protocol evens out their combinations, so every row needs them all."""
     return [protocol.target, *protocol.attrs] if task.protocol == "paper" else []
 
 
 def grouped_rows(
-    labels: pd.DataFrame, names: Sequence[str], task: Task, protocol: Protocol
+    labels: pd.DataFrame, names: Sequence[str], task: Task, protocol: DatasetDefaults
 ) -> pd.DataFrame:
     """The file and subject, the named columns as categories, and the values behind each cut."""
     rows = labels.filter(["file", "subject"]).copy()

@@ -146,7 +146,7 @@ def _from_text(text: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class DatasetDefaults:
     """How a data set is used unless the user says otherwise."""
 
     target: str = "gender"

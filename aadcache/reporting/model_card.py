@@ -224,7 +224,7 @@ def _cache_command(cache: CacheReference) -> str:
     """Placeholders stand for the user's files, since reports are passed around."""
     recipe = cache.recipe
     names = f"--dataset {cache.dataset} --name {cache.name}"
-    if recipe.backbone == "imported":
+    if recipe.is_imported:
         return f"aadcache import FEATURES --labels LABELS {names}"
     labels = " --labels LABELS" if cache.dataset == "table" else ""
     weights = " --weights random" if recipe.untrained else ""

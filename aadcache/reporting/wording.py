@@ -171,7 +171,7 @@ def topic(comparison: Comparison) -> str:
 
 
 def backbone(recipe: RecipeRecord) -> str:
-    if recipe.backbone == "imported":
+    if recipe.is_imported:
         return "imported"
     name = recipe.backbone
     if recipe.backbone == "lightcnn29":

@@ -6,7 +6,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol import groups
-from aadcache.protocol.settings import Protocol
+from aadcache.protocol.settings import DatasetDefaults
 from aadcache.store.cache import Cache
 from aadcache.tables import STRUCTURAL
 from aadcache.tables.cells import is_number
@@ -33,7 +33,7 @@ def labels_with_skipped(cache: Cache) -> pd.DataFrame:
 def skipped_by_group(
     cache: Cache,
     columns: Iterable[str] | None,
-    protocol: Protocol,
+    protocol: DatasetDefaults,
     cuts: Mapping[str, tuple[float, ...]] | None = None,
 ) -> pd.DataFrame:
     """A table of `column`, `group`, `rows` (in the cache) and `skipped`.

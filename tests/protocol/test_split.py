@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aadcache.datasets import dataset
 from aadcache.protocol import split
 from aadcache.protocol.experiment import prepare
-from aadcache.protocol.settings import Protocol, Task
+from aadcache.protocol.settings import DatasetDefaults, Task
 from aadcache.tables import read_table
 
 PROTOCOL = dataset("utkface").protocol
@@ -179,7 +179,7 @@ def test_no_validation_rows_are_drawn_if_the_data_has_its_own():
 
 def study_rows(**changes):
     labels = people(2000, rare=0.4)[1].astype(str).astype(object)
-    return prepare(labels, replace(ALL, cuts={}, validation=0.2, **changes), Protocol()).rows
+    return prepare(labels, replace(ALL, cuts={}, validation=0.2, **changes), DatasetDefaults()).rows
 
 
 def test_skew_follows_the_lean_is_nested_and_leaves_the_test_rows():

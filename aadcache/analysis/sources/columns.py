@@ -15,7 +15,7 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import groups
 from aadcache.protocol.coding import check_recodes_are_used, spelled_as
 from aadcache.protocol.groups import Cut
-from aadcache.protocol.settings import Protocol, plain
+from aadcache.protocol.settings import DatasetDefaults, plain
 from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
 
@@ -159,7 +159,7 @@ def _attributes(
     return main, [name for name in of_dataset if name not in main]
 
 
-def _attribute_cut(values: pd.Series, runs: Sequence[Run], protocol: Protocol) -> Cut | None:
+def _attribute_cut(values: pd.Series, runs: Sequence[Run], protocol: DatasetDefaults) -> Cut | None:
     """The first of the runs' cuts and the data set's that suits these labels."""
     name = str(values.name)
     candidates = [cut_of_run(run, name) for run in runs]
