@@ -129,7 +129,9 @@ def _compare(comparisons: Sequence[Comparison]) -> BackboneComparison:
     names = series_names({entry: _source(entry) for entry in estimates}, "layer")
 
     results, pairs = {}, []
-    for reference, *others in group_by(estimates, names.__getitem__):
+    for series in group_by(estimates, names.__getitem__):
+        # A source can have one model twice: stored, and as a reference that was decided again.
+        reference, *others = (same[0] for same in group_by(series, _source))
         pairs += [(entry, reference) for entry in others]
         for entry in (reference, *others):
             results[entry] = BackboneResult(names[entry], _source(entry), entry, estimates[entry])

@@ -96,6 +96,16 @@ def test_an_estimator_that_needs_groups_is_refused_without_labels(cache):
         aadcache.fit(method=NeedsGroups, labelled=0)
 
 
+def test_a_backbone_is_never_compared_with_itself():
+    features, labels = people(400)
+    aadcache.import_features(features, labels=labels, name="a")
+    aadcache.import_features(features[:300], labels=labels[:300], name="other")
+    points = {"operating_point": ["own", "accuracy"]}
+    aadcache.fit(cache="a", attr="ethnicity", method=["dfr", "auto"], **points)
+    aadcache.fit(cache="other", attr="ethnicity", method="linear")
+    assert aadcache.report().backbones.empty
+
+
 def test_backbones_are_paired_whatever_the_order_of_rows():
     features, labels = people(400)
     noise = np.random.default_rng(1).standard_normal(features.shape)
