@@ -15,6 +15,7 @@ class Fate(StrEnum):
     TRAINING = "training"
     SKIPPED = "skipped image"
     COPY = "copy"
+    """Another row has the same image."""
     NO_SPLIT = "no split"
     NO_ATTRIBUTE = "no attribute"
     ACROSS_THE_CUT = "across the cut"

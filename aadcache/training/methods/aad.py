@@ -65,5 +65,5 @@ class Aad(Model):
         return losses
 
     def total_loss(self, losses: dict[str, Tensor], lambda_: Tensor) -> Tensor:
-        """Equation 9. A method of your own changes `loss`, and not this."""
+        """Equation 9. For a method of your own, aadcache adds every further entry of `loss`."""
         return lambda_ * losses["main"] + losses.get("sensitive", 0)
