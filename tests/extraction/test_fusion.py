@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from aadcache.extraction.backbones import Backbone, load_backbone
 from aadcache.extraction.encoder import Encoder
@@ -83,6 +84,16 @@ def test_any_convolution_keeps_its_result(layer, has_avx2, monkeypatch):
     network = trained(nn.Sequential(layer, *after))
     x = torch.randn(2, layer.in_channels, 13, 18)
     assert_same(fusion.fused(network)(x), network(x))
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "width"), [(1, 1, 16), (37, 37, 80), (70, 70, 32), (9, 9, 20), (1, 50, 64)]
+)
+@pytest.mark.parametrize("scale", [None, 5.0])
+def test_attention_equals_pytorchs(queries, keys, width, scale):
+    inputs = [torch.randn(2, count, 3, width).transpose(1, 2) for count in (queries, keys, keys)]
+    expected = functional.scaled_dot_product_attention(*inputs, scale=scale)
+    assert_same(cpu_layers.attention(*inputs, scale), expected)
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU(), nn.GELU(), nn.SiLU()])

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from aadcache.extraction.kernels import matmul, winograd
+from aadcache.extraction.kernels.attention import attend
 from aadcache.extraction.kernels.matmul import MAX_FEATURE_MAP, ROWS
 from aadcache.extraction.kernels.simd import (
     LANES,
@@ -227,6 +228,31 @@ def _max_pool(x: np.ndarray, size: int, stride: int, padding: int, out: np.ndarr
                     to += LANES
 
 
+def attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+    """PyTorch's `scaled_dot_product_attention`, without a mask."""
+    inputs = (queries, keys, values)
+    same_shape = queries.ndim == 4 and queries.shape == keys.shape == values.shape
+    if not same_shape or queries.shape[3] % LANES or any(x.stride(3) != 1 for x in inputs):
+        return functional.scaled_dot_product_attention(*inputs, scale=scale)
+    images, heads, tokens, width = queries.shape
+    panels = math.ceil(width / WIDE_LANES)
+    out = recycled(images, tokens, heads, width)  # the order in which the next layer reads it
+    attend(
+        *(x.numpy() for x in inputs),
+        width**-0.5 if scale is None else float(scale),
+        out,
+        _zeros(3, panels, tokens, WIDE_LANES),
+        _offsets((tokens, WIDE_LANES)),
+        _offsets((panels, tokens * WIDE_LANES), (WIDE_LANES, 1))[:width],
+        _offsets((WIDE_LANES, 1)),
+        _zeros(1, width, WIDE_LANES),
+        recycled(1, tokens + ROWS, WIDE_LANES),
+        recycled(1, WIDE_LANES + ROWS, panels * WIDE_LANES),
+        recycled(WIDE_LANES),
+    )
+    return torch.from_numpy(out).transpose(1, 2)
+
+
 def _pack(weights: Tensor) -> np.ndarray:
     """From (..., output, input) to (..., panel, input, output). Zeros fill up the last panel."""
     *leading, outputs, inputs = weights.shape
@@ -278,6 +304,13 @@ def _flat_skip(skip: Tensor | None, out: np.ndarray) -> np.ndarray:
     if skip is None:
         return _NO_SKIP
     return skip.expand(out.shape).contiguous().numpy().reshape(-1)
+
+
+def _zeros(*shape: int) -> np.ndarray:
+    """For lanes that are multiplied but never used. Subnormal leftovers would be slow there."""
+    array = recycled(*shape)
+    array.fill(0)
+    return array
 
 
 def _channels_last(x: Tensor) -> Tensor:

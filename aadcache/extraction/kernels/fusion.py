@@ -2,7 +2,7 @@
 
 torch.fx records the network as a graph of calls. Each convolution or linear layer then takes in
 the steps that follow it: batch norm or a scale, a residual sum, and an activation. Max pooling
-gets a kernel of its own. Every other call stays PyTorch's.
+and attention get kernels of their own. Every other call stays PyTorch's.
 """
 
 import operator
@@ -67,6 +67,8 @@ def fused(network: nn.Module) -> nn.Module:
             _fuse_layer(module, node)
         elif node.target is functional.max_pool2d:
             _replace_max_pool(node)
+        elif node.target is functional.scaled_dot_product_attention:
+            _replace_attention(node)
     _overwrite_spent_skips(module)
     _keep_only_the_class_token(module)
     for node in graph.find_nodes(op="get_attr"):
@@ -249,6 +251,14 @@ def _replace_max_pool(node: fx.Node) -> None:
         node.target = cpu_layers.max_pool
         node.args = (node.args[0], *window)
         node.kwargs = {}
+
+
+def _replace_attention(node: fx.Node) -> None:
+    options = dict(node.kwargs)
+    scale = options.pop("scale", None)
+    if HAS_AVX2 and len(node.args) == 3 and not any(options.values()):  # no mask, no dropout
+        node.target = cpu_layers.attention
+        node.kwargs = {"scale": scale}
 
 
 def _overwrite_spent_skips(module: fx.GraphModule) -> None:

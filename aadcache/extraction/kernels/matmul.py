@@ -127,7 +127,7 @@ def multiply(
 
 
 @helper
-def _exp(x: Any) -> Any:
+def exp(x: Any) -> Any:
     """Good to about 2e-7. `x` is kept within ±60, so that nothing overflows or turns subnormal."""
     x = minimum(60.0, maximum(-60.0, x))
     rounded = x * (1 / _LOG_2) + _ROUNDER
@@ -144,7 +144,7 @@ def _gelu(x: Any) -> Any:
     t = 1.0 / (1.0 + 0.2316419 * size)
     series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
     series = t * (0.319381530 + t * (-0.356563782 + t * series))
-    density = 0.3989422804 * _exp(-0.5 * x * x)
+    density = 0.3989422804 * exp(-0.5 * x * x)
     return maximum(0.0, x) - size * density * series
 
 
@@ -158,7 +158,7 @@ def finish(value: Any, skip: np.ndarray, activation: int, out: np.ndarray, to: i
     elif activation == GELU:
         value = _gelu(value)
     elif activation == SILU:
-        value = value / (1.0 + _exp(0.0 - value))
+        value = value / (1.0 + exp(0.0 - value))
     store(out, to, value)
 
 
