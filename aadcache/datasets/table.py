@@ -69,8 +69,8 @@ def _path_column(folder: ImageFolder, labels: pd.DataFrame) -> str:
     on_disk = [name for name in images if images[name].count() > len(sample) / 10]
     likely = on_disk or with_extensions
     # If columns name the same images, as `a7` and `a7.jpg` do, the one with extensions wins.
-    most_images_in_a_row = images[on_disk].nunique(axis=1).max() if on_disk else 0
-    if most_images_in_a_row == 1:
+    most_images_per_row = images[on_disk].nunique(axis=1).max() if on_disk else 0
+    if most_images_per_row == 1:
         likely = [name for name in on_disk if name in with_extensions] or on_disk
     if len(likely) != 1:
         raise AadcacheError(

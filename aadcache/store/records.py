@@ -73,6 +73,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     torch: str | None = None
     """For a user's own module, the version of PyTorch under which its operations were recorded."""
     features: str | None = None
+    """The file that imported features came from."""
     feature_columns: list[str] | None = None
     checked: bool = False
     """Whether the import looked for codes such as -999, which the first release did not."""
@@ -198,7 +199,7 @@ class DecisionRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     offsets: list[float] = []
     """The class is the highest of that sum plus these. Without them, it is the method's own."""
     guess_offsets: list[list[float]] = []
-    """(group, class) further offsets, which count by the model's guess of the group."""
+    """(group, class) further offsets, each weighted by the model's probability of that group."""
     calibration: str = ""
     rule: str = ""
     """These two say in sentences how the numbers were found."""
@@ -223,7 +224,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     task: Task
     cache: CacheReference
     reported: tuple[str, ...]
-    """The task's attributes, then the protocol's other ones."""
+    """The task's attributes, then the others that its data set is usually reported by."""
     categories: dict[str, list[str]]
     """The classes of each target and the groups of each reported attribute, in order."""
     split: SplitRecord

@@ -7,7 +7,8 @@ A row is measured in three ways, each about 1 for a usual training row:
     length      its Euclidean length, relative to usual
 
 Another backbone's features and shuffled columns change the distance or the direction. Normalising
-or rescaling changes the length.
+or rescaling changes the length. The limits are rules of thumb, and loose on purpose: they should
+catch such mistakes, and pass another collection of images through the same backbone.
 """
 
 from dataclasses import dataclass
@@ -23,13 +24,20 @@ _SAMPLE_ROWS = 4096
 _TAIL = 0.001  # the share of the sample that lies past an extreme
 _EMBEDDING_WIDTH = 32  # fewer features than this are not taken for an embedding
 
+# A measured limit is never tighter than these.
+_LEAST_MAX_DISTANCE = 2.5
+_GREATEST_MIN_DIRECTION = 0.6
+_ALWAYS_USUAL_LENGTHS = (0.75, 1.33)
+
+_OF_ANY_EMBEDDING = RangeLimits(min_direction=0.5, min_length=0.25, max_length=1.8)
+"""The limits for a run that measured none."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRange:
     mean: np.ndarray
     scale: np.ndarray
-    rows: int
-    """How many rows the model trained on."""
+    n_train: int
     limits: RangeLimits = RangeLimits()
 
     @classmethod
@@ -40,7 +48,7 @@ class TrainingRange:
         if not data.standardize:
             mean = sample.mean(axis=0, dtype=float)
             scale = usable_scale(mean, sample.std(axis=0, dtype=float))
-        distance, direction, length = cls(mean=mean, scale=scale, rows=len(data)).measure(sample)
+        distance, direction, length = cls(mean=mean, scale=scale, n_train=len(data)).measure(sample)
 
         # Few rows show less of the true spread, so their limits lie further out.
         margin = 1.25 + 10 / np.sqrt(len(sample))
@@ -49,17 +57,16 @@ class TrainingRange:
             usual, extreme = np.quantile(values, [0.5, quantile])
             return float(usual + margin * (extreme - usual))
 
-        # The fixed bounds leave room for the modest shift from one collection to another.
         limits = RangeLimits(
-            max_distance=max(beyond(distance, 1 - _TAIL), 2.5),
-            min_direction=min(beyond(direction, _TAIL), 0.6),
-            min_length=min(beyond(length, _TAIL), 0.75),
-            max_length=max(beyond(length, 1 - _TAIL), 1.33),
+            max_distance=max(beyond(distance, 1 - _TAIL), _LEAST_MAX_DISTANCE),
+            min_direction=min(beyond(direction, _TAIL), _GREATEST_MIN_DIRECTION),
+            min_length=min(beyond(length, _TAIL), _ALWAYS_USUAL_LENGTHS[0]),
+            max_length=max(beyond(length, 1 - _TAIL), _ALWAYS_USUAL_LENGTHS[1]),
         )
-        return cls(mean=mean, scale=scale, rows=len(data), limits=limits)
+        return cls(mean=mean, scale=scale, n_train=len(data), limits=limits)
 
     @classmethod
-    def assumed(cls, mean: np.ndarray, scale: np.ndarray, rows: int) -> Self:
+    def assumed(cls, mean: np.ndarray, scale: np.ndarray, n_train: int) -> Self:
         """Wide limits, for a run that holds only the mean and the scale.
 
         Rows keep their direction and length only if many features lie well away from zero, as in
@@ -68,16 +75,17 @@ class TrainingRange:
         share_away_from_zero = np.mean(np.abs(mean / scale) > 0.75)
         off_centre = share_away_from_zero > 0.15
         usual_length = np.linalg.norm(np.hypot(mean, scale, dtype=float))
+        # If one feature makes up much of a row, the length and direction vary with it alone.
         one_dominates = scale.max() > 0.4 * usual_length
         limits = RangeLimits()
         if len(mean) >= _EMBEDDING_WIDTH and off_centre and not one_dominates:
-            limits = RangeLimits(min_direction=0.5, min_length=0.25, max_length=1.8)
-        return cls(mean=mean, scale=scale, rows=rows, limits=limits)
+            limits = _OF_ANY_EMBEDDING
+        return cls(mean=mean, scale=scale, n_train=n_train, limits=limits)
 
     @classmethod
     def of_run(cls, run: Run) -> Self | None:
         """None for a run that holds neither its measured range nor the features' mean and scale."""
-        stored, rows = run.record.training_range, run.split.n_train
+        stored, n_train = run.record.training_range, run.split.n_train
         if run.task.standardize:
             tensors = run.tensors()
             mean, scale = tensors["mean"], tensors["scale"]
@@ -86,8 +94,8 @@ class TrainingRange:
         else:
             return None
         if stored is None:
-            return cls.assumed(mean, scale, rows)
-        return cls(mean=mean, scale=scale, rows=rows, limits=stored.limits)
+            return cls.assumed(mean, scale, n_train)
+        return cls(mean=mean, scale=scale, n_train=n_train, limits=stored.limits)
 
     def record(self, *, with_moments: bool) -> RangeRecord:
         """For a run's record. A standardising model holds the mean and scale itself."""
@@ -119,12 +127,13 @@ class TrainingRange:
         centre = mean / scale
 
         # A one-hot value that only one of n training rows had is about √n once standardised.
-        # So that it does not count as far, each row's largest value is discounted by up to 2√n.
+        # So that it does not count as far, each row's largest square is lowered by up to (2√n)².
         squares = (scaled - centre) ** 2
-        discount = np.minimum(squares.max(axis=1), 4 * self.rows)
+        discount = np.minimum(squares.max(axis=1), 4 * self.n_train)
         distance = np.sqrt(np.maximum(squares.sum(axis=1) - discount, 0) / width)
 
-        # `expected` is the product with the centre of a row this long at the usual angle to it.
+        # direction = cos(row, centre) / usual cosine, where the usual cosine is
+        # |centre| / usual length. Multiplied out, that is (row · centre) / expected.
         usual_length = np.sqrt(centre @ centre + width)
         expected = np.linalg.norm(scaled, axis=1) * (centre @ centre) / usual_length
         direction = np.divide(scaled @ centre, expected, out=np.ones(len(rows)), where=expected > 0)

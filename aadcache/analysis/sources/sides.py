@@ -1,7 +1,13 @@
 """Which rows of a table are audited, and which ones the models learned from.
 
-`find_sides` finds the column that holds the split, if any, and applies the other rules of --keep.
-It audits what --keep names in that column, else all rows if it is an --attr, else the test rows.
+The rows that are audited depend on the column that holds the split:
+
+    there is no such column     all rows
+    --keep has a rule on it     the rows that this rule names
+    it is an --attr             all rows, so that the sides can be compared
+    otherwise                   the test rows
+
+The rules of --keep on other columns apply in every case.
 """
 
 import re
@@ -43,19 +49,8 @@ class Sides(NamedTuple):
 def find_sides(
     table: pd.DataFrame, keep: Mapping[str, str], attrs: Collection[str], in_use: Collection[str]
 ) -> Sides:
-    """Training rows are audited only if --keep or --attr names their column."""
-    unused = [name for name in table if name not in in_use]
-    if "split" in unused and not coding.is_missing(table["split"]).all():
-        splits = ["split"]
-    else:
-        splits = [name for name in unused if _looks_like_a_split(table[name])]
-    named = [name for name in splits if name in keep or name in attrs]
-    if len(splits) > 1 and not named:
-        raise AadcacheError(
-            f"Several columns look like a split: {listing(splits)}. Choose the held-out rows, "
-            f"as in --keep {splits[0]}=test."
-        )
-    split = next(iter(named or splits), None)
+    """`in_use` are the columns of the truth and of the models, which cannot be the split."""
+    split = _split_column(table, named=[*keep, *attrs], in_use=in_use)
     rules = {name: text for name, text in keep.items() if name != split}
     kept = groups.kept(table, groups.parse_keep(rules, table))
     if split is None or not kept.any():
@@ -64,15 +59,39 @@ def find_sides(
     words = _side_words(table[split])
     if split in keep:
         audited = kept & _passing(table[split], words, keep[split])
+    elif split in attrs:
+        audited = kept
     else:
-        audited = kept if named else _only_test_rows(table[split], kept)
-    training = words == "train"
-    if not training.any():  # as in is_test, or where only the held-out rows are marked
-        training = (words == "") & ~audited
-    unassigned = kept & (words == "") & ~audited & ~training
+        audited = _only_test_rows(table[split], kept)
+    validation = kept & (words == "val") & ~audited
+
+    # Where no row is marked for training, as in a column `is_test`, the unmarked rows are the
+    # training rows. Otherwise they have no side.
+    unmarked = kept & (words == "") & ~audited
+    no_rows = np.zeros_like(kept)
+    if not (words == "train").any():
+        return Sides(kept, audited, unmarked, validation, unassigned=no_rows)
+    training = kept & (words == "train")
     if split in keep:  # the user has named the sides, so rows with none are simply not kept
-        kept, unassigned = kept & ~unassigned, np.zeros_like(kept)
-    return Sides(kept, audited, kept & training, kept & (words == "val") & ~audited, unassigned)
+        return Sides(kept & ~unmarked, audited, training, validation, unassigned=no_rows)
+    return Sides(kept, audited, training, validation, unassigned=unmarked)
+
+
+def _split_column(
+    table: pd.DataFrame, named: Collection[str], in_use: Collection[str]
+) -> str | None:
+    """`split`, or else the column that looks like one. Of several, a flag must have `named` it."""
+    unused = [name for name in table if name not in in_use]
+    if "split" in unused and not coding.is_missing(table["split"]).all():
+        return "split"
+    candidates = [name for name in unused if _looks_like_a_split(table[name])]
+    chosen = [name for name in candidates if name in named]
+    if len(candidates) > 1 and not chosen:
+        raise AadcacheError(
+            f"Several columns look like a split: {listing(candidates)}. Choose the held-out rows, "
+            f"as in --keep {candidates[0]}=test."
+        )
+    return next(iter(chosen or candidates), None)
 
 
 def _looks_like_a_split(values: pd.Series) -> bool:
@@ -90,7 +109,7 @@ def _looks_like_a_split(values: pd.Series) -> bool:
 
 
 def _side_words(values: pd.Series) -> np.ndarray:
-    """Train, val or test for each row, or "" where the column has a word of its own."""
+    """Train, val or test for each row, or "" where its cell is empty or has another word."""
     try:
         return coding.spell_sides(values)
     except AadcacheError:

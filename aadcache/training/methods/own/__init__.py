@@ -1,4 +1,8 @@
-"""A user's own method: loading its code as it is now, and showing its mistakes."""
+"""A user's own method: loading its code as it is now, and showing its mistakes.
+
+A `Reference` finds the class that a flag names. An `OwnMethod` wraps it for training, as
+`module.py` and `estimator.py` fill in. `showing_users_line` reports what it raises.
+"""
 
 import ast
 import hashlib
@@ -15,7 +19,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module, invalidate_caches
 from importlib.util import cache_from_source
-from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -35,36 +38,36 @@ class Reference:
 
     folder: Path
     """Where its imports are looked for first."""
-    source: str
-    """The name of a file in that folder, or of a module."""
+    module: str
+    """A file in that folder, such as `mine.py`, or a name to import."""
     name: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        source, _, name = text.rpartition(":")
-        if not source.endswith(".py"):
-            return cls(Path.cwd(), source, name)
-        path = Path(source).absolute()
+        module, _, name = text.rpartition(":")
+        if not module.endswith(".py"):
+            return cls(Path.cwd(), module, name)
+        path = Path(module).absolute()
         return cls(path.parent, path.name, name)
 
     def __str__(self) -> str:
         """Without the folder, since reports are passed around."""
-        return f"{self.source}:{self.name}"
+        return f"{self.module}:{self.name}"
 
     @property
     def _path(self) -> Path:
-        return self.folder / self.source
+        return self.folder / self.module
 
     def load(self) -> object:
         self.prepare_imports()
         with showing_users_line(str(self)):
-            module = self._run_file() if self.source.endswith(".py") else import_module(self.source)
+            module = self._run_file() if self.module.endswith(".py") else import_module(self.module)
         try:
             return getattr(module, self.name)
         except AttributeError:
             classes = [name for name, value in vars(module).items() if isinstance(value, type)]
             raise AadcacheError(
-                f"{self.source} has no '{self.name}'. It has: {listing(classes)}."
+                f"{self.module} has no '{self.name}'. It has: {listing(classes)}."
             ) from None
 
     def digest(self) -> str:
@@ -133,23 +136,28 @@ class Reference:
 
 
 def _imported_names(path: Path, package: str) -> Iterator[str]:
-    """Every name that may be a module: `from a import b` gives both `a` and `a.b`."""
-    names = []
+    """Every name that may be a module: `from a import b` gives both `a` and `a.b`.
+
+    `package` holds the file. In `p.q`, `from . import b` means `p.q.b`, and `from ..` means `p`.
+    """
     for node in ast.walk(ast.parse(path.read_bytes(), path)):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            names += [f"{parent}.{node.module or ''}.{alias.name}" for alias in node.names]
-    for name in names:
-        yield from accumulate(filter(None, name.split(".")), "{}.{}".format)
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        start = []
+        if isinstance(node, ast.ImportFrom):
+            relative_to = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            start = [part for part in (relative_to, node.module) if part]
+        for alias in node.names:
+            parts = ".".join([*start, alias.name]).split(".")
+            for depth in range(len(parts)):
+                yield ".".join(parts[: depth + 1])
 
 
 class OwnMethod(Method):
     """`given` is the user's class or instance, and `reference` what named it, if anything did."""
 
     def __init__(self, given: Any, reference: Reference | None, kind: OwnMethodKind) -> None:
-        self.given = given
+        self.given = given  # a worker gets no copy of this, and so uses the property below
         self.reference = reference
         self.is_class = isinstance(given, type)
         name = given.__name__ if self.is_class else type(given).__name__
@@ -157,7 +165,7 @@ class OwnMethod(Method):
         # Nothing can tell whether a user's code, and all that it reads, is as it was before.
         # So each fit makes a version of its own, which is trained anew and pooled with no other.
         self.source = secrets.token_hex(8)
-        self._files = reference.digest() if reference else ""
+        self._digest = reference.digest() if reference else ""
         named = str(reference) if reference else None
         self.own_record = OwnMethodRecord(kind=kind, reference=named)
 
@@ -170,7 +178,7 @@ class OwnMethod(Method):
     def given(self) -> Any:
         """On a worker, a method from a file is loaded from that file again."""
         assert self.reference is not None
-        if self.reference.digest() != self._files:
+        if self.reference.digest() != self._digest:
             raise AadcacheError(f"{self.reference} has changed during the sweep. Start it again.")
         return self.reference.load()
 
