@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from aadcache.metrics.disparities import supported_disparities
+from aadcache.metrics.disparities import sure_gaps
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.verdicts import METRICS, UNDECIDED, compare, corrected
@@ -120,7 +120,7 @@ def verdicts(model, reference):
 
 def raises_an_alarm(estimate):
     """Accuracy and selection rightly differ between groups with other shares of genuine pairs."""
-    return any(found.rate.kind == "recall" for found in supported_disparities(estimate))
+    return any(found.rate.kind == "recall" for found in sure_gaps(estimate))
 
 
 def trial(design, rng):

@@ -13,12 +13,12 @@ from aadcache.analysis import frames
 from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.metrics.disparities import (
     Gap,
-    main_error_rate,
-    supported_disparities,
+    main_alpha,
     sure_gaps,
+    sure_gaps_in_errors,
 )
 from aadcache.metrics.grouping import ACCURACY, FEWEST_SHOWN, Grouping
-from aadcache.metrics.proportions import ERROR_RATE, difference_lower
+from aadcache.metrics.proportions import ALPHA, difference_lower
 from aadcache.metrics.verdicts import FEWEST_JUDGED, TOO_FEW
 from aadcache.protocol.groups import empty_cells
 
@@ -34,8 +34,8 @@ _NEAR_GUESSING = 0.98
 
 def in_selection(comparison: Comparison) -> Gap | None:
     """The largest sure disparity in how often the selected model predicts a class."""
-    error_rate = main_error_rate(len(comparison.groupings))
-    found = supported_disparities(comparison.estimate(comparison.selected_model), error_rate)
+    alpha = main_alpha(len(comparison.groupings))
+    found = sure_gaps(comparison.estimate(comparison.selected_model), alpha)
     return next((one for one in found if not one.is_in_errors), None)
 
 
@@ -44,7 +44,7 @@ def may_be_the_mix_of_classes(comparison: Comparison, gap: Gap) -> bool:
     if gap.rate != ACCURACY:
         return False
     estimate = comparison.estimate(comparison.selected_model, gap.grouping)
-    if any(one.rate != ACCURACY for one in sure_gaps(estimate, ERROR_RATE)):
+    if any(one.rate != ACCURACY for one in sure_gaps_in_errors(estimate, ALPHA)):
         return False
     rows = gap.grouping.rows[[gap.higher_group, gap.lower_group]]
     first, second = rows / rows.sum(axis=1, keepdims=True)
@@ -79,7 +79,7 @@ def cells_that_lost(comparison: Comparison, entry: Entry, reference: Entry) -> n
     """
     recalls = comparison.main.recalls
     before, after = (comparison.estimate(one).proportions(recalls) for one in (reference, entry))
-    falls = difference_lower(before, after, ERROR_RATE / comparison.main.rows.size).T.ravel()
+    falls = difference_lower(before, after, ALPHA / comparison.main.rows.size).T.ravel()
     lost = np.flatnonzero(falls > 0)
     return lost[np.argsort(-falls[lost])]
 

@@ -9,8 +9,8 @@ import pandas as pd
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import share
 from aadcache.metrics.proportions import (
+    ALPHA,
     EACH_SIDE,
-    ERROR_RATE,
     Proportions,
     all_pairs,
     count_pairs,
@@ -71,10 +71,10 @@ def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
         return None
     check_size(len(bands.categories), len(grouping.classes))
     # The pair is picked on the rows that it is then judged on, so the bounds hold for every pair.
-    error_rate = ERROR_RATE / pairs
-    pair = _best_supported_pair(estimate.accuracy, error_rate)
+    alpha = ALPHA / pairs
+    pair = _best_supported_pair(estimate.accuracy, alpha)
     group_rows = grouping.rows.sum(axis=1)
-    all_rows = _gap("all rows", estimate.accuracy[pair], group_rows[pair], error_rate)
+    all_rows = _gap("all rows", estimate.accuracy[pair], group_rows[pair], alpha)
 
     # Treat each band of each of the two groups as a group of its own: a part.
     parts = np.arange(2 * len(bands.categories)).reshape(-1, 2)  # by (band, group of the pair)
@@ -85,8 +85,7 @@ def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
     accuracy = Estimate(finer, estimate.predictions).accuracy[parts]
     rows = finer.rows.sum(axis=1)[parts]
     each_band = [
-        _gap(name, accuracy[band], rows[band], error_rate)
-        for band, name in enumerate(bands.categories)
+        _gap(name, accuracy[band], rows[band], alpha) for band, name in enumerate(bands.categories)
     ]
 
     # Weight the rows so that both groups have the bands' joint shares (direct standardisation).
@@ -96,7 +95,7 @@ def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
     weights = np.where(is_in_a_part, weight_of_part.ravel()[part_of_row], 0)
     correct = estimate.predictions == grouping.truth
     mixed = Proportions.measure(grouping.clusters, weights, correct)[pair]
-    same_mix = _gap("same mix of bands", mixed, comparable.sum(axis=0), error_rate)
+    same_mix = _gap("same mix of bands", mixed, comparable.sum(axis=0), alpha)
 
     is_real_but_could_go = all_rows.low > 0 >= same_mix.low
     return Bands(
@@ -110,7 +109,7 @@ def within_bands(estimate: Estimate, bands: pd.Categorical) -> Bands | None:
     )
 
 
-def _gap(band: str, accuracy: Proportions, rows: np.ndarray, error_rate: float) -> BandGap:
+def _gap(band: str, accuracy: Proportions, rows: np.ndarray, alpha: float) -> BandGap:
     """From the accuracy and the number of rows of the best group, and of the worst."""
     best, worst = accuracy[0], accuracy[1]
     return BandGap(
@@ -120,19 +119,19 @@ def _gap(band: str, accuracy: Proportions, rows: np.ndarray, error_rate: float) 
         best_accuracy=float(best.value),
         worst_accuracy=float(worst.value),
         gap=float(best.value - worst.value),
-        low=float(difference_lower(best, worst, error_rate)),
-        high=float(difference_upper(best, worst, error_rate)),
+        low=float(difference_lower(best, worst, alpha)),
+        high=float(difference_upper(best, worst, alpha)),
     )
 
 
-def _best_supported_pair(accuracy: Proportions, error_rate: float) -> np.ndarray:
+def _best_supported_pair(accuracy: Proportions, alpha: float) -> np.ndarray:
     """The two groups whose gap has the highest lower bound, with the better one first.
 
     Among groups of one size these are the best and the worst. A tiny group is seldom chosen.
     """
     first, second = all_pairs(accuracy)
     in_order = (first.value >= second.value) & ~np.eye(len(accuracy.value), dtype=bool)
-    bounds = np.where(in_order, difference_lower(first, second, error_rate), -np.inf)
+    bounds = np.where(in_order, difference_lower(first, second, alpha), -np.inf)
     return np.array(np.unravel_index(bounds.argmax(), bounds.shape))
 
 

@@ -1,6 +1,7 @@
 """Finding the differences between groups that are more than chance, in any rate.
 
-A difference is *sure*, or *supported*, if its lower confidence bound is above zero.
+A gap is *sure* if its lower confidence bound is above zero. `sure_gaps` looks at every rate,
+`sure_gaps_in_errors` keeps those that count mistakes, and `find_gaps` picks the ones to report.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
-from aadcache.metrics.proportions import ERROR_RATE, all_pairs, count_pairs, difference_lower
+from aadcache.metrics.proportions import ALPHA, all_pairs, count_pairs, difference_lower
 from aadcache.metrics.verdicts import FEWEST_JUDGED
 
 _MOST_NAMED = 2  # of the best supported gaps across the main attribute
@@ -20,7 +21,7 @@ _MAIN_SHARE = 0.7
 
 @dataclass(frozen=True, kw_only=True)
 class Gap:
-    """One rate in two groups. In the results of `find_gaps`, it is how often the model is wrong."""
+    """One rate in two groups. In a gap in errors, an accuracy or recall is held as 100 minus it."""
 
     grouping: Grouping
     rate: Rate
@@ -51,17 +52,17 @@ class Gap:
         )
 
 
-def supported_disparities(
-    estimate: Estimate, error_rate: float = ERROR_RATE, among: np.ndarray | None = None
+def sure_gaps(
+    estimate: Estimate, alpha: float = ALPHA, among: np.ndarray | None = None
 ) -> list[Gap]:
     """For each rate that differs beyond chance, its best supported pair of groups; largest first.
 
     They are ranked by their lower bounds, so the wide but uncertain gap of a tiny group does not
-    hide a certain one between large groups. A fair model has one at most `error_rate` of the time.
+    hide a certain one between large groups. A fair model has one at most `alpha` of the time.
     `among` is a mask of the groups to look at. The correction still counts all pairs.
     """
     grouping = estimate.grouping
-    rates = [*grouping.odds, ACCURACY, *grouping.selections]
+    rates = [*grouping.odds, ACCURACY, *grouping.selections]  # odds: those of equalised odds
     measured = estimate.proportions(rates)
     pairs = count_pairs(measured)
     if not pairs:
@@ -70,7 +71,7 @@ def supported_disparities(
     found = []
     for index, rate in enumerate(rates):
         groups = measured[index]
-        bounds = np.nan_to_num(difference_lower(*all_pairs(groups), error_rate / pairs))
+        bounds = np.nan_to_num(difference_lower(*all_pairs(groups), alpha / pairs))
         if among is not None:
             bounds *= np.outer(among, among)
         first, second = np.unravel_index(bounds.argmax(), bounds.shape)
@@ -89,17 +90,19 @@ def supported_disparities(
 
 
 def find_gaps(estimates: Sequence[Estimate]) -> list[Gap]:
-    """The sure gaps across the attribute, best supported first, or else the widest that was seen.
+    """The gaps to report. `estimates` are one model's under each grouping, the main one first.
 
-    `estimates` are one model's under each grouping, the main one first. A sure gap under another
-    grouping follows, if it is larger.
+    1. Take the two surest gaps across the main attribute, and the surest between its two largest
+       groups. If there is none, take the widest that was seen.
+    2. Drop those that repeat an earlier one.
+    3. Add the surest gap under another grouping, if its lower bound is higher still.
     """
     main, *others = estimates
-    error_rate = main_error_rate(len(estimates))
-    on_main = sure_gaps(main, error_rate)[:_MOST_NAMED]
+    alpha = main_alpha(len(estimates))
+    on_main = sure_gaps_in_errors(main, alpha)[:_MOST_NAMED]
     # The gap between the two largest groups touches the most people.
     is_largest = np.isin(range(len(main.grouping.groups)), main.grouping.rows.sum(1).argsort()[-2:])
-    on_main += sure_gaps(main, error_rate, among=is_largest)[:1]
+    on_main += sure_gaps_in_errors(main, alpha, among=is_largest)[:1]
 
     found: list[Gap] = []
     for gap in on_main or _widest_seen(main):
@@ -108,23 +111,26 @@ def find_gaps(estimates: Sequence[Estimate]) -> list[Gap]:
 
     elsewhere = []
     for estimate in others:
-        elsewhere += sure_gaps(estimate, (ERROR_RATE - error_rate) / len(others))
+        elsewhere += sure_gaps_in_errors(estimate, (ALPHA - alpha) / len(others))
     surest = max([*on_main[:1], *elsewhere], key=lambda gap: gap.at_least, default=None)
     if surest and surest.grouping is not main.grouping:
         found.append(surest)
     return found
 
 
-def main_error_rate(groupings: int) -> float:
+def main_alpha(groupings: int) -> float:
     """The groupings share the allowed false alarms, so that more attributes raise no more."""
-    return ERROR_RATE * _MAIN_SHARE if groupings > 1 else ERROR_RATE
+    return ALPHA * _MAIN_SHARE if groupings > 1 else ALPHA
 
 
-def sure_gaps(estimate: Estimate, error_rate: float, among: np.ndarray | None = None) -> list[Gap]:
-    """Those of the supported disparities that are in errors, each with the two groups' errors."""
+def sure_gaps_in_errors(
+    estimate: Estimate, alpha: float, among: np.ndarray | None = None
+) -> list[Gap]:
+    """Those of the sure gaps that are in errors, each with the two groups' errors."""
     gaps = []
-    for one in supported_disparities(estimate, error_rate, among):
-        # The accuracy on pairs of people only follows from how many of each kind were drawn.
+    for one in sure_gaps(estimate, alpha, among):
+        # In face verification, each row has a `partner`. The accuracy there only follows from how
+        # many pairs of each kind were drawn.
         is_accuracy_of_pairs = one.rate == ACCURACY and estimate.grouping.partner is not None
         if one.is_in_errors and not is_accuracy_of_pairs:
             gaps.append(one if one.rate.kind == "false_positive_rate" else one.complement())

@@ -8,7 +8,7 @@ import numpy as np
 
 from aadcache.metrics.figures import DRAWS, FIGURES, FigureName, Interval, degree_of_bias, headline
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate, Rates
-from aadcache.metrics.proportions import ERROR_RATE, Proportions
+from aadcache.metrics.proportions import ALPHA, Proportions
 
 
 @dataclass(frozen=True)
@@ -123,5 +123,5 @@ class Estimate:
         hits = rng.binomial(whole_trials, common, shape)
         binomial_dob = degree_of_bias(100 * hits / whole_trials)
         normal_dob = degree_of_bias(100 * rng.normal(0, standard_errors, shape))
-        percentiles = np.quantile([binomial_dob, normal_dob], 1 - ERROR_RATE, axis=1)
+        percentiles = np.quantile([binomial_dob, normal_dob], 1 - ALPHA, axis=1)
         return float(binomial_dob.mean()), float(percentiles.max())

@@ -11,8 +11,8 @@ import numpy as np
 
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate, Rates, average, share
 from aadcache.metrics.proportions import (
+    ALPHA,
     EACH_SIDE,
-    ERROR_RATE,
     Proportions,
     all_pairs,
     count_pairs,
@@ -95,7 +95,7 @@ def _range_interval(rates: Proportions) -> Interval:
     if not pairs:
         return _UNDEFINED
     different = ~np.eye(rates.value.shape[-1], dtype=bool)
-    low = difference_lower(*all_pairs(rates), ERROR_RATE / pairs)[..., different]
+    low = difference_lower(*all_pairs(rates), ALPHA / pairs)[..., different]
     high = difference_upper(*all_pairs(rates), EACH_SIDE)[..., different]
     return max(np.nanmax(low), 0), np.nanmax(high)
 
@@ -119,7 +119,7 @@ def _dob_interval(accuracy: Proportions) -> Interval:
     below, above = accuracy.value - accuracy.lower(), accuracy.upper() - accuracy.value
     normal = np.random.default_rng(0).standard_normal((DRAWS, groups))
     errors = normal / _NORMAL_QUANTILE * np.where(normal < 0, below, above)
-    margin = np.quantile(degree_of_bias(errors), 1 - ERROR_RATE)
+    margin = np.quantile(degree_of_bias(errors), 1 - ALPHA)
     dob = float(degree_of_bias(accuracy.value))
     # A tiny group widens the margin, but cannot undo a gap between two large ones.
     least = narrowest_gap / np.sqrt(2 * groups)

@@ -9,9 +9,9 @@ import numpy as np
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.grouping import share
 
-ERROR_RATE = 0.05
+ALPHA = 0.05
 """How often an interval may miss the truth, or a test raise a false alarm."""
-EACH_SIDE = ERROR_RATE / 2
+EACH_SIDE = ALPHA / 2
 _UNUSUAL_DEVIATIONS = 1.5
 """Chosen by simulation. With 1, bounds are too tight if a few people draw most false matches."""
 
@@ -72,13 +72,13 @@ class Proportions:
             heavy_share=self.heavy_share / growth,
         )
 
-    def lower(self, error_rate: float = EACH_SIDE) -> np.ndarray:
+    def lower(self, alpha: float = EACH_SIDE) -> np.ndarray:
         """A bound that lies above the true rate at most this often."""
-        return np.minimum(100 * self._lower_bound(self.value / 100, error_rate), self.value)
+        return np.minimum(100 * self._lower_bound(self.value / 100, alpha), self.value)
 
-    def upper(self, error_rate: float = EACH_SIDE) -> np.ndarray:
+    def upper(self, alpha: float = EACH_SIDE) -> np.ndarray:
         """A bound that lies below the true rate at most this often."""
-        complement = self._lower_bound(1 - self.value / 100, error_rate)
+        complement = self._lower_bound(1 - self.value / 100, alpha)
         return np.maximum(100 * (1 - complement), self.value)
 
     def independent_trials(self) -> np.ndarray:
@@ -94,11 +94,11 @@ class Proportions:
         discount = (ndtri(EACH_SIDE) / stdtrit(freedom, EACH_SIDE)) ** 2
         return np.maximum((trials - 1) * discount, self.subjects)
 
-    def _lower_bound(self, rate: np.ndarray, error_rate: float) -> np.ndarray:
+    def _lower_bound(self, rate: np.ndarray, alpha: float) -> np.ndarray:
         from scipy.special import betaincinv
 
         mean, trials = self._with_a_failing_subject(rate)
-        bound = betaincinv(mean * trials, (1 - mean) * trials, error_rate)
+        bound = betaincinv(mean * trials, (1 - mean) * trials, alpha)
         return np.where(mean <= 1e-12, 0, bound)
 
     def _with_a_failing_subject(self, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,15 +127,15 @@ def _sway_of_a_person(rate: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     return _UNUSUAL_DEVIATIONS * largest_deviation / subjects.clip(min=1)
 
 
-def difference_lower(first: Proportions, second: Proportions, error_rate: float) -> np.ndarray:
+def difference_lower(first: Proportions, second: Proportions, alpha: float) -> np.ndarray:
     """A lower bound for the first rate minus the second, by Newcombe's square-and-add rule."""
-    below = first.value - first.lower(error_rate)
-    above = second.upper(error_rate) - second.value
+    below = first.value - first.lower(alpha)
+    above = second.upper(alpha) - second.value
     return first.value - second.value - np.hypot(below, above)
 
 
-def difference_upper(first: Proportions, second: Proportions, error_rate: float) -> np.ndarray:
-    return -difference_lower(second, first, error_rate)
+def difference_upper(first: Proportions, second: Proportions, alpha: float) -> np.ndarray:
+    return -difference_lower(second, first, alpha)
 
 
 def all_pairs(rates: Proportions) -> tuple[Proportions, Proportions]:

@@ -17,7 +17,7 @@ import numpy as np
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.figures import FIGURES, FigureName
 from aadcache.metrics.grouping import ACCURACY, Grouping, Rate
-from aadcache.metrics.proportions import EACH_SIDE, ERROR_RATE, difference_lower
+from aadcache.metrics.proportions import ALPHA, EACH_SIDE, difference_lower
 
 FEWEST_JUDGED = 10
 """A verdict needs groups or cells of this many effective subjects."""
@@ -87,12 +87,12 @@ class Contrasts:
         """The metric as a loss: the mean of each seed's greatest contrast."""
         return float(self.by_seed(estimate).max(axis=1).mean())
 
-    def lower(self, estimate: Estimate, error_rate: float) -> np.ndarray:
+    def lower(self, estimate: Estimate, alpha: float) -> np.ndarray:
         """A lower confidence bound for each contrast."""
         terms = estimate.proportions(self.rates)[self.rate, self.groups]
         if self.is_gap:
-            return difference_lower(terms[0], terms[1], error_rate)
-        return -terms[0].upper(error_rate)
+            return difference_lower(terms[0], terms[1], alpha)
+        return -terms[0].upper(alpha)
 
 
 def every_contrast(estimate: Estimate, rates: list[Rate], *, is_gap: bool) -> Contrasts:
@@ -117,10 +117,10 @@ def contrasts_to_judge(models: list[Estimate], every: Contrasts) -> list[Contras
             break
         has_small_member = every.plain_sum(np.where(members, 0, 1)) > 0
         others = every.only(has_small_member)
-        error_rate = ERROR_RATE / max(len(others), 1)  # Bonferroni
+        alpha = ALPHA / max(len(others), 1)  # Bonferroni
         for model in models:
             greatest = core.by_seed(model).mean(axis=0).max()
-            clearly_worse = others.only(others.lower(model, error_rate) > greatest)
+            clearly_worse = others.only(others.lower(model, alpha) > greatest)
             members |= clearly_worse.members(groups=members.shape[1])
         contrasts = Contrasts.among(every.rates, members, is_gap=every.is_gap)
         if not sets or len(contrasts) < len(sets[-1]):
@@ -172,7 +172,7 @@ def compare(
         winner, loser = (model, reference) if verdict.verdict == "better" else (reference, model)
         # The small cells need not prove the verdict, but their figures must not contradict it.
         small_cells_agree = _cautious_loss(winner, every) < contrasts.greatest(loser)
-        is_surer = verdict.p_value < min(chosen.p_value, ERROR_RATE / len(sets))
+        is_surer = verdict.p_value < min(chosen.p_value, ALPHA / len(sets))
         if small_cells_agree and is_surer:
             chosen = replace(verdict, left_out=_left_out(model.grouping, every, contrasts))
     p_value = min(chosen.p_value * len(sets), 1.0)  # Bonferroni, for the choice among the sets
@@ -188,7 +188,7 @@ def corrected(verdicts: Sequence[Verdict]) -> list[Verdict]:
     for rank, index in enumerate(tested):
         scaled = verdicts[index].p_value * (len(tested) - rank)
         adjusted = min(max(adjusted, scaled), 1.0)
-        word = verdicts[index].verdict if adjusted < ERROR_RATE else UNDECIDED
+        word = verdicts[index].verdict if adjusted < ALPHA else UNDECIDED
         result[index] = replace(verdicts[index], p_value=adjusted, verdict=word)
     return result
 

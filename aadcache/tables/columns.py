@@ -51,7 +51,7 @@ def means_none(name: str | None, table: pd.DataFrame) -> bool:
 def name_columns(table: pd.DataFrame, where: str) -> pd.DataFrame:
     """Tidy the names, drop the columns that get none, and keep one of any identical copies.
 
-    Columns that share a name but differ are numbered, so that only using one is an error.
+    Columns that share a name but differ are numbered. The error comes only if that name is used.
     """
     copies: dict[str, list[pd.Series]] = defaultdict(list)
     for place, written in enumerate(table.columns):
@@ -160,16 +160,19 @@ def _header_line(rows: Rows) -> int:
 
 
 def _is_data(header: list[str], body: Rows) -> bool:
-    """Whether the supposed header is a row of data: some headings are values, and none a name.
+    """Whether the supposed header is a row of data. Its headings are weighed from the left:
 
-    A heading is a value if it recurs in its column, or is a number or file name like the cells.
+    - a file name above a file name settles that it is data;
+    - a plain name, such as `age` above numbers, settles that it is a header;
+    - failing those, it is data if a heading recurs in its column, as `male` would, or if all are
+      numbers above numbers. One number alone may be a name, such as a year.
     """
     numbers = [heading for heading in header if is_number(heading)]
     if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:
         header = ["" if one in numbers else one for one in header]  # pandas names columns 0, 1, 2
     others = [row for row in body if [cell.strip() for cell in row] != header]
 
-    plain_values = 0
+    has_a_value = False
     for place, heading in enumerate(header):
         cells = [row[place].strip() for row in others]
         if not heading or not cells:
@@ -177,12 +180,12 @@ def _is_data(header: list[str], body: Rows) -> bool:
         if is_file_name(heading) and is_file_name(cells[0]):
             return True
         if heading in cells:
-            plain_values += 1
+            has_a_value = True
         elif is_number(heading):
-            plain_values += all(map(is_number, cells)) and len(numbers) == len(header)
+            has_a_value |= all(map(is_number, cells)) and len(numbers) == len(header)
         elif _is_plainly_a_name(heading, cells):
             return False
-    return plain_values > 0
+    return has_a_value
 
 
 def _is_plainly_a_name(heading: str, cells: list[str]) -> bool:

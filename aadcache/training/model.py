@@ -48,7 +48,7 @@ class Model(nn.Module):
 
     def guesses(self, v: Tensor) -> Tensor:
         """(row, group) probabilities that sum to 1, if the model guesses the group."""
-        return v[:, :0]
+        return v[:, :0]  # no columns: it makes no guess
 
     def forward(self, v: Tensor) -> list[Tensor]:
         return self.heads(self.encode(v))
@@ -124,6 +124,7 @@ class TrainedModel(nn.Module):
         return [np.asarray(target.probabilities) for target in self.predict(features)]
 
     def scores(self, features: np.ndarray, groups: np.ndarray | None = None) -> list[Scores]:
+        """Each target's logits. Only a user's estimator ever reads `groups`."""
         by_target: list[list[Scores]] = [[] for _ in self.decisions]
         for batch in self._batches(features):
             v = self._standardized(batch)
@@ -173,7 +174,7 @@ class Decision(nn.Module):
         return probabilities, classes.masked_fill(probabilities.sum(-1).isnan(), -1)
 
     def predict(self, scores: Scores) -> Predicted:
-        """As `forward`, on the CPU. An estimator's own rule need not follow its probabilities."""
+        """As `forward`, on the CPU. A user's estimator may have a rule of its own."""
         if scores.logits is None:
             return Predicted(scores.classes, None)
         outputs = self(torch.tensor(scores.logits), torch.tensor(scores.guesses))

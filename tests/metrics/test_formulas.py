@@ -10,7 +10,7 @@ from scipy import stats
 from aadcache.metrics import verdicts
 from aadcache.metrics.bands import within_bands
 from aadcache.metrics.clusters import Clusters
-from aadcache.metrics.disparities import supported_disparities
+from aadcache.metrics.disparities import sure_gaps
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping
 from aadcache.metrics.verdicts import contrasts_to_judge, every_contrast
@@ -34,15 +34,15 @@ def model(*wrong_by_seed, size=100):
     return Estimate(grouping, np.where(wrong, 1 - grouping.truth, grouping.truth))
 
 
-def exact_bounds(right, rows, error_rate):
-    low, high = stats.binomtest(right, rows).proportion_ci(1 - 2 * error_rate)
+def exact_bounds(right, rows, alpha):
+    low, high = stats.binomtest(right, rows).proportion_ci(1 - 2 * alpha)
     return 100 * low, 100 * high
 
 
-def newcombe_lower(first_right, second_right, rows, error_rate):
+def newcombe_lower(first_right, second_right, rows, alpha):
     first, second = 100 * first_right / rows, 100 * second_right / rows
-    below = first - exact_bounds(first_right, rows, error_rate)[0]
-    above = exact_bounds(second_right, rows, error_rate)[1] - second
+    below = first - exact_bounds(first_right, rows, alpha)[0]
+    above = exact_bounds(second_right, rows, alpha)[1] - second
     return first - second - np.hypot(below, above)
 
 
@@ -108,7 +108,7 @@ def test_a_gaps_lower_bound_allows_for_all_pairs():
 
 
 def test_a_disparitys_bound_allows_for_all_rates_and_pairs():
-    largest = supported_disparities(model([5, 5, 5, 50]))[0]
+    largest = sure_gaps(model([5, 5, 5, 50]))[0]
     assert largest.at_least == pytest.approx(newcombe_lower(95, 50, 100, 0.05 / (4 * 2)))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from aadcache.metrics.bands import within_bands
-from aadcache.metrics.disparities import supported_disparities
+from aadcache.metrics.disparities import sure_gaps
 from aadcache.metrics.estimates import Estimate
 from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.metrics.verdicts import METRICS, UNDECIDED, compare, corrected
@@ -92,7 +92,7 @@ def test_a_few_prolific_subjects_neither_narrow_intervals_nor_raise_alarms(
         covered.append(
             [bounds[name][0] <= true <= bounds[name][1] for name, true in truths.items()]
         )
-        in_errors = [d for d in supported_disparities(fair) if d.is_in_errors]
+        in_errors = [d for d in sure_gaps(fair) if d.is_in_errors]
         alarms.append([fair.figures["dob"] > fair.noise_floor[1], bool(in_errors)])
     assert np.mean(covered, axis=0).min() >= 0.93
     assert np.mean(alarms, axis=0).max() <= 0.07

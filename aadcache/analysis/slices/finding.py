@@ -17,7 +17,7 @@ from aadcache.analysis.slices.regions import among_regions
 from aadcache.analysis.slices.search import FEWEST_ROWS, Candidate, Rows
 from aadcache.analysis.sources.from_runs import ledger_of, places_in_cache
 from aadcache.metrics.clusters import Clusters
-from aadcache.metrics.proportions import ERROR_RATE, Proportions, difference_lower
+from aadcache.metrics.proportions import ALPHA, Proportions, difference_lower
 from aadcache.protocol import split
 from aadcache.protocol.coding import recoded
 from aadcache.store.cache import Cache, open_unchanged
@@ -191,13 +191,13 @@ def weigh_evidence(places: np.ndarray, rows: Rows, slices_tested: int) -> Eviden
     if measured.subjects.min() < _FEWEST_SUBJECTS:
         return None
     own, others = measured[0], measured[1]
-    error_rate = ERROR_RATE / slices_tested
+    alpha = ALPHA / slices_tested
     return Evidence(
         accuracy=float(own.value),
-        low=float(own.lower(error_rate / 2)),
-        high=float(own.upper(error_rate / 2)),
+        low=float(own.lower(alpha / 2)),
+        high=float(own.upper(alpha / 2)),
         others=float(others.value),
-        least_shortfall=float(difference_lower(others, own, error_rate)),
+        least_shortfall=float(difference_lower(others, own, alpha)),
     )
 
 
