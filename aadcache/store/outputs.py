@@ -67,7 +67,7 @@ def check_output(
     has_content = path.exists() and path.stat().st_size > 0
     if has_content and not overwrite and not is_unedited_output(path, kind):
         raise AadcacheError(
-            f"{path} is not such an output of aadcache's, or has been edited since, so it is left "
+            f"{path} has been edited, or is not an earlier output of this kind, so it is left "
             "alone. Choose another place, or replace it with --overwrite."
         )
 
