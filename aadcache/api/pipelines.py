@@ -288,7 +288,7 @@ def _take_destinations(
     if overwrite and (source := tables.get("extract")):
         root = Path(source.get("root") or folder / source["dataset"].lower())
         found = [file for file in root.glob("*") if file.suffix.lower() in (".csv", ".txt")]
-        inputs += [file for file in found if not is_unedited_output(file)]
+        inputs += [file for file in found if not is_unedited_output(file, "report")]
 
     destinations = {}
     for table, keywords in tables.items():

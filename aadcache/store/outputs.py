@@ -45,21 +45,19 @@ def check_output(
     path: str | Path,
     inputs: Iterable[object] = (),
     *,
-    kind: Kind | None = None,
+    kind: Kind,
     overwrite: bool = False,
 ) -> None:
     """Refuse an output that would destroy something, or that cannot be written.
 
-    `inputs` are what the command reads; those that are not paths are passed over. With `kind`, the
-    suffix must not name another format.
+    `inputs` are as for `check_place`. The suffix must not name a format of another `kind`.
     """
     path = Path(path)
     if _is_stream(path):
         return
-    if cause := _why_never(path, inputs):
-        raise AadcacheError(f"{path} {cause}. Choose another place.")
+    check_place(path, inputs)
     for suffix in (path.suffix.lower(), path.resolve().suffix.lower()):  # it may be a link
-        if kind and suffix in _FORMAT_SUFFIXES and suffix not in _SUFFIXES[kind]:
+        if suffix in _FORMAT_SUFFIXES and suffix not in _SUFFIXES[kind]:
             raise AadcacheError(
                 f"aadcache cannot write {path} as a {suffix} file. "
                 f"End its name in one of: {', '.join(_SUFFIXES[kind])}."
@@ -72,8 +70,17 @@ def check_output(
         )
 
 
+def check_place(path: Path, inputs: Iterable[object] = ()) -> None:
+    """Refuse a place that not even `--overwrite` may write to.
+
+    `inputs` are what the command reads; those that are not paths are passed over.
+    """
+    if not _is_stream(path) and (cause := _why_never(path, inputs)):
+        raise AadcacheError(f"{path} {cause}. Choose another place.")
+
+
 def write_output(
-    path: str | Path, content: str | bytes, *, kind: Kind | None = None, overwrite: bool = False
+    path: str | Path, content: str | bytes, *, kind: Kind, overwrite: bool = False
 ) -> None:
     """Write a file in a single step, unless `check_output` refuses it."""
     check_output(path, kind=kind, overwrite=overwrite)
@@ -93,13 +100,13 @@ def write_output(
         temporary.write_bytes(content)
 
 
-def is_unedited_output(path: Path, kind: Kind | None = None) -> bool:
-    """Whether aadcache wrote these very bytes under this name."""
+def is_unedited_output(path: Path, kind: Kind) -> bool:
+    """Whether aadcache wrote these very bytes under this name, as this kind of output."""
     path = path.resolve()
     return path.is_file() and _line(path, file_sha256(path), kind) in _recorded_beside(path)
 
 
-def _line(path: Path, digest: str, kind: Kind | None) -> bytes:
+def _line(path: Path, digest: str, kind: Kind) -> bytes:
     """A file's line in the hidden list. The kind keeps a report from replacing predictions."""
     return os.fsencode(f"{digest} {kind} {path.name}\n")
 
@@ -109,7 +116,7 @@ def _recorded_beside(path: Path) -> bytes:
     return digests.read_bytes() if os.access(digests, os.R_OK) else b""
 
 
-def _record(path: Path, digest: str, kind: Kind | None) -> None:
+def _record(path: Path, digest: str, kind: Kind) -> None:
     """Lines are only ever appended, so commands that share a folder cannot lose each other's."""
     line = _line(path, digest, kind)
     if line not in _recorded_beside(path):

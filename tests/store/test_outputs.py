@@ -196,3 +196,12 @@ def test_not_even_overwrite_replaces_inputs_that_no_flag_names_as_files(run):
 def test_a_report_does_not_replace_predictions(run):
     predict("p.csv")
     assert "left alone" in run("report --output p.csv", status=1).stderr
+
+
+def test_a_pipeline_does_not_take_its_own_report_beside_the_images_for_an_input(run):
+    Path("photos").mkdir()
+    run(f"report {RUN} --output photos/r.csv")
+    Path("p.toml").write_text('[extract]\ndataset = "table"\nroot = "photos"\n[[fit]]')
+    # It gets as far as the extraction, which finds nothing to read there.
+    stderr = run("run p.toml --output photos/r.csv --overwrite", status=1).stderr
+    assert "labels.csv" in stderr and "one of the inputs" not in stderr

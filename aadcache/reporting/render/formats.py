@@ -17,7 +17,7 @@ from aadcache.progress import log
 from aadcache.reporting.render import assets, latex, markdown, text
 from aadcache.reporting.render.blocks import Block, Heading
 from aadcache.reporting.render.canvas import Canvas
-from aadcache.store.outputs import check_output, write_output
+from aadcache.store.outputs import check_output, check_place, write_output
 from aadcache.tables.writing import to_csv
 
 FORMATS = {
@@ -78,7 +78,7 @@ class Document(ABC):
             >>> pd.read_csv("runs.csv")["method"].tolist()
             ['linear']
         """
-        check_output(output, self._inputs, overwrite=True)  # `write_output` checks the rest
+        check_place(Path(output), self._inputs)
         content = self.render(format_for(output, format))
         write_output(output, content, kind="report", overwrite=overwrite)
 
@@ -148,7 +148,7 @@ class Destination:
         for output in outputs:
             check_output(output, inputs, kind="report", overwrite=overwrite)
         if assets:
-            check_output(Path(assets, "*"))  # "*" stands for any new file in that folder
+            check_place(Path(assets, "*"))  # "*" stands for any new file in that folder
 
         formats = {format_for(output, format) for output in outputs or [None]}
         if flags.get("faces") and "html" not in formats:
