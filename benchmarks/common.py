@@ -32,9 +32,10 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def python(*arguments: object) -> None:
+def python(*arguments: object, folder: Path | None = None) -> None:
     """Run a whole Python process, and fail loudly."""
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
 

@@ -1,9 +1,10 @@
 """The peer of `fit`: AAD under the UTKFace protocol as a plain PyTorch script.
 
-Usage: plain_fit.py CACHE.h5 RUNS DEVICE
+Usage: plain_fit.py CACHE.h5 LAMBDA,LAMBDA SEEDS DEVICE
 """
 
 import sys
+from itertools import product
 
 import h5py
 import pandas as pd
@@ -21,7 +22,7 @@ def head(width: int) -> nn.Module:
     )
 
 
-path, runs, device = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+path, lambdas, seeds, device = sys.argv[1:]
 with h5py.File(path) as file:
     x = torch.from_numpy(file["features/embedding"][:]).to(device)
     table = pd.DataFrame({name: file["labels"][name][:] for name in ("gender", "ethnicity", "age")})
@@ -39,7 +40,7 @@ y, a = (
 )
 x = (x - x[train].mean(0)) / x[train].std(0)
 
-for seed in range(runs):
+for lambda_, seed in product(map(float, lambdas.split(",")), range(int(seeds))):
     torch.manual_seed(seed)
     mam, sam, main, sensitive = model = nn.ModuleList(
         make(x.shape[1]) for make in (gate, gate, head, head)
@@ -49,7 +50,7 @@ for seed in range(runs):
         for batch in train[torch.randperm(len(train), device=device)].split(50):
             v = x[batch]
             s = sam(v)
-            loss = 2 * nn.functional.cross_entropy(main(mam(v) * (1 - s) * v), y[batch])
+            loss = lambda_ * nn.functional.cross_entropy(main(mam(v) * (1 - s) * v), y[batch])
             loss = loss + nn.functional.cross_entropy(sensitive(s * v), a[batch])
             optimizer.zero_grad()
             loss.backward()
