@@ -17,7 +17,7 @@ from aadcache.training.decisions.equalize import Equalized, equalize
 from aadcache.training.decisions.held_out import Holdout, grouped_folds
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Batch, logit_offsets
-from aadcache.training.gradient.loop import StackedAdamW
+from aadcache.training.gradient.optimizers import StackedAdamW
 from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import dense_layers, row_losses
 from aadcache.training.methods import METHODS, auto, logistic
@@ -255,11 +255,10 @@ def test_the_offsets_are_each_groups_log_odds_less_a_margin_for_small_cells():
 def test_adamw_takes_the_steps_of_pytorchs():
     start = torch.randn(1, 5, 3, generator=torch.Generator().manual_seed(0))
     ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
-    optimizer = StackedAdamW([ours], [2.0])
+    optimizer = StackedAdamW(torch.nn.ParameterList([ours]), [2.0])
     reference = torch.optim.AdamW([theirs], lr=0.01, weight_decay=2.0)
-    for _ in range(20):
-        optimizer.prepare(np.array([0.01]))
-        optimizer.step((ours - 1).square().sum().reshape(1))
+    for coefficients in optimizer.coefficients(np.full((20, 1), 0.01), np.arange(20)):
+        optimizer.step(lambda: (ours - 1).square().sum().reshape(1), torch.tensor(coefficients))
         reference.zero_grad()
         (theirs - 1).square().sum().backward()
         reference.step()

@@ -15,7 +15,8 @@ import torch
 
 from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient.batches import LEFT_OUT, Generators, Sampler, sampling_weights
-from aadcache.training.gradient.loop import Loop, StackedAdamW
+from aadcache.training.gradient.loop import Loop
+from aadcache.training.gradient.optimizers import StackedAdamW
 from aadcache.training.layers import copy_of, row_losses
 from aadcache.training.model import Model
 
@@ -116,9 +117,9 @@ def _run_pilots(
     """Train a copy of the model. With many rows, the model is given the copy's best weights."""
     data, settings, runs = sampler.data, sampler.settings, len(sampler.settings)
     pilot_model, decays = copy_of(model), weight_decays(sampler, decay)
-    optimizer = StackedAdamW(pilot_model.parameters(), decays)
-    loop = Loop(pilot_model, sampler, optimizer, copy.deepcopy(rngs))
+    optimizer = StackedAdamW(pilot_model, decays)
     rates = PILOT_RATE * np.array([one.lr for one in settings])
+    loop = Loop(pilot_model, sampler, optimizer, copy.deepcopy(rngs), lambda _: rates)
     features = torch.from_numpy(data.features(holdout.scored_rows)).to(sampler.device)
     held_out_loss = _held_out_loss(sampler, holdout.rows)
 
@@ -130,7 +131,7 @@ def _run_pilots(
     logits_after = {}
     while stopping.running.any():
         steps = stopping.next_check
-        loop.run_until(steps * sampler.batch_size, lambda _: rates)
+        loop.run_until(steps * sampler.batch_size)
         logits_after[steps] = _logits(pilot_model, features, sampler)
         improved = stopping.note(held_out_loss(logits_after[steps]))
         if will_resume and improved.any():

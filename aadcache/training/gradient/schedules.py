@@ -17,7 +17,8 @@ from aadcache.training.data import TrainingData
 from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Sampler, logit_offsets, sampling_weights
-from aadcache.training.gradient.loop import Loop, StackedAdamW, StackedSGD
+from aadcache.training.gradient.loop import Loop
+from aadcache.training.gradient.optimizers import DenseSGD, StackedAdamW, StackedSGD
 from aadcache.training.layers import dense_layers
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
@@ -112,8 +113,9 @@ class Training:
         length = epochs * len(self.data)
         rates = np.array([one.lr for one in self.settings])
         decays = [one.weight_decay or 0 for one in self.settings]
-        loop = Loop(part, sampler, StackedSGD(part.parameters(), decays), self.rngs)
-        loop.run_until(length, lambda _: rates)
+        optimizer = (DenseSGD if self._stacked else StackedSGD)(part, decays)
+        loop = Loop(part, sampler, optimizer, self.rngs, lambda _: rates)
+        loop.run_until(length)
         by_run = zip(loop.curves([length] * len(decays), epochs), decays, strict=True)
         return [Outcome(one, "", _has_levelled_off(one), length, decay) for one, decay in by_run]
 
@@ -138,13 +140,13 @@ class Training:
         if resumes_pilot:
             peak_rates *= pilot.PILOT_RATE
 
-        def cosine_rates(rows_seen: int) -> np.ndarray:
+        def cosine_rates(steps: np.ndarray) -> np.ndarray:
             """A run that has reached its length stands still while the rest of its stack trains."""
-            progress = np.minimum(rows_seen / np.array(lengths), 1)
+            progress = np.minimum(steps * batch_size / np.array(lengths), 1)
             return peak_rates * (1 + np.cos(np.pi * progress)) / 2
 
-        loop = Loop(part, sampler, StackedAdamW(part.parameters(), decays), self._new_rngs())
-        loop.run_until(max(lengths), cosine_rates)
+        loop = Loop(part, sampler, StackedAdamW(part, decays), self._new_rngs(), cosine_rates)
+        loop.run_until(max(lengths))
 
         outcomes = []
         for run, curves in enumerate(loop.curves(lengths, epochs or _CURVE_POINTS)):

@@ -147,4 +147,4 @@ class _Checked(Model):
                 "must return a tensor with one number that depends on the weights, "
                 "or a dict of such tensors, of which one is named 'main'.",
             )
-        return {str(name): one.float() for name, one in losses.items()}
+        return {str(name): one.float().reshape(1) for name, one in losses.items()}
