@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import os
 import tempfile
 import threading
 from collections import deque
@@ -19,19 +20,23 @@ if TYPE_CHECKING:
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 _abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
 """On a thread of `prefetch`, the event that is set when its consumer has gone."""
 
 
 def usable_cores(jobs: int | None = None) -> int:
-    """`jobs` if given, else the cores that affinity and container quotas leave this process."""
+    """`jobs` if given, else the cores that affinity, quotas and OMP_NUM_THREADS leave to us."""
     if jobs is not None and jobs < 1:
         raise AadcacheError("--jobs must be at least 1. Leave it out to use every core.")
     if jobs is not None:
         return jobs
     from joblib import cpu_count
 
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # its outermost level
+    if limit.isdecimal() and int(limit) > 0:
+        return min(int(limit), cpu_count())
     return cpu_count()
 
 
@@ -60,6 +65,13 @@ def prefetch(
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def both(first: Callable[[], Result], second: Callable[[], Other]) -> tuple[Result, Other]:
+    """Call two functions side by side, on threads."""
+    results: Iterator[Any] = prefetch(operator.call, [first, second], threads=2)
+    of_first, of_second = results
+    return of_first, of_second
 
 
 def check_wanted() -> None:

@@ -12,7 +12,7 @@ from distributed import LocalCluster, get_worker
 import aadcache
 from aadcache import AadcacheError
 from aadcache.training import sweep
-from aadcache.workers import check_wanted, prefetch, spread
+from aadcache.workers import check_wanted, prefetch, spread, usable_cores
 
 TASKS = list(range(5))
 local_cluster = functools.partial(
@@ -106,3 +106,10 @@ def test_a_sweep_has_a_stack_for_each_worker(cache, monkeypatch):
     with local_cluster(n_workers=3) as cluster, pytest.raises(AadcacheError, match="Counted"):
         aadcache.fit(method="aad", seeds=6, scheduler=cluster.scheduler_address)
     assert sizes == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("value", "cores"), [("1", 1), ("3,2", 3), ("64", 8), ("", 8), ("0", 8)])
+def test_omp_num_threads_limits_the_cores_unless_jobs_is_given(value, cores, monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", value)
+    assert (usable_cores(), usable_cores(jobs=5)) == (cores, 5)

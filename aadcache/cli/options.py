@@ -60,7 +60,7 @@ recode = option(
 keep = option("--keep COL=A,B...", "Keep these values, or a range such as age=5..")
 cut = option("--cut COL=26...", "Cut numbers into bands; 26 starts the upper one.")
 _by = option("--by COL", "Show the gap within each band of this column.")
-jobs = option("--jobs N", "Cores to use.  [default: all that are allowed]", type=int)
+jobs = option("--jobs N", "Cores to use.  [default: all, up to OMP_NUM_THREADS]", type=int)
 device = option("--device NAME", "auto (the default), cpu, cuda, cuda:N, a comma list, or mps.")
 scheduler = option("--scheduler ADDRESS", "Run on this Dask cluster, which shares DATA.")
 columns = together(
