@@ -32,7 +32,7 @@ from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
 from aadcache.training import plan
 from aadcache.training.data import TrainingData
-from aadcache.training.decisions.held_out import held_out_or_refitted
+from aadcache.training.decisions.held_out import fit_with_held_out
 from aadcache.training.decisions.rules import NOT_CALIBRATED, calibrate, with_rule
 from aadcache.training.methods import DEFAULT_METHOD, Method
 from aadcache.training.methods.baselines import Mtl
@@ -139,11 +139,11 @@ class AADClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         method, settings = self._method_and_settings(class_names)
         device = resolve_devices(self.device, mps=False)[0]
         fit = partial(method.fit, device=device)
-        (fitted,) = fit(data, [settings])
+        (fitted,) = fit_with_held_out(fit, data, [settings])
         if not fitted.is_finite():
             raise AadcacheError("The loss became NaN or infinite. Lower lr or lambda_.")
         assert isinstance(fitted.predictor, TrainedModel)
-        (held_out,) = held_out_or_refitted(fit, data, [settings], [fitted])
+        held_out = fitted.held_out
         if held_out and not settings.operating_point and _evens_nothing_out(method, settings, data):
             # Predict the most probable class, as scikit-learn's own classifiers do.
             settings = replace(settings, operating_point="accuracy")

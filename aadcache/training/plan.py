@@ -8,7 +8,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -164,8 +164,10 @@ def plan_stacks(
         size = runs_that_fit if method.stacks else 1
         rounds = math.ceil(len(together) / (size * workers))
         count = min(rounds * workers, len(together))
-        for first in range(count):
-            stacks.append(Stack(*whereabouts, task, method, together[first::count]))
+        # A setting's seeds are neighbours, so they stay together and share calibration's refit.
+        edges = [len(together) * index // count for index in range(count + 1)]
+        for start, end in pairwise(edges):
+            stacks.append(Stack(*whereabouts, task, method, together[start:end]))
     return stacks
 
 

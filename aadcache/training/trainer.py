@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from safetensors.numpy import save
-from scipy.special import softmax
 
 from aadcache.devices import resolve_devices, torch_threads
 from aadcache.errors import AadcacheError
@@ -25,7 +24,7 @@ from aadcache.store.cache import Cache
 from aadcache.store.records import now
 from aadcache.store.runs import MODEL, PREDICTIONS, SCORES, TRAINED_ON, Run, save_run
 from aadcache.training.data import WINDOW_BYTES, TrainingData
-from aadcache.training.decisions.held_out import held_out_or_refitted
+from aadcache.training.decisions.held_out import fit_with_held_out
 from aadcache.training.decisions.redeciding import Outcomes, encode_scores, save_each_point
 from aadcache.training.decisions.rules import NOT_CALIBRATED, calibrate
 from aadcache.training.fingerprinting import training_fingerprints
@@ -64,18 +63,23 @@ class Trainer:
         self._is_validation = (scored["split"] == "val").to_numpy()
         self._table = PredictionTable(scored, task, experiment.reported)
 
-    def train(self, stack: Stack, device: str) -> Outcomes:
+    def train(self, stack: Stack, device: str, *, has_spare_core: bool = False) -> Outcomes:
         settings = [model.settings for model in stack.models]
         fit = partial(stack.method.fit, device=device)
-        all_fitted = fit(self._data, settings)
-        all_scores = self._scores([fitted.predictor for fitted in all_fitted])
-
         validation = self._scored_targets[self._is_validation]
         enough = min(_PLENTY_OF_VALIDATION_ROWS, _LEAST_VALIDATION_SHARE * len(self._data))
-        if len(validation) >= enough and self._data.has_every_class(validation):
-            all_held_out = list(map(self._held_out_with_validation, all_fitted, all_scores))
+        validates = len(validation) >= enough and self._data.has_every_class(validation)
+        if validates:
+            all_fitted = fit(self._data, settings)
         else:
-            all_held_out = held_out_or_refitted(fit, self._data, settings, all_fitted)
+            has_no_pilot = stack.method.stacks and settings[0].epochs is not None
+            side_by_side = has_no_pilot and has_spare_core and not self._data.streamed
+            all_fitted = fit_with_held_out(fit, self._data, settings, side_by_side=side_by_side)
+
+        all_scores = self._scores([fitted.predictor for fitted in all_fitted])
+        all_held_out = [fitted.held_out for fitted in all_fitted]
+        if validates:
+            all_held_out = list(map(self._held_out_with_validation, all_fitted, all_scores))
 
         outcomes: Outcomes = {}
         for results in zip(stack.models, all_fitted, all_scores, all_held_out, strict=True):
@@ -113,7 +117,7 @@ class Trainer:
         """Calibrate one model, and save it at each operating point that is wanted."""
         method = model.method
         logits = [target.logits for target in scores if target.logits is not None]
-        if not fitted.is_finite() or any(np.isnan(softmax(one, axis=1)).any() for one in logits):
+        if not fitted.is_finite() or not all(map(_give_probabilities, logits)):
             flags = ["--method", method.name, *model.settings.flags(method.uses)]
             return dict.fromkeys(model.wanted, f"{shlex.join(flags)}: {_DIVERGED}")
 
@@ -165,6 +169,11 @@ class Trainer:
         ]
 
 
+def _give_probabilities(logits: np.ndarray) -> bool:
+    """Whether their softmax is a number: each row's highest logit is finite, and none is NaN."""
+    return bool(np.isfinite(logits.max(axis=1)).all())
+
+
 def _training_data(cache: Cache, task: Task, experiment: Experiment) -> TrainingData:
     train = experiment.side("train")
     places = train.index.to_numpy()
@@ -195,9 +204,9 @@ def train_here(
             experiment = first if task == plan[0].task else experiment_of(cache, task)
             yield from zip(repeat(Trainer(cache, task, experiment)), stacks)
 
-    def train(work: tuple[Trainer, Stack]) -> Outcomes:
+    def train(work: tuple[Trainer, Stack], has_spare_core: bool = False) -> Outcomes:
         trainer, stack = work
-        return trainer.train(stack, device)
+        return trainer.train(stack, device, has_spare_core=has_spare_core)
 
     # Threads on one task share its features, but each queued task holds a copy of its own.
     width, rows = cache.widths[plan[0].task.layer], len(first.side("train"))
@@ -210,8 +219,10 @@ def train_here(
             with torch_threads(1):
                 yield from prefetch(train, work, cores)
         else:
-            with torch_threads(_threads_for_steps(width, rows, cores) if takes_steps else cores):
-                yield from map(train, work)
+            threads = _threads_for_steps(width, rows, cores) if takes_steps else cores
+            has_spare_core = device == "cpu" and threads < cores
+            with torch_threads(threads):
+                yield from map(partial(train, has_spare_core=has_spare_core), work)
 
 
 def train_on_worker(stack: Stack, device: str) -> Outcomes:

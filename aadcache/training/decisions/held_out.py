@@ -7,6 +7,7 @@ fitted once more, without a fifth of the subjects. The model itself keeps all it
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import shuffle_keys
 from aadcache.training.data import TrainingData
 from aadcache.training.predictor import Fitted, HeldOut, Predictor
+from aadcache.workers import both
 
 Fit = Callable[[TrainingData, Sequence[Settings]], list[Fitted]]
 
@@ -61,19 +63,30 @@ def held_out_on(
     return HeldOut(logits.astype(np.float32), guesses, labels, data.groups[rows], weights)
 
 
-def held_out_or_refitted(
-    fit: Fit, data: TrainingData, settings: Sequence[Settings], all_fitted: Sequence[Fitted]
-) -> list[Sequence[HeldOut]]:
-    """For each run of a stack and each target. A run may have none."""
-    if all(fitted.held_out for fitted in all_fitted):
-        return [fitted.held_out for fitted in all_fitted]
+def fit_with_held_out(
+    fit: Fit, data: TrainingData, settings: Sequence[Settings], *, side_by_side: bool = False
+) -> list[Fitted]:
+    """Fit a stack, and refit it if that gives no held-out logits. A run may still have none.
+
+    If the refit is known to be needed, `side_by_side` runs it on a second thread.
+    """
     unseeded = [replace(one, seed=0) for one in settings]  # a setting's seeds share one refit
-    holdout = Holdout(data)
-    logits = holdout.refit(fit, list(dict.fromkeys(unseeded)))
-    return [
-        fitted.held_out or holdout.of_model(fitted.predictor, logits.get(one, []))
-        for one, fitted in zip(unseeded, all_fitted, strict=True)
-    ]
+    fit_all = partial(fit, data, settings)
+    if side_by_side:
+        holdout = Holdout(data)
+        all_fitted, logits = both(fit_all, partial(holdout.refit, fit, unseeded))
+    else:
+        all_fitted = fit_all()
+        if all(fitted.held_out for fitted in all_fitted):
+            return all_fitted
+        holdout = Holdout(data)
+        logits = holdout.refit(fit, unseeded)
+
+    results = []
+    for one, fitted in zip(unseeded, all_fitted, strict=True):
+        held_out = fitted.held_out or holdout.of_model(fitted.predictor, logits.get(one, []))
+        results.append(replace(fitted, held_out=held_out))
+    return results
 
 
 class Holdout:
@@ -100,6 +113,7 @@ class Holdout:
         data, kept = self._data, np.flatnonzero(self.may_train)
         if not len(self.rows) or not data.has_every_class(data.targets[kept]):
             return {}
+        settings = list(dict.fromkeys(settings))
         try:
             refits = fit(data.subset(kept), settings)
         except AadcacheError:  # a user's estimator may need more rows than are left
