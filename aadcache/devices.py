@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -66,13 +67,36 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def cuda_arithmetic(precision: str) -> Iterator[None]:
-    """Allow TF32 only when it is asked for: cuDNN would otherwise use it for fp32 too."""
-    switches = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+    """Allow TF32 only when it is asked for: cuDNN would otherwise use it for fp32 too.
+
+    PyTorch has an old and a new set of switches for this. Reading an old one raises if the sets
+    disagree, and a user's module may read one. So both sets are written, and both are put back.
+    """
+    backends: Any = torch.backends  # its type annotations lack the new switches
+    cudnn = backends.cudnn
+    # A new switch that is set to "none" follows its parent. Here `cudnn` is the parent, and first.
+    new_switches = (cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
+    new_before = [switch.fp32_precision for switch in new_switches]
+
+    # With the new switches at "ieee", the old matmul switch can always be read.
+    for switch in new_switches:
+        switch.fp32_precision = "ieee"
+    old_matmul_before = torch.get_float32_matmul_precision()
+    try:
+        old_cudnn_before = cudnn.allow_tf32
+    except RuntimeError:  # it disagrees with "ieee", so it is on
+        old_cudnn_before = True
+
+    # Writing an old switch also writes the new ones that it stands for.
+    cudnn.allow_tf32 = precision == "tf32"
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     try:
         yield
     finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
+        cudnn.allow_tf32 = old_cudnn_before
+        torch.set_float32_matmul_precision(old_matmul_before)
+        for switch, value in zip(new_switches, new_before, strict=True):
+            # PyTorch does not tell whether a value was inherited, so that is tried first.
+            switch.fp32_precision = "none"
+            if switch.fp32_precision != value:
+                switch.fp32_precision = value
