@@ -15,20 +15,15 @@ import cv2
 import joblib
 import numpy as np
 from common import hardware, seconds
-from portraits import (
-    SIZES,
-    add_arguments,
-    detector_file,
-    plain_alignment,
-    plain_detector,
-    portraits,
-)
+from portraits import SIZES, plain_alignment, plain_detector, portraits
 
+from aadcache.extraction.downloads import find_detector
 from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import Unusable, decode
 from aadcache.images.detect import find_landmarks
 from aadcache.images.loader import Detection, Item, Loader
 from aadcache.images.preprocessing import Preprocessing
+from aadcache.store.files import data_folder
 from aadcache.workers import chunks, prefetch
 
 GREY = Preprocessing(size=128, mode="L", resize="squash")
@@ -91,11 +86,12 @@ def compare_threads(paths: list[Path], detector: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_arguments(parser)
+    parser.add_argument("--source", type=Path, required=True, help="a folder of JPEG face photos")
+    parser.add_argument("--detector", help="YuNet's file; by default from the data folder")
     parser.add_argument("--images", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    detector = detector_file(options)
+    detector = find_detector(options.detector, data_folder(None) / "weights")
     print(f"{hardware()}; OpenCV {cv2.__version__}; median of {options.repeats}")
     with tempfile.TemporaryDirectory() as folder:
         for size in SIZES:

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from click.testing import CliRunner
-from helpers import people
+from helpers import needs_cuda, people
 from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
@@ -24,6 +24,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    """`pytest -m cuda` runs the tests that need a GPU."""
+    if needs_cuda.mark in item.iter_markers():
+        item.add_marker("cuda")
 
 
 @pytest.fixture(autouse=True)
