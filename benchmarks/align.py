@@ -4,7 +4,6 @@ The one-core figures are CPU time, and the contenders take turns. The last line 
 """
 
 import argparse
-import hashlib
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from aadcache.extraction.downloads import find_detector
 from aadcache.images.align import align, standard_framing
 from aadcache.images.decode import Unusable, decode
 from aadcache.images.detect import find_landmarks
-from aadcache.images.loader import Detection, Item, Loader
+from aadcache.images.loader import Item, Loader
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.store.files import data_folder
 from aadcache.workers import chunks, prefetch
@@ -46,10 +45,9 @@ def compare(paths: list[Path], size: tuple[int, int], detector: Path, repeats: i
     images = [decode(path.read_bytes(), "RGB") for path in paths]
     loader = Loader(GREY, "detect", detector)
     items = [Item(str(path)) for path in paths]
-    known = []
-    for item, landmarks in zip(items, loader(items).landmarks, strict=True):
-        sha256 = hashlib.sha256(item.read()).hexdigest()
-        known.append(item._replace(detection=Detection(sha256, tuple(landmarks))))
+    found = loader(items)
+    known_faces = dict(zip(found.keys, found.landmarks.tolist(), strict=True))
+    knowing = Loader(GREY, "detect", detector, known_faces=known_faces)
 
     def detect_and_warp() -> None:
         for image in images:
@@ -62,7 +60,7 @@ def compare(paths: list[Path], size: tuple[int, int], detector: Path, repeats: i
         "aadcache: detection and warp": detect_and_warp,
         "OpenCV: from file to aligned pixels": lambda: [plain_alignment(p, yunet) for p in paths],
         "aadcache: from file to aligned pixels": lambda: loader(items),
-        "aadcache: the same, with stored landmarks": lambda: loader(known),
+        "aadcache: the same, with stored landmarks": lambda: knowing(items),
     }
     print(f"\n{size[0]}×{size[1]}")
     for name, taken in milliseconds(work, len(paths), repeats).items():

@@ -21,10 +21,10 @@ from aadcache.datasets import dataset
 from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
 from aadcache.extraction.encoder import shard_size
-from aadcache.extraction.recipe import Recipe, Worker
-from aadcache.extraction.reuse import Computed, stored_detections
+from aadcache.extraction.recipe import Recipe, Task, Worker
+from aadcache.extraction.reuse import Computed, stored_faces
 from aadcache.images.decode import NO_FACE
-from aadcache.images.loader import Item, current_keys, items_of
+from aadcache.images.loader import Item, KnownFaces, current_keys, items_of
 from aadcache.progress import log, progress
 from aadcache.store import cache_writer
 from aadcache.store.cache import Cache
@@ -79,14 +79,13 @@ class Extraction:
             check_same_features(old, self.dataset, record)
         shard_folder = private_folder(work / digest(record.to_json())[:16])
         computed = Computed(old if old and old.recipe == record else None, shard_folder)
-        detections = stored_detections(self.data_folder, record)
 
         rows = self.manifest[self.manifest["_reason"] == ""]
         items = items_of(rows, self.image_root, self.recipe.align)
         uses_workers = bool(self.scheduler) or len(self.devices) > 1
         # With nothing to reuse, the keys stay empty, and the decoders hash the files as they read.
         keys = [""] * len(items)
-        if not computed.is_empty or old or detections or uses_workers:
+        if not computed.is_empty or old or uses_workers:
             keys = self._hash(items)
         if old and not self.may_replace:
             rows = rows.assign(sha256=[key[:_SHA256_LENGTH] for key in keys])
@@ -98,18 +97,17 @@ class Extraction:
 
         if reused := sum(key in computed for key in keys):
             log.info(f"Reusing {reused:,} images; {len(keys) - reused:,} to compute.")
-        if known := sum(key in detections and key not in computed for key in keys):
-            log.info(f"Reusing the face detector's results for {known:,} images.")
-            for row, key in enumerate(keys):  # when faces are detected, a key is the SHA-256 alone
-                items[row] = items[row]._replace(detection=detections.get(key))
         if uses_workers:
-            self._compute_on_workers(self._batches(items, keys, computed), shard_folder)
+            self._compute_on_workers(items, keys, computed)
             computed.add_shards()
         self._write(items, keys, computed, work, old)
 
     @property
     def _shard_size(self) -> int:
         return shard_size(self.devices[0], self.recipe.backbone)
+
+    def _known_faces(self) -> KnownFaces:
+        return stored_faces(self.data_folder, self.recipe.record)
 
     def _hash(self, items: list[Item]) -> list[str]:
         tasks = chunks(items, _FILES_PER_HASHING_TASK)
@@ -153,10 +151,16 @@ class Extraction:
         stretches = chunks(range(len(keys)), self._shard_size)
         return [[items[row] for row in rows if keys[row] not in computed] for rows in stretches]
 
-    def _compute_on_workers(self, batches: list[list[Item]], shard_folder: Path) -> None:
+    def _compute_on_workers(self, items: list[Item], keys: list[str], computed: Computed) -> None:
         cores = 1 if self.scheduler else max(self.cores // len(self.devices), 1)
-        worker = Worker.of(self.recipe, shard_folder, cores)
-        tasks = chunks([batch for batch in batches if batch], _BATCHES_PER_WORKER_TASK)
+        worker = Worker.of(self.recipe, computed.shard_folder, cores)
+        batches = [batch for batch in self._batches(items, keys, computed) if batch]
+        known = self._known_faces()
+        key_of = dict(zip(items, keys, strict=True))  # with a detector, a key is the SHA-256 alone
+        tasks = []
+        for share in chunks(batches, _BATCHES_PER_WORKER_TASK):
+            wanted = (key_of[item] for batch in share for item in batch)
+            tasks.append(Task(share, {key: known[key] for key in wanted if key in known}))
         with progress(sum(map(len, batches)), "images") as advance:
             for count in spread(worker.compute, tasks, self.devices, self.scheduler):
                 advance(count)
@@ -168,7 +172,8 @@ class Extraction:
         encoder = self.recipe.encoder(self.devices[0])
         save = functools.partial(save_shard, shard_folder)
         filled = [batch for batch in batches if batch]
-        yield from encoder.stream(filled, self.recipe.loader(), self.cores, save)
+        loader = dataclasses.replace(self.recipe.loader(), known_faces=self._known_faces())
+        yield from encoder.stream(filled, loader, self.cores, save)
 
     def _write(
         self,

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from aadcache.devices import resolve_devices
 from aadcache.errors import AadcacheError
 from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
 from aadcache.extraction.encoder import Encoder
-from aadcache.images.loader import Item, Loader
+from aadcache.images.loader import Item, KnownFaces, Loader
 from aadcache.protocol.framing import Alignment
 from aadcache.store.files import file_sha256
 from aadcache.store.records import Precision, RecipeRecord
@@ -60,6 +61,13 @@ class Recipe:
         return Encoder(self.backbone, self.layers, resolve_devices(device)[0], self.precision)
 
 
+class Task(NamedTuple):
+    """What a worker gets at a time."""
+
+    batches: Sequence[Sequence[Item]]
+    known_faces: KnownFaces  # of these images only, since a task is sent to another process
+
+
 @dataclass(frozen=True, kw_only=True)
 class Worker:
     """Computes shards (saved batches) in another process: one for each GPU, or a Dask worker."""
@@ -84,13 +92,15 @@ class Worker:
             source=backbone.weights.absolute() if backbone.weights else without_file,
         )
 
-    def compute(self, batches: Sequence[Sequence[Item]], device: str) -> int:
+    def compute(self, task: Task, device: str) -> int:
         """Leave a shard for each batch in the folder, and return only the number of images."""
         folder = self.shard_folder
         if not folder.is_dir():
             raise AadcacheError(f"A worker cannot see {folder}. The data folder must be shared.")
         encoder, loader = self._build(device)
-        shards = encoder.stream(batches, loader, self.cores, functools.partial(save_shard, folder))
+        loader = replace(loader, known_faces=task.known_faces)
+        save = functools.partial(save_shard, folder)
+        shards = encoder.stream(task.batches, loader, self.cores, save)
         return sum(len(shard.keys) for shard in shards)
 
     @functools.lru_cache(maxsize=1)  # noqa: B019 - a worker keeps its network from task to task

@@ -10,7 +10,7 @@ import pandas as pd
 
 from aadcache.errors import AadcacheError
 from aadcache.images.decode import NO_FACE
-from aadcache.images.loader import Detection, items_of
+from aadcache.images.loader import KnownFaces, items_of
 from aadcache.store.cache import Cache, cache_names, cache_path
 from aadcache.store.records import RecipeRecord
 from aadcache.store.shards import Shard, intact_shards, load_shard
@@ -112,8 +112,8 @@ def _keys(cache: Cache, rows: pd.DataFrame) -> list[str]:
     return [item.key(sha256) if sha256 else "" for item, sha256 in zip(items, hashes, strict=True)]
 
 
-def stored_detections(data: Path, recipe: RecipeRecord) -> dict[str, Detection]:
-    """By the SHA-256 of the image, from every cache whose faces were found as `recipe` would."""
+def stored_faces(data: Path, recipe: RecipeRecord) -> KnownFaces:
+    """From every cache whose faces were found as `recipe` would."""
     if recipe.align != "detect":
         return {}
     found: dict[str, Sequence[float]] = {}
@@ -124,7 +124,7 @@ def stored_detections(data: Path, recipe: RecipeRecord) -> dict[str, Detection]:
                 found.update(zip(cache.labels["sha256"], cache.landmarks.tolist(), strict=True))
                 faceless = cache.skipped["_reason"] == NO_FACE
                 found.update(dict.fromkeys(cache.skipped["sha256"][faceless], ()))
-    return {sha256: Detection(sha256, tuple(landmarks)) for sha256, landmarks in found.items()}
+    return found
 
 
 def _what_decides_landmarks(recipe: RecipeRecord) -> tuple[object, ...]:

@@ -4,8 +4,8 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,13 +34,8 @@ _LARGE_FILE_BYTES = 64 << 20
 _SIGNATURE_BYTES = 16
 _ABSOLUTE = re.compile(r"/|.:[/\\]")  # as in /photos/1.jpg or C:/photos/1.jpg
 
-
-class Detection(NamedTuple):
-    """What the detector answered for the image with these bytes."""
-
-    sha256: str
-    landmarks: tuple[float, ...]
-    """Empty if it found no face."""
+KnownFaces = Mapping[str, Sequence[float]]
+"""The detector's earlier landmarks, by the image's SHA-256. They are empty if it found no face."""
 
 
 class Item(NamedTuple):
@@ -48,8 +43,6 @@ class Item(NamedTuple):
 
     path: str
     landmarks: tuple[float, ...] = ()
-    detection: Detection | None = None
-    """An earlier answer of the detector. It is used only if the file still has those bytes."""
 
     def read(self) -> bytes:
         with failure_skips_image():
@@ -116,6 +109,7 @@ class Loader:
     """Where aligning puts the face, if not in the standard place."""
     quick_pass: bool = True
     """Whether the detector first tries its quick pass, a shortcut for portraits."""
+    known_faces: KnownFaces = field(default_factory=dict, compare=False, repr=False)
 
     def __call__(self, items: Sequence[Item]) -> Batch:
         size, channels = self.preprocessing.size, self.preprocessing.channels
@@ -128,15 +122,20 @@ class Loader:
                 content = item.read()
                 sha256 = hashlib.sha256(content).hexdigest()
                 keys[row] = item.key(sha256)
-                if item.detection and item.detection.sha256 != sha256:
-                    item = item._replace(detection=None)
                 with failure_skips_image():
-                    image, found = self.framed(item, content)
+                    image, found = self.framed(self._with_known_face(item, sha256), content)
                     pixels[row] = np.atleast_3d(np.asarray(self.preprocessing.apply(image)))
                 landmarks[row] = found
             except Unusable as reason:
                 reasons[row] = str(reason)
         return Batch(pixels, keys, reasons, landmarks)
+
+    def _with_known_face(self, item: Item, sha256: str) -> Item:
+        if sha256 not in self.known_faces:
+            return item
+        if not self.known_faces[sha256]:
+            raise Unusable(NO_FACE)
+        return item._replace(landmarks=tuple(self.known_faces[sha256]))
 
     def framed(self, item: Item, content: bytes) -> tuple[Image.Image, np.ndarray]:
         """The picture before it is resized, and the landmarks that it was aligned by."""
@@ -154,11 +153,7 @@ class Loader:
         return "OpenCV" if self.detector and self.quick_pass else "Pillow"
 
     def _landmarks(self, item: Item, image: Image.Image) -> ArrayLike:
-        if self.detector and item.detection:
-            if not item.detection.landmarks:
-                raise Unusable(NO_FACE)
-            return item.detection.landmarks
-        if self.detector:
+        if self.detector and not item.landmarks:
             from aadcache.images.detect import find_landmarks  # imports OpenCV
 
             return find_landmarks(image, self.detector, self.quick_pass)

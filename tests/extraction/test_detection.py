@@ -1,6 +1,5 @@
 """The quick pass, and the reuse of the faces that were found."""
 
-import hashlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from aadcache.extraction.extract import Extraction
 from aadcache.images import detect
 from aadcache.images.align import OPENCV_SIDE_LIMIT, warp
 from aadcache.images.detect import VIEW_SIDE
-from aadcache.images.loader import Detection, Item, Loader
+from aadcache.images.loader import Item
 
 ROOT = Path("data/table")
 TWO_FACES = ((0.17, 0.17, 0.17), (0.83, 0.83, 0.17))
@@ -147,14 +146,30 @@ def test_faces_are_reused_only_for_the_same_bytes_and_detector(options, searched
     assert len(searched) == 6
 
 
-def test_a_file_that_changes_after_hashing_is_searched_again(yunet, searched):
-    path = portrait("face.png", 0)
-    sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
-    item = Item(str(path), detection=Detection(sha256, ()))
-    loader = Loader(Preprocessing(size=8), "detect", yunet)
-    assert loader([item]).reasons == ["no face found"]
-    portrait("face.png", 1)
-    assert loader([item]).reasons == [""] and len(searched) == 1
+def test_a_second_cache_reads_each_file_once(options, monkeypatch):
+    extract_tiny(**options)
+    paths = []
+    read = Item.read
+
+    def counting(item):
+        paths.append(item.path)
+        return read(item)
+
+    monkeypatch.setattr(Item, "read", counting)
+    extract_tiny(**options, name="second")
+    assert len(paths) == len(set(paths)) == 7
+
+
+def test_workers_get_the_known_faces(options, searched, monkeypatch):
+    def in_this_process(work, tasks, *_where):
+        return [work(task, "cpu") for task in tasks]
+
+    monkeypatch.setattr("aadcache.extraction.extract.spread", in_this_process)
+    first, _ = extract_tiny(**options)
+    searched.clear()
+    second, _ = extract_tiny(**options, name="second", device="cpu,cpu")
+    assert searched == []
+    np.testing.assert_array_equal(landmarks_of(second), landmarks_of(first))
 
 
 def test_a_cache_made_without_the_quick_pass_never_mixes_with_it(options, monkeypatch):
