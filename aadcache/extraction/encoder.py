@@ -180,6 +180,9 @@ def decoded_batches(
     can_fork = sys.platform == "linux" and not multiprocessing.parent_process()
     if cores == 1 or len(batches) < _MIN_BATCHES_FOR_PROCESSES or not can_fork:
         return prefetch(decode, batches, cores)
+    # Crops decode so fast that some cores must be kept for launching and writing.
+    # Finding faces takes several times as long, and would leave those cores idle.
+    decoders = cores if loader.detector else cores * 3 // 4
     with warnings.catch_warnings(action="ignore"):  # about forking; the children only decode
         return iter(
             torch.utils.data.DataLoader(
@@ -187,7 +190,7 @@ def decoded_batches(
                 batch_size=None,
                 collate_fn=decode,
                 multiprocessing_context="fork",
-                num_workers=min(cores * 3 // 4, len(batches)),  # the rest launch and write
+                num_workers=min(decoders, len(batches)),
                 pin_memory=device.type == "cuda",
             )
         )

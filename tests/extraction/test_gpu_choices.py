@@ -1,5 +1,6 @@
 """What is chosen for each kind of GPU, with the GPU itself simulated."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -78,3 +79,12 @@ def test_batches_are_decoded_ahead_in_order(cores):
     for batch, expected in zip(decoded, map(loader, batches), strict=True):
         assert torch.equal(batch.pixels, torch.from_numpy(expected.pixels))
         assert (batch.keys, batch.reasons) == (expected.keys, expected.reasons)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, threads decode")
+@pytest.mark.parametrize(("detector", "processes"), [(None, 3), (Path("yunet.onnx"), 4)])
+def test_every_core_decodes_where_faces_must_be_found(detector, processes, monkeypatch):
+    monkeypatch.setattr(Item, "read", lambda item: str(os.getpid()).encode())
+    loader = Loader(Preprocessing(size=8), "detect" if detector else "none", detector)
+    decoded = decoded_batches([[Item("any")]] * 8, loader, 4, torch.device("cpu"))
+    assert len({batch.keys[0] for batch in decoded}) == processes
