@@ -1,8 +1,8 @@
 """Check aadcache on a GPU, and time it against plain PyTorch scripts, in under ten minutes.
 
-Nothing is downloaded, and the networks have seeded weights. Each part runs in a process of its own,
-so one that fails or hangs does not stop the rest. The exit status is 1 if a part failed. A part
-that was skipped, or a row that missed its target, does not change it.
+It needs Linux. Nothing is downloaded, and the networks have seeded weights. Each part runs in a
+process of its own, so one that fails or hangs does not stop the rest. The exit status is 1 if a
+part failed. A part that was skipped, or a row that missed its target, does not change it.
 """
 
 import argparse

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import cv2
 import h5py
-import joblib
 import numpy as np
 import torch
 from PIL import Image
 from portraits import plain_alignment, plain_detector
+
+from aadcache.workers import usable_cores
 
 Reader = Callable[[Path], torch.Tensor]
 """From a file to a network's input."""
@@ -56,7 +57,7 @@ def plain_extract(network: torch.nn.Module, faces: Faces, device: str, output: P
     batches = torch.utils.data.DataLoader(
         faces,
         batch_size=256 if on_gpu else 8,
-        num_workers=joblib.cpu_count(),
+        num_workers=usable_cores(),  # as many as aadcache may use
         pin_memory=on_gpu,
         multiprocessing_context="fork",
     )
