@@ -128,7 +128,7 @@ def extract(
         replace: Overwrite a cache of this name even if it holds other features or more rows.
         device: "auto", "cpu", "mps", "cuda", "cuda:N", or several joined by commas.
         precision: On CUDA, "fp32", "tf32", "bf16" or "fp16". By default the backbone's.
-        jobs: How many cores to use. By default all.
+        jobs: How many cores to use. By default all, up to OMP_NUM_THREADS.
         scheduler: The address of a Dask scheduler whose workers compute the features.
         data: The data folder. By default `AADCACHE_DATA`, else `./data`.
 

@@ -133,7 +133,7 @@ def fit(
         standardize: Whether to scale the features by the training rows' mean and deviation.
         force: Whether to train stored runs again.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"`, or a comma list.
-        jobs: How many cores to use. By default all that are allowed.
+        jobs: How many cores to use. By default all, up to OMP_NUM_THREADS.
         scheduler: The address of a Dask scheduler whose workers share the data folder.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
 

@@ -205,7 +205,7 @@ def probe(
             default, the first seed of each best setting is.
         cache: Probe only this cache's runs.
         method: Your own methods, as for `fit`, if some runs were trained with them.
-        jobs: The number of cores to use. By default all that are allowed.
+        jobs: How many cores to use. By default all, up to OMP_NUM_THREADS.
         data: The data folder. By default the one in AADCACHE_DATA, else `./data`.
 
     Returns:

@@ -57,7 +57,7 @@ def predict(
         key: Which of a file's several arrays holds the features. For a table, the start that the
             names of the feature columns share.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
-        jobs: How many cores to use. By default all.
+        jobs: How many cores to use. By default all, up to OMP_NUM_THREADS.
         data: The data folder. By default `AADCACHE_DATA`, else `./data`.
 
     Returns:

@@ -1,9 +1,11 @@
 """How well the attribute can be read, from the features and from what a model's main head reads."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.manifold import TSNE
 from sklearn.metrics import roc_auc_score
@@ -17,7 +19,6 @@ from aadcache.store.runs import Run
 from aadcache.training.data import cell_weights
 from aadcache.training.decisions.held_out import grouped_folds
 from aadcache.training.methods import Method
-from aadcache.training.methods.logistic import without_warnings
 from aadcache.training.methods.lookup import load_model
 from aadcache.training.plan import experiment_of
 from aadcache.workers import prefetch
@@ -57,7 +58,11 @@ def probe_runs(
         return ProbeResult(auc=aucs, tsne=_tsne(scaled[:_MAX_PLOTTED]))
 
     labels = {name: plotted[name].tolist() for name in (task.targets[0], *task.attrs)}
-    with threadpool_limits(1), without_warnings():
+    # The probes stop early on purpose, and a user could not act on a warning of that.
+    with (
+        threadpool_limits(1),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         results = prefetch(probe, [None, *runs], cores)
         before = next(results)
         assert before is not None

@@ -31,6 +31,7 @@ from aadcache.training.methods.auto.regressions import (
 from aadcache.training.methods.baselines import Adversarial, GroupDro, Mtl, Traditional
 from aadcache.training.methods.db import DiversityBlocks
 from aadcache.training.methods.leace import eraser
+from aadcache.training.methods.solver import Solver
 
 FEATURES, LABELS = people(300, rare=0.15)
 DATA = training_data(FEATURES, LABELS)
@@ -109,14 +110,13 @@ def test_linear_gives_every_cell_the_same_total_weight(monkeypatch):
 
 
 def test_dfr_fits_different_subsets_with_equal_cells(monkeypatch):
-    row_of = {values.tobytes(): row for row, values in enumerate(DATA.features(np.arange(300)))}
     subsets = []
 
-    def record(features, labels, classes, strengths, weights):
-        subsets.append(tuple(row_of[values.tobytes()] for values in features))
-        return np.zeros((len(strengths), 17, classes), np.float32)
+    def record(self, labels, classes, strengths, weights):
+        subsets.extend(tuple(np.flatnonzero(one)) for one in weights)
+        return np.zeros((len(weights), len(strengths), 17, classes), np.float32)
 
-    monkeypatch.setattr(logistic, "path", record)
+    monkeypatch.setattr(Solver, "path", record)
     trained("dfr")
     assert len(set(subsets)) == len(subsets) >= 20
     assert all(np.ptp(np.bincount(CELLS[list(rows)])) == 0 for rows in subsets)
@@ -296,14 +296,15 @@ def test_classes_with_one_subject_leave_the_other_rows_held_out():
 
 
 def test_jtt_upweights_the_rows_that_its_first_model_got_wrong(monkeypatch):
-    fits, path = [], logistic.path
+    fits, path = [], Solver.path
 
-    def record(features, labels, classes, strengths, weights):
-        heads = path(features, labels, classes, strengths, weights)
-        fits.append((weights.copy(), (features @ heads[0, :-1] + heads[0, -1]).argmax(1)))
+    def record(self, labels, classes, strengths, weights):
+        heads = path(self, labels, classes, strengths, weights)
+        logits = logistic.logits(self.centred + self.mean, heads[0, 0])
+        fits.append((weights[0].copy(), logits.argmax(1)))
         return heads
 
-    monkeypatch.setattr(logistic, "path", record)
+    monkeypatch.setattr(Solver, "path", record)
     METHODS["jtt"].fit(training_data(*SKEWED), [Settings(options={"mistakes": 1})], "cpu")
     (first_weights, predicted), (second_weights, _) = fits
     wrong = predicted != CLASSES

@@ -120,11 +120,20 @@ _BUILT_IN = (
     BuiltIn("mam", "baselines:Mam", "Attention Aware Debiasing without its attribute branch"),
     BuiltIn("groupdro", "baselines:GroupDro", "group distributionally robust optimisation"),
     BuiltIn("adversarial", "baselines:Adversarial", "adversarial debiasing"),
-    BuiltIn("linear", "linear:Linear", "logistic regression", uses=("sampling",), debiases=False),
-    BuiltIn("dfr", "dfr:Dfr", "deep feature reweighting", uses=("seed",)),
-    BuiltIn("leace", "leace:Leace", "least-squares concept erasure", uses=("sampling",)),
-    BuiltIn("jtt", "jtt:Jtt", "Just Train Twice", uses=()),
-    BuiltIn("auto", "auto:Auto", "aadcache's own debiasing method", revision=2, uses=()),
+    BuiltIn(
+        "linear",
+        "linear:Linear",
+        "logistic regression",
+        revision=2,
+        uses=("sampling",),
+        debiases=False,
+    ),
+    BuiltIn("dfr", "dfr:Dfr", "deep feature reweighting", revision=2, uses=("seed",)),
+    BuiltIn(
+        "leace", "leace:Leace", "least-squares concept erasure", revision=2, uses=("sampling",)
+    ),
+    BuiltIn("jtt", "jtt:Jtt", "Just Train Twice", revision=2, uses=()),
+    BuiltIn("auto", "auto:Auto", "aadcache's own debiasing method", revision=3, uses=()),
 )
 METHODS = {method.name: method for method in _BUILT_IN}
 

@@ -12,9 +12,10 @@ import pandas as pd
 
 from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import balance
-from aadcache.training.data import Shape, TrainingData, cell_weights
+from aadcache.training.data import Shape, TrainingData, with_even_classes
 from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
+from aadcache.training.methods.solver import Solver
 from aadcache.training.predictor import Fitted
 
 _SUBSETS_WHILE_TUNING = 3
@@ -33,6 +34,7 @@ class Dfr(Linear):
         rng = np.random.default_rng(settings.seed)
         rows = data.sample(logistic.MAX_ROWS, settings.seed)
         features = data.features(rows)
+        solver = Solver(features)
         groups = data.groups[rows]
         units = data.units[rows]
 
@@ -47,38 +49,43 @@ class Dfr(Linear):
             elif logistic.has_empty_cells(labels, groups):
                 remarks.append("Its subsets cut each cell to the median size, with even classes.")
             balanced_groups = groups if has_groups else np.zeros_like(groups)
-            fit = partial(_mean_head, features, labels, class_count, balanced_groups, rng)
+            fit = partial(_mean_heads, solver, labels, class_count, balanced_groups, rng)
             strength, folds = logistic.choose_strength(fit, features, labels, groups, units)
-            (head,) = fit(np.arange(len(rows)), [strength], count=self.subsets)
+            head = fit([np.arange(len(rows))], [strength], count=self.subsets)[0, 0]
             regressions.append(logistic.Regression(head, strength, folds))
         return self.cross_validated(data, rows, regressions, dict.fromkeys(remarks))
 
 
-def _mean_head(
-    features: np.ndarray,
+def _mean_heads(
+    solver: Solver,
     labels: np.ndarray,
     class_count: int,
     groups: np.ndarray,
     rng: np.random.Generator,
-    rows: np.ndarray,
+    row_sets: Sequence[np.ndarray],
     strengths: Sequence[float],
     count: int = _SUBSETS_WHILE_TUNING,
 ) -> np.ndarray:
-    """For each strength, the mean over `count` random subsets of these rows with equal cells."""
+    """For each set of rows and each strength, the mean over `count` random subsets of that set."""
+    weights = [_subset(labels, groups, rows, rng) for rows in row_sets for _ in range(count)]
+    heads = solver.path(labels, class_count, strengths, np.stack(weights))
+    return heads.reshape(len(row_sets), count, *heads.shape[1:]).mean(axis=1)
+
+
+def _subset(
+    labels: np.ndarray, groups: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A weight for every label, which is 0 outside a random subset of `rows` with equal cells."""
     if (groups[rows] >= 0).any():  # with very few labels, a fold may have none
         rows = rows[groups[rows] >= 0]
-    cells = groups[rows] * class_count + labels[rows]
-    # Beside empty cells there are nearly empty ones, which must not set the size of all.
-    cut_to_median = logistic.has_empty_cells(labels, groups)
-    median_size = np.median(np.unique(cells, return_counts=True)[1])
-    heads = []
-    for _ in range(count):
-        keys = rng.random(len(rows))
-        if cut_to_median:
-            subset = rows[pd.Series(keys).groupby(cells).rank().to_numpy() <= median_size]
-            weights = cell_weights(labels[subset], np.zeros_like(subset), "cells")  # even classes
-        else:
-            subset, weights = rows[balance(cells, keys)], None
-        path = logistic.path(features[subset], labels[subset], class_count, strengths, weights)
-        heads.append(path)
-    return np.mean(heads, axis=0)
+    cells = groups[rows] * (labels.max() + 1) + labels[rows]
+    keys = rng.random(len(rows))
+    weights = np.zeros(len(labels))
+    if logistic.has_empty_cells(labels, groups):
+        # Beside empty cells there are nearly empty ones, which must not set the size of all.
+        median_size = np.median(np.unique(cells, return_counts=True)[1])
+        subset = rows[pd.Series(keys).groupby(cells).rank().to_numpy() <= median_size]
+        weights[subset] = with_even_classes(np.ones(len(subset)), labels[subset])
+    else:
+        weights[rows[balance(cells, keys)]] = 1
+    return weights

@@ -14,6 +14,7 @@ from aadcache.protocol.settings import Search, Settings
 from aadcache.training.data import Shape, TrainingData, with_even_classes
 from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
+from aadcache.training.methods.solver import Solver
 from aadcache.training.predictor import Fitted
 
 _FIRST_C = 1e-4
@@ -43,11 +44,12 @@ class Jtt(Linear):
     def fit(self, data: TrainingData, settings: Settings) -> Fitted:
         rows = data.sample(logistic.MAX_ROWS)
         features, sample_weights = data.features(rows), data.rows_represented(rows)
+        solver = Solver(features)
 
         heads, sentences = [], []
         for labels, classes in zip(data.targets[rows].T, data.shape.classes, strict=True):
             weights = with_even_classes(sample_weights, labels)
-            (first,) = logistic.path(features, labels, classes, [_FIRST_C], weights)
+            first = solver.path(labels, classes, [_FIRST_C], weights[None])[0, 0]
             mistaken = logistic.logits(features, first).argmax(axis=1) != labels
 
             upweight = 1.0
@@ -55,8 +57,7 @@ class Jtt(Linear):
                 factor = self.mistakes * weights[~mistaken].sum() / weights[mistaken].sum()
                 upweight = float(np.clip(factor, 1, _MOST_UPWEIGHT))
             weights[mistaken] *= upweight
-            (second,) = logistic.path(features, labels, classes, [self.strength], weights)
-            heads.append(second)
+            heads.append(solver.path(labels, classes, [self.strength], weights[None])[0, 0])
             sentences.append(
                 f"The first model misclassified {mistaken.sum():,} of {len(rows):,} rows, "
                 f"and the second gave them {upweight:.3g} times their weight."

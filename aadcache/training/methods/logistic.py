@@ -1,18 +1,16 @@
-"""Logistic regression along a path of penalties, and choosing among them on training rows."""
+"""Choosing a logistic regression's penalty, by cross-validation on the training rows."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aadcache.training.decisions.held_out import ROWS_TO_MATCH_ON, grouped_folds
+from aadcache.training.methods.solver import Solver
 
 MAX_ROWS = 50_000
 STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1.0)
 """A *strength* is scikit-learn's C, for features of unit variance. Higher is a weaker penalty."""
-_ABSENT_CLASS_LOGIT = -30  # for a class that a fold lacks, which is then never predicted
 
 
 class Fold(NamedTuple):
@@ -36,45 +34,8 @@ class Regression(NamedTuple):
     folds: Sequence[Fold]
 
 
-@contextmanager
-def without_warnings() -> Iterator[None]:
-    """Silence what scikit-learn says of our own use of it, which a user cannot act on."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        warnings.filterwarnings("ignore", "'C' was deprecated", FutureWarning)  # it goes in 1.14
-        yield
-
-
-def path(
-    features: np.ndarray,
-    labels: np.ndarray,
-    classes: int,
-    strengths: Sequence[float],
-    weights: np.ndarray | None = None,
-) -> np.ndarray:
-    """(strength, feature + 1, class) heads, whose last row is the bias."""
-    from sklearn.linear_model import LogisticRegression
-
-    heads = np.zeros((len(strengths), features.shape[1] + 1, classes), np.float32)
-    present = np.unique(labels)
-    absent = np.setdiff1d(np.arange(classes), present)
-    heads[:, -1, absent] = _ABSENT_CLASS_LOGIT
-    if len(present) < 2:
-        return heads
-    # With two classes, scikit-learn gives only the second one's logit.
-    fitted_classes = present[1:] if len(present) == 2 else present
-    variance = float(features.var(axis=0).mean()) or 1.0
-    model = LogisticRegression(warm_start=True, max_iter=200)
-    for head, strength in zip(heads, strengths, strict=True):
-        with without_warnings():
-            model.set_params(C=strength / variance).fit(features, labels, sample_weight=weights)
-        head[:, fitted_classes] = np.vstack([model.coef_.T, model.intercept_])
-    return heads
-
-
 def choose_strength(
-    fit: Callable[[np.ndarray, Sequence[float]], np.ndarray],
+    fit: Callable[[Sequence[np.ndarray], Sequence[float]], np.ndarray],
     features: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray,
@@ -83,13 +44,16 @@ def choose_strength(
 ) -> tuple[float, list[Fold]]:
     """The strength with the best sum of worst and mean cell out of fold, and the folds at it.
 
-    `fit(rows, strengths)` returns heads as `path` does. The mean is added because a rare cell's
-    own accuracy is too noisy to choose by. Without enough known groups, classes stand for cells.
+    `fit(row_sets, strengths)` returns heads as `Solver.path` does, with a fit for each set of rows.
+    The mean is added because a rare cell's own accuracy is too noisy to choose by. Without enough
+    known groups, classes stand for cells.
     """
     if not every_class_has_groups(labels, groups):
         groups = np.zeros_like(groups)
     folds = grouped_folds(labels, groups, units)
-    heads_by_fold = [fit(training, strengths) for training, _ in folds]
+    if not folds:  # all the rows show one subject
+        return strengths[0], []
+    heads_by_fold = fit([training for training, _ in folds], strengths)
     correct = np.zeros((len(strengths), len(labels)))
     for (_, held_out), heads in zip(folds, heads_by_fold, strict=True):
         correct[:, held_out] = logits(features[held_out], heads).argmax(-1) == labels[held_out]
@@ -119,12 +83,14 @@ def fit_regression(
     strengths: Sequence[float] = STRENGTHS,
 ) -> Regression:
     """With these row weights, at the best of these strengths."""
+    solver, every_row = Solver(features), np.arange(len(labels))
 
-    def fit_on(rows: np.ndarray, strengths: Sequence[float]) -> np.ndarray:
-        return path(features[rows], labels[rows], classes, strengths, weights[rows])
+    def fit_on(row_sets: Sequence[np.ndarray], strengths: Sequence[float]) -> np.ndarray:
+        by_set = np.stack([weights * np.isin(every_row, rows) for rows in row_sets])
+        return solver.path(labels, classes, strengths, by_set)
 
     strength, folds = choose_strength(fit_on, features, labels, groups, units, strengths)
-    (head,) = fit_on(np.arange(len(labels)), [strength])
+    head = fit_on([every_row], [strength])[0, 0]
     return Regression(head, strength, folds)
 
 

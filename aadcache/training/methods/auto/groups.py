@@ -83,8 +83,7 @@ def rarity_weights(design: np.ndarray, labels: np.ndarray, units: np.ndarray) ->
 def _clusterings(design: np.ndarray) -> list[np.ndarray]:
     from sklearn.cluster import KMeans
 
-    # The components come in rising order of variance, and the last column is the constant.
-    leading = design[:, :-1][:, -_CLUSTERED_COMPONENTS:]
+    leading = design[:, :-1][:, :_CLUSTERED_COMPONENTS]  # the last column is the constant
     distinct_rows = len(np.unique(leading, axis=0))
     return [
         KMeans(count, n_init=1, random_state=seed).fit_predict(leading)

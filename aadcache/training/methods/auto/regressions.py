@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from aadcache.training.data import cell_sizes, with_even_classes
 from aadcache.training.decisions.held_out import matched
 from aadcache.training.methods import logistic
 from aadcache.training.methods.auto.newton import Scorer, fit_binary
+from aadcache.training.methods.components import principal_directions
 
 _MAX_COMPONENTS = 768
-_MAX_WIDTH_FOR_EXACT_PCA = 2048
 _PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
 """The L2 penalties to try, strongest first."""
 _MIN_LOSS_GAIN = 1
@@ -26,12 +25,12 @@ _ADDED_ROWS = 30
 def principal_basis(features: np.ndarray) -> np.ndarray:
     """An affine map from the features to a design matrix. Its last row is the bias.
 
-    The design's columns are centred principal components whose variances sum to 1, and then a
-    column of ones.
+    The design's columns are centred principal components, strongest first, whose variances sum
+    to 1, and then a column of ones.
     """
     mean = features.mean(axis=0)
-    directions, sums_of_squares = _principal_directions(features - mean)
-    total_deviation = np.sqrt(sums_of_squares.sum() / len(features))
+    directions, variances = principal_directions(features - mean, _MAX_COMPONENTS)
+    total_deviation = np.sqrt(variances.sum())
     if total_deviation > 0:
         directions = directions / total_deviation
 
@@ -41,19 +40,6 @@ def principal_basis(features: np.ndarray) -> np.ndarray:
     basis[-1, :-1] = -mean @ directions
     basis[-1, -1] = 1
     return basis
-
-
-def _principal_directions(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The leading directions as columns, and the rows' sum of squares along each."""
-    if centred.shape[1] <= _MAX_WIDTH_FOR_EXACT_PCA:
-        scatter = (centred.T @ centred).astype(float)
-        eigenvalues, eigenvectors = linalg.eigh(scatter)  # in rising order
-        return eigenvectors[:, -_MAX_COMPONENTS:], eigenvalues[-_MAX_COMPONENTS:]
-
-    from sklearn.utils.extmath import randomized_svd
-
-    _, singular_values, vectors = randomized_svd(centred, _MAX_COMPONENTS, n_iter=2, random_state=0)
-    return vectors.T, singular_values**2
 
 
 class OffsetRegression:
