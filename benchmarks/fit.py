@@ -93,7 +93,8 @@ def main() -> None:
         (cache,) = folder.glob("data/**/*.h5")
         script = Path(__file__).with_name("plain_fit.py").absolute()
 
-        fit = ("fit", "--force", "--device", options.device)
+        # Without validation rows all sides train on the same rows, and calibration needs a refit.
+        fit = ("fit", "--force", "--validation", 0, "--device", options.device)
         for command in commands.values():
             command(*fit)  # so that no side pays for a cold disk cache
         for sweep, (lambdas, seeds) in SWEEPS.items():

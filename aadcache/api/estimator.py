@@ -32,8 +32,9 @@ from aadcache.protocol.sentinels import check_no_sentinels
 from aadcache.protocol.settings import Settings
 from aadcache.training import plan
 from aadcache.training.data import TrainingData
+from aadcache.training.decisions.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.decisions.held_out import fit_with_held_out
-from aadcache.training.decisions.rules import NOT_CALIBRATED, calibrate, with_rule
+from aadcache.training.decisions.rules import with_rule
 from aadcache.training.methods import DEFAULT_METHOD, Method
 from aadcache.training.methods.baselines import Mtl
 from aadcache.training.methods.lookup import find_method

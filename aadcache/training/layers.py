@@ -7,30 +7,17 @@ tensors have a leading axis for the run: (run, row, feature).
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class DensePass(NamedTuple):
-    """One call of a layer. Its weights' gradient is its input times its output's gradient."""
-
-    layer: "Dense"
-    input: Tensor
-    output: GradientEdge
-    """Where autograd can be asked for that gradient, even after ReLU has overwritten the output."""
-
-
 class Dense(nn.Module):
     """A linear layer for each run of a stack."""
-
-    passes: list[DensePass] | None = None
-    """An optimiser may lend it a list to note its calls in."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -51,10 +38,7 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 2:
             return torch.addmm(self.bias[0], x, self.weight[0])
-        y = torch.baddbmm(self.bias, x, self.weight)
-        if self.passes is not None:
-            self.passes.append(DensePass(self, x, get_gradient_edge(y)))
-        return y
+        return torch.baddbmm(self.bias, x, self.weight)
 
     def _uniform(self, rngs: Sequence[np.random.Generator], rows: int) -> nn.Parameter:
         draws = np.stack([rng.random((rows, self.outputs), np.float32) for rng in rngs])

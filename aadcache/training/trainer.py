@@ -24,9 +24,9 @@ from aadcache.store.cache import Cache
 from aadcache.store.records import now
 from aadcache.store.runs import MODEL, PREDICTIONS, SCORES, TRAINED_ON, Run, save_run
 from aadcache.training.data import WINDOW_BYTES, TrainingData
+from aadcache.training.decisions.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.decisions.held_out import fit_with_held_out
 from aadcache.training.decisions.redeciding import Outcomes, encode_scores, save_each_point
-from aadcache.training.decisions.rules import NOT_CALIBRATED, calibrate
 from aadcache.training.fingerprinting import training_fingerprints
 from aadcache.training.model import Decision
 from aadcache.training.novelty import TrainingRange

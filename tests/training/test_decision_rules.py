@@ -9,8 +9,9 @@ from helpers import people
 from aadcache import AadcacheError
 from aadcache.protocol.settings import Settings
 from aadcache.store.records import DecisionRecord
+from aadcache.training.decisions.calibration import calibrate
 from aadcache.training.decisions.held_out import matched
-from aadcache.training.decisions.rules import calibrate, with_rule
+from aadcache.training.decisions.rules import with_rule
 from aadcache.training.model import Decision
 from aadcache.training.predictor import HeldOut, Scores, prediction_columns
 
@@ -26,6 +27,18 @@ def test_calibration_stays_finite_when_every_row_is_right():
     labels = np.arange(20) % 2
     rows = HeldOut(np.eye(2)[labels], np.zeros((20, 0)), labels, labels, np.ones(20))
     assert 1 < calibrate(rows).slope < 10
+
+
+@pytest.mark.parametrize("classes", [2, 7])
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
+def test_calibration_undoes_a_known_slope_and_shift(classes, scale):
+    rng = np.random.default_rng(0)
+    honest = 2 * rng.standard_normal((50_000, classes))
+    labels = (honest + rng.gumbel(size=honest.shape)).argmax(axis=1)
+    given = scale * (honest + np.arange(classes))
+    record = calibrate(HeldOut(given, given[:, :0], labels, 0 * labels, np.ones(len(labels))))
+    assert record.slope * scale == pytest.approx(1, abs=0.02)
+    assert np.diff(record.intercepts) == pytest.approx(-1, abs=0.07)
 
 
 def test_the_gap_is_closed_by_the_guessed_group_and_cannot_be_without_it():

@@ -258,7 +258,7 @@ def test_adamw_takes_the_steps_of_pytorchs():
     optimizer = StackedAdamW(torch.nn.ParameterList([ours]), [2.0])
     reference = torch.optim.AdamW([theirs], lr=0.01, weight_decay=2.0)
     for coefficients in optimizer.coefficients(np.full((20, 1), 0.01), np.arange(20)):
-        optimizer.step(lambda: (ours - 1).square().sum().reshape(1), torch.tensor(coefficients))
+        optimizer.step((ours - 1).square().sum().reshape(1), torch.tensor(coefficients))
         reference.zero_grad()
         (theirs - 1).square().sum().backward()
         reference.step()

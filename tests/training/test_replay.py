@@ -37,7 +37,7 @@ class RecordedGraph(TorchDispatchMode):
         keywords = keywords or {}
         if operation._schema.is_mutable:
             self.calls.append((operation, arguments, keywords, None))
-            return keywords.get("out", None if "foreach" in str(operation) else arguments[0])
+            return keywords.get("out", arguments[0] if operation._schema.returns else None)
         result = operation(*arguments, **keywords)
         if not operation.is_view:
             self.calls.append((operation, arguments, keywords, result))

@@ -1,4 +1,4 @@
-"""From held-out logits to a decision: a calibration, and the rule that meets an operating point.
+"""From calibrated held-out logits to the rule that meets an operating point.
 
 A rule adds an offset to each class's calibrated logit, and predicts the highest. With two classes
 that is a threshold. Where the model guesses the group already, the offsets may follow that guess.
@@ -25,14 +25,6 @@ _FEWEST_LABELLED_ROWS = 100
 _FEWEST_ROWS_IN_A_CELL = 5
 _CANDIDATES = 60
 _GENERATIONS = 50
-# Weak priors keep the fit finite where the held-out rows are few, or are all classified rightly.
-_LOG_SLOPE_VARIANCE = 1.0
-_INTERCEPT_VARIANCE = 25.0
-_LOG_SLOPE_BOUNDS = (-10, 10)
-
-NOT_CALIBRATED = DecisionRecord(
-    calibration="It has no calibrated probabilities, since no held-out rows could be scored."
-)
 
 
 class Rule(NamedTuple):
@@ -46,36 +38,6 @@ def merits(calibrated: Any, guesses: Any, offsets: Any, guess_offsets: Any) -> A
     if guess_offsets is None:
         return calibrated + offsets
     return calibrated + offsets + guesses @ guess_offsets
-
-
-def calibrate(held_out: HeldOut) -> DecisionRecord:
-    """Platt scaling: one slope for all the logits, and an intercept for each class."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
-    logits = held_out.logits.astype(float)
-    logits -= logits.mean(axis=1, keepdims=True)
-    truth = np.eye(logits.shape[1])[held_out.labels]
-    weights = held_out.weights[:, None]
-    prior_variances = np.array([_LOG_SLOPE_VARIANCE] + [_INTERCEPT_VARIANCE] * logits.shape[1])
-
-    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = np.exp(parameters[0]) * logits
-        log_probabilities = log_softmax(scaled + parameters[1:], axis=1)
-        errors = weights * (np.exp(log_probabilities) - truth)
-        loss = -(weights * truth * log_probabilities).sum()
-        gradient = np.array([(errors * scaled).sum(), *errors.sum(axis=0)])
-        pull = parameters / prior_variances
-        return loss + pull @ parameters / 2, gradient + pull
-
-    start = np.zeros(len(prior_variances))
-    bounds = [_LOG_SLOPE_BOUNDS] + [(None, None)] * logits.shape[1]
-    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return DecisionRecord(
-        slope=float(np.exp(best[0])),
-        intercepts=best[1:].tolist(),
-        calibration=f"Its probabilities were calibrated on {len(logits):,} held-out training rows.",
-    )
 
 
 def with_rule(

@@ -33,19 +33,15 @@ class Loop:
     def __init__(
         self, model: Model, sampler: Sampler, optimizer: StackedSGD, rngs: Generators, rates: Rates
     ) -> None:
+        _keep_freed_memory()
         lambdas = [one.lambda_ for one in sampler.settings]
         main_weights = torch.tensor(lambdas, dtype=torch.float32, device=sampler.device)
         names: list[str] = []
 
         # This does not refer to the loop, so the rows in memory are freed as soon as the loop is.
         def take_step(rows: TrainingRows, picks: Tensor, coefficients: Tensor) -> Tensor:
-            losses: dict[str, Tensor] = {}
-
-            def total_loss() -> Tensor:
-                losses.update(model.loss(rows.batch(picks)))
-                return model.total_loss(losses, main_weights)
-
-            optimizer.step(total_loss, coefficients)
+            losses = model.loss(rows.batch(picks))
+            optimizer.step(model.total_loss(losses, main_weights), coefficients)
             if not names:
                 names.extend(losses)
             # A user's module may have a loss on some steps only. It adds nothing on the others.
@@ -144,6 +140,15 @@ def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[No
 def _stream(device: torch.device) -> torch.cuda.Stream:
     """One for all the captures on a GPU, since cuBLAS keeps a workspace for each stream."""
     return torch.cuda.Stream(device)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from giving each step's gradients back to the system, only to fault them in again.
+
+    Once it has freed a block of up to 32 MiB, it keeps twice that much. See M_MMAP_THRESHOLD in
+    mallopt(3). Elsewhere this does nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 @contextmanager

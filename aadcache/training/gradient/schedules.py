@@ -18,7 +18,7 @@ from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Sampler, logit_offsets, sampling_weights
 from aadcache.training.gradient.loop import Loop
-from aadcache.training.gradient.optimizers import DenseSGD, StackedAdamW, StackedSGD
+from aadcache.training.gradient.optimizers import StackedAdamW, StackedSGD
 from aadcache.training.layers import dense_layers
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
@@ -113,7 +113,7 @@ class Training:
         length = epochs * len(self.data)
         rates = np.array([one.lr for one in self.settings])
         decays = [one.weight_decay or 0 for one in self.settings]
-        optimizer = (DenseSGD if self._stacked else StackedSGD)(part, decays)
+        optimizer = StackedSGD(part, decays, fused=self._stacked)
         loop = Loop(part, sampler, optimizer, self.rngs, lambda _: rates)
         loop.run_until(length)
         by_run = zip(loop.curves([length] * len(decays), epochs), decays, strict=True)
