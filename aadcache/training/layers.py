@@ -85,6 +85,10 @@ def dense_layers(network: nn.Module) -> list[Dense]:
     return [module for module in network.modules() if isinstance(module, Dense)]
 
 
+def trainable(network: nn.Module) -> list[Tensor]:
+    return [weight for weight in network.parameters() if weight.requires_grad]
+
+
 def copy_of(module: Module) -> Module:
     """A deep copy. `copy.deepcopy` alone refuses computed weights, such as `weight_norm`'s."""
     computed = {

@@ -27,15 +27,14 @@ from aadcache.protocol.settings import (
     flag,
 )
 from aadcache.store.cache import Cache
-from aadcache.training.data import Shape
-from aadcache.training.methods import BuiltIn, Method
+from aadcache.training.methods import Method
 
 Given = Mapping[str, Sequence[Any]]
 """For each setting that the user names, the values to sweep over."""
 
-_CPU_STACK = 16, 1_100_000
-_CUDA_STACK = 256, 400_000_000
-"""A stack's most runs, and its most weights, to fit the CPU's cache or the GPU's memory."""
+_CPU_STACK = 16, 2**12
+_CUDA_STACK = 256, 2**19
+"""A stack's most runs, and most runs times features, to fit the CPU's cache or the GPU's memory."""
 _BY_RUN = ("lambda_", "lr", "sampling", "weight_decay", "seed")
 """The settings that the gradient loop keeps apart for each run of a stack."""
 
@@ -156,15 +155,13 @@ def plan_stacks(
         shared = {name: v for name, v in vars(model.settings).items() if name not in _BY_RUN}
         alike[repr((model.task, shared))].append(model)
 
-    most_runs, most_weights = _CUDA_STACK if device.startswith("cuda") else _CPU_STACK
+    most_runs, most_features = _CUDA_STACK if device.startswith("cuda") else _CPU_STACK
     whereabouts = data.absolute(), cache.path.absolute(), cache.digest
     stacks = []
     for together in alike.values():
         task, method = together[0].task, together[0].method
-        size = 1
-        if method.stacks:
-            runs_that_fit = most_weights // _weights_of_a_run(method, task, cache)
-            size = max(min(most_runs, runs_that_fit), 1)
+        runs_that_fit = max(min(most_runs, most_features // cache.widths[task.layer]), 1)
+        size = runs_that_fit if method.stacks else 1
         rounds = math.ceil(len(together) / (size * workers))
         count = min(rounds * workers, len(together))
         # A setting's seeds are neighbours, so they stay together and share calibration's refit.
@@ -172,13 +169,6 @@ def plan_stacks(
         for start, end in pairwise(edges):
             stacks.append(Stack(*whereabouts, task, method, together[start:end]))
     return stacks
-
-
-def _weights_of_a_run(method: Method, task: Task, cache: Cache) -> int:
-    """Roughly: as if every target and attribute had two values."""
-    assert isinstance(method, BuiltIn)
-    shape = Shape(cache.widths[task.layer], (2,) * len(task.targets), (2,) * len(task.attrs))
-    return sum(weight.numel() for weight in method.model_class(shape).parameters())
 
 
 def _combinations(given: Given, options: Mapping[str, Option]) -> list[dict[str, Value]]:

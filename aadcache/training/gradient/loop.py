@@ -48,7 +48,7 @@ class Loop:
             by_name = [losses[name] if name in losses else 0 * losses["main"] for name in names]
             return torch.stack(by_name).detach()
 
-        self._take_step, self._names = take_step, names
+        self._take_step, self._names, self._optimizer = take_step, names, optimizer
         self._batches = sampler.steps(rngs)
         self._coefficients = _coefficients(optimizer, rates, sampler)
         # An ordinary module may branch on its data, which a CUDA graph would not replay.
@@ -61,7 +61,7 @@ class Loop:
 
     def run_until(self, rows_seen: int) -> None:
         """Step until so many rows have been drawn."""
-        with _flushing_denormals():
+        with _flushing_denormals(), self._optimizer.watching():
             while self.rows_seen < rows_seen:
                 check_wanted()
                 rows, picks = next(self._batches)

@@ -4,12 +4,16 @@ PyTorch's optimiser classes have one rate for a whole tensor, and take seconds t
 changes from step to step comes into `step` as a tensor, so that a CUDA graph stays right.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.optim.sgd import sgd
+
+from aadcache.training.layers import Dense, dense_layers, trainable
 
 _MOMENTUM = 0.9
 _SQUARES_MOMENTUM = 0.999
@@ -24,7 +28,7 @@ class StackedSGD:
     """
 
     def __init__(self, model: nn.Module, decays: Sequence[float], *, fused: bool = False) -> None:
-        self._weights: list[Tensor] = [one for one in model.parameters() if one.requires_grad]
+        self._weights = trainable(model)
         self._momenta = [torch.zeros_like(weight) for weight in self._weights]
         self._decays = np.array(decays)
         self._fused = fused
@@ -37,33 +41,82 @@ class StackedSGD:
         kept_shares = (1 - rates * self._decays).clip(min=0)
         return np.stack([rates, kept_shares], axis=1)
 
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """The model must compute the losses for `step` within this."""
+        yield
+
     def step(self, losses: Tensor, coefficients: Tensor) -> None:
         """Take one step down each run's loss."""
         step_sizes, kept_shares = coefficients
         # Runs share no weights, so scaling a run's loss by its rate scales its gradient alone.
         gradients = torch.autograd.grad(losses @ step_sizes, self._weights, materialize_grads=True)
-        with torch.no_grad():
-            self._decay(kept_shares)
-            sgd(
-                self._weights,
-                list(gradients),
-                list(self._momenta),
-                lr=1,
-                momentum=_MOMENTUM,
-                fused=self._fused,
-                foreach=not self._fused,
-                weight_decay=0,
-                dampening=0,
-                nesterov=False,
-                maximize=False,
-            )
+        self._decay(kept_shares)
+        self._descend(gradients, lr=1, dampening=0)
 
+    @torch.no_grad()
+    def _descend(self, gradients: Sequence[Tensor], *, lr: float, dampening: float) -> None:
+        """momentum = 0.9 * momentum + (1 - dampening) * gradient, and weight -= lr * momentum."""
+        sgd(
+            self._weights,
+            list(gradients),
+            list(self._momenta),
+            lr=lr,
+            momentum=_MOMENTUM,
+            dampening=dampening,
+            fused=self._fused,
+            foreach=not self._fused,
+            weight_decay=0,
+            nesterov=False,
+            maximize=False,
+        )
+
+    @torch.no_grad()
     def _decay(self, kept_shares: Tensor) -> None:
         if self._decays.any():
             by_run = _by_run(kept_shares)
             for weight in self._weights:
                 if weight.ndim > 1:  # an ordinary module's biases are spared
                     weight.mul_(by_run)
+
+
+class DenseSGD(StackedSGD):
+    """The same steps, faster for a stack, whose weights are all in `Dense` layers.
+
+    At batches of 50, storing gradients as large as the weights and reading them again is a tenth
+    of a step. So the matrix product that computes a gradient adds it straight to the momentum.
+    """
+
+    def __init__(self, model: nn.Module, decays: Sequence[float]) -> None:
+        super().__init__(model, decays, fused=True)
+        self._momentum_of = dict(zip(self._weights, self._momenta, strict=True))
+        self._layers = dense_layers(model)
+        self._calls: list[tuple[Dense, Tensor, GradientEdge]] = []
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Note each layer's input, and where to ask autograd for its output's gradient."""
+
+        def note(layer: Dense, inputs: tuple[Tensor], output: Tensor) -> None:
+            self._calls.append((layer, inputs[0], get_gradient_edge(output)))
+
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_hook(note))
+            yield
+
+    def step(self, losses: Tensor, coefficients: Tensor) -> None:
+        step_sizes, kept_shares = coefficients
+        calls, self._calls = self._calls, []
+        gradients = torch.autograd.grad(losses @ step_sizes, [output for _, _, output in calls])
+        with torch.no_grad():
+            ones = gradients[0].new_ones(len(losses), 1, gradients[0].shape[1])
+            for (layer, x, _), gradient in zip(calls, gradients, strict=True):
+                self._momentum_of[layer.weight].baddbmm_(x.mT, gradient)
+                self._momentum_of[layer.bias].baddbmm_(ones, gradient)  # the sum over the rows
+        self._decay(kept_shares)
+        # One pass subtracts the momenta, which now hold the gradients, and shrinks them for later.
+        self._descend(self._momenta, lr=1 / _MOMENTUM, dampening=1)
 
 
 class StackedAdamW(StackedSGD):
