@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -38,6 +39,21 @@ def usable_cores(jobs: int | None = None) -> int:
     if limit.isdecimal() and int(limit) > 0:
         return min(int(limit), cpu_count())
     return cpu_count()
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Give NumPy's matrix products this many threads, and SciPy's one.
+
+    Their wheels each bring a BLAS, whose threads spin for a while after a call. Calls to the two
+    in turn would leave each fighting the other's idle threads, and take three times as long.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    libraries = ThreadpoolController().select(user_api="blas")
+    of_scipy = [one["filepath"] for one in libraries.info() if "scipy.libs" in one["filepath"]]
+    with libraries.limit(limits=count), libraries.select(filepath=of_scipy).limit(limits=1):
+        yield
 
 
 def chunks(items: Sequence[Task], size: int) -> list[Sequence[Task]]:

@@ -1,7 +1,6 @@
 """Principal components, in which correlated features become independent ones."""
 
 import numpy as np
-from scipy import linalg
 
 MOST_EXACT = 2048
 """With more rows and more features than this, the components are found by random projection."""
@@ -20,7 +19,7 @@ def principal_directions(centred: np.ndarray, most: int) -> tuple[np.ndarray, np
 
     # With fewer rows than features, the rows' smaller matrix has the same eigenvalues.
     gram = centred.T @ centred if width <= rows else centred @ centred.T
-    squares, vectors = linalg.eigh(gram.astype(float), driver="evd")  # in rising order
+    squares, vectors = np.linalg.eigh(gram.astype(float))  # in rising order
     if squares[-1] <= 0:  # every feature is constant, so any direction serves
         return np.eye(width, 1, dtype=np.float32), np.zeros(1)
     kept = np.flatnonzero(squares > _NEGLIGIBLE * squares[-1])[::-1][:most]

@@ -96,7 +96,8 @@ def _leave_out_changes(
     By Woodbury's identity, the change is L (I - C L)⁻¹ s. For the unit's rows, s holds the slopes,
     C the curvatures, and L is the leverage: design · Hessian⁻¹ · designᵀ.
     """
-    whitened = linalg.solve_triangular(cholesky.astype(np.float32), design.T, lower=True).T
+    inverse = linalg.solve_triangular(cholesky, np.eye(len(cholesky)), lower=True)
+    whitened = design @ inverse.T.astype(np.float32)
     changes = np.zeros(len(design))
     for rows in _units_by_size(units):  # all units of one size are solved as a batch
         of_units = whitened[rows]
