@@ -65,10 +65,11 @@ def spell_sides(values: pd.Series, *, known_codes: bool = False) -> np.ndarray:
 
     `known_codes` is for a data set whose 0, 1 and 2 are documented to mean those three.
     """
-    words = _lower_case(values)
-    given = ~words.isin(tables.NO_NUMBER)
-    present = set(words[given].unique())
     name = values.name or "split"
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)  # so each is read only once
+    words = _lower_case(pd.Series(distinct))
+    given = ~words.isin(tables.NO_NUMBER)
+    present = set(words[given])
 
     if known_codes:
         meanings = SIDE_WORDS | _SIDE_CODES
@@ -86,10 +87,10 @@ def spell_sides(values: pd.Series, *, known_codes: bool = False) -> np.ndarray:
     unknown = given & ~words.isin(meanings.keys())
     if unknown.any():
         raise AadcacheError(
-            f"Column '{name}' has {listing(values[unknown].unique(), 5)}, but may only hold "
+            f"Column '{name}' has {listing(distinct[unknown], 5)}, but may only hold "
             "train, val and test, or else 0, 1 and 2. If it is not a split, rename it."
         )
-    return words.map(meanings).fillna("").to_numpy(object, copy=True)
+    return words.map(meanings).fillna("").to_numpy(object)[codes]
 
 
 def check_subjects(subjects: pd.Series) -> None:
