@@ -59,7 +59,7 @@ def demo(*, data: PathLike | None = None) -> Report:
             attr="shade",
             method=methods,
             sampling=sampling,
-            epochs=100,  # enough to converge here, and it saves the time of the pilot runs
+            epochs=40,  # enough to converge here, and it saves the time of the pilot runs
             seeds=5,
             data=folder,
         )
