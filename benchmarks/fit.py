@@ -4,6 +4,8 @@ The sides take turns, so a machine that slows down for a while slows them all.
 """
 
 import argparse
+import compileall
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -47,6 +49,7 @@ def check_out(commit: str, folder: Path) -> Path:
 
 def with_cache(inputs: Path, code: Path) -> Callable[..., None]:
     """A function that runs that code's commands, on a cache that the same code has made."""
+    compileall.compile_dir(code, quiet=1)  # as an installer does
     command = partial(python, "-m", "aadcache", "--data", code / "data", folder=code)
     labels = inputs / "labels.csv"
     command("import", inputs / "features.npy", "--labels", labels, "--dataset", "utkface")
@@ -87,23 +90,29 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_inputs(folder, SMALL_SHARE if options.small else 1)
-        commands = {"aadcache": with_cache(folder, folder)}
+        ours = folder / "ours"
+        shutil.copytree(Path(aadcache.__file__).parent, ours / "aadcache")
+        commands = {"aadcache": with_cache(folder, ours)}
         for commit in options.against:
             commands[commit] = with_cache(folder, check_out(commit, folder))
-        (cache,) = folder.glob("data/**/*.h5")
+        (cache,) = ours.glob("data/**/*.h5")
         script = Path(__file__).with_name("plain_fit.py").absolute()
 
-        # Without validation rows all sides train on the same rows, and calibration needs a refit.
-        fit = ("fit", "--force", "--validation", 0, "--device", options.device)
+        fit = ("fit", "--force", "--device", options.device)
         for command in commands.values():
             command(*fit)  # so that no side pays for a cold disk cache
         for sweep, (lambdas, seeds) in SWEEPS.items():
             sides = {"script": partial(python, script, cache, lambdas, seeds, options.device)}
+            flags = (*fit, "--lambda", lambdas, "--seeds", seeds)
+            # Without validation rows, aadcache trains on as many rows as the script does.
             for side, command in commands.items():
-                sides[side] = partial(command, *fit, "--lambda", lambdas, "--seeds", seeds)
+                sides[side] = partial(command, *flags, "--validation", 0)
             compare(sweep, sides, options.repeats)
+            if "," in lambdas and options.against:  # by default, these choose λ and calibrate
+                sides = {side: partial(command, *flags) for side, command in commands.items()}
+                compare(f"{sweep} with validation rows", sides, options.repeats)
         if options.device == "cpu" and not options.small:
-            time_what_must_feel_instant(commands["aadcache"], folder / "data", options.repeats)
+            time_what_must_feel_instant(commands["aadcache"], ours / "data", options.repeats)
 
 
 if __name__ == "__main__":

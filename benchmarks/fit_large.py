@@ -23,7 +23,7 @@ with h5py.File(sys.argv[1]) as file:
     x, y = file["features/embedding"][:], file["labels/gender"].asstr()[:] == "male"
     train = file["labels/split"].asstr()[:] == "train"
 scaler = StandardScaler(copy=False)
-network = MLPClassifier((128, 64), early_stopping=True, random_state=0)
+network = MLPClassifier((128, 64), early_stopping=True, n_iter_no_change=2, random_state=0)
 network.fit(scaler.fit_transform(x[train]), y[train])
 print(100 * network.score(scaler.transform(x[~train]), y[~train]), file=open(sys.argv[2], "w"))
 """
@@ -71,6 +71,16 @@ def curved_signal(data: Path) -> None:
     beside_scikit_learn(data, "270,000 x 512, curved", features, table)
 
 
+def product_term(data: Path) -> None:
+    """No linear model finds the product of two features."""
+    rng = np.random.default_rng(0)
+    table = common.labels(270_000)
+    features = rng.standard_normal((len(table), 512), np.float32)
+    score = features[:, 1:17].sum(axis=1) / 4 + features[:, 20] * features[:, 21]
+    table["gender"] = np.where(score + 0.3 * rng.standard_normal(len(table)) > 0, "male", "female")
+    beside_scikit_learn(data, "270,000 x 512, with a product", features, table)
+
+
 def wide(data: Path) -> None:
     table = common.labels(55_000)
     make_cache(data, common.features(table, 8192), table)
@@ -92,7 +102,8 @@ def many_classes(data: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (linear_signal, curved_signal, wide, many_classes)}
+    every_case = linear_signal, curved_signal, product_term, wide, many_classes
+    cases = {case.__name__: case for case in every_case}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     print(common.hardware("cpu"))
