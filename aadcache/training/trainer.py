@@ -136,7 +136,7 @@ class Trainer:
             settings=model.settings,
             uses=method.uses,
             option_defaults={name: option.default for name, option in method.options().items()},
-            revision=method.revision,
+            revision=method.revision_for(model.settings),
             own_method=method.own_record,
             training_range=self._range,
             curves=fitted.curves,

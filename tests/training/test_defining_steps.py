@@ -266,13 +266,26 @@ def test_adamw_takes_the_steps_of_pytorchs():
 
 
 def test_a_pilot_stops_at_the_lowest_held_out_loss_and_knows_if_there_is_none():
-    stopping = pilot.EarlyStopping(2, first_check=16, growth=1.2, patience=1.7, more_steps=60)
+    stopping = pilot.EarlyStopping(2, pilot.WITH_FEW_ROWS)
     while stopping.running.any():
         steps = stopping.next_check
         stopping.note(np.array([np.log(steps / 200) ** 2, 10 / np.log(steps)]))
     turning, falling = (pilot.Pilot(steps, 1.0, 0, []) for steps in stopping.best_steps)
     assert turning.converged and turning.steps == pytest.approx(200, rel=0.15)
     assert not falling.converged
+
+
+def test_with_many_rows_a_pilot_is_judged_by_the_mean_of_its_weights():
+    model = torch.nn.Linear(1, 1, bias=False)
+
+    class Counting:
+        rows_seen = 100
+
+        def run_until(self, rows_seen):
+            torch.nn.init.constant_(model.weight, rows_seen)
+
+    averaged = pilot._mean_on_the_way(model, Counting(), 180)
+    assert (averaged.weight.item(), model.weight.item()) == (145, 180)
 
 
 def test_a_pilot_holds_out_whole_subjects():

@@ -2,6 +2,10 @@
 
 A *pilot* trains a copy of the model without those rows, until its loss on them stops falling.
 The final run then trains on all the rows, so a rare cell gives none of them up.
+
+With many rows, a second start would take too long. The pilot then takes larger steps, and is judged
+by the mean of its recent weights (Polyak and Juditsky, 1992), which cancels those steps' noise.
+The final run only finishes the best such mean.
 """
 
 import copy
@@ -17,17 +21,16 @@ from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient.batches import LEFT_OUT, Generators, Sampler, sampling_weights
 from aadcache.training.gradient.loop import Loop
 from aadcache.training.gradient.optimizers import StackedAdamW
-from aadcache.training.layers import copy_of, row_losses
+from aadcache.training.layers import copy_of, row_losses, trainable
 from aadcache.training.model import Model
 
-PILOT_RATE = 0.5
+_RATE_WITH_FEW_ROWS = 0.5
 """The pilot's constant rate, as a share of the peak. That is the mean of the cosine."""
 MANY_ROWS = 30_000
 """From here on, the final run goes on from the pilot's best weights, and does not start again."""
 FEWEST_STEPS = 30
 _MOST_STEPS = 4000
-_PRICE_OF_A_STEP = 1e-5
-"""This is added to the loss for each step, so that a loss which merely creeps down ends the run."""
+_WEIGHTS_IN_A_MEAN = 8
 _DECAYS = (10.0, 1.0, 0.1)
 """The weight decays that pilots try, in this order, on up to `_FEW_ROWS`."""
 _DECAY_WITHOUT_PILOT = 1.0
@@ -53,31 +56,43 @@ class Pilot(NamedTuple):
         return math.isfinite(self.loss) and self.steps < _MOST_STEPS
 
 
+class Pace(NamedTuple):
+    """When a pilot's held-out loss is checked, and when the pilot gives up."""
+
+    first_check: int
+    growth: float
+    """Each check comes this many times as late as the last."""
+    patience: float
+    """A run stops once it has taken this many times the steps of its best, plus `more_steps`."""
+    more_steps: int
+    price: float
+    """This is added to the loss for each step, so that a loss which only creeps down ends a run."""
+
+
+WITH_FEW_ROWS = Pace(first_check=16, growth=1.2, patience=1.7, more_steps=60, price=1e-5)
+WITH_MANY_ROWS = Pace(first_check=32, growth=1.2, patience=1, more_steps=120, price=2e-5)
+"""The held-out loss of mean weights is steadier, and a step on many rows costs more."""
+
+
 class EarlyStopping:
-    """A run that has stopped ignores what follows, so its length does not depend on its stack.
+    """A run that has stopped ignores what follows, so its length does not depend on its stack."""
 
-    Each check comes `growth` times as late as the last. A run stops once it has taken `patience`
-    times the steps of its best, plus `more_steps`.
-    """
-
-    def __init__(
-        self, runs: int, *, first_check: int, growth: float, patience: float, more_steps: int
-    ) -> None:
+    def __init__(self, runs: int, pace: Pace) -> None:
         self.best_losses = np.full(runs, np.inf)
-        self.best_steps = np.full(runs, first_check)
+        self.best_steps = np.full(runs, pace.first_check)
         self.running = np.ones(runs, bool)
-        self.next_check = first_check
-        self._growth, self._patience, self._more_steps = growth, patience, more_steps
+        self.next_check = pace.first_check
+        self._pace = pace
 
     def note(self, losses: np.ndarray) -> np.ndarray:
         """Take each run's held-out loss at the next check, and tell which runs have improved."""
-        steps = self.next_check
-        losses = losses + _PRICE_OF_A_STEP * steps
+        steps, pace = self.next_check, self._pace
+        losses = losses + pace.price * steps
         improved = self.running & (losses < self.best_losses)
         self.best_losses[improved], self.best_steps[improved] = losses[improved], steps
-        limits = self._patience * self.best_steps + self._more_steps
+        limits = pace.patience * self.best_steps + pace.more_steps
         self.running &= steps < np.minimum(limits, _MOST_STEPS)
-        self.next_check = min(math.ceil(steps * self._growth), _MOST_STEPS)
+        self.next_check = min(math.ceil(steps * pace.growth), _MOST_STEPS)
         return improved
 
 
@@ -118,30 +133,47 @@ def _run_pilots(
     data, settings, runs = sampler.data, sampler.settings, len(sampler.settings)
     pilot_model, decays = copy_of(model), weight_decays(sampler, decay)
     optimizer = StackedAdamW(pilot_model, decays)
-    rates = PILOT_RATE * np.array([one.lr for one in settings])
+    will_resume = len(data) >= MANY_ROWS
+    rates = np.array([one.lr for one in settings]) * (1 if will_resume else _RATE_WITH_FEW_ROWS)
     loop = Loop(pilot_model, sampler, optimizer, copy.deepcopy(rngs), lambda _: rates)
     features = torch.from_numpy(data.features(holdout.scored_rows)).to(sampler.device)
     held_out_loss = _held_out_loss(sampler, holdout.rows)
 
-    will_resume = len(data) >= MANY_ROWS
-    if will_resume:  # the held-out loss of many rows is steadier, and costs more to measure
-        stopping = EarlyStopping(runs, first_check=32, growth=1.3, patience=1.4, more_steps=40)
-    else:
-        stopping = EarlyStopping(runs, first_check=16, growth=1.2, patience=1.7, more_steps=60)
-    logits_after = {}
+    stopping = EarlyStopping(runs, WITH_MANY_ROWS if will_resume else WITH_FEW_ROWS)
+    best = [Pilot(stopping.next_check, math.inf, decay, []) for decay in decays]
     while stopping.running.any():
-        steps = stopping.next_check
-        loop.run_until(steps * sampler.batch_size)
-        logits_after[steps] = _logits(pilot_model, features, sampler)
-        improved = stopping.note(held_out_loss(logits_after[steps]))
-        if will_resume and improved.any():
-            _copy_weights(pilot_model, model, improved, sampler.stacked)
+        steps, running = stopping.next_check, stopping.running.copy()
+        if will_resume:
+            judged = _mean_on_the_way(pilot_model, loop, steps * sampler.batch_size)
+        else:
+            judged = pilot_model
+            loop.run_until(steps * sampler.batch_size)
+        logits = _logits(judged, features, sampler)
+        losses = held_out_loss(logits)
+        improved = stopping.note(losses)
+        if will_resume:  # these steps are not taken again, so their price no longer counts
+            improved = running & (losses < [one.loss for one in best])
+            _copy_weights(judged, model, improved, sampler.stacked)
+        else:
+            losses = stopping.best_losses
+        for run in np.flatnonzero(improved):
+            of_run = [of_target[run].copy() for of_target in logits]
+            best[run] = Pilot(steps, losses[run], decays[run], of_run)
+    return best
 
-    pilots = []
-    for run, steps in enumerate(stopping.best_steps.tolist()):
-        logits = [of_target[run].copy() for of_target in logits_after[steps]]
-        pilots.append(Pilot(steps, stopping.best_losses[run], decays[run], logits))
-    return pilots
+
+def _mean_on_the_way(model: Model, loop: Loop, rows_seen: int) -> Model:
+    """Train until so many rows are seen, and return a copy with the mean of the weights passed."""
+    stops = np.linspace(loop.rows_seen, rows_seen, _WEIGHTS_IN_A_MEAN + 1)[1:]
+    means = [torch.zeros_like(weight) for weight in trainable(model)]
+    for stop in stops:
+        loop.run_until(round(stop))
+        for mean, weight in zip(means, trainable(model), strict=True):
+            mean.add_(weight.detach(), alpha=1 / len(stops))
+    averaged = copy_of(model)
+    for mean, weight in zip(means, trainable(averaged), strict=True):
+        weight.data = mean
+    return averaged
 
 
 def _held_out_loss(sampler: Sampler, rows: np.ndarray) -> Callable[[list[np.ndarray]], np.ndarray]:
@@ -182,7 +214,8 @@ def _logits(model: Model, features: torch.Tensor, sampler: Sampler) -> list[np.n
 def _copy_weights(source: Model, model: Model, runs: np.ndarray, stacked: bool) -> None:
     """Give the model the source's weights, for the runs of this mask."""
     if not stacked:
-        model.load_state_dict(source.state_dict())
+        if runs[0]:
+            model.load_state_dict(source.state_dict())
         return
     for ours, theirs in zip(model.parameters(), source.parameters(), strict=True):
         for run in np.flatnonzero(runs):

@@ -18,7 +18,7 @@ from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import Sampler, logit_offsets, sampling_weights
 from aadcache.training.gradient.loop import Loop
-from aadcache.training.gradient.optimizers import StackedAdamW, StackedSGD
+from aadcache.training.gradient.optimizers import DenseSGD, StackedAdamW, StackedSGD
 from aadcache.training.layers import dense_layers
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
@@ -26,8 +26,10 @@ from aadcache.training.predictor import Curves, Fitted
 _CURVE_POINTS = 10
 _LENGTH_FACTOR = 1.8
 """The final run's length over the pilot's best. It has more rows, and its rate dies away."""
-_FINISH_FACTOR = 0.6
+_FINISH_FACTOR = 0.2
 """The same for a run that goes on from the pilot's best weights."""
+_FINISH_RATE = 0.25
+"""Such a run's first rate, as a share of the peak."""
 
 
 class Outcome(NamedTuple):
@@ -113,7 +115,10 @@ class Training:
         length = epochs * len(self.data)
         rates = np.array([one.lr for one in self.settings])
         decays = [one.weight_decay or 0 for one in self.settings]
-        optimizer = StackedSGD(part, decays, fused=self._stacked)
+        if len(self.settings) > 1:
+            optimizer: StackedSGD = DenseSGD(part, decays)
+        else:  # one run's products are short, so the fewest calls from Python are fastest
+            optimizer = StackedSGD(part, decays, fused=self._stacked)
         loop = Loop(part, sampler, optimizer, self.rngs, lambda _: rates)
         loop.run_until(length)
         by_run = zip(loop.curves([length] * len(decays), epochs), decays, strict=True)
@@ -138,7 +143,7 @@ class Training:
             lengths = [count * batch_size for count in steps]
             decays = [one.weight_decay for one in pilots]
         if resumes_pilot:
-            peak_rates *= pilot.PILOT_RATE
+            peak_rates *= _FINISH_RATE
 
         def cosine_rates(steps: np.ndarray) -> np.ndarray:
             """A run that has reached its length stands still while the rest of its stack trains."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from aadcache.errors import AadcacheError
 from aadcache.protocol.settings import LATEST_REVISION, SHARED, Option, Settings, Value, options_of
+from aadcache.workers import blas_threads
 
 if TYPE_CHECKING:
     import numpy as np
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 GRADIENT_SETTINGS = (*SHARED, "seed")
 """What a method uses if the gradient loop trains it."""
+_CHANGES_TO_ADAPTIVE = 1
+"""Raised when the adaptive schedule's results change."""
 
 
 class Method(ABC):
@@ -43,6 +46,10 @@ class Method(ABC):
     def stacks(self) -> bool:
         """Whether several of its runs can be trained at once."""
         return self.uses == GRADIENT_SETTINGS and not self.source
+
+    def revision_for(self, settings: Settings) -> int:
+        """A change to the adaptive schedule leaves the runs of the paper's schedule valid."""
+        return self.revision + (_CHANGES_TO_ADAPTIVE if settings.recipe == "adaptive" else 0)
 
     @abstractmethod
     def options(self) -> dict[str, Option]:
@@ -86,7 +93,6 @@ class BuiltIn(Method):
         self, data: "TrainingData", settings: Sequence[Settings], device: str
     ) -> list["Fitted"]:
         import torch
-        from threadpoolctl import threadpool_limits
 
         from aadcache.training.gradient.schedules import Training
 
@@ -96,7 +102,7 @@ class BuiltIn(Method):
                 model = build()
                 return model.fit_stack(Training(model, data, settings, device))
         # These compute in NumPy, which should take no more cores than PyTorch may.
-        with torch.enable_grad(), threadpool_limits(torch.get_num_threads(), "blas"):
+        with torch.enable_grad(), blas_threads(torch.get_num_threads()):
             return [build().fit(data, one) for one in settings]
 
     def load(
@@ -154,6 +160,6 @@ class CodeDiffers(AadcacheError):
 def of_earlier_revision(run: "Run") -> bool:
     """Whether the command that made this run may give another result today."""
     method = METHODS.get(run.settings.method)
-    if method and run.record.revision < method.revision:
+    if method and run.record.revision < method.revision_for(run.settings):
         return True
     return run.task.revision < LATEST_REVISION
