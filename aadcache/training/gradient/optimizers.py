@@ -21,17 +21,12 @@ _EPSILON = 1e-8
 
 
 class StackedSGD:
-    """SGD with momentum, as in the paper. `decays` has each run's weight decay.
+    """SGD with momentum, as in the paper. `decays` has each run's weight decay."""
 
-    `fused` updates all the weights in one pass. It needs each gradient to lie in memory as its
-    weight does, which is certain only for our own layers.
-    """
-
-    def __init__(self, model: nn.Module, decays: Sequence[float], *, fused: bool = False) -> None:
+    def __init__(self, model: nn.Module, decays: Sequence[float]) -> None:
         self._weights = trainable(model)
         self._momenta = [torch.zeros_like(weight) for weight in self._weights]
         self._decays = np.array(decays)
-        self._fused = fused
 
     def coefficients(self, rates: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """For these (step, run) rates, what `step` takes at each step. Steps count from 0.
@@ -51,25 +46,12 @@ class StackedSGD:
         step_sizes, kept_shares = coefficients
         # Runs share no weights, so scaling a run's loss by its rate scales its gradient alone.
         gradients = torch.autograd.grad(losses @ step_sizes, self._weights, materialize_grads=True)
+        by_weight = zip(self._weights, self._momenta, gradients, strict=True)
         self._decay(kept_shares)
-        self._descend(gradients, lr=1, dampening=0)
-
-    @torch.no_grad()
-    def _descend(self, gradients: Sequence[Tensor], *, lr: float, dampening: float) -> None:
-        """momentum = 0.9 * momentum + (1 - dampening) * gradient, and weight -= lr * momentum."""
-        sgd(
-            self._weights,
-            list(gradients),
-            list(self._momenta),
-            lr=lr,
-            momentum=_MOMENTUM,
-            dampening=dampening,
-            fused=self._fused,
-            foreach=not self._fused,
-            weight_decay=0,
-            nesterov=False,
-            maximize=False,
-        )
+        with torch.no_grad():
+            for weight, momentum, gradient in by_weight:
+                torch.add(gradient, momentum, alpha=_MOMENTUM, out=momentum)
+                weight.sub_(momentum)
 
     @torch.no_grad()
     def _decay(self, kept_shares: Tensor) -> None:
@@ -81,14 +63,14 @@ class StackedSGD:
 
 
 class DenseSGD(StackedSGD):
-    """The same steps, faster for a stack, whose weights are all in `Dense` layers.
+    """The same steps, but faster, for our own models, whose weights are all in `Dense` layers.
 
     At batches of 50, storing gradients as large as the weights and reading them again is a tenth
     of a step. So the matrix product that computes a gradient adds it straight to the momentum.
     """
 
     def __init__(self, model: nn.Module, decays: Sequence[float]) -> None:
-        super().__init__(model, decays, fused=True)
+        super().__init__(model, decays)
         self._momentum_of = dict(zip(self._weights, self._momenta, strict=True))
         self._layers = dense_layers(model)
         self._calls: list[tuple[Dense, Tensor, GradientEdge]] = []
@@ -108,15 +90,34 @@ class DenseSGD(StackedSGD):
     def step(self, losses: Tensor, coefficients: Tensor) -> None:
         step_sizes, kept_shares = coefficients
         calls, self._calls = self._calls, []
-        gradients = torch.autograd.grad(losses @ step_sizes, [output for _, _, output in calls])
-        with torch.no_grad():
-            ones = gradients[0].new_ones(len(losses), 1, gradients[0].shape[1])
-            for (layer, x, _), gradient in zip(calls, gradients, strict=True):
-                self._momentum_of[layer.weight].baddbmm_(x.mT, gradient)
-                self._momentum_of[layer.bias].baddbmm_(ones, gradient)  # the sum over the rows
+        layers, inputs, outputs = zip(*calls, strict=True)
+        biases = [layer.bias for layer in layers]
+        gradients = torch.autograd.grad(losses @ step_sizes, [*outputs, *biases])
+        of_outputs, of_biases = gradients[: len(layers)], gradients[len(layers) :]
         self._decay(kept_shares)
-        # One pass subtracts the momenta, which now hold the gradients, and shrinks them for later.
-        self._descend(self._momenta, lr=1 / _MOMENTUM, dampening=1)
+        with torch.no_grad():
+            for layer, x, gradient in zip(layers, inputs, of_outputs, strict=True):
+                self._momentum_of[layer.weight].baddbmm_(x.mT, gradient)
+            torch._foreach_add_([self._momentum_of[bias] for bias in biases], of_biases)
+            self._subtract_and_shrink_momenta()
+
+    def _subtract_and_shrink_momenta(self) -> None:
+        """weight -= momentum and then momentum *= 0.9, in a single pass over the memory.
+
+        PyTorch's fused SGD does just that if its dampening of 1 makes it ignore the gradients.
+        """
+        sgd(
+            self._weights,
+            self._momenta,
+            list(self._momenta),
+            lr=1 / _MOMENTUM,
+            momentum=_MOMENTUM,
+            dampening=1,
+            weight_decay=0,
+            nesterov=False,
+            maximize=False,
+            fused=True,
+        )
 
 
 class StackedAdamW(StackedSGD):

@@ -115,10 +115,7 @@ class Training:
         length = epochs * len(self.data)
         rates = np.array([one.lr for one in self.settings])
         decays = [one.weight_decay or 0 for one in self.settings]
-        if len(self.settings) > 1:
-            optimizer: StackedSGD = DenseSGD(part, decays)
-        else:  # one run's products are short, so the fewest calls from Python are fastest
-            optimizer = StackedSGD(part, decays, fused=self._stacked)
+        optimizer = (DenseSGD if self._stacked else StackedSGD)(part, decays)
         loop = Loop(part, sampler, optimizer, self.rngs, lambda _: rates)
         loop.run_until(length)
         by_run = zip(loop.curves([length] * len(decays), epochs), decays, strict=True)
