@@ -24,6 +24,12 @@ def test_a_change_to_the_adaptive_schedule_leaves_the_papers_runs_valid(cache, m
     assert marks.to_dict() == {"paper": False, "adaptive": True}
 
 
+def test_todays_runs_of_both_schedules_compete(cache):
+    summary = aadcache.fit(set="recipe=paper,adaptive", epochs=1).summary
+    assert summary["put_forward"].tolist().count(True) == 1
+    assert not summary["model"].str.contains("rev=").any()
+
+
 def test_without_subjects_the_split_has_the_rows_of_the_first_release(cache):
     report = aadcache.fit(epochs=1, validation=0.2)
     assert config_of(report.runs["id"][0])["split"]["digest"][:12] == "c7183e63c4f8"

@@ -100,6 +100,18 @@ def test_a_report_says_when_a_model_predicts_one_class():
     assert "predicts one class for every test row" in report.render("markdown")
 
 
+def test_a_loss_that_is_given_on_some_steps_keeps_its_value_in_the_curve():
+    class Sometimes(aadcache.Aad):
+        steps = 0
+
+        def loss(self, batch):
+            self.steps += 1
+            return super().loss(batch) | ({"one": torch.ones(())} if self.steps % 2 else {})
+
+    details = trained(Sometimes, *people(400), epochs=2, set="recipe=paper").details_
+    assert details["curves"]["one"] == [1, 1]
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_module_with_computed_weights_trains():
     class Normalised(torch.nn.Module):

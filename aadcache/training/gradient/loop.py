@@ -4,6 +4,7 @@ It can train a *stack* of runs at once: weights and batches then have a leading 
 """
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -25,6 +26,7 @@ Step = Callable[[Tensor, Tensor], Tensor]
 
 _STEPS_PLANNED_AT_ONCE = 512
 _STEPS_BEFORE_CAPTURE = 3
+_ONE_CAPTURE_AT_A_TIME = threading.Lock()
 
 
 class Loop:
@@ -36,19 +38,18 @@ class Loop:
         _keep_freed_memory()
         lambdas = [one.lambda_ for one in sampler.settings]
         main_weights = torch.tensor(lambdas, dtype=torch.float32, device=sampler.device)
-        names: list[str] = []
+        latest: dict[str, Tensor] = {}
 
         # This does not refer to the loop, so the rows in memory are freed as soon as the loop is.
         def take_step(rows: TrainingRows, picks: Tensor, coefficients: Tensor) -> Tensor:
             losses = model.loss(rows.batch(picks))
             optimizer.step(model.total_loss(losses, main_weights), coefficients)
-            if not names:
-                names.extend(losses)
-            # A user's module may have a loss on some steps only. It adds nothing on the others.
-            by_name = [losses[name] if name in losses else 0 * losses["main"] for name in names]
-            return torch.stack(by_name).detach()
+            # A user's module may give a loss on some steps only. Its last value then stands.
+            for name in latest.keys() & losses.keys() if latest else losses:
+                latest[name] = losses[name].detach()
+            return torch.stack(list(latest.values()))
 
-        self._take_step, self._names, self._optimizer = take_step, names, optimizer
+        self._take_step, self._latest, self._optimizer = take_step, latest, optimizer
         self._batches = sampler.steps(rngs)
         self._coefficients = _coefficients(optimizer, rates, sampler)
         # An ordinary module may branch on its data, which a CUDA graph would not replay.
@@ -83,7 +84,7 @@ class Loop:
             part = seen_before[in_run] * points // length
             rows = np.bincount(part, sizes[in_run])
             curves = {}
-            for index, name in enumerate(self._names):
+            for index, name in enumerate(self._latest):
                 totals = np.bincount(part, sizes[in_run] * history[in_run, index, run])
                 curves[name] = (totals[rows > 0] / rows[rows > 0]).tolist()
             all_curves.append(curves)
@@ -112,7 +113,7 @@ class ReplayedStep:
 
     def __call__(self, picks: Tensor, coefficients: Tensor) -> Tensor:
         self._steps_taken += 1
-        if self._steps_taken <= _STEPS_BEFORE_CAPTURE:  # these set up cuBLAS and the running totals
+        if self._steps_taken <= _STEPS_BEFORE_CAPTURE:  # these set up cuBLAS and the losses' state
             return self._step(picks, coefficients)
         batch_size = picks.shape[-1]
         if batch_size not in self._graphs:
@@ -130,9 +131,12 @@ class ReplayedStep:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[None]:
-    """PyTorch's own context first empties its cache, which frees the memory of finished graphs."""
+    """Capture through `torch.cuda.graph`, which first frees the memory of finished graphs.
+
+    It also waits for the whole GPU, which is forbidden while another thread captures.
+    """
     capture = torch.cuda.graph(graph, stream=_stream(device), capture_error_mode="thread_local")
-    with torch.cuda.device(device), capture:
+    with _ONE_CAPTURE_AT_A_TIME, torch.cuda.device(device), capture:
         yield
 
 

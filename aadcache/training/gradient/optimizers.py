@@ -91,7 +91,7 @@ class DenseSGD(StackedSGD):
         step_sizes, kept_shares = coefficients
         calls, self._calls = self._calls, []
         layers, inputs, outputs = zip(*calls, strict=True)
-        biases = [layer.bias for layer in layers]
+        biases = [layer.bias for layer in dict.fromkeys(layers)]  # one may have run twice
         gradients = torch.autograd.grad(losses @ step_sizes, [*outputs, *biases])
         of_outputs, of_biases = gradients[: len(layers)], gradients[len(layers) :]
         self._decay(kept_shares)

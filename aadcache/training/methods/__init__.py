@@ -48,8 +48,7 @@ class Method(ABC):
         return self.uses == GRADIENT_SETTINGS and not self.source
 
     def revision_for(self, settings: Settings) -> int:
-        """A change to the adaptive schedule leaves the runs of the paper's schedule valid."""
-        return self.revision + (_CHANGES_TO_ADAPTIVE if settings.recipe == "adaptive" else 0)
+        return self.revision
 
     @abstractmethod
     def options(self) -> dict[str, Option]:
@@ -85,6 +84,10 @@ class BuiltIn(Method):
     @property
     def model_class(self) -> type["Model"]:
         return resolve_name(f"aadcache.training.methods.{self.class_path}")
+
+    def revision_for(self, settings: Settings) -> int:
+        """A change to the adaptive schedule leaves the runs of the paper's schedule valid."""
+        return self.revision + (_CHANGES_TO_ADAPTIVE if settings.recipe == "adaptive" else 0)
 
     def options(self) -> dict[str, Option]:
         return options_of(self.model_class)
@@ -157,9 +160,12 @@ class CodeDiffers(AadcacheError):
     """A user's code does not compute what it did when the run was trained."""
 
 
+def revisions_behind(run: "Run") -> int:
+    """How often its method's results have changed since it was trained. 0 for a user's method."""
+    method = METHODS.get(run.settings.method)
+    return method.revision_for(run.settings) - run.record.revision if method else 0
+
+
 def of_earlier_revision(run: "Run") -> bool:
     """Whether the command that made this run may give another result today."""
-    method = METHODS.get(run.settings.method)
-    if method and run.record.revision < method.revision_for(run.settings):
-        return True
-    return run.task.revision < LATEST_REVISION
+    return revisions_behind(run) > 0 or run.task.revision < LATEST_REVISION
