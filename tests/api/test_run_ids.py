@@ -26,7 +26,7 @@ def test_a_change_to_the_adaptive_schedule_leaves_the_papers_runs_valid(cache, m
 
 def test_todays_runs_of_both_schedules_compete(cache):
     summary = aadcache.fit(set="recipe=paper,adaptive", epochs=1).summary
-    assert summary["put_forward"].tolist().count(True) == 1
+    assert summary.groupby("model")["put_forward"].first().sum() == 1
     assert not summary["model"].str.contains("rev=").any()
 
 

@@ -90,15 +90,13 @@ class DenseSGD(StackedSGD):
     def step(self, losses: Tensor, coefficients: Tensor) -> None:
         step_sizes, kept_shares = coefficients
         calls, self._calls = self._calls, []
-        layers, inputs, outputs = zip(*calls, strict=True)
-        biases = [layer.bias for layer in dict.fromkeys(layers)]  # one may have run twice
-        gradients = torch.autograd.grad(losses @ step_sizes, [*outputs, *biases])
-        of_outputs, of_biases = gradients[: len(layers)], gradients[len(layers) :]
+        gradients = torch.autograd.grad(losses @ step_sizes, [output for _, _, output in calls])
         self._decay(kept_shares)
         with torch.no_grad():
-            for layer, x, gradient in zip(layers, inputs, of_outputs, strict=True):
+            ones = gradients[0].new_ones(len(losses), 1, gradients[0].shape[1])
+            for (layer, x, _), gradient in zip(calls, gradients, strict=True):
                 self._momentum_of[layer.weight].baddbmm_(x.mT, gradient)
-            torch._foreach_add_([self._momentum_of[bias] for bias in biases], of_biases)
+                self._momentum_of[layer.bias].baddbmm_(ones, gradient)  # the sum over the rows
             self._subtract_and_shrink_momenta()
 
     def _subtract_and_shrink_momenta(self) -> None:

@@ -70,7 +70,7 @@ class Pace(NamedTuple):
 
 
 WITH_FEW_ROWS = Pace(first_check=16, growth=1.2, patience=1.7, more_steps=60, price=1e-5)
-WITH_MANY_ROWS = Pace(first_check=32, growth=1.2, patience=1, more_steps=120, price=2e-5)
+WITH_MANY_ROWS = Pace(first_check=64, growth=1.2, patience=1, more_steps=120, price=2e-5)
 """It needs less patience, since mean weights have a steady loss. Its larger steps cost more."""
 
 

@@ -26,7 +26,7 @@ from aadcache.training.predictor import Curves, Fitted
 _CURVE_POINTS = 10
 _LENGTH_FACTOR = 1.8
 """The final run's length over the pilot's best. It has more rows, and its rate dies away."""
-_FINISH_FACTOR = 0.2
+_FINISH_FACTOR = 0.15
 """The same for a run that goes on from the pilot's best weights."""
 _FINISH_RATE = 0.25
 """Such a run's first rate, as a share of the peak."""
