@@ -113,7 +113,7 @@ def extract(
             if there is no such folder, the one that holds `labels`.
         labels: The label table, as a file or a DataFrame. By default it is found under `root`.
         name: The cache's name. By default the data set's.
-        backbone: "lightcnn29", "timm:MODEL", or any `torch.nn.Module`.
+        backbone: "lightcnn29", "timm:MODEL", "clip:NAME", or any `torch.nn.Module`.
         weights: A file of weights for a named backbone, or "random" for untrained ones. By
             default the published weights, which are downloaded once.
         preprocessing: How a module of your own wants its pixels. Named backbones bring theirs.
@@ -216,7 +216,7 @@ def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> l
     """Fetch a backbone's weights and the face detector, for machines without a network.
 
     Args:
-        backbone: "lightcnn29" or "timm:MODEL".
+        backbone: "lightcnn29", "timm:MODEL" or "clip:NAME".
         data: The data folder. By default `AADCACHE_DATA`, else `./data`.
 
     Returns:

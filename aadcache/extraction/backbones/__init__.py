@@ -140,11 +140,15 @@ def load_backbone(
     if preprocessing is not None:
         raise AadcacheError(f"{backbone} brings its own preprocessing; pass none.")
     family, _, variant = backbone.partition(":")
-    # A family is imported only when it is wanted: timm is optional, and slow to import.
+    # A family is imported only when it is wanted: two are optional, and slow to import.
     if family == "lightcnn29":
         from aadcache.extraction.backbones.lightcnn29 import load
     elif family == "timm":
         from aadcache.extraction.backbones.timm_models import load
+    elif family == "clip":
+        from aadcache.extraction.backbones.clip_models import load
     else:
-        raise AadcacheError(f"Unknown backbone '{backbone}'. Choose lightcnn29 or timm:MODEL.")
+        raise AadcacheError(
+            f"Unknown backbone '{backbone}'. Choose lightcnn29, timm:MODEL or clip:NAME."
+        )
     return load(variant, weights, folder)
