@@ -108,7 +108,7 @@ def did_not_learn(entry: Entry) -> bool:
 def cells_without_training_rows(comparison: Comparison, entry: Entry) -> list[str]:
     """The cells in which no training row is known to lie. A run counts its first target's only."""
     task, present = entry.run.task, entry.run.split.train_cells
-    if not task.attrs or not present or comparison.target != task.targets[0]:
+    if not entry.run.tested_attrs or not present or comparison.target != task.targets[0]:
         return []
     return empty_cells(comparison.main.groups, comparison.main.classes, present)
 

@@ -19,11 +19,20 @@ from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision, revi
 
 Item = TypeVar("Item")
 
-_ALWAYS_NAMED = {"sampling", "layer", "standardize", "skew", "labelled", "operating_point"}
+_ALWAYS_NAMED = {
+    "sampling",
+    "layer",
+    "standardize",
+    "skew",
+    "labelled",
+    "descriptions",
+    "operating_point",
+}
 """These traits are in a label even if all models share them. Their defaults have no text."""
 _DISTINCTIONS: tuple[Callable[[Run], str], ...] = (
     lambda run: f"from {run.cache.name}",
     lambda run: f"split {run.task.split_seed}",
+    lambda run: f"as {' / '.join(run.task.descriptions.values())}",
     lambda run: f"of {run.record.created[:10]}",
     lambda run: run.id[:6],
 )
@@ -184,6 +193,7 @@ def _traits(run: Run) -> dict[str, str]:
     traits[f"revision of {settings.method}"] = revision
     traits["skew"] = "" if task.skew is None else f"skew={plain(task.skew)}"
     traits["labelled"] = "" if task.labelled is None else f"labelled={task.labelled}"
+    traits["descriptions"] = "described" if task.descriptions else ""
     traits["operating_point"] = f"at {settings.operating_point}" if settings.operating_point else ""
     if settings.positive:
         traits["positive"] = f"for {settings.positive}"

@@ -8,6 +8,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +16,7 @@ import pandas as pd
 
 from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.api import PathLike, as_list, refusing_lists
+from aadcache.api.describing import embed_words, with_words
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
@@ -37,11 +39,12 @@ from aadcache.protocol.settings import (
     usual_settings,
     whole_number,
 )
+from aadcache.protocol.words import Descriptions, parse_descriptions
 from aadcache.reporting.report import Report
 from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
 from aadcache.store.selection import note_last_fit
-from aadcache.tables import STRUCTURAL, means_none
+from aadcache.tables import STRUCTURAL, has_column, means_none
 from aadcache.training import plan
 from aadcache.training.methods import DEFAULT_METHOD
 from aadcache.training.methods.lookup import find_methods
@@ -70,6 +73,8 @@ def fit(
     tune: int | None = None,
     skew: float | str | Sequence[float | str | None] | None = None,
     labelled: int | str | Sequence[int | str | None] | None = None,
+    describe: Descriptions = None,
+    text_model: str | None = None,
     operating_point: str | Sequence[str] | None = None,
     positive: str | int | None = None,
     seeds: int = 1,
@@ -113,6 +118,11 @@ def fit(
             or `"none"` stands for no thinning. The test rows stay the same.
         labelled: Keep the attribute on only this many training and validation rows together. In a
             list, None or `"all"` stands for every label.
+        describe: Words for each group of the attribute, as `{"male": "a man", "female": "a woman"}`
+            or a list of texts such as `"male=a man"`. Training rows that lack the attribute get
+            the group that CLIP guesses from them. The attribute need not be a column.
+        text_model: The open_clip model that made imported features, and so can read the words.
+            By default the cache's `clip:` backbone.
         operating_point: How probabilities become decisions: `"accuracy"`, `"worst-cell"`,
             `"fpr=0.01"`, `"recall=0.95"`, `"gap=2"`, or a list of these. By default, or as `"own"`,
             the method's own rule. A model that is stored already is not trained again for it.
@@ -153,6 +163,7 @@ def fit(
     split_seeds = range(first_split, first_split + splits)
     skews, label_counts = parse_skews(skew), parse_label_counts(labelled)
     points = parse_operating_points(operating_point)
+    descriptions = parse_descriptions(describe)
     with open_cache(folder, cache) as opened:
         try:
             methods = find_methods(method)
@@ -182,7 +193,7 @@ def fit(
         compete = plan.settings_compete(trials)
         base_task = Task(
             targets=targets,
-            attrs=_attributes(labels, as_list(attr), targets, defaults),
+            attrs=_attributes(labels, as_list(attr), targets, defaults, bool(descriptions)),
             protocol=protocol,
             split_seed=first_split,
             validation=_validation_share(labels, validation, protocol, split_seeds, compete),
@@ -193,6 +204,7 @@ def fit(
             standardize=bool(standardize),
             revision=LATEST_REVISION,
         )
+        base_task = with_words(base_task, opened, descriptions, text_model)
         in_use = {*targets, *base_task.attrs, *defaults.attrs, *base_task.keep} - {*STRUCTURAL}
         check_recodes_are_used(recodes, in_use)
         tasks = [
@@ -210,8 +222,16 @@ def fit(
         if seeds > 1 and not any("seed" in one.uses for one in methods):
             log.info("Every seed gives these methods the same result, so one run stands for all.")
         machines = Machines(device=device, jobs=jobs, scheduler=scheduler)
+        embed = partial(embed_words, base_task, opened, folder / "weights")
         runs, failures = sweep(
-            folder, opened, tasks, trials, machines, force=force, positive=positive
+            folder,
+            opened,
+            tasks,
+            trials,
+            machines,
+            force=force,
+            positive=positive,
+            embed_words=embed,
         )
 
     messages = [f"Run {id_} failed. {reason}." for id_, reason in failures.items()]
@@ -313,7 +333,11 @@ def named_attributes(labels: pd.DataFrame, names: Sequence[str]) -> tuple[str, .
 
 
 def _attributes(
-    labels: pd.DataFrame, names: Sequence[str], targets: Sequence[str], defaults: DatasetDefaults
+    labels: pd.DataFrame,
+    names: Sequence[str],
+    targets: Sequence[str],
+    defaults: DatasetDefaults,
+    is_described: bool,
 ) -> tuple[str, ...]:
     """The attributes to train against. There are none with `none`, or with no column to name."""
     known = [name for name in labels if name not in STRUCTURAL]
@@ -325,6 +349,10 @@ def _attributes(
             f"Name the attribute with --attr. The labels are: {listing(known, 50)}. "
             "To train without one, write --attr none."
         )
+    name = str(names[0])
+    is_new = name.strip() and not has_column(labels, name) and not means_none(name, labels)
+    if is_described and len(names) == 1 and is_new and name not in STRUCTURAL:
+        return (name,)
     return named_attributes(labels, names)
 
 

@@ -23,6 +23,7 @@ from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
 from aadcache.protocol.settings import SHARED
+from aadcache.protocol.words import parse_descriptions
 from aadcache.reporting.inventory import CacheInfo
 from aadcache.reporting.render.formats import FORMATS, Destination, format_for, format_named_by
 from aadcache.reporting.report import Report
@@ -60,6 +61,8 @@ _FIT = {
     "tune": int,
     "skew": float | str | list[float | str],
     "labelled": int | str | list[int | str],
+    "describe": _TEXTS | dict[str, str],
+    "text_model": str,
     "operating_point": _TEXTS,
     "seeds": int,
     "layer": str,
@@ -260,6 +263,7 @@ def _check_values(tables: dict[str, Keywords], fits: list[Keywords]) -> None:
     for keywords in fits:
         parse_skews(keywords.get("skew"))
         parse_label_counts(keywords.get("labelled"))
+        parse_descriptions(keywords.get("describe"))
         parse_operating_points(keywords.get("operating_point"))
         methods = find_methods(keywords.get("method", DEFAULT_METHOD))
         by_flag = {name: keywords[name] for name in SHARED if name in keywords}

@@ -255,6 +255,11 @@ def _check_can_be_probed(run: Run, own_methods: Sequence[Method]) -> None:
         raise AadcacheError(
             f"Run {run.id} has no attribute, so a probe has nothing to read. Fit with --attr."
         )
+    if not run.tested_attrs:
+        raise AadcacheError(
+            f"The test rows of run {run.id} have no true {run.task.attrs[0]}, and a probe is "
+            "never scored on guesses. Label some test rows, and fit again."
+        )
     own = run.record.own_method
     if own and own.kind == "module":
         raise AadcacheError(

@@ -145,6 +145,11 @@ def info(data: str | None, verify: bool, cache: str | None = None) -> None:
 )
 @option("--labelled LIST", "Keep the attribute on this many training and validation rows; or all.")
 @option(
+    "--describe GROUP=WORDS...",
+    'Guess the attribute of unlabelled training rows, as in "male=a man". Once for each group.',
+)
+@option("--text-model NAME", "The CLIP model that made imported features, for --describe.")
+@option(
     "--operating-point LIST",
     "accuracy, worst-cell, fpr=0.01, recall=0.95 or gap=2.  [default: the method's own]",
 )

@@ -45,10 +45,16 @@ class Experiment:
     def side(self, *names: str) -> pd.DataFrame:
         return self.rows[self.rows["split"].isin(names)]
 
+    def is_tested_by(self, attrs: Sequence[str]) -> bool:
+        """Whether the test rows have these attributes. Only with --describe may they not."""
+        return bool(self.side("test")[list(attrs)].notna().to_numpy().all())
+
     def group_numbers(self, attrs: Sequence[str]) -> pd.Series:
         """Each row's combination of the attributes, numbered alike on all sides; -1 if unknown."""
         if not attrs:
             return pd.Series(-1, self.rows.index)
+        if len(attrs) == 1:  # a group that is only described has a number too
+            return self.rows[attrs[0]].cat.codes.astype(np.int64)
         numbers, _ = groups.combine([self.rows[name] for name in attrs])
         return pd.Series(numbers, self.rows.index)
 
@@ -62,7 +68,7 @@ class Experiment:
 
 def prepare(labels: pd.DataFrame, task: Task, protocol: DatasetDefaults) -> Experiment:
     """Group, filter, deduplicate and split the rows, and refuse what cannot be trained."""
-    labels = coding.recoded(labels, task.recodes)
+    labels = labels_of(labels, task)
     others = [name for name in protocol.attrs if name in labels and name not in task.targets]
     reported = tuple(dict.fromkeys([*task.attrs, *others]))
     balanced_over = balanced_columns(task, protocol)
@@ -76,7 +82,7 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: DatasetDefaults) -> Expe
     identities = Identities.of(labels)
     allocation = Allocation(identities, sides, task.split_seed)
     overlap, is_copy = _leave_out_unusable(rows, allocation, task, kept, balanced_over)
-    check_columns(_without_unused_categories(rows[allocation.in_use]), task.targets, task.attrs)
+    check_columns(_with_groups_in_use(rows[allocation.in_use], task), task.targets, task.attrs)
     _draw_split(rows, allocation, task, balanced_over, draws_test=given is None)
     if task.labelled is not None:
         rows = _with_few_labels(rows, allocation, task, task.labelled)
@@ -84,7 +90,7 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: DatasetDefaults) -> Expe
     # Training visits rows by position, so they get an order that ignores the table's.
     used = allocation.shuffled(np.flatnonzero(allocation.in_use), "order", seed=0)
     rows.insert(1, "split", pd.Series(allocation.sides, dtype=object))
-    rows = _without_unused_categories(rows.iloc[used])
+    rows = _with_groups_in_use(rows.iloc[used], task)
     if not (rows["split"] == "test").any():
         raise AadcacheError("There are no test rows. Check the split column, or bring more data.")
     check_cells(rows, task.targets, task.attrs)
@@ -98,6 +104,14 @@ def prepare(labels: pd.DataFrame, task: Task, protocol: DatasetDefaults) -> Expe
         overlap=overlap,
         is_copy=is_copy,
     )
+
+
+def labels_of(labels: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """The recoded labels. An attribute that is only described gets an empty column."""
+    labels = coding.recoded(labels, task.recodes)
+    if task.descriptions and task.attrs[0] not in labels:
+        return labels.assign(**{task.attrs[0]: ""})
+    return labels
 
 
 def given_sides(labels: pd.DataFrame) -> np.ndarray | None:
@@ -215,13 +229,20 @@ def _draw_split(
     draws_test: bool,
 ) -> None:
     """Draw the test and validation rows that the data lacks, then balance or skew them."""
-    strata, _ = groups.combine([rows[name] for name in balanced_over or task.targets + task.attrs])
+    has_attribute = _has_attribute(rows, task)
+    # Words can stand in for every label. The model is then tested, but not by group.
+    can_be_tested = allocation.rows_on("train" if draws_test else "test")
+    tested_attrs = (
+        () if task.descriptions and not has_attribute[can_be_tested].any() else task.attrs
+    )
+
+    stratified_by = balanced_over or task.targets + tested_attrs
+    strata, _ = groups.combine([rows[name] for name in stratified_by])
     if draws_test:
         allocation.hold_out("test", split.TEST_SHARE, strata)
     if balanced_over:
         _balance(rows[balanced_over], allocation, strata, ["test", "train"])
 
-    has_attribute = _has_attribute(rows, task)
     lacks_labels = task.labelled is not None or not has_attribute[allocation.rows_on("train")].any()
     draws_validation = task.validation > 0 and not len(allocation.rows_on("val"))
     if draws_validation and lacks_labels:  # stratify by class alone
@@ -235,7 +256,7 @@ def _draw_split(
     # A row with no attribute can train the main task, but cannot be scored by group.
     # Where labels are scarce, a validation row does without: it is scored by its class.
     needs_attribute = np.isin(allocation.sides, ["test"] if lacks_labels else ["val", "test"])
-    for name in task.attrs:
+    for name in tested_attrs:
         allocation.leave_out(rows[name].isna() & needs_attribute, f"held out with no {name}")
     if task.skew is not None:
         sides: list[Side] = ["train", "val"] if draws_validation else ["train"]
@@ -290,6 +311,17 @@ def _without_attribute(rows: pd.DataFrame, hidden: np.ndarray, task: Task) -> pd
         if f"{name}.value" in rows:
             rows[f"{name}.value"] = rows[f"{name}.value"].mask(hidden, "")
     return rows
+
+
+def _with_groups_in_use(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """Without the categories that no row has, unless they are groups that words describe."""
+    in_use = _without_unused_categories(rows)
+    if task.descriptions:
+        column = rows[task.attrs[0]].cat
+        labelled = [group for group in column.categories if group in task.descriptions]
+        described = pd.Index(dict.fromkeys([*labelled, *task.descriptions]).keys(), dtype=object)
+        in_use[task.attrs[0]] = column.set_categories(described)
+    return in_use
 
 
 def _without_unused_categories(rows: pd.DataFrame) -> pd.DataFrame:

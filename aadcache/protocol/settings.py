@@ -188,6 +188,10 @@ class Task:
     """How many training and validation rows keep their attribute. None means all."""
     recodes: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each column, the values that are renamed before `keep` and `cuts` apply."""
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """For each group of the one attribute, the words by which training rows are guessed."""
+    text_model: str = ""
+    """The CLIP model that reads those words, named as a backbone is."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.validation < 1:

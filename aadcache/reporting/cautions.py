@@ -10,7 +10,7 @@ from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
 from aadcache.metrics.verdicts import FEWEST_JUDGED
-from aadcache.reporting.wording import number, percent, ranged
+from aadcache.reporting.wording import guessed_groups, has_guesses, number, percent, ranged
 from aadcache.training.methods import of_earlier_revision
 
 _MOST_EMPTY_CELLS = 60
@@ -29,6 +29,7 @@ def cautions(comparison: Comparison) -> list[Caution]:
     found = [Caution("no requirement can pass on these rows", text) for text in problems]
     found += [Caution("", text) for text in dict.fromkeys(comparison.notes.warnings)]
     if comparison.selected_model.runs:
+        found += _on_words(comparison)
         found += [*_on_use_of_the_group(comparison), *_on_the_runs(comparison)]
     if comparison.is_of_stored_rows:
         found += _on_training_rows(comparison)
@@ -91,6 +92,26 @@ def small_cells(grouping: Grouping) -> str:
             f"{listing(uncertain, 4)}."
         )
     return " ".join(sentences)
+
+
+def _on_words(comparison: Comparison) -> Iterator[Caution]:
+    """Which models learned from guessed groups, or else that words could serve the selected one."""
+    described = [entry for entry in comparison.models if entry.run.record.words]
+    for entries in group_by(described, lambda entry: guessed_groups(entry.run)):
+        run, names = entries[0].run, listing(entry.label for entry in entries)
+        brief = "the training rows' groups were guessed from words"
+        if not run.tested_attrs and comparison.is_of_stored_rows:
+            brief += ", and without true labels no gap can be measured"
+        yield Caution(brief if has_guesses(run) else "", f"For {names}: {guessed_groups(run)}")
+
+    run = comparison.run
+    has_groups = run.task.descriptions or (run.task.attrs and run.split.train_cells)
+    if comparison.is_of_stored_rows and not has_groups:
+        yield Caution(
+            "no training row has an attribute, and --describe could guess one from words",
+            "No training row has an attribute. On a CLIP model's features, words can stand in for "
+            'the labels, as in --attr gender --describe "male=a man" --describe "female=a woman".',
+        )
 
 
 def _on_use_of_the_group(comparison: Comparison) -> Iterator[Caution]:

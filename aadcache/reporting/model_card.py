@@ -19,7 +19,8 @@ from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.settings import Task, plain, usual_settings
 from aadcache.reporting import opening, wording
 from aadcache.reporting.render.blocks import Block, Commands, Facts, Paragraph
-from aadcache.store.records import CacheReference, SkipCount, SplitRecord
+from aadcache.store.records import CacheReference, SkipCount
+from aadcache.store.runs import Run
 
 _MOST_IDS = 5
 _PROTOCOLS = {"paper": "the paper's groups, balanced", "all": "every usable row"}
@@ -115,6 +116,7 @@ def _model(comparison: Comparison) -> list[str]:
     lines = [f"The model {wording.model(model)}. Its classes of {comparison.target}: {classes}."]
     if model.runs:
         lines.append(_runs(model))
+        lines += [wording.guessed_groups(model.run)] if model.run.record.words else []
     if comparison.is_of_stored_rows and len(comparison.best_settings) > 1:
         lines.append("It is the selected model because of the last fit, not of its test figures.")
     return lines
@@ -183,7 +185,7 @@ def _protocol(task: Task) -> str:
 
 def _rows_of_models(entries: Sequence[Entry]) -> Iterator[str]:
     """The models share their test rows, but not always their training and validation rows."""
-    for some in group_by(entries, lambda entry: _rows(entry.run.split)):
+    for some in group_by(entries, lambda entry: _rows(entry.run)):
         skew, labelled = some[0].condition
         if len(some) == len(entries):
             which = ""
@@ -194,17 +196,17 @@ def _rows_of_models(entries: Sequence[Entry]) -> Iterator[str]:
             which = f" with {thinning} and {labels} labels"
         else:
             which = f" of {listing(entry.label for entry in some)}"
-        yield f"Rows{which}: {_rows(some[0].run.split)}"
+        yield f"Rows{which}: {_rows(some[0].run)}"
 
 
-def _rows(split: SplitRecord) -> str:
+def _rows(run: Run) -> str:
+    split = run.split
     validation = f", {split.n_val:,} validation" if split.n_val else ""
     sentences = [f"{split.n_train:,} training{validation}, {split.n_test:,} test."]
     if split.train_without_attribute:
-        sentences.append(
-            f"{split.train_without_attribute:,} training rows lack the attribute, "
-            "and train only the main task."
-        )
+        fate = "have a guess in its place" if run.record.words else "train only the main task"
+        count = split.train_without_attribute
+        sentences.append(f"{count:,} training rows lack the attribute, and {fate}.")
     if split.left_out:
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in split.left_out.items())
         sentences.append(f"Left out: {reasons}.")
@@ -268,6 +270,10 @@ def _task_flags(task: Task) -> list[str]:
         words += ["--keep", f"{name}={values}"]
     for name, edges in task.cuts.items():
         words += ["--cut", f"{name}={','.join(map(plain, edges))}"]
+    for group, text in task.descriptions.items():
+        words += ["--describe", f"{group}={text}"]
+    if task.text_model:
+        words += ["--text-model", task.text_model]
     if task.layer != "embedding":
         words += ["--layer", task.layer]
     numbers = {"--skew": task.skew, "--labelled": task.labelled}

@@ -105,6 +105,8 @@ def _who_is_served_worst(comparison: Comparison, gaps: Sequence[Gap]) -> Answer:
         reason = f"Too few groups of {comparison.main.name} have test subjects to measure a gap."
         if not comparison.attrs:
             reason = "No attribute was given, so there are no groups to compare."
+        if comparison.ledger.attrs and not comparison.attrs:
+            reason = "No test row has a true label of the attribute, so no gap can be measured."
         return Answer(_WHO, "Not known.", [reason, *worst_cell], "open")
 
     first, *further = gaps

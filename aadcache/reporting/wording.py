@@ -5,6 +5,7 @@ import shlex
 from typing import Literal, NamedTuple
 
 from aadcache.analysis.comparison import Comparison, Entry
+from aadcache.errors import listing
 from aadcache.metrics.figures import FigureName
 from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.store.files import data_folder
@@ -179,6 +180,34 @@ def backbone(recipe: RecipeRecord) -> str:
     if recipe.untrained:
         name += " with untrained, random weights"
     return f"{name}, {recipe.precision}, align {recipe.align}"
+
+
+def has_guesses(run: Run) -> bool:
+    return bool(run.record.words and any(run.record.words.guessed.values()))
+
+
+def guessed_groups(run: Run) -> str:
+    """Sentences on the words that stood in for a run's attribute, and on how they fared."""
+    task, words = run.task, run.record.words
+    assert words is not None
+    texts = "; ".join(
+        f'{group} from "{text}" ({words.guessed[group]:,} rows)'
+        for group, text in task.descriptions.items()
+    )
+    sentences = [
+        f"The groups of {task.attrs[0]} were guessed from words for the training rows without a "
+        f"label, by {task.text_model}: {texts}. Such guesses carry that model's own biases, and "
+        "may be restricted by law. No test figure rests on them."
+    ]
+    if not has_guesses(run):
+        sentences = [f"Every training row has its {task.attrs[0]}, so the words guessed none."]
+    if words.agreement:
+        shares = (
+            f"{one.agreed:,} of {one.labelled:,} for {group}"
+            for group, one in words.agreement.items()
+        )
+        sentences.append(f"The words agree with the given labels on {listing(shares, 50)}.")
+    return " ".join(sentences)
 
 
 def command(run: Run, *words: str) -> str:

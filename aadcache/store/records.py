@@ -209,6 +209,24 @@ class DecisionRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
         return f"{self.calibration} {self.rule}".strip()
 
 
+class Agreement(msgspec.Struct, frozen=True, kw_only=True):
+    """How many training rows have one group as their label, and for how many the words agree."""
+
+    labelled: int
+    agreed: int
+
+
+class WordsRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """What came of a task's descriptions. It holds counts, and no row's guess."""
+
+    guessed: dict[str, int]
+    """For each group, how many training rows without a label were put in it."""
+    agreement: dict[str, Agreement]
+    """For each group that has labelled training rows."""
+    tested: bool
+    """Whether the test rows have true labels, without which no gap can be measured."""
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A run's `config.json`: enough to report and to predict, after its cache has gone."""
 
@@ -244,6 +262,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether the model guesses the group from the features, and decides by that guess."""
     told_the_group: bool = False
     """Whether a user's estimator takes each row's true group when it predicts."""
+    words: WordsRecord | None = None
+    """Only for a task with descriptions."""
     device: str
     aadcache: str
     created: str

@@ -100,6 +100,12 @@ class Run:
         return list({**self.record.files, **self.unsaved})
 
     @property
+    def tested_attrs(self) -> tuple[str, ...]:
+        """The task's attributes, or none if words stood in for every label of the test rows."""
+        words = self.record.words
+        return () if words and not words.tested else self.task.attrs
+
+    @property
     def settings_in_use(self) -> dict[str, Value]:
         """The value of each setting that the method uses: the shared ones, then its own."""
         values = asdict(self.settings)

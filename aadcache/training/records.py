@@ -9,8 +9,13 @@ import pandas as pd
 from aadcache import __version__
 from aadcache.datasets import dataset
 from aadcache.errors import AadcacheError, listing
-from aadcache.protocol.coding import recoded
-from aadcache.protocol.experiment import Experiment, balanced_columns, given_sides, grouped_rows
+from aadcache.protocol.experiment import (
+    Experiment,
+    balanced_columns,
+    given_sides,
+    grouped_rows,
+    labels_of,
+)
 from aadcache.protocol.fates import Count, Fate, count_fates, first_fates
 from aadcache.protocol.groups import combine, kept
 from aadcache.protocol.settings import Task
@@ -33,7 +38,8 @@ def shared_record(cache: Cache, task: Task, experiment: Experiment) -> partial[R
         origin=cache.origin,
     )
     columns = [*task.targets, *experiment.reported]
-    skipped = skipped_by_group(cache, columns, dataset(cache.dataset).protocol, task.cuts)
+    labelled = [name for name in columns if name in cache.labels]
+    skipped = skipped_by_group(cache, labelled, dataset(cache.dataset).protocol, task.cuts)
     return partial(
         RunRecord,
         task=task,
@@ -73,9 +79,10 @@ def fate_counts(cache: Cache, task: Task, experiment: Experiment) -> dict[str, l
     order gives its fate.
     """
     protocol = dataset(cache.dataset).protocol
-    labels = recoded(labels_with_skipped(cache), task.recodes)
-    needed = {*task.attrs, *balanced_columns(task, protocol)} - set(task.targets)
-    rows = grouped_rows(labels, [*task.targets, *needed], task, protocol)
+    labels = labels_of(labels_with_skipped(cache), task)
+    tested_attrs = task.attrs if experiment.is_tested_by(task.attrs) else ()
+    needed = {*tested_attrs, *balanced_columns(task, protocol)} - set(task.targets)
+    rows = grouped_rows(labels, [*task.targets, *task.attrs, *needed], task, protocol)
 
     is_kept = np.ones(len(rows), bool)
     for name, rule in task.keep.items():

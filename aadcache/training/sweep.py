@@ -6,7 +6,8 @@
 3. The run ids are noted as the *last fit*, so that later commands can tell if one is missing.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +16,14 @@ from aadcache.errors import AadcacheError
 from aadcache.progress import log, progress
 from aadcache.protocol.experiment import Experiment
 from aadcache.protocol.settings import Settings, Task
+from aadcache.protocol.words import TextSpace
 from aadcache.store.cache import Cache
 from aadcache.store.files import check_writable
 from aadcache.store.records import run_id, training_id
 from aadcache.store.runs import Run, is_whole, run_folders
 from aadcache.store.selection import note_last_fit, note_request
 from aadcache.training.decisions.redeciding import Outcomes, save_each_point
+from aadcache.training.guessing import Guesses, guess_groups
 from aadcache.training.plan import PlannedModel, Trial, experiment_of, plan_stacks
 from aadcache.workers import cluster_threads, spread, usable_cores
 
@@ -52,6 +55,7 @@ def sweep(
     *,
     force: bool,
     positive: str,
+    embed_words: Callable[[], TextSpace],
 ) -> tuple[list[Run], dict[str, str]]:
     """Every task with every trial. Returns the runs, and for each failed run's id the reason."""
     # A mistake in these flags is refused even if nothing is left to train.
@@ -80,11 +84,12 @@ def sweep(
         to_train = [model for model in missing.values() if model.id not in reusable]
         # Preparing the rows refuses a bad task before the fit is noted, or PyTorch is imported.
         first = experiment_of(cache, to_train[0].task) if to_train else None
+        guesses = _guesses(cache, [model.task for model in to_train], embed_words)
         note_last_fit(data, cache.name, list(planned))
         if first is None:
             log.info("The model is stored already. Only its operating point is new.")
         else:
-            outcomes = _train(data, cache, to_train, first, machines)
+            outcomes = _train(data, cache, to_train, first, machines, guesses)
         for model_id, folder in reusable.items():
             outcomes |= save_each_point(Run.load(folder), missing[model_id].wanted)
 
@@ -102,6 +107,20 @@ def sweep(
     return runs, failures
 
 
+def _guesses(
+    cache: Cache, tasks: Sequence[Task], embed_words: Callable[[], TextSpace]
+) -> dict[str, Guesses]:
+    """For each task with descriptions, under its `repr`. A sweep's tasks share their words."""
+    described = {repr(task): task for task in tasks if task.descriptions}
+    if not described:
+        return {}
+    space = embed_words()
+    return {
+        key: guess_groups(cache, task, experiment_of(cache, task), space)
+        for key, task in described.items()
+    }
+
+
 def _with_same_training(stored: Mapping[str, Path], model_ids: Collection[str]) -> dict[str, Path]:
     """For each of these models, the folder of a whole run of it, at any operating point."""
     folders = {}
@@ -116,7 +135,12 @@ def _with_same_training(stored: Mapping[str, Path], model_ids: Collection[str]) 
 
 
 def _train(
-    data: Path, cache: Cache, models: Sequence[PlannedModel], first: Experiment, machines: Machines
+    data: Path,
+    cache: Cache,
+    models: Sequence[PlannedModel],
+    first: Experiment,
+    machines: Machines,
+    guesses: Mapping[str, Guesses],
 ) -> Outcomes:
     """`first` is the experiment of the first model's task."""
     from aadcache.training import trainer
@@ -129,9 +153,11 @@ def _train(
         workers = cores if devices == ["cpu"] else len(devices)
     plan = plan_stacks(data, cache, models, devices[0], workers)
     if scheduler or len(devices) > 1:
-        finished = spread(trainer.train_on_worker, plan, devices, scheduler)
+        finished = spread(
+            partial(trainer.train_on_worker, guesses=guesses), plan, devices, scheduler
+        )
     else:
-        finished = trainer.train_here(plan, cache, first, devices[0], cores)
+        finished = trainer.train_here(plan, cache, first, devices[0], cores, guesses)
 
     outcomes: Outcomes = {}
     with progress(sum(len(model.wanted) for model in models), "runs") as advance:

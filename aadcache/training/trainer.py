@@ -6,7 +6,7 @@ They are fitted, scored on the validation and test rows, calibrated on held-out 
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, repeat
@@ -28,6 +28,7 @@ from aadcache.training.decisions.calibration import NOT_CALIBRATED, calibrate
 from aadcache.training.decisions.held_out import fit_with_held_out
 from aadcache.training.decisions.redeciding import Outcomes, encode_scores, save_each_point
 from aadcache.training.fingerprinting import training_fingerprints
+from aadcache.training.guessing import Guesses
 from aadcache.training.model import Decision
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.plan import PlannedModel, Stack, experiment_of
@@ -47,9 +48,15 @@ _FLOAT_BYTES = 4
 class Trainer:
     """One task on one cache. What its runs share is read and worked out once."""
 
-    def __init__(self, cache: Cache, task: Task, experiment: Experiment) -> None:
+    def __init__(
+        self, cache: Cache, task: Task, experiment: Experiment, guesses: Guesses | None
+    ) -> None:
         self._cache, self._task = cache, task
         self._data = _training_data(cache, task, experiment)
+        self._words = guesses.record if guesses else None
+        if guesses:  # only the methods see them, and the experiment keeps the true labels
+            numbers = guesses.column.cat.codes.to_numpy(np.int64)
+            self._data = replace(self._data, attr_columns=[guesses.column], group_numbers=numbers)
         # This also reads the features, before several threads ask for them at once.
         self._range = TrainingRange.measured(self._data).record(with_moments=not task.standardize)
         self._shared_record = shared_record(cache, task, experiment)
@@ -69,6 +76,8 @@ class Trainer:
         validation = self._scored_targets[self._is_validation]
         enough = min(_PLENTY_OF_VALIDATION_ROWS, _LEAST_VALIDATION_SHARE * len(self._data))
         validates = len(validation) >= enough and self._data.has_every_class(validation)
+        if self._words and (self._scored_groups[self._is_validation] < 0).any():
+            validates = False  # an operating point may need groups, which only training rows have
         if validates:
             all_fitted = fit(self._data, settings)
         else:
@@ -145,6 +154,7 @@ class Trainer:
             decisions=decisions,
             guesses_group=fitted.guesses_group,
             told_the_group=fitted.told_the_group,
+            words=self._words,
             device=device,
             created=now(),
         )
@@ -194,15 +204,24 @@ def _training_data(cache: Cache, task: Task, experiment: Experiment) -> Training
 
 
 def train_here(
-    plan: Sequence[Stack], cache: Cache, first: Experiment, device: str, cores: int
+    plan: Sequence[Stack],
+    cache: Cache,
+    first: Experiment,
+    device: str,
+    cores: int,
+    guesses: Mapping[str, Guesses],
 ) -> Iterator[Outcomes]:
-    """On this machine's cores or its one GPU. `first` is the experiment of the first task."""
+    """On this machine's cores or its one GPU. `first` is the experiment of the first task.
+
+    `guesses` are those of each task that has descriptions, under its `repr`.
+    """
 
     def with_trainers() -> Iterator[tuple[Trainer, Stack]]:
         """A task's features are read only when its first stack comes up."""
         for task, stacks in groupby(plan, lambda stack: stack.task):
             experiment = first if task == plan[0].task else experiment_of(cache, task)
-            yield from zip(repeat(Trainer(cache, task, experiment)), stacks)
+            trainer = Trainer(cache, task, experiment, guesses.get(repr(task)))
+            yield from zip(repeat(trainer), stacks)
 
     def train(work: tuple[Trainer, Stack], has_spare_core: bool = False) -> Outcomes:
         trainer, stack = work
@@ -225,11 +244,12 @@ def train_here(
                 yield from map(partial(train, has_spare_core=has_spare_core), work)
 
 
-def train_on_worker(stack: Stack, device: str) -> Outcomes:
+def train_on_worker(stack: Stack, device: str, guesses: Mapping[str, Guesses]) -> Outcomes:
     with Cache(stack.cache) as cache:
         if cache.digest != stack.cache_digest:
             raise AadcacheError(f"{stack.cache} changed during the sweep. Run the command again.")
-        trainer = Trainer(cache, stack.task, experiment_of(cache, stack.task))
+        task = stack.task
+        trainer = Trainer(cache, task, experiment_of(cache, task), guesses.get(repr(task)))
         with torch_threads(1):
             return trainer.train(stack, resolve_devices(device, mps=False)[0])
 

@@ -38,6 +38,11 @@ _CHANGED_CACHE = {
     "unreadable": "The cache '{}' cannot be read, so its rows cannot be checked. "
     "See `aadcache info`.",
 }
+_NO_TRUE_LABELS = (
+    "No test row has a true label of {attr}, and a guess is never tested on, so this report cannot "
+    "measure a gap. Label {attr} on some test rows and fit again, or test the run on labelled "
+    "rows with `aadcache evaluate`."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +101,8 @@ def ledger_of(run: Run, target: str, state: str, faults: Sequence[str] = ()) -> 
                 counts = fate_counts(cache, run.task, split_drawn_again(run, cache))[target]
         except AadcacheError:
             faults = [*faults, f"The split of run {run.id} cannot be checked today. Fit again."]
+    if run.tested_attrs != run.task.attrs:
+        faults = [*faults, _NO_TRUE_LABELS.format(attr=run.task.attrs[0])]
     return Ledger(
         target=target, attrs=run.task.attrs, counts=counts, faults=faults, needs_refit=True
     )
@@ -156,9 +163,14 @@ def _comparison(runs: Sequence[Run], target: str, state: str, choices: Choices) 
     classes, of_fit = truth.cat.categories.tolist(), model.positive or request_of(run).positive
     return Comparison(
         target=target,
-        attrs=run.task.attrs,
+        attrs=run.tested_attrs,
         rows=rows,
-        groupings=groupings(rows, truth, run.task.attrs, run.record.reported),
+        groupings=groupings(
+            rows,
+            truth,
+            run.tested_attrs,
+            [name for name in run.record.reported if rows[name].notna().any()],
+        ),
         ledger=ledger_of(run, target, state, choices.faults),
         entries=entries,
         selected_model=model,
@@ -193,7 +205,7 @@ def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
     validation = None
     if not is_test.all():
         rows, truth = _rows_and_truth(first, target, "val")
-        validation = selection.grouping_to_select_by(groupings(rows, truth, first.task.attrs)[0])
+        validation = selection.grouping_to_select_by(groupings(rows, truth, first.tested_attrs)[0])
 
     entries = [Entry.of_runs(seeds) for seeds in pooling.by_setting(runs)]
     for entry in entries:
