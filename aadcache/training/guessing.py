@@ -17,6 +17,7 @@ from aadcache.protocol.settings import Task
 from aadcache.protocol.words import TextSpace
 from aadcache.store.cache import Cache
 from aadcache.store.records import Agreement, WordsRecord
+from aadcache.training.data import cell_sizes
 from aadcache.training.methods.components import principal_directions
 
 _ROWS_AT_ONCE = 20_000
@@ -27,6 +28,8 @@ _LEAST_LIKENESS = 0.2
 far higher cosine than this with their mean. Another model's features have a cosine near 0."""
 _FEWEST_LABELS_TO_TEST = 10
 _Z_OF_5_PERCENT = 1.645
+_FEWEST_EXCEPTIONS = 10
+_GOOD_AGREEMENT = 0.9
 _DEVIATION_OF_WORDS = 0.5  # beside components whose variances sum to 1
 
 
@@ -55,11 +58,12 @@ def guess_groups(cache: Cache, task: Task, experiment: Experiment, space: TextSp
 
     is_labelled = given >= 0
     groups = np.where(is_labelled, given, by_words)
-    if len(agreement) == len(names):  # a regression on the labels knows only the labelled groups
+    classes, _ = combine([train[name] for name in task.targets])
+    # A regression on the labels would know only the groups that have some.
+    if len(agreement) == len(names) and not _words_are_safer(agreement, given, classes):
         design = np.column_stack(
             [_DEVIATION_OF_WORDS * _unit_variance(logits), components, np.ones(len(given))]
         ).astype(np.float32)
-        classes, _ = combine([train[name] for name in task.targets])
         units = pd.factorize(experiment.units[places])[0]
         stacked = with_guesses(design, given, classes, units)
         groups = groups if stacked is None else stacked
@@ -161,6 +165,19 @@ def _agreement(by_words: np.ndarray, given: np.ndarray, names: list[str]) -> dic
         names[group]: Agreement(labelled=int(size), agreed=int(count))
         for group, size, count in zip(present, sizes, agreed, strict=True)
     }
+
+
+def _words_are_safer(
+    agreement: dict[str, Agreement], given: np.ndarray, classes: np.ndarray
+) -> bool:
+    """Whether the words agree well with labels from which a regression would learn the class.
+
+    Only the *exceptions*, rows outside their class's commonest group, tell group and class apart.
+    """
+    sizes = cell_sizes(given[given >= 0], classes[given >= 0])  # (class, group)
+    exceptions = sizes.sum() - sizes.max(axis=1).sum()
+    mean_agreement = np.mean([one.agreed / one.labelled for one in agreement.values()])
+    return bool(exceptions < _FEWEST_EXCEPTIONS and mean_agreement >= _GOOD_AGREEMENT)
 
 
 def _unit_length(vectors: np.ndarray) -> np.ndarray:

@@ -191,6 +191,13 @@ def test_beside_labels_poor_words_cost_nothing(world):
     assert worst_cell(world.fit(labelled=0)) < alone - 5
 
 
+def test_a_few_labels_do_not_override_good_words(world, guesses):
+    world.store(blond=4)
+    world.fit(labelled=0)
+    world.fit(labelled=100)  # about five of these go against the skew
+    assert (guesses[0] != guesses[1]).sum() <= 5
+
+
 def test_refining_mends_guesses_that_the_words_get_wrong(world, guesses):
     world.store(named=0.8, unnamed=3)
     world.fit(labelled=0)
