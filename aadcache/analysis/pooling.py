@@ -15,7 +15,7 @@ import numpy as np
 from aadcache.analysis.comparison import Entry
 from aadcache.protocol.settings import SHARED, Value, plain
 from aadcache.store.runs import Run
-from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision, revisions_behind
+from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision
 
 Item = TypeVar("Item")
 
@@ -189,8 +189,7 @@ def _traits(run: Run) -> dict[str, str]:
     traits["layer"] = "" if task.layer == "embedding" else task.layer
     traits["standardize"] = "" if task.standardize else "raw"
     traits["validation"] = f"val={plain(task.validation)}" if task.validation else ""
-    revision = f"rev={run.record.revision}" if revisions_behind(run) else ""
-    traits[f"revision of {settings.method}"] = revision
+    traits[f"revision of {settings.method}"] = f"rev={run.record.revision}"
     traits["skew"] = "" if task.skew is None else f"skew={plain(task.skew)}"
     traits["labelled"] = "" if task.labelled is None else f"labelled={task.labelled}"
     traits["descriptions"] = "described" if task.descriptions else ""

@@ -21,12 +21,7 @@ from aadcache.metrics.grouping import Grouping
 from aadcache.store.records import training_id
 from aadcache.store.runs import Run
 from aadcache.training.decisions.redeciding import at_point_of
-from aadcache.training.methods import (
-    BASELINE_METHOD,
-    DEFAULT_METHOD,
-    RECOMMENDED_METHOD,
-    revisions_behind,
-)
+from aadcache.training.methods import BASELINE_METHOD, DEFAULT_METHOD, RECOMMENDED_METHOD
 
 Judge = Literal["last fit", "best settings", "named"]
 """Which models must meet the requirements: the last fit's, each best setting, or all."""
@@ -221,7 +216,7 @@ def _choose_references_among(entries: Sequence[Entry]) -> None:
 def _shared_by_candidates(entry: Entry) -> Hashable:
     """Settings compete only within one task, version of a method, sampling and operating point."""
     run = entry.run
-    method = (run.settings.method, run.settings.source, revisions_behind(run))
+    method = (run.settings.method, run.settings.source, run.record.revision)
     return str(run.task), method, run.settings.sampling, _operating_point(entry)
 
 

@@ -23,13 +23,15 @@ Sampling = Literal["groups", "cells", "natural"]
 ScheduleName = Literal["paper", "adaptive"]
 PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
 
-LATEST_REVISION = 3
+LATEST_REVISION = 4
 """The revision of what all methods share. It is part of a task, and so of a run's id.
 
 1. The first release.
 2. Every subject has the same chance of being held out, however many images it has. A target such
    as `NA` is missing, and no longer a class.
 3. Probabilities are calibrated.
+4. An operating point counts subjects and spares the worst cell. The adaptive schedule draws the
+   small cells of many rows more often.
 """
 
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None}

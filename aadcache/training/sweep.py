@@ -68,12 +68,11 @@ def sweep(
     planned: dict[str, Settings] = {}
     missing: dict[str, PlannedModel] = {}
     for task, (method, settings) in product(tasks, trials):
-        revision = method.revision_for(settings)
-        id_ = run_id(cache.name, cache.digest, task, settings, revision)
+        id_ = run_id(cache.name, cache.digest, task, settings, method.revision)
         planned[id_] = settings
         if id_ not in stored or not is_whole(stored[id_]):
             own_rule = settings.for_training()
-            model_id = run_id(cache.name, cache.digest, task, own_rule, revision)
+            model_id = run_id(cache.name, cache.digest, task, own_rule, method.revision)
             model = missing.setdefault(model_id, PlannedModel(model_id, task, method, own_rule, {}))
             model.wanted[id_] = settings
 

@@ -5,7 +5,6 @@ import shutil
 from helpers import config_of, editing_config
 
 import aadcache
-from aadcache.training import methods
 
 
 def test_one_seed_under_two_ids_is_never_pooled_twice(cache):
@@ -14,20 +13,6 @@ def test_one_seed_under_two_ids_is_never_pooled_twice(cache):
     with editing_config(copy) as config:
         config["id"] = copy
     assert set(aadcache.report().summary["seeds"]) == {1}
-
-
-def test_a_change_to_the_adaptive_schedule_leaves_the_papers_runs_valid(cache, monkeypatch):
-    for protocol in ("paper", "all"):
-        aadcache.fit(protocol=protocol, epochs=1)
-    monkeypatch.setattr(methods, "_CHANGES_TO_ADAPTIVE", 99)
-    marks = aadcache.report().runs.set_index("recipe")["earlier_revision"]
-    assert marks.to_dict() == {"paper": False, "adaptive": True}
-
-
-def test_todays_runs_of_both_schedules_compete(cache):
-    summary = aadcache.fit(set="recipe=paper,adaptive", epochs=1).summary
-    assert summary.groupby("model")["put_forward"].first().sum() == 1
-    assert not summary["model"].str.contains("rev=").any()
 
 
 def test_without_subjects_the_split_has_the_rows_of_the_first_release(cache):

@@ -38,7 +38,7 @@ def variant(run, right_on=("val", "test"), **settings):
     table = run.predictions()
     table["prediction"] = np.where(table["split"].isin(right_on), table["truth"], "male")
     changed = replace(run.settings, **settings)
-    revision = METHODS[changed.method].revision_for(changed) if changed.method in METHODS else 1
+    revision = METHODS[changed.method].revision if changed.method in METHODS else 1
     record = msgspec.structs.replace(run.record, settings=changed, revision=revision)
     return ScriptedRun(run.path, record, run.data, table)
 

@@ -64,10 +64,9 @@ def test_a_stored_run_is_marked_exactly_if_a_revision_has_passed(version):
     shutil.copytree(version, "data")
     for id_, is_marked in aadcache.report().runs[["id", "earlier_revision"]].to_numpy():
         config = config_of(id_)
-        settings = Settings(recipe=config["settings"].get("recipe", "paper"))
         assert is_marked == (
             config["task"].get("revision", 1) < LATEST_REVISION
-            or config["revision"] < METHODS[config["settings"]["method"]].revision_for(settings)
+            or config["revision"] < METHODS[config["settings"]["method"]].revision
         )
 
 
