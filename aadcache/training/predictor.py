@@ -46,6 +46,8 @@ class HeldOut(NamedTuple):
     """-1 where unknown."""
     weights: np.ndarray
     """They give each class its share of the training rows before any `--skew`. Their mean is 1."""
+    units: np.ndarray
+    """Rows with one number show one subject."""
 
 
 class Predicted(NamedTuple):

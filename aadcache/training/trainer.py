@@ -66,6 +66,7 @@ class Trainer:
         scored = experiment.side("val", "test").sort_index()
         self._scored_places = scored.index.to_numpy()
         self._scored_groups = experiment.group_numbers(task.attrs).loc[scored.index].to_numpy()
+        self._scored_units = experiment.units[self._scored_places]
         self._scored_targets = np.column_stack([scored[name].cat.codes for name in task.targets])
         self._is_validation = (scored["split"] == "val").to_numpy()
         self._table = PredictionTable(scored, task, experiment.reported)
@@ -109,9 +110,8 @@ class Trainer:
             labels = self._scored_targets[rows, target].astype(int)
             weights = self._data.with_real_shares(np.ones(len(labels)), labels, target)
             guesses = guesses[rows] if fitted.guesses_group else guesses[rows, :0]
-            held_out.append(
-                HeldOut(logits[rows], guesses, labels, self._scored_groups[rows], weights)
-            )
+            groups, units = self._scored_groups[rows], self._scored_units[rows]
+            held_out.append(HeldOut(logits[rows], guesses, labels, groups, weights, units))
         return held_out
 
     def _store(
@@ -145,7 +145,7 @@ class Trainer:
             settings=model.settings,
             uses=method.uses,
             option_defaults={name: option.default for name, option in method.options().items()},
-            revision=method.revision_for(model.settings),
+            revision=method.revision,
             own_method=method.own_record,
             training_range=self._range,
             curves=fitted.curves,

@@ -25,7 +25,7 @@ def test_logits_with_another_bias_and_confidence_are_put_on_the_final_models_sca
 
 def test_calibration_stays_finite_when_every_row_is_right():
     labels = np.arange(20) % 2
-    rows = HeldOut(np.eye(2)[labels], np.zeros((20, 0)), labels, labels, np.ones(20))
+    rows = HeldOut(np.eye(2)[labels], np.zeros((20, 0)), labels, labels, np.ones(20), np.arange(20))
     assert 1 < calibrate(rows).slope < 10
 
 
@@ -36,7 +36,9 @@ def test_calibration_undoes_a_known_slope_and_shift(classes, scale):
     honest = 2 * rng.standard_normal((50_000, classes))
     labels = (honest + rng.gumbel(size=honest.shape)).argmax(axis=1)
     given = scale * (honest + np.arange(classes))
-    record = calibrate(HeldOut(given, given[:, :0], labels, 0 * labels, np.ones(len(labels))))
+    record = calibrate(
+        HeldOut(given, given[:, :0], labels, 0 * labels, np.ones(len(labels)), labels)
+    )
     assert record.slope * scale == pytest.approx(1, abs=0.02)
     assert np.diff(record.intercepts) == pytest.approx(-1, abs=0.07)
 
@@ -46,7 +48,7 @@ def test_the_gap_is_closed_by_the_guessed_group_and_cannot_be_without_it():
     labels, groups = rows % 2, rows // 2 % 2
     margins = 2 * labels - 1 + np.random.default_rng(0).standard_normal(4000) + groups
     logits = np.column_stack([0 * margins, margins])
-    scored = HeldOut(logits, np.eye(2)[groups], labels, groups, np.ones(4000))
+    scored = HeldOut(logits, np.eye(2)[groups], labels, groups, np.ones(4000), rows)
     calibration = DecisionRecord(intercepts=[0, 0])
 
     def rule(scored, point):

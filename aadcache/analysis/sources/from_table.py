@@ -45,7 +45,9 @@ def comparison(
     scores = {name: read_scores(table[name].where(sides.kept, "")) for name in models.scores}
     answers = _predicted_answers(table, truth, models, scores, request, notes)
     if models.scores_are_models:
-        answers += as_models(models, scores, truth, match, sides, request, notes)
+        # A pair belongs to neither of its people, so a threshold counts each pair by itself.
+        whose = pd.Series("", rows.index) if are_pairs else rows["subject"]
+        answers += as_models(models, scores, truth, whose, match, sides, request, notes)
 
     # Test each model against the first, or against the one that the user chose.
     by_label = {one.entry.label: one.entry for one in answers}

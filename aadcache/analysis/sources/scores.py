@@ -69,6 +69,7 @@ def as_models(
     models: ModelColumns,
     scores: Scores,
     truth: pd.Series,
+    subjects: pd.Series,
     match: str | None,
     sides: Sides,
     request: Request,
@@ -77,6 +78,7 @@ def as_models(
     """A model for each column, which decides by a threshold.
 
     For pairs, an operating point is about the class `match`, even if a high score is a distance.
+    A row whose entry in `subjects` is empty counts as a subject of its own.
     """
     high, low = _two_classes(truth[sides.audited], request)
     point = models.operating_point
@@ -89,7 +91,7 @@ def as_models(
             entry.operating_point, entry.positive = str(point), positive
             # A recall is a share of the positive rows, and a false-positive rate of the negative.
             limited = truth.notna() & ((truth == positive) == (point.goal == "recall"))
-            threshold, origin = _threshold_at(point, merits, limited, sides, notes)
+            threshold, origin = _threshold_at(point, merits, limited, subjects, sides, notes)
         else:
             threshold = _given_threshold(name, values[sides.audited], models.threshold, notes)
         reach = f"{sign * threshold:g} or {'more' if sign > 0 else 'less'}"
@@ -148,7 +150,12 @@ def _given_threshold(name: str, scores: np.ndarray, given: float | None, notes: 
 
 
 def _threshold_at(
-    point: OperatingPoint, scores: np.ndarray, limited: pd.Series, sides: Sides, notes: Notes
+    point: OperatingPoint,
+    scores: np.ndarray,
+    limited: pd.Series,
+    subjects: pd.Series,
+    sides: Sides,
+    notes: Notes,
 ) -> tuple[float, str]:
     """The threshold that meets `point` on the `limited` rows, and a sentence on which were used.
 
@@ -157,12 +164,14 @@ def _threshold_at(
     usable = limited & ~np.isnan(scores)
     choices = {"validation": sides.validation, "training": sides.training & ~sides.audited}
     side = next((side for side, rows in choices.items() if (usable & rows).any()), "audited")
-    at_risk = scores[usable & choices.get(side, sides.audited)]
-    weights = np.ones(len(at_risk))
+    chosen = usable & choices.get(side, sides.audited)
+    at_risk, names = scores[chosen], subjects[chosen].to_numpy()
+    weights, own_numbers = np.ones(len(at_risk)), -1 - np.arange(len(at_risk))
+    units = np.where(names == "", own_numbers, pd.factorize(names)[0])
     if point.goal == "fpr":
-        threshold = np.nextafter(highest_allowed(at_risk, weights, point), np.inf)
+        threshold = np.nextafter(highest_allowed(at_risk, weights, units, point), np.inf)
     else:
-        threshold = -highest_allowed(-at_risk, weights, point)
+        threshold = -highest_allowed(-at_risk, weights, units, point)
     if side == "audited":
         notes.warnings.append(
             "The table has no validation or training rows, so the threshold was chosen on the "

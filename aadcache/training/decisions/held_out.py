@@ -60,7 +60,8 @@ def held_out_on(
     weights = data.with_real_shares(data.rows_represented(rows), labels, target)
     if guesses is None:
         guesses = np.zeros((len(rows), 0), np.float32)
-    return HeldOut(logits.astype(np.float32), guesses, labels, data.groups[rows], weights)
+    groups, units = data.groups[rows], data.units[rows]
+    return HeldOut(logits.astype(np.float32), guesses, labels, groups, weights, units)
 
 
 def fit_with_held_out(

@@ -99,6 +99,9 @@ def decode_scores(content: bytes, target_count: int) -> list[TargetScores]:
     tensors = load(content)
     targets = []
     for index in range(target_count):
+        # Before revision 4 no subjects were stored, and each row counted as one.
+        rows = np.arange(len(tensors[f"{index}.held_out.labels"]))
+        tensors.setdefault(f"{index}.held_out.units", rows)
         held_out = HeldOut(*(tensors[f"{index}.held_out.{name}"] for name in HeldOut._fields))
         reported = Scores(*(tensors[f"{index}.reported.{name}"] for name in Scores._fields))
         targets.append(TargetScores(held_out, reported))

@@ -23,6 +23,8 @@ from aadcache.training.predictor import HeldOut
 _FEWEST_LABELLED_ROWS = 100
 """Where only some held-out rows have the attribute, fewer than these cannot place a threshold."""
 _FEWEST_ROWS_IN_A_CELL = 5
+_MOST_LOSS_IN_WORST_CELL = 3
+"""In points, against the method's own rule: the most that a narrow gap may cost."""
 _CANDIDATES = 60
 _GENERATIONS = 50
 
@@ -55,7 +57,7 @@ def with_rule(
     elif point.goal == "worst-cell":
         rule = _for_worst_cell(held_out)
     elif point.goal == "gap":
-        rule = _within_gap(held_out, point)
+        rule = _within_gap(held_out, point, own_offsets=-np.array(calibration.intercepts))
     else:
         rule = _for_rate(held_out, point, classes, settings.positive)
 
@@ -80,7 +82,8 @@ def _for_rate(
 
     # The errors are negatives above the threshold for `fpr`, and positives below it for `recall`.
     at_risk, sign = (~is_positive, 1) if point.goal == "fpr" else (is_positive, -1)
-    highest = highest_allowed(sign * margins[at_risk], held_out.weights[at_risk], point)
+    weights, units = held_out.weights[at_risk], held_out.units[at_risk]
+    highest = highest_allowed(sign * margins[at_risk], weights, units, point)
     # The step is larger than float32's rounding, so that tied rows stay on their side.
     threshold = sign * (highest + 1e-4 * (1 + abs(highest)))
 
@@ -98,10 +101,13 @@ def _for_rate(
     )
 
 
-def highest_allowed(scores: np.ndarray, weights: np.ndarray, point: OperatingPoint) -> float:
+def highest_allowed(
+    scores: np.ndarray, weights: np.ndarray, units: np.ndarray, point: OperatingPoint
+) -> float:
     """The score above which few enough new rows will lie. Such rows are the errors.
 
-    As in conformal prediction, a new row is counted beside the known ones, and as an error.
+    As in conformal prediction, a new subject is counted beside the known ones, with all its rows
+    as errors. It is as large as the subject of an average row. `units` numbers the subjects.
     """
     assert point.limit is not None
     if not len(scores):
@@ -109,15 +115,20 @@ def highest_allowed(scores: np.ndarray, weights: np.ndarray, point: OperatingPoi
     negated, place = np.unique(-scores, return_inverse=True)
     totals = np.bincount(place, weights)
     above = np.cumsum(totals) - totals
-    new_row = weights.mean()
-    error_rates = (above + new_row) / (weights.sum() + new_row)
+    _, unit_of_row = np.unique(units, return_inverse=True)
+    rows_of_unit = np.bincount(unit_of_row)
+    new_subject = weights.mean() * rows_of_unit[unit_of_row].mean()
+    error_rates = (above + new_subject) / (weights.sum() + new_subject)
 
     allowed = point.limit if point.goal == "fpr" else 1 - point.limit
     if allowed < error_rates[0] - 1e-12:
         least = _rounded_up(error_rates[0])
         nearest = OperatingPoint(point.goal, least if point.goal == "fpr" else 1 - least)
+        known = f"{len(scores):,} held-out rows"
+        if len(rows_of_unit) < len(scores):
+            known += f" of {len(rows_of_unit):,} subjects"
         raise AadcacheError(
-            f"{point} cannot be reached: {len(scores):,} held-out rows are too few to place such a "
+            f"{point} cannot be reached: {known} are too few to place such a "
             f"threshold. The nearest point is {nearest}."
         )
     return float(-negated[error_rates <= allowed + 1e-12][-1])
@@ -177,8 +188,11 @@ def _guess_weights(rows: HeldOut) -> np.ndarray:
     return rows.guesses.astype(float)
 
 
-def _within_gap(held_out: HeldOut, point: OperatingPoint) -> Rule:
-    """The most accurate rule within the gap, found by differential evolution."""
+def _within_gap(held_out: HeldOut, point: OperatingPoint, own_offsets: np.ndarray) -> Rule:
+    """The most accurate rule within the gap, found by differential evolution.
+
+    `own_offsets` undo the calibration's intercepts, and so give the method's own rule.
+    """
     from scipy.optimize import differential_evolution
 
     assert point.limit is not None
@@ -187,7 +201,7 @@ def _within_gap(held_out: HeldOut, point: OperatingPoint) -> Rule:
             f"{point} cannot be reached: a gap needs held-out training rows of two groups, and "
             f"at least {_FEWEST_LABELLED_ROWS} with the attribute."
         )
-    search = _GapSearch(held_out)
+    search = _GapSearch(held_out, own_offsets)
     start = search.first_candidates()
     spans = np.abs(start).max(axis=0) * 2 + 1
 
@@ -215,7 +229,7 @@ def _within_gap(held_out: HeldOut, point: OperatingPoint) -> Rule:
     if gap > point.limit:
         advice = "" if held_out.guesses.size else " A method that guesses the group may get closer."
         raise AadcacheError(
-            f"{point} cannot be reached, short of predicting one class nearly always. "
+            f"{point} cannot be reached, short of ruining a cell or a class. "
             f"The nearest point is {OperatingPoint('gap', _rounded_up(gap))}.{advice}"
         )
     sizes = cell_sizes(held_out.labels, held_out.groups + 1)[1:]
@@ -233,12 +247,13 @@ class _Figures(NamedTuple):
     accuracy: np.ndarray
     gap: np.ndarray
     mean_recall: np.ndarray
+    worst_cell: np.ndarray
 
 
 class _GapSearch:
     """A candidate is the flattened offsets, without those of the first class, which stay 0."""
 
-    def __init__(self, held_out: HeldOut) -> None:
+    def __init__(self, held_out: HeldOut, own_offsets: np.ndarray) -> None:
         self._rows = rows = _in_sizeable_cells(held_out)
         self._guesses = _guess_weights(rows)
         self._shape = (self._guesses.shape[1], rows.logits.shape[1])
@@ -255,6 +270,9 @@ class _GapSearch:
         chance = 100 / len(np.unique(rows.labels))
         most_probable = self.measure(np.zeros((1, self._shape[0] * (self._shape[1] - 1))))
         self._least_mean_recall = (chance + most_probable.mean_recall[0]) / 2
+        # Failing a class in every group narrows the gap too, so the worst cell must not pay for it.
+        self._own = np.tile(own_offsets[1:] - own_offsets[0], (1, self._shape[0]))
+        self._least_worst_cell = self.measure(self._own).worst_cell[0] - _MOST_LOSS_IN_WORST_CELL
 
     def offsets(self, candidates: np.ndarray) -> np.ndarray:
         """(candidate, guessed group, class)."""
@@ -262,23 +280,25 @@ class _GapSearch:
         return np.pad(others, ((0, 0), (0, 0), (1, 0)))
 
     def first_candidates(self) -> np.ndarray:
-        """Along and around the line from the most accurate rule to that of the best worst cell."""
+        """The own rule, and rules near the line from the best accuracy to the best worst cell."""
         even, _ = _equalizing_offsets(self._rows)
         direction = (even[:, 1:] - even[:, :1]).ravel()
         on_line = np.linspace(-0.5, 1.5, _CANDIDATES // 3 + 1)[:, None] * direction
         rng = np.random.default_rng(0)
         around = on_line.repeat(2, axis=0)
         around += rng.standard_normal(around.shape)
-        return np.vstack([on_line, around])
+        return np.vstack([self._own, on_line, around])
 
     def measure(self, candidates: np.ndarray) -> _Figures:
         rows = self._rows
         merits = (rows.logits + self._guesses @ one for one in self.offsets(candidates))
         predictions = np.array([one.argmax(axis=1) for one in merits])
         rates = self._grouping.observed(predictions)
+        figures = headline(rates)
         return _Figures(
             accuracy=100 * np.average(predictions == rows.labels, axis=1, weights=rows.weights),
-            gap=headline(rates)["equalized_odds_gap"],
+            gap=figures["equalized_odds_gap"],
+            worst_cell=figures["worst_cell"],
             mean_recall=average(self._grouping.pooled.observed(predictions).recall[:, 0], -1),
         )
 
@@ -286,5 +306,8 @@ class _GapSearch:
         """Rules within the limit come first, by accuracy. Then the others, by gap."""
         figures = self.measure(np.atleast_2d(candidates))
         costs = np.where(figures.gap <= limit, -figures.accuracy, np.nan_to_num(figures.gap))
-        shortfall = self._least_mean_recall - figures.mean_recall
+        shortfall = np.maximum(
+            self._least_mean_recall - figures.mean_recall,
+            self._least_worst_cell - figures.worst_cell,
+        )
         return np.where(shortfall > 0, 100 + shortfall, costs)
