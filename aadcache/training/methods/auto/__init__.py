@@ -4,13 +4,17 @@
    dropped afterwards. The offset accounts for the skew, so the weights do not learn it.
 2. These regressions differ in how far they also reweight the cells, and are averaged.
 3. Another such regression guesses the group, and `equalize` shifts the scores by that guess.
+4. That *lifted* model must hold its own against the *plain* one, a regression with even cells.
+   Where the evidence for it is thin, the plain one is kept.
 
-Every choice rests on leave-one-subject-out scores of the training rows.
+Every choice rests on held-out scores of the training rows.
 
 Where few rows have the attribute, the others' groups are guessed first. Where none has, there are
 no groups to offset or shift by, and the rows are weighted by how unusual their class is among
 rows like them.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,11 +26,12 @@ from aadcache.training.data import Shape, TrainingData, cell_sizes
 from aadcache.training.decisions.equalize import equalize, score_deviation
 from aadcache.training.decisions.held_out import held_out_on
 from aadcache.training.layers import Dense, dense_layers
+from aadcache.training.methods.auto.evidence import did_worse, too_few_subjects
 from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
 from aadcache.training.methods.auto.newton import Scorer
 from aadcache.training.methods.auto.regressions import (
     OffsetRegression,
-    fit_multinomial,
+    fit_plain,
     fit_weighted,
     principal_basis,
 )
@@ -35,8 +40,8 @@ from aadcache.training.predictor import Fitted
 
 _MAX_ROWS = 20_000
 _MANY_CLASSES = 5
-"""From this many classes on, one multinomial regression takes the place of steps 1 and 2."""
-_FEWEST_ROWS_TO_LIFT = 20
+"""From this many classes on, the plain model takes the place of steps 1 and 2. One regression for
+each class against the rest would be slow, and their strong penalties blur similar classes."""
 _GUESS_SHARPNESS = 2.0  # multiplies the group's logits, so that a clear guess is near 0 or 1
 _PENALTY_FACTORS_FOR_SKEWED_CELLS = {0.0: 4, 0.5: 12, 1.0: 30}
 """By evenness (0 weights rows alike, 1 cells alike): a factor on the best penalty at evenness 0."""
@@ -80,7 +85,8 @@ class Auto(Model):
             present, labels = np.unique(sample.targets[:, index], return_inverse=True)
             if sample.has_groups:
                 scorer, shifts, explanation = _fit_target(sample, labels, np.hstack(guesses))
-                shift.assign(_widened(shifts, present, shift.outputs, bias=0))
+                with_no_bias = np.vstack([shifts, np.zeros(len(present))])
+                shift.assign(_widened(with_no_bias, present, shift.outputs, bias=0))
             else:  # the shift stays zero
                 scorer, explanation = _fit_target_without_groups(sample, labels)
             main.assign(_widened(scorer.head, present, main.outputs, bias=_NEVER))
@@ -100,7 +106,7 @@ class _Sample:
     def __init__(self, data: TrainingData) -> None:
         rows = data.sample(_MAX_ROWS)
         features = data.features(rows)
-        self.rows = rows
+        self.rows, self.features = rows, features
         self.basis = principal_basis(features)
         self.design = features @ self.basis[:-1] + self.basis[-1]
         self.targets = data.targets[rows]
@@ -144,38 +150,53 @@ def _fit_group_guesser(sample: _Sample, attr: np.ndarray, layer: Dense) -> np.nd
 def _fit_target_without_groups(sample: _Sample, labels: np.ndarray) -> tuple[Scorer, str]:
     explanation = f"it used {len(labels):,} rows and no attribute labels. "
     if labels.max() + 1 >= _MANY_CLASSES:
-        scorer = fit_multinomial(sample.design, labels, sample.groups, sample.units)
-        explanation += "It fitted a multinomial logistic regression with even classes."
-    else:
-        weights = rarity_weights(sample.design, labels, sample.units)
-        scorer = fit_weighted(sample.design, labels, weights, sample.units, _PENALTY_WITHOUT_GROUPS)
-        explanation += (
-            "It weighted each row by how rare its class is in its clusters and for the simplest "
-            "model, and fitted a logistic regression."
-        )
+        scorer = fit_plain(sample.features, labels, sample.groups, sample.units)
+        return scorer, f"{explanation}It fitted a logistic regression with even classes."
+    weights = rarity_weights(sample.design, labels, sample.units)
+    scorer = fit_weighted(sample.design, labels, weights, sample.units, _PENALTY_WITHOUT_GROUPS)
+    explanation += (
+        "It weighted each row by how rare its class is in its clusters and for the simplest "
+        "model, and fitted a logistic regression."
+    )
     return Scorer(sample.basis @ scorer.head, scorer.held_out), explanation
 
 
-def _fit_target(
-    sample: _Sample, labels: np.ndarray, guesses: np.ndarray
-) -> tuple[Scorer, np.ndarray, str]:
-    """The main layer with the held-out logits, the shift layer's weights, and an explanation."""
+class _Candidate(NamedTuple):
+    scorer: Scorer
+    """The main layer's weights, and the held-out logits after the shift."""
+    shift: np.ndarray
+    """(guessed group, class)"""
+    explanation: str
+
+
+def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _Candidate:
+    """The lifted model if the held-out rows speak for it, and else the plain one."""
+    sizes = cell_sizes(labels, sample.groups)
+    plain = fit_plain(sample.features, labels, sample.groups, sample.units)
+    rows = f"it used {len(labels):,} rows, in cells of {sizes.min():,} to {sizes.max():,}."
+
+    doubt = too_few_subjects(labels, sample.groups, sample.units)
+    if not doubt:
+        lifted = _lifted(sample, labels, guesses, plain)
+        doubt = did_worse(lifted.scorer.held_out, plain.held_out, labels, sample.groups)
+        if not doubt:
+            return lifted._replace(explanation=f"{rows} {lifted.explanation}")
+    no_shift = np.zeros((guesses.shape[1], sizes.shape[1]))
+    how = f"It kept the plain logistic regression with even cells, since {doubt}."
+    return _Candidate(plain, no_shift, f"{rows} {how}")
+
+
+def _lifted(sample: _Sample, labels: np.ndarray, guesses: np.ndarray, plain: Scorer) -> _Candidate:
     groups = sample.groups
     sizes = cell_sizes(labels, groups)
-    own_cell_size = sizes[groups, labels]
-
-    lifted = np.ones(len(labels), bool)
     if sizes.shape[1] >= _MANY_CLASSES:
-        members = [fit_multinomial(sample.design, labels, groups, sample.units)]
-        how = "It fitted a multinomial logistic regression with nearly even cells."
-        # Among many cells some are tiny, and lifting those would cost all the others dearly.
-        lifted = own_cell_size >= np.minimum(sizes.max(axis=0), _FEWEST_ROWS_TO_LIFT)[labels]
+        members, how = [plain], "It fitted a logistic regression with even cells."
     else:
         regression = OffsetRegression(sample.design, labels, groups, sample.units)
-        members = [
-            regression.fit(evenness=evenness, penalty_factor=factor)
-            for evenness, factor in _penalty_factors(sizes).items()
-        ]
+        members = []
+        for evenness, factor in _penalty_factors(sizes).items():
+            head, held_out = regression.fit(evenness=evenness, penalty_factor=factor)
+            members.append(Scorer(sample.basis @ head, held_out))
         how = (
             f"It averaged {len(members)} logistic regressions with the group as an offset, scaled "
             f"from penalty {regression.penalty:.2g}, the best by leave-one-out loss."
@@ -184,19 +205,17 @@ def _fit_target(
     # Each member is scaled to scores with a standard deviation of 1, and then they are averaged.
     scaled = []
     for member in members:
-        deviation = score_deviation(member.held_out, 1 / own_cell_size)
+        deviation = score_deviation(member.held_out, 1 / sizes[groups, labels])
         scaled.append((member.head / deviation, member.held_out / deviation))
     head, scores = (np.mean(arrays, axis=0) for arrays in zip(*scaled, strict=True))
 
-    shift, scale, worst = equalize(scores[lifted], guesses[lifted], labels[lifted], groups[lifted])
+    shift, scale, worst = equalize(scores, guesses, labels, groups)
     explanation = (
-        f"it used {len(labels):,} rows, in cells of {sizes.min():,} to {sizes.max():,}. {how} "
-        "It then shifted the scores by the guessed group to lift the worst cell, which the "
+        f"{how} It then shifted the scores by the guessed group to lift the worst cell, which the "
         f"training rows put at {100 * worst:.0f}%."
     )
-    scorer = Scorer(scale * sample.basis @ head, scale * (scores + guesses @ shift))
-    no_bias = np.zeros(shift.shape[1])
-    return scorer, scale * np.vstack([shift, no_bias]), explanation
+    scorer = Scorer(scale * head, scale * (scores + guesses @ shift))
+    return _Candidate(scorer, scale * shift, explanation)
 
 
 def _penalty_factors(sizes: np.ndarray) -> dict[float, float]:

@@ -17,9 +17,6 @@ _PENALTIES = 3.0 / np.sqrt(10) ** np.arange(10)
 _MIN_LOSS_GAIN = 1
 """A weaker penalty adds variance, so it must lower the total leave-out loss by this much."""
 _EMPTY_CELL_SIZE = 0.5  # keeps the log-odds finite
-_MULTINOMIAL_STRENGTHS = (3e-4, 3e-3, 3e-2)
-_ADDED_ROWS = 30
-"""Each cell is weighted as if it had this many more rows, so that a tiny one cannot take over."""
 
 
 def principal_basis(features: np.ndarray) -> np.ndarray:
@@ -116,23 +113,20 @@ def _by_class(fits: Sequence[Scorer]) -> Scorer:
     return Scorer(head, held_out)
 
 
-def fit_multinomial(
-    design: np.ndarray, labels: np.ndarray, groups: np.ndarray, units: np.ndarray
+def fit_plain(
+    features: np.ndarray, labels: np.ndarray, groups: np.ndarray, units: np.ndarray
 ) -> Scorer:
-    """For many classes, with nearly even cells. The held-out scores are from cross-validation.
+    """Much as `linear` with even cells. The held-out scores are from its cross-validation.
 
-    One regression for each class against the rest would cost as many fits as there are classes,
-    and their strong penalties blur classes that are alike.
+    The head is for these features, and its last row is the bias.
     """
-    features = np.ascontiguousarray(design[:, :-1])
+    # Each cell counts as if it had one more row, so that a tiny one does not quite take over.
     own_cell_size = cell_sizes(labels, groups)[groups, labels]
-    weights = with_even_classes(1 / (own_cell_size + _ADDED_ROWS), labels)
+    weights = with_even_classes(1 / (own_cell_size + 1), labels)
     classes = labels.max() + 1
-    head, _, folds = logistic.fit_regression(
-        features, labels, classes, weights, groups, units, _MULTINOMIAL_STRENGTHS
-    )
+    head, _, folds = logistic.fit_regression(features, labels, classes, weights, groups, units)
 
-    in_sample = design @ head
+    in_sample = logistic.logits(features, head)
     held_out = in_sample.copy()
     for fold in folds:
         # The final model fills in the classes that the fold lacks.
