@@ -205,15 +205,15 @@ class TrainingData:
         """Up to `max_rows` rows, or a quarter window. The largest cells are subsampled first."""
         count = min(max_rows, self._rows_that_fit(1 / 4))
         shuffled = np.random.default_rng(seed).permutation(len(self))
-        place_in_cell = pd.Series(shuffled).groupby(self._cells[shuffled]).cumcount().to_numpy()
+        place_in_cell = pd.Series(shuffled).groupby(self.cells[shuffled]).cumcount().to_numpy()
         # Take the first row of every cell, then the second of every cell, and so on.
         in_turns = shuffled[np.argsort(place_in_cell, kind="stable")]
         return np.sort(in_turns[:count])
 
     def rows_represented(self, rows: np.ndarray) -> np.ndarray:
         """For each row of a sample, its cell's size in all the rows over that in the sample."""
-        cells = self._cells[rows]
-        full_sizes = np.bincount(self._cells)
+        cells = self.cells[rows]
+        full_sizes = np.bincount(self.cells)
         sampled_sizes = np.bincount(cells)
         return full_sizes[cells] / sampled_sizes[cells]
 
@@ -221,7 +221,7 @@ class TrainingData:
         return int(share_of_window * WINDOW_BYTES) // (_BYTES_PER_VALUE * self.width)
 
     @cached_property
-    def _cells(self) -> np.ndarray:
+    def cells(self) -> np.ndarray:
         """A number for each row's pair of group and class. Unknown counts as a group."""
         class_count = self.classes.max() + 1
         return (self.groups + 1) * class_count + self.classes
@@ -229,10 +229,10 @@ class TrainingData:
     @cached_property
     def _rarest_cells(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows and features of as many of the smallest cells as fit an eighth of a window."""
-        sizes = np.bincount(self._cells)
+        sizes = np.bincount(self.cells)
         smallest_first = np.argsort(sizes, kind="stable")
         fits = np.cumsum(sizes[smallest_first]) <= self._rows_that_fit(1 / 8)
-        rows = np.flatnonzero(np.isin(self._cells, smallest_first[fits]))
+        rows = np.flatnonzero(np.isin(self.cells, smallest_first[fits]))
         return rows, self.features(rows)
 
     def _shards(self, epoch: int) -> list[np.ndarray]:

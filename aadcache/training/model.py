@@ -28,6 +28,8 @@ class Model(nn.Module):
     """
 
     main: nn.ModuleList
+    evens_out_cells = False
+    """Whether its loss weights all the cells alike, however their rows are drawn."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ from aadcache.training.methods.auto.groups import rarity_weights, with_guesses
 from aadcache.training.methods.auto.newton import fit_binary
 from aadcache.training.methods.auto.regressions import (
     OffsetRegression,
-    fit_multinomial,
+    fit_plain,
     principal_basis,
 )
 from aadcache.training.methods.baselines import Adversarial, GroupDro, Mtl, Traditional
@@ -148,6 +148,8 @@ def test_equalize_undoes_a_bias_in_one_groups_scores():
 def test_auto_shifts_its_scores_by_the_guessed_group(monkeypatch):
     shift = np.array([[100.0, 0], [0, 100.0]])  # so large that the group decides the class
     monkeypatch.setattr(auto, "equalize", lambda *arguments: Equalized(shift, 1.0, 0.5))
+    assert "kept the plain" in METHODS["auto"].fit(DATA, [Settings()], "cpu")[0].choice
+    monkeypatch.setattr(auto, "did_worse", lambda *arguments: "")
     predicted = trained("auto").probabilities(FEATURES)[0].argmax(1)
     assert (predicted == DATA.groups).mean() > 0.95
 
@@ -209,7 +211,7 @@ def test_auto_fits_many_classes_together_and_is_not_led_by_a_tiny_cell(attrs, mo
     data = training_data(features.astype("f4"), labels, targets=["kind"], attrs=attrs)
     monkeypatch.setattr(auto, "rarity_weights", None)
     (fitted,) = METHODS["auto"].fit(data, [Settings()], "cpu")
-    assert "multinomial" in fitted.choice
+    assert "logistic regression with even" in fitted.choice
     assert (fitted.predictor.predict(features)[0].classes == kinds).mean() > 0.88
 
 
@@ -246,10 +248,11 @@ def test_leave_out_scores_equal_fitting_without_the_subject():
 def test_the_offsets_are_each_groups_log_odds_less_a_margin_for_small_cells():
     sizes = [900, 100, 400, 400]
     groups, classes = np.repeat([0, 0, 1, 1], sizes), np.repeat([0, 1, 0, 1], sizes)
-    offsets = logit_offsets(classes, groups, "cells")[1:]
+    alike = np.ones(len(classes))
+    offsets = logit_offsets(classes, groups, "cells", alike)[1:]
     margin = 3 / np.sqrt(100) - 3 / np.sqrt(900)
     assert offsets[:, 1] - offsets[:, 0] == pytest.approx([np.log(1 / 9) - margin, 0], abs=1e-5)
-    assert not logit_offsets(classes, groups, "natural").any()
+    assert not logit_offsets(classes, groups, "natural", alike).any()
 
 
 def test_adamw_takes_the_steps_of_pytorchs():
@@ -302,7 +305,7 @@ def test_classes_with_one_subject_leave_the_other_rows_held_out():
     labels = np.concatenate([common, [5, 6, 7, 8]])  # each fold holds one class's only subject
     design = np.hstack([rng.standard_normal((len(labels), 300)), np.ones((len(labels), 1))])
 
-    scorer = fit_multinomial(design, labels, np.zeros_like(labels), np.arange(len(labels)))
+    scorer = fit_plain(design[:, :-1], labels, np.zeros_like(labels), np.arange(len(labels)))
 
     predicted = scorer.held_out[: len(common), :5].argmax(axis=1)
     assert np.mean(predicted == common) < 0.3

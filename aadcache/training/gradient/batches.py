@@ -18,6 +18,12 @@ Generators = Sequence[np.random.Generator]
 
 LEFT_OUT = 1e-12
 """The weight of a row not to draw. It is not 0, in case a streamed window holds only such rows."""
+_BATCH_SIZES = {1000: 64, 50_000: 128, math.inf: 256}
+"""By the most rows that each is for."""
+_STEPS_TO_LEARN = 500
+_SMALLEST_BATCH = 16
+_ROWS_DRAWN_ALIKE = 10_000
+_LEAST_SHARE_OF_A_CELL = 0.007
 _MARGIN = 3.0  # in logits, and divided by the square root of a cell's size
 _LARGEST_MARGIN = 0.75
 
@@ -97,14 +103,18 @@ class Sampler:
     offsets: Sequence[np.ndarray]
     stacked: bool
     device: str
+    loss_evens_out_cells: bool = False
 
     @property
     def batch_size(self) -> int:
         if given := self.settings[0].batch_size:
             return given
-        if len(self.data) <= 1000:
-            return 64
-        return 128 if len(self.data) <= 50_000 else 256
+        rows, epochs = len(self.data), self.settings[0].epochs
+        size = next(size for most_rows, size in _BATCH_SIZES.items() if rows <= most_rows)
+        if epochs is None:
+            return size
+        # Adam moves a weight by about its rate in a step, so a few epochs need smaller batches.
+        return int(np.clip(epochs * rows // _STEPS_TO_LEARN, _SMALLEST_BATCH, size))
 
     def steps(self, rngs: Generators) -> Iterator[tuple[TrainingRows, Tensor]]:
         """For each step, the rows that are in memory and the numbers of those to use."""
@@ -140,26 +150,57 @@ def sampling_weights(data: TrainingData, settings: Sequence[Settings]) -> list[n
     return [weights[one.sampling] for one in settings]
 
 
-def logit_offsets(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) -> np.ndarray:
+def draws_beside_offsets(data: TrainingData, sampling: Sampling) -> np.ndarray:
+    """Row weights: all alike, except that no cell may be drowned by the others.
+
+    Offsets only move a boundary. They cannot teach a rare cell's own features if a batch seldom
+    has a row of it. So the largest cells are drawn as if they were cut down, to 10,000 rows in
+    all, and the smallest often enough to be in most batches.
+    """
+    if sampling == "natural":
+        return np.ones(len(data))
+    _, cell_of_row, sizes = np.unique(data.cells, return_inverse=True, return_counts=True)
+    # Each of these is the size to cut to, if that cell and all the larger ones must be cut.
+    rising = np.sort(sizes)
+    rows_in_smaller = np.cumsum(rising) - rising
+    common_sizes = (_ROWS_DRAWN_ALIKE - rows_in_smaller) / np.arange(len(sizes), 0, -1)
+    as_if = np.minimum(sizes, common_sizes.max())
+    as_if = np.maximum(as_if, _LEAST_SHARE_OF_A_CELL * as_if.sum())
+    return (as_if / sizes)[cell_of_row]
+
+
+def logit_offsets(
+    classes: np.ndarray, groups: np.ndarray, sampling: Sampling, draws: np.ndarray
+) -> np.ndarray:
     """(1 + group, class) offsets that take the place of the sampling (Menon et al., 2021).
 
-    A network memorises a rare cell that is drawn again and again. So every row is drawn equally
-    often, and a cell that the sampling would draw ten times as often has its logit lowered by
+    A network memorises a rare cell that is drawn again and again. So rows are drawn by the
+    `draws`, and a cell that the sampling would draw ten times as often has its logit lowered by
     log(10), in training only. The first group is unknown, and an empty cell is left alone.
     """
     sizes = cell_sizes(classes, groups + 1)
     offsets = np.zeros(sizes.shape)
     if sampling == "natural":
         return offsets.astype(np.float32)
-    offsets[groups + 1, classes] = -np.log(cell_weights(classes, groups, sampling))
+    drawn = np.zeros(sizes.shape)
+    np.add.at(drawn, (groups + 1, classes), draws)
+    mean_draws = (drawn / sizes.clip(min=1))[groups + 1, classes]
+    offsets[groups + 1, classes] = np.log(mean_draws / cell_weights(classes, groups, sampling))
 
-    # A small cell's own rows look better than new ones will, so it gets a further margin (after
-    # Cao et al., 2019), which shrinks as a mean's standard error does.
+    offsets += margin_offsets(classes, groups, sampling)
+
+    # Only the differences within a group matter, so they are centred on its usual row.
+    usual = (offsets * drawn).sum(axis=1) / drawn.sum(axis=1).clip(min=LEFT_OUT)
+    return np.where(sizes > 0, offsets - usual[:, None], 0).astype(np.float32)
+
+
+def margin_offsets(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """(1 + group, class) offsets that ask more of a small cell's rows (after Cao et al., 2019).
+
+    Its own rows look better than new ones will, by a margin that shrinks as a standard error does.
+    """
+    sizes = cell_sizes(classes, groups + 1)
     margins = np.minimum(_MARGIN / np.sqrt(sizes[1:].clip(min=1)), _LARGEST_MARGIN)
     if sampling == "groups" and len(margins):  # the classes must keep their real shares
         margins -= margins.min(axis=0)
-    offsets[1:] -= margins
-
-    # Only the differences within a group matter, so they are centred on its usual row.
-    usual = (offsets * sizes).sum(axis=1) / sizes.sum(axis=1).clip(min=1)
-    return np.where(sizes > 0, offsets - usual[:, None], 0).astype(np.float32)
+    return np.vstack([np.zeros(sizes.shape[1]), -margins]).astype(np.float32)

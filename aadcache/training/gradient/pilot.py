@@ -38,7 +38,7 @@ _FEW_ROWS = 10_000
 _CLEAR_GAIN = 0.02
 """Strong decay serves rare cells, so a weaker one must lower the held-out loss by this much."""
 _HELD_OUT_EVENNESS = 0.5
-"""In the pilot's loss, 0 would weight all rows alike, and 1 as the sampling does."""
+"""In the pilot's loss, 0 would weight the rows as they are drawn, and 1 as the sampling does."""
 _ROWS_AT_ONCE = 512
 
 
@@ -109,8 +109,6 @@ def best_pilots(
     if not len(holdout.rows):  # all the rows show one subject, so nothing can be measured
         return [Pilot(FEWEST_STEPS, math.nan, decay, []) for decay in weight_decays(sampler)]
     rngs = new_rngs()  # every decay is tried on the same batches
-    weights = [of_run * holdout.may_train + LEFT_OUT for of_run in sampler.weights]
-    sampler = replace(sampler, weights=weights)
     best = _run_pilots(model, sampler, holdout, rngs, _DECAYS[0])
     if len(sampler.data) >= MANY_ROWS:  # the decay has faded, so a weaker one would change little
         return best
@@ -135,7 +133,14 @@ def _run_pilots(
     optimizer = StackedAdamW(pilot_model, decays)
     will_resume = len(data) >= MANY_ROWS
     rates = np.array([one.lr for one in settings]) * (1 if will_resume else _RATE_WITH_FEW_ROWS)
-    loop = Loop(pilot_model, sampler, optimizer, copy.deepcopy(rngs), lambda _: rates)
+    weights = [of_run * holdout.may_train + LEFT_OUT for of_run in sampler.weights]
+    loop = Loop(
+        pilot_model,
+        replace(sampler, weights=weights),
+        optimizer,
+        copy.deepcopy(rngs),
+        lambda _: rates,
+    )
     features = torch.from_numpy(data.features(holdout.scored_rows)).to(sampler.device)
     held_out_loss = _held_out_loss(sampler, holdout.rows)
 
@@ -180,8 +185,11 @@ def _held_out_loss(sampler: Sampler, rows: np.ndarray) -> Callable[[list[np.ndar
     """Rare cells count for more than their rows, but not so much that a few rows decide."""
     data = sampler.data
     evenness = _HELD_OUT_EVENNESS if sampler.offsets else 1.0
-    weights = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
-    weights = weights**evenness * data.rows_represented(rows)
+    wanted = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
+    if sampler.loss_evens_out_cells:
+        evenness, wanted = 1.0, data.weights("cells")[None, rows]
+    drawn = np.stack([of_run[rows] for of_run in sampler.weights])
+    weights = wanted**evenness * drawn ** (1 - evenness) * data.rows_represented(rows)
     labels = torch.from_numpy(data.targets[rows]).expand(len(weights), -1, -1)
 
     def loss(logits: list[np.ndarray]) -> np.ndarray:

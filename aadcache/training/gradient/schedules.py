@@ -6,6 +6,7 @@ To adapt, *pilots* (runs that stop early on held-out rows) choose the length and
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,13 @@ from aadcache.protocol.settings import Settings
 from aadcache.training.data import TrainingData
 from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
-from aadcache.training.gradient.batches import Sampler, logit_offsets, sampling_weights
+from aadcache.training.gradient.batches import (
+    Sampler,
+    draws_beside_offsets,
+    logit_offsets,
+    margin_offsets,
+    sampling_weights,
+)
 from aadcache.training.gradient.loop import Loop
 from aadcache.training.gradient.optimizers import DenseSGD, StackedAdamW, StackedSGD
 from aadcache.training.layers import dense_layers
@@ -24,6 +31,8 @@ from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
 
 _CURVE_POINTS = 10
+_WIDER_MARGINS = 3.5
+"""A loss that evens out the cells dwells on a small cell's rows, and so memorises them more."""
 _LENGTH_FACTOR = 1.8
 """The final run's length over the pilot's best. It has more rows, and its rate dies away."""
 _FINISH_FACTOR = 0.15
@@ -80,19 +89,9 @@ class Training:
         For a method's further stage, each run draws the rows by its `weights`. It needs no pilot,
         since it takes its length and weight decay from `like`.
         """
-        data, settings = self.data, self.settings
-        is_adaptive = settings[0].recipe == "adaptive"
-        offsets = []
-        if is_adaptive and self._takes_offsets:
-            weights = weights or [np.ones(len(data))] * len(settings)
-            for classes in data.targets.T:
-                by_run = [logit_offsets(classes, data.groups, one.sampling) for one in settings]
-                offsets.append(np.stack(by_run))
-        weights = weights or sampling_weights(data, settings)
-        sampler = Sampler(data, settings, weights, offsets, self._stacked, self.device)
-        if is_adaptive:
-            return self._adaptively(part, sampler, like)
-        return self._as_published(part, sampler)
+        if self.settings[0].recipe == "adaptive":
+            return self._adaptively(part, self._adaptive_sampler(part, weights), like)
+        return self._as_published(part, self._sampler(weights, offsets=[]))
 
     def results(self, outcomes: Sequence[Outcome]) -> list[Fitted]:
         """Take the stack apart into one trained model for each run."""
@@ -107,6 +106,34 @@ class Training:
     @cached_property
     def _holdout(self) -> Holdout:
         return Holdout(self.data)
+
+    def _sampler(self, weights: Sequence[np.ndarray] | None, offsets: list[np.ndarray]) -> Sampler:
+        weights = weights or sampling_weights(self.data, self.settings)
+        return Sampler(self.data, self.settings, weights, offsets, self._stacked, self.device)
+
+    def _adaptive_sampler(self, part: Model, weights: Sequence[np.ndarray] | None) -> Sampler:
+        """Logit offsets do what they can of the sampling, in place of drawing rare rows often."""
+        data, samplings = self.data, [one.sampling for one in self.settings]
+        if not self._takes_offsets:
+            return self._sampler(weights, offsets=[])
+        if part.evens_out_cells:  # so only the small cells' margins are left for the offsets
+            margins = [margin_offsets(classes, data.groups, "cells") for classes in data.targets.T]
+            offsets = [
+                _WIDER_MARGINS * np.stack([of_target] * len(samplings)) for of_target in margins
+            ]
+            return replace(self._sampler(weights, offsets), loss_evens_out_cells=True)
+
+        if weights:  # a further stage, whose own rows are drawn alike
+            draws = dict.fromkeys(samplings, np.ones(len(data)))
+        else:
+            draws = {name: draws_beside_offsets(data, name) for name in set(samplings)}
+        offsets = []
+        for classes in data.targets.T:
+            tables = {
+                name: logit_offsets(classes, data.groups, name, draws[name]) for name in draws
+            }
+            offsets.append(np.stack([tables[name] for name in samplings]))
+        return self._sampler(weights or [draws[name] for name in samplings], offsets)
 
     def _as_published(self, part: Model, sampler: Sampler) -> list[Outcome]:
         """SGD at a constant rate."""
@@ -177,7 +204,11 @@ def _describe(sampler: Sampler, run: int, length: int, decay: float, *, piloted:
     if piloted:
         sentence += "; pilot runs on held-out training rows chose what was not given"
     if not np.allclose(sampler.data.weights(sampler.settings[run].sampling), 1):
-        how = "logit offsets" if sampler.offsets else "drawing rare rows more often"
+        how = (
+            "logit offsets"
+            if sampler.offsets and not sampler.loss_evens_out_cells
+            else "drawing rare rows more often"
+        )
         sentence += f". The cells were balanced by {how}"
     return f"{sentence}."
 

@@ -86,6 +86,8 @@ class GroupDro(Traditional):
     of the cells' log-weights, and its default is the paper's.
     """
 
+    evens_out_cells = True
+
     def __init__(
         self, shape: Shape, step: Annotated[float, Search(0.001, 0.01, 0.1)] = 0.01
     ) -> None:
@@ -118,7 +120,5 @@ class GroupDro(Traditional):
             self.log_weights[target] = torch.zeros_like(cell_sizes)
         # The weights follow the losses that the model would have in use, without any offsets.
         log_weights = self.log_weights[target].add_(cell_losses(logits.detach()), alpha=self.step)
-        if batch.offsets:  # these even the cells out already, so the weights start from their sizes
-            log_weights = log_weights + cell_sizes.log()
         weights = log_weights.masked_fill(cell_sizes == 0, -torch.inf).softmax(-1)
         return (weights * cell_losses(adjusted)).sum(-1)
