@@ -111,7 +111,10 @@ def trials(
             f"The settings that can be set: {listing((one.strip('_') for one in known), 40)}."
         )
     is_paper = "paper" in given.get("recipe", [defaults.get("recipe")])
-    spaces = [_search_space(of_method, given, is_paper=is_paper) for of_method in options]
+    spaces = [
+        _search_space(method, of_method, given, is_paper=is_paper)
+        for method, of_method in zip(methods, options, strict=True)
+    ]
     if tune is not None and not any(spaces):
         raise AadcacheError(f"--tune has nothing to search for {names}. Leave it out.")
 
@@ -182,11 +185,14 @@ def _combinations(given: Given, options: Mapping[str, Option]) -> list[dict[str,
 
 
 def _search_space(
-    options: Mapping[str, Option], given: Given, *, is_paper: bool
+    method: Method, options: Mapping[str, Option], given: Given, *, is_paper: bool
 ) -> dict[str, list[Value]]:
     """A setting that the user gives is obeyed, and so is not searched."""
-    # The weight decays to search suit AdamW, and would stall the paper's SGD.
-    left_out = SHARED["weight_decay"] if is_paper else None
+    left_out = None
+    if is_paper:  # the weight decays to search suit AdamW, and would stall the paper's SGD
+        left_out = SHARED["weight_decay"]
+    elif not method.weighs_losses:  # Adam ignores the scale of a single loss
+        left_out = SHARED["lambda_"]
     return {
         name: [option.checked(value, _shown_as(name)) for value in option.search]
         for name, option in options.items()
@@ -202,10 +208,15 @@ def _sample(
 ) -> list[dict[str, Value]]:
     """Random search: the defaults, then other points in a fixed random order.
 
+    A method's own options are the likeliest to matter, so the first points change one of them each.
     A larger count keeps a smaller one's points, whose runs are then answered from disk.
     """
     points = [dict(fixed)]
     default_point = {name: options[name].default for name in space} | dict(fixed)
+    for name, values in space.items():
+        others = [value for value in values if value != default_point[name]]
+        if others and options[name] is not SHARED.get(name):
+            points.append(default_point | {name: others[len(others) // 2]})
     size = math.prod(map(len, space.values()))
     rng = random.Random(0)
     drawn: set[tuple[int, ...]] = set()
@@ -215,7 +226,7 @@ def _sample(
         point = dict(fixed) | {name: space[name][i] for name, i in zip(space, indices, strict=True)}
         if point != default_point and point not in points:
             points.append(point)
-    return points
+    return points[:count]
 
 
 def _settings(

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 GRADIENT_SETTINGS = (*SHARED, "seed")
 """What a method uses if the gradient loop trains it."""
-_CHANGES_TO_ADAPTIVE = 1
-"""Raised when the adaptive schedule's results change."""
 
 
 class Method(ABC):
@@ -38,6 +36,8 @@ class Method(ABC):
     """Raised when a change alters the method's results, so that old runs are not reused."""
     uses: tuple[str, ...] = GRADIENT_SETTINGS
     """The shared settings that it uses, and `seed` if its result depends on that."""
+    weighs_losses: bool = False
+    """Whether its main loss is known to share weights with another, so that λ is worth tuning."""
     source: str = ""
     """For a user's own method, a random name for the version that one fit trains."""
     own_record: "OwnMethodRecord | None" = None
@@ -46,9 +46,6 @@ class Method(ABC):
     def stacks(self) -> bool:
         """Whether several of its runs can be trained at once."""
         return self.uses == GRADIENT_SETTINGS and not self.source
-
-    def revision_for(self, settings: Settings) -> int:
-        return self.revision
 
     @abstractmethod
     def options(self) -> dict[str, Option]:
@@ -78,16 +75,13 @@ class BuiltIn(Method):
     """What a report calls it, for a reader who has never heard of it."""
     revision: int = 1
     uses: tuple[str, ...] = GRADIENT_SETTINGS
+    weighs_losses: bool = False
     debiases: bool = True
     """False if it does nothing about bias beyond its sampling, and so can be a baseline."""
 
     @property
     def model_class(self) -> type["Model"]:
         return resolve_name(f"aadcache.training.methods.{self.class_path}")
-
-    def revision_for(self, settings: Settings) -> int:
-        """A change to the adaptive schedule leaves the runs of the paper's schedule valid."""
-        return self.revision + (_CHANGES_TO_ADAPTIVE if settings.recipe == "adaptive" else 0)
 
     def options(self) -> dict[str, Option]:
         return options_of(self.model_class)
@@ -117,18 +111,18 @@ class BuiltIn(Method):
 
 
 _BUILT_IN = (
-    BuiltIn("aad", "aad:Aad", "Attention Aware Debiasing"),
+    BuiltIn("aad", "aad:Aad", "Attention Aware Debiasing", weighs_losses=True),
     BuiltIn(
         "traditional",
         "baselines:Traditional",
         "a small network with no debiasing of its own",
         debiases=False,
     ),
-    BuiltIn("mtl", "baselines:Mtl", "multi-task learning"),
+    BuiltIn("mtl", "baselines:Mtl", "multi-task learning", weighs_losses=True),
     BuiltIn("db", "db:DiversityBlocks", "Diversity Blocks"),
     BuiltIn("mam", "baselines:Mam", "Attention Aware Debiasing without its attribute branch"),
     BuiltIn("groupdro", "baselines:GroupDro", "group distributionally robust optimisation"),
-    BuiltIn("adversarial", "baselines:Adversarial", "adversarial debiasing"),
+    BuiltIn("adversarial", "baselines:Adversarial", "adversarial debiasing", weighs_losses=True),
     BuiltIn(
         "linear",
         "linear:Linear",
@@ -160,12 +154,9 @@ class CodeDiffers(AadcacheError):
     """A user's code does not compute what it did when the run was trained."""
 
 
-def revisions_behind(run: "Run") -> int:
-    """How often its method's results have changed since it was trained. 0 for a user's method."""
-    method = METHODS.get(run.settings.method)
-    return method.revision_for(run.settings) - run.record.revision if method else 0
-
-
 def of_earlier_revision(run: "Run") -> bool:
     """Whether the command that made this run may give another result today."""
-    return revisions_behind(run) > 0 or run.task.revision < LATEST_REVISION
+    method = METHODS.get(run.settings.method)
+    if method and run.record.revision < method.revision:
+        return True
+    return run.task.revision < LATEST_REVISION

@@ -28,6 +28,7 @@ class ModuleMethod(OwnMethod):
     def __init__(self, given: Any, reference: Reference | None) -> None:
         extends_ours = issubclass(given if isinstance(given, type) else type(given), Model)
         super().__init__(given, reference, "network" if extends_ours else "module")
+        self.weighs_losses = extends_ours  # AAD is the only one that users are given to extend
         if not callable(getattr(given, "loss", None)):
             raise AadcacheError(f"The module {self.name} needs a method loss(self, batch).")
         if self.is_class:
