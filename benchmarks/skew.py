@@ -1,7 +1,10 @@
 """Worst-cell accuracy under skew: our methods and the field's packages, through `aadcache.fit`.
 
-FOLDER holds `NAME-labels.csv` and `NAME-BACKBONE.npy` for CelebA and UTKFace. CelebA's skews are
-natural. For UTKFace, the four cells of each pair are cut to one size, and `--skew` thins them.
+FOLDER holds `NAME-labels.csv` and `NAME-BACKBONE.npy` for CelebA, UTKFace and HAM10000.
+CelebA's skews are natural. For UTKFace, the four cells of each pair are cut to one size,
+and `--skew` thins them.
+
+Then comes each default's regret (see regret.py), on those cases, HAM10000 and made-up shapes.
 Runs are stored in `--data`, so an interrupted benchmark goes on where it stopped.
 """
 
@@ -13,8 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import regret
 from joblib import Parallel, delayed
 from scipy import stats
+from shapes import shape
 
 import aadcache
 
@@ -33,6 +38,7 @@ HELD_OUT = [
 SKEWS = (0.9, 0.93, 0.95, 0.97, 0.98)
 MOST_IN_A_CELL = 1330
 SPLIT_SEED = 1000
+SHAPES = {"developed on": range(0, 100, 2), "held out": range(1, 100, 2)}
 
 
 def peers(*names: str) -> list[str]:
@@ -77,6 +83,12 @@ class Case(NamedTuple):
     attr: str
     skew: float | None = None
 
+    @property
+    def task(self) -> dict[str, Any]:
+        """As `aadcache.fit` takes it."""
+        names = {"cache": self.cache, "target": self.target, "attr": self.attr}
+        return names | {"skew": self.skew, "split_seed": SPLIT_SEED if self.skew else 0}
+
 
 def celeba_cases(folder: Path, data: Path) -> list[Case]:
     cases = []
@@ -106,19 +118,30 @@ def utkface_cases(folder: Path, data: Path) -> list[Case]:
     return cases
 
 
+def ham_cases(folder: Path, data: Path) -> list[Case]:
+    labels = folder / "ham-labels.csv"
+    aadcache.import_features(folder / "ham-clip.npy", labels=labels, name="ham", data=data)
+    pairs = ("dx", "site"), ("malignant", "sex")
+    return [Case("HAM10000", "clip", "ham", *pair) for pair in pairs]
+
+
+def regret_in(case: Case, methods: list[str], data: Path) -> pd.DataFrame:
+    name = f"{case.cache}: {case.target} across {case.attr}"
+    table = regret.regrets(methods, data=data, **case.task)
+    return table.assign(kind=case.kind.partition(",")[0], case=name)
+
+
+def regret_in_shape(half: str, number: int, methods: list[str], data: Path) -> pd.DataFrame:
+    folder = data / f"shape-{number}"  # of its own, since each fit looks through a folder's runs
+    features, labels = shape(number)
+    aadcache.import_features(features, labels=labels, data=folder)
+    table = regret.regrets(methods, data=folder, target="kind", attr="group")
+    return table.assign(kind=f"shapes, {half}", case=f"shape {number}")
+
+
 def run_study(case: Case, study: str, data: Path) -> pd.DataFrame:
     warnings.simplefilter("ignore")
-    report = aadcache.fit(
-        cache=case.cache,
-        target=case.target,
-        attr=case.attr,
-        skew=case.skew,
-        split_seed=SPLIT_SEED if case.skew else 0,
-        device="cpu",
-        jobs=1,
-        data=data,
-        **STUDIES[study],
-    )
+    report = aadcache.fit(**case.task, **STUDIES[study], device="cpu", jobs=1, data=data)
     selected = report.runs[report.runs["put_forward"]]
     figures = selected[["method", "worst_cell", "accuracy", "equalized_odds_gap"]]
     return figures.assign(study=study, **case._asdict())
@@ -154,18 +177,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", type=Path, default=Path("data/skew"))
-    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--studies", nargs="*", choices=STUDIES, default=list(STUDIES))
+    defaults = ["aad", "traditional", "groupdro", "auto", "dfr"]
+    parser.add_argument("--regret", nargs="*", choices=regret.BALANCING, default=defaults)
+    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--output", type=Path, help="a CSV for every case's figures")
     options = parser.parse_args()
+    folder, data, methods = options.folder, options.data, options.regret
 
-    cases = celeba_cases(options.folder, options.data) + utkface_cases(options.folder, options.data)
-    tables = Parallel(-1)(
-        delayed(run_study)(case, study, options.data) for study in options.studies for case in cases
-    )
-    results = pd.concat(tables, ignore_index=True)
-    if options.output:
-        results.to_csv(options.output, index=False)
-    summarise(results)
+    cases = celeba_cases(folder, data) + utkface_cases(folder, data)
+    if options.studies:
+        work = [delayed(run_study)(case, one, data) for one in options.studies for case in cases]
+        results = pd.concat(Parallel(-1)(work), ignore_index=True)
+        if options.output:
+            results.to_csv(options.output, index=False)
+        summarise(results)
+    if methods:
+        work = [delayed(regret_in)(case, methods, data) for case in cases + ham_cases(folder, data)]
+        for half in options.shapes:
+            work += [delayed(regret_in_shape)(half, one, methods, data) for one in SHAPES[half]]
+        regret.summarise(pd.concat(Parallel(-1)(work), ignore_index=True))
 
 
 if __name__ == "__main__":
