@@ -1,0 +1,118 @@
+"""Ordinary data on which a default was once far behind a plain linear head."""
+
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import config_of
+
+import aadcache
+from aadcache import AadcacheError, AADClassifier, Search
+from aadcache.training.methods.auto.evidence import did_worse
+
+
+def rows(sizes, *, seed=0, own_feature=False):
+    """Features, classes and groups. `sizes` has each group's rows of each class."""
+    groups, classes = np.divmod(np.repeat(range(np.size(sizes)), np.ravel(sizes)), len(sizes[0]))
+    features = np.random.default_rng(seed).standard_normal((len(groups), 32), np.float32)
+    features[np.arange(len(groups)), 2 * classes + own_feature * groups] += 2
+    features[:, -1] += 2.5 * groups
+    return features, classes, groups
+
+
+def worst_cell(sizes, *, seed=0, own_feature=False, **parameters):
+    features, classes, groups = rows(sizes, seed=seed, own_feature=own_feature)
+    model = AADClassifier(device="cpu", **parameters)
+    model.fit(features, classes, sensitive_features=groups)
+    features, classes, groups = rows(500 * np.sign(sizes), seed=99, own_feature=own_feature)
+    return (
+        100 * pd.Series(model.predict(features) == classes).groupby([groups, classes]).mean().min()
+    )
+
+
+def test_aad_learns_a_small_group_beside_300_000_rows():
+    assert worst_cell([[150_000, 150_000], [300, 300]], own_feature=True, method="aad") > 80
+
+
+def test_a_few_epochs_are_enough_to_find_a_rare_class():
+    sizes = [[1800, 200], [1800, 200]]
+    assert worst_cell(sizes, method="aad", epochs=5) > worst_cell(sizes, method="linear") - 10
+
+
+def test_groupdro_lifts_a_rare_class_by_default():
+    sizes = [[1900, 100], [1900, 100]]
+    linear = worst_cell(sizes, method="linear", sampling="cells")
+    assert worst_cell(sizes, method="groupdro") > linear - 8
+
+
+@pytest.mark.parametrize(
+    "sizes", [[[1000, 3], [3, 1000]], [[300, 40, 3, 0, 90, 9, 200], [2, 300, 50, 60, 0, 30, 1]]]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_with_tiny_cells_auto_keeps_the_plain_model(sizes, seed):
+    linear = worst_cell(sizes, seed=seed, method="linear", sampling="cells")
+    assert worst_cell(sizes, seed=seed, method="auto") > linear - 5
+
+
+def test_auto_doubts_a_lifted_model_only_if_it_surely_does_worse():
+    groups, labels = np.divmod(np.repeat(range(4), [900, 50, 50, 900]), 2)
+
+    def logits(*wrong_in_each_cell):
+        place = pd.Series(labels).groupby([groups, labels]).cumcount().to_numpy()
+        return np.eye(2)[labels ^ (place < np.array(wrong_in_each_cell)[2 * groups + labels])]
+
+    plain = logits(9, 10, 10, 9)
+    assert not did_worse(logits(9, 12, 5, 9), plain, labels, groups)
+    assert "worst cell" in did_worse(logits(9, 20, 5, 9), plain, labels, groups)
+    assert "accuracy" in did_worse(logits(150, 8, 8, 150), plain, labels, groups)
+
+
+def test_a_narrow_gap_is_not_bought_with_a_ruined_cell():
+    sizes = [[15_000, 1500], [15_000, 500]]
+    features, classes, groups = rows(sizes)
+    features[:, :4] += np.random.default_rng(1).standard_normal((len(features), 4))
+    labels = pd.DataFrame({"kind": classes, "group": groups})
+    aadcache.import_features(features, labels=labels)
+    points = ["own", "gap=1", "gap=2", "gap=15"]  # the narrow ones may be given up
+    runs = aadcache.fit(target="kind", attr="group", method="auto", operating_point=points).runs
+    own = runs["worst_cell"][runs["operating_point"].isna()].item()
+    assert "gap=15" in set(runs["operating_point"]) and runs["worst_cell"].min() > own - 10
+
+
+def prolific_subjects():
+    """200 subjects of 20 rows."""
+    features, classes, groups = rows([[1000, 1000], [1000, 1000]])
+    labels = pd.DataFrame({"kind": classes, "group": groups, "subject": np.arange(4000) // 20})
+    return features, labels
+
+
+def test_a_rate_is_refused_if_too_few_subjects_could_show_it():
+    features, labels = prolific_subjects()
+    aadcache.import_features(features, labels=labels)
+    task = {"target": "kind", "attr": "group", "method": "linear", "positive": "1"}
+    with pytest.raises(AadcacheError, match=r"rows of \d+ subjects are too few"):
+        aadcache.fit(**task, operating_point="fpr=0.01")
+    (id_,) = aadcache.fit(**task, operating_point="fpr=0.05").runs["id"]
+    assert "At fpr=0.05" in config_of(id_)["decisions"][0]["rule"]
+
+
+def test_an_audits_threshold_counts_subjects_too():
+    features, labels = prolific_subjects()
+    table = labels.assign(score=features[:, 2] - features[:, 0])
+    options = {"truth": "kind", "attr": "group", "score": "score", "positive": "1"}
+    with pytest.raises(AadcacheError, match="2,000 held-out rows of 100 subjects are too few"):
+        aadcache.audit(table, **options, subject="subject", operating_point="fpr=0.005")
+
+
+def test_tuning_varies_a_methods_own_option_first_and_no_idle_lambda():
+    class Mine(aadcache.Aad):
+        def __init__(self, shape, size: Annotated[int, Search(3, 5)] = 3):
+            super().__init__(shape)
+
+    features, labels = prolific_subjects()
+    aadcache.import_features(features[::10], labels=labels[::10])
+    task = {"target": "kind", "attr": "group", "epochs": 1}
+    assert set(aadcache.fit(**task, method=Mine, tune=2).runs["set.size"]) == {3, 5}
+    assert aadcache.fit(**task, method="traditional", tune=6).runs["lambda"].nunique() == 1
+    assert aadcache.fit(**task, method="aad", tune=6).runs["lambda"].nunique() > 1
