@@ -55,6 +55,18 @@ def test_with_tiny_cells_auto_keeps_the_plain_model(sizes, seed):
     assert worst_cell(sizes, seed=seed, method="auto") > linear - 5
 
 
+@pytest.mark.parametrize(
+    ("sizes", "own_feature"),
+    [
+        ([[1000, 1000], [1000, 1000], [1000, 2]], False),
+        ([[3000, 3000], [40, 0], [3000, 3000]], True),
+    ],
+)
+def test_dfr_neither_shrinks_to_a_tiny_cell_nor_ignores_a_small_one(sizes, own_feature):
+    linear = worst_cell(sizes, method="linear", sampling="cells", own_feature=own_feature)
+    assert worst_cell(sizes, method="dfr", own_feature=own_feature) > linear - 2
+
+
 def test_auto_doubts_a_lifted_model_only_if_it_surely_does_worse():
     groups, labels = np.divmod(np.repeat(range(4), [900, 50, 50, 900]), 2)
 

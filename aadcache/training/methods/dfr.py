@@ -12,13 +12,14 @@ import pandas as pd
 
 from aadcache.protocol.settings import Settings
 from aadcache.protocol.split import balance
-from aadcache.training.data import Shape, TrainingData, with_even_classes
+from aadcache.training.data import Shape, TrainingData, cell_sizes, cell_weights
 from aadcache.training.methods import logistic
 from aadcache.training.methods.linear import Linear
 from aadcache.training.methods.solver import Solver
 from aadcache.training.predictor import Fitted
 
 _SUBSETS_WHILE_TUNING = 3
+_FEWEST_ROWS_IN_A_CELL = 10
 _FEWEST_LABELS = 50
 """Subsets of fewer labelled rows would do far worse than even classes of all the rows."""
 
@@ -46,8 +47,10 @@ class Dfr(Linear):
             has_groups = has_enough_labels and logistic.every_class_has_groups(labels, groups)
             if not has_groups:
                 remarks.append("Its subsets have even classes, in place of even cells.")
-            elif logistic.has_empty_cells(labels, groups):
-                remarks.append("Its subsets cut each cell to the median size, with even classes.")
+            elif _has_tiny_cells(labels, groups):
+                remarks.append(
+                    "Its subsets cut each cell to the median size, and weight them evenly."
+                )
             balanced_groups = groups if has_groups else np.zeros_like(groups)
             fit = partial(_mean_heads, solver, labels, class_count, balanced_groups, rng)
             strength, folds = logistic.choose_strength(fit, features, labels, groups, units)
@@ -72,6 +75,12 @@ def _mean_heads(
     return heads.reshape(len(row_sets), count, *heads.shape[1:]).mean(axis=1)
 
 
+def _has_tiny_cells(labels: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether some group that has rows has none of a class, or hardly any."""
+    sizes = cell_sizes(labels, groups + 1)[1:, np.unique(labels)]
+    return bool((sizes[sizes.any(axis=1)] < _FEWEST_ROWS_IN_A_CELL).any())
+
+
 def _subset(
     labels: np.ndarray, groups: np.ndarray, rows: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
@@ -81,11 +90,10 @@ def _subset(
     cells = groups[rows] * (labels.max() + 1) + labels[rows]
     keys = rng.random(len(rows))
     weights = np.zeros(len(labels))
-    if logistic.has_empty_cells(labels, groups):
-        # Beside empty cells there are nearly empty ones, which must not set the size of all.
+    if _has_tiny_cells(labels, groups):  # those must not set the size of all
         median_size = np.median(np.unique(cells, return_counts=True)[1])
         subset = rows[pd.Series(keys).groupby(cells).rank().to_numpy() <= median_size]
-        weights[subset] = with_even_classes(np.ones(len(subset)), labels[subset])
+        weights[subset] = cell_weights(labels[subset], groups[subset], "cells")
     else:
         weights[rows[balance(cells, keys)]] = 1
     return weights
