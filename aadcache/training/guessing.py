@@ -66,7 +66,10 @@ def guess_groups(cache: Cache, task: Task, experiment: Experiment, space: TextSp
         ).astype(np.float32)
         units = pd.factorize(experiment.units[places])[0]
         stacked = with_guesses(design, given, classes, units)
-        groups = groups if stacked is None else stacked
+        if stacked is None:
+            _check_good_enough_alone(agreement)
+        else:
+            groups = stacked
 
     counts = np.bincount(groups[~is_labelled], minlength=len(names))
     record = WordsRecord(
@@ -178,6 +181,18 @@ def _words_are_safer(
     exceptions = sizes.sum() - sizes.max(axis=1).sum()
     mean_agreement = np.mean([one.agreed / one.labelled for one in agreement.values()])
     return bool(exceptions < _FEWEST_EXCEPTIONS and mean_agreement >= _GOOD_AGREEMENT)
+
+
+def _check_good_enough_alone(agreement: dict[str, Agreement]) -> None:
+    """Poor words that the labels cannot correct may do worse than those labels alone."""
+    labelled = sum(one.labelled for one in agreement.values())
+    share = sum(one.agreed for one in agreement.values()) / labelled
+    standard_error = np.sqrt(share * (1 - share) / labelled)
+    if share + standard_error < _GOOD_AGREEMENT:
+        raise AadcacheError(
+            f"The words agree with only {share:.0%} of the {labelled:,} given labels, which are "
+            "too few to correct them. Give better words, label more rows, or leave --describe out."
+        )
 
 
 def _unit_length(vectors: np.ndarray) -> np.ndarray:

@@ -278,6 +278,17 @@ def test_words_that_cannot_serve_are_refused(world, options, cause):
     assert not list(Path("data").glob("runs/*"))
 
 
+def test_poor_words_are_refused_beside_labels_too_few_to_correct_them(world):
+    def label_only_usual_rows(labels):
+        is_usual = (labels["gender"] == "male") != (labels["blond"] == "yes")
+        is_hidden = (labels["split"] == "train") & ~(is_usual & (labels.index < 100))
+        return labels.assign(gender=labels["gender"].mask(is_hidden, ""))
+
+    world.store(label_only_usual_rows, named=0.5)
+    with pytest.raises(aadcache.AadcacheError, match="too few to correct them"):
+        world.fit()
+
+
 def test_words_that_are_unrelated_to_the_labels_are_refused(world):
     world.store(named=0)
     with pytest.raises(aadcache.AadcacheError, match="no better than chance"):
