@@ -216,7 +216,7 @@ def _sample(
     for name, values in space.items():
         others = [value for value in values if value != default_point[name]]
         if others and options[name] is not SHARED.get(name):
-            points.append(default_point | {name: others[len(others) // 2]})
+            points.append(dict(fixed) | {name: others[len(others) // 2]})
     size = math.prod(map(len, space.values()))
     rng = random.Random(0)
     drawn: set[tuple[int, ...]] = set()
@@ -224,7 +224,7 @@ def _sample(
         indices = tuple(rng.randrange(len(values)) for values in space.values())
         drawn.add(indices)
         point = dict(fixed) | {name: space[name][i] for name, i in zip(space, indices, strict=True)}
-        if point != default_point and point not in points:
+        if all(point != default_point | earlier for earlier in points):
             points.append(point)
     return points[:count]
 

@@ -5,10 +5,12 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import config_of
+from helpers import config_of, people
+from training_rows import training_data
 
 import aadcache
 from aadcache import AadcacheError, AADClassifier, Search
+from aadcache.training.gradient.batches import draws_beside_offsets
 from aadcache.training.methods.auto.evidence import did_worse
 
 
@@ -33,6 +35,13 @@ def worst_cell(sizes, *, seed=0, own_feature=False, **parameters):
 
 def test_aad_learns_a_small_group_beside_300_000_rows():
     assert worst_cell([[150_000, 150_000], [300, 300]], own_feature=True, method="aad") > 80
+
+
+def test_with_several_targets_the_draws_follow_no_class():
+    features, labels = people(40_000)
+    labels["old"] = labels["age"] > 48
+    data = training_data(features, labels, ["gender", "old"])
+    assert pd.Series(draws_beside_offsets(data, "groups")).groupby(data.groups).nunique().max() == 1
 
 
 def test_a_few_epochs_are_enough_to_find_a_rare_class():
@@ -125,6 +134,7 @@ def test_tuning_varies_a_methods_own_option_first_and_no_idle_lambda():
     features, labels = prolific_subjects()
     aadcache.import_features(features[::10], labels=labels[::10])
     task = {"target": "kind", "attr": "group", "epochs": 1}
-    assert set(aadcache.fit(**task, method=Mine, tune=2).runs["set.size"]) == {3, 5}
+    runs = aadcache.fit(**task, method=Mine, tune=2).runs
+    assert set(runs["set.size"]) == {3, 5} and runs["weight_decay"].isna().all()
     assert aadcache.fit(**task, method="traditional", tune=6).runs["lambda"].nunique() == 1
     assert aadcache.fit(**task, method="aad", tune=6).runs["lambda"].nunique() > 1

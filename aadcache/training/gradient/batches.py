@@ -159,7 +159,9 @@ def draws_beside_offsets(data: TrainingData, sampling: Sampling) -> np.ndarray:
     """
     if sampling == "natural":
         return np.ones(len(data))
-    _, cell_of_row, sizes = np.unique(data.cells, return_inverse=True, return_counts=True)
+    # One target's offsets could not make up for draws that follow another target's classes.
+    cells = data.cells if len(data.target_columns) == 1 else data.groups
+    _, cell_of_row, sizes = np.unique(cells, return_inverse=True, return_counts=True)
     # Each of these is the size to cut to, if that cell and all the larger ones must be cut.
     rising = np.sort(sizes)
     rows_in_smaller = np.cumsum(rising) - rising
