@@ -77,6 +77,8 @@ class TrainingData:
     standardize: bool
     group_numbers: np.ndarray | None = None
     """`groups`, where they were numbered together with the held-out rows."""
+    labelled_groups: np.ndarray | None = None
+    """If `groups` holds guesses from words, the same without them. Decisions rest on these."""
     unthinned_targets: list[pd.Series] | None = None
     """`target_columns` before `--skew` thinned the rows."""
 
@@ -170,6 +172,7 @@ class TrainingData:
             units=self.units[rows],
             blocks=self.blocks[rows],
             group_numbers=self.groups[rows],
+            labelled_groups=None,
         )
 
     def windows(self, epoch: int) -> Iterator[Window]:

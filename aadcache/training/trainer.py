@@ -56,7 +56,12 @@ class Trainer:
         self._words = guesses.record if guesses else None
         if guesses:  # only the methods see them, and the experiment keeps the true labels
             numbers = guesses.column.cat.codes.to_numpy(np.int64)
-            self._data = replace(self._data, attr_columns=[guesses.column], group_numbers=numbers)
+            self._data = replace(
+                self._data,
+                attr_columns=[guesses.column],
+                group_numbers=numbers,
+                labelled_groups=self._data.groups,
+            )
         # This also reads the features, before several threads ask for them at once.
         self._range = TrainingRange.measured(self._data).record(with_moments=not task.standardize)
         self._shared_record = shared_record(cache, task, experiment)
@@ -77,8 +82,6 @@ class Trainer:
         validation = self._scored_targets[self._is_validation]
         enough = min(_PLENTY_OF_VALIDATION_ROWS, _LEAST_VALIDATION_SHARE * len(self._data))
         validates = len(validation) >= enough and self._data.has_every_class(validation)
-        if self._words and (self._scored_groups[self._is_validation] < 0).any():
-            validates = False  # an operating point may need groups, which only training rows have
         if validates:
             all_fitted = fit(self._data, settings)
         else:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import config_of, imports_torch, predictions_of
+from safetensors.numpy import load_file
 from tiny_clip import WIDTH, tiny_clip
 
 import aadcache
@@ -276,6 +277,23 @@ def test_words_that_cannot_serve_are_refused(world, options, cause):
     with pytest.raises(aadcache.AadcacheError, match=cause):
         world.fit(**options)
     assert not list(Path("data").glob("runs/*"))
+
+
+def test_labelled_validation_rows_select_by_cell_though_no_test_row_has_a_label(world):
+    world.store(blank("test"))
+    report = world.fit(method="jtt", set="mistakes=0.5,1")
+    assert "worst cell on validation rows" in text_of(report)
+    assert "For want of labels" not in text_of(report)
+
+
+def test_no_operating_point_rests_on_guessed_groups(world):
+    world.store()
+    with pytest.raises(aadcache.AadcacheError, match="a gap needs held-out training rows"):
+        world.fit(labelled=0, operating_point="gap=20")
+    (id_,) = world.fit(labelled=0, operating_point="worst-cell").runs["id"]
+    assert "worst class" in config_of(id_)["decisions"][0]["rule"]
+    assert "put at" not in config_of(id_)["choice"]
+    assert set(load_file(f"data/runs/{id_}/scores.safetensors")["0.held_out.groups"]) == {-1}
 
 
 def test_poor_words_are_refused_beside_labels_too_few_to_correct_them(world):

@@ -205,7 +205,7 @@ def _entries(runs: Sequence[Run], target: str) -> list[Entry]:
     validation = None
     if not is_test.all():
         rows, truth = _rows_and_truth(first, target, "val")
-        validation = selection.grouping_to_select_by(groupings(rows, truth, first.tested_attrs)[0])
+        validation = selection.grouping_to_select_by(groupings(rows, truth, first.task.attrs)[0])
 
     entries = [Entry.of_runs(seeds) for seeds in pooling.by_setting(runs)]
     for entry in entries:

@@ -124,6 +124,7 @@ class _Sample:
         self.has_groups = bool(self.groups.any())
 
         labelled = int((given >= 0).all(axis=1).sum())
+        self.has_every_label = labelled == len(rows) and data.labelled_groups is None
         self.explanation = ""
         if self.has_groups and labelled < len(rows):
             self.explanation = f"It guessed the other rows' groups from {labelled:,} labelled ones."
@@ -210,12 +211,11 @@ def _lifted(sample: _Sample, labels: np.ndarray, guesses: np.ndarray, plain: Sco
     head, scores = (np.mean(arrays, axis=0) for arrays in zip(*scaled, strict=True))
 
     shift, scale, worst = equalize(scores, guesses, labels, groups)
-    explanation = (
-        f"{how} It then shifted the scores by the guessed group to lift the worst cell, which the "
-        f"training rows put at {100 * worst:.0f}%."
-    )
+    explanation = f"{how} It then shifted the scores by the guessed group to lift the worst cell"
+    if sample.has_every_label:  # a cell of guessed rows would look better than the true one
+        explanation += f", which the training rows put at {100 * worst:.0f}%"
     scorer = Scorer(scale * head, scale * (scores + guesses @ shift))
-    return _Candidate(scorer, scale * shift, explanation)
+    return _Candidate(scorer, scale * shift, f"{explanation}.")
 
 
 def _penalty_factors(sizes: np.ndarray) -> dict[float, float]:
