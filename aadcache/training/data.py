@@ -122,6 +122,11 @@ class TrainingData:
             return self.attrs[:, 0].copy()
         return combine(self.attr_columns)[0]
 
+    @property
+    def true_groups(self) -> np.ndarray:
+        """`groups`, without any guesses from words."""
+        return self.groups if self.labelled_groups is None else self.labelled_groups
+
     def weights(self, sampling: Sampling) -> np.ndarray:
         return cell_weights(self.classes, self.groups, sampling)
 

@@ -60,7 +60,7 @@ def held_out_on(
     weights = data.with_real_shares(data.rows_represented(rows), labels, target)
     if guesses is None:
         guesses = np.zeros((len(rows), 0), np.float32)
-    groups = (data.groups if data.labelled_groups is None else data.labelled_groups)[rows]
+    groups = data.true_groups[rows]
     return HeldOut(logits.astype(np.float32), guesses, labels, groups, weights, data.units[rows])
 
 

@@ -123,8 +123,10 @@ class _Sample:
         self.groups = np.unique(self.attrs, axis=0, return_inverse=True)[1].ravel()
         self.has_groups = bool(self.groups.any())
 
+        self.true_groups = data.true_groups[rows]
+        """A cell of guessed rows says little about the true cell, so evidence rests on these."""
+
         labelled = int((given >= 0).all(axis=1).sum())
-        self.has_every_label = labelled == len(rows) and data.labelled_groups is None
         self.explanation = ""
         if self.has_groups and labelled < len(rows):
             self.explanation = f"It guessed the other rows' groups from {labelled:,} labelled ones."
@@ -179,7 +181,7 @@ def _fit_target(sample: _Sample, labels: np.ndarray, guesses: np.ndarray) -> _Ca
     doubt = too_few_subjects(labels, sample.groups, sample.units)
     if not doubt:
         lifted = _lifted(sample, labels, guesses, plain)
-        doubt = did_worse(lifted.scorer.held_out, plain.held_out, labels, sample.groups)
+        doubt = did_worse(lifted.scorer.held_out, plain.held_out, labels, sample.true_groups)
         if not doubt:
             return lifted._replace(explanation=f"{rows} {lifted.explanation}")
     no_shift = np.zeros((guesses.shape[1], sizes.shape[1]))
@@ -212,7 +214,7 @@ def _lifted(sample: _Sample, labels: np.ndarray, guesses: np.ndarray, plain: Sco
 
     shift, scale, worst = equalize(scores, guesses, labels, groups)
     explanation = f"{how} It then shifted the scores by the guessed group to lift the worst cell"
-    if sample.has_every_label:  # a cell of guessed rows would look better than the true one
+    if (sample.true_groups >= 0).all():
         explanation += f", which the training rows put at {100 * worst:.0f}%"
     scorer = Scorer(scale * head, scale * (scores + guesses @ shift))
     return _Candidate(scorer, scale * shift, f"{explanation}.")

@@ -19,16 +19,17 @@ def too_few_subjects(labels: np.ndarray, groups: np.ndarray, units: np.ndarray) 
 
 
 def did_worse(lifted: np.ndarray, plain: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> str:
-    """From the two models' held-out (row, class) logits."""
+    """From the two models' held-out (row, class) logits. A row without a true group has -1."""
     predicted = pd.DataFrame({"lifted": lifted.argmax(axis=1), "plain": plain.argmax(axis=1)})
     is_right = predicted.eq(labels, axis=0)
     accuracy = is_right.mean()
     if accuracy["plain"] - accuracy["lifted"] > _MOST_LOSS_OF_ACCURACY:
         return "lifting the worst cell cost too much accuracy"
 
+    by_cell = is_right[groups >= 0].groupby([groups[groups >= 0], labels[groups >= 0]])
+    is_sizeable = by_cell.size() >= _FEWEST_SUBJECTS
+    means, errors = by_cell.mean()[is_sizeable], by_cell.sem()[is_sizeable]
     # A small cell's accuracy is noisy, so the lifted model has the benefit of one standard error.
-    by_cell = is_right.groupby([groups, labels])
-    at_best = by_cell["lifted"].mean() + by_cell["lifted"].sem()
-    if at_best.min() < by_cell["plain"].mean().min():
+    if (means["lifted"] + errors["lifted"]).min() < means["plain"].min():
         return "that had the better worst cell on held-out rows"
     return ""
