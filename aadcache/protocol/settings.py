@@ -23,7 +23,7 @@ Sampling = Literal["groups", "cells", "natural"]
 ScheduleName = Literal["paper", "adaptive"]
 PROTOCOLS: tuple[ProtocolName, ...] = get_args(ProtocolName)
 
-LATEST_REVISION = 4
+LATEST_REVISION = 5
 """The revision of what all methods share. It is part of a task, and so of a run's id.
 
 1. The first release.
@@ -32,6 +32,7 @@ LATEST_REVISION = 4
 3. Probabilities are calibrated.
 4. An operating point counts subjects and spares the worst cell. The adaptive schedule draws the
    small cells of many rows more often.
+5. The adaptive schedule adds noise to small cells, and gives rare classes a margin.
 """
 
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None}

@@ -5,12 +5,13 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import config_of, people
 from training_rows import training_data
 
 import aadcache
 from aadcache import AadcacheError, AADClassifier, Search
-from aadcache.training.gradient.batches import draws_beside_offsets
+from aadcache.training.gradient.batches import Jitter, draws_beside_offsets
 from aadcache.training.methods.auto.evidence import did_worse
 
 
@@ -47,6 +48,39 @@ def test_with_several_targets_the_draws_follow_no_class():
 def test_a_few_epochs_are_enough_to_find_a_rare_class():
     sizes = [[1800, 200], [1800, 200]]
     assert worst_cell(sizes, method="aad", epochs=5) > worst_cell(sizes, method="linear") - 10
+
+
+def test_a_network_that_is_unsure_still_names_the_rarer_class():
+    features, classes, groups = rows([[3000, 1000], [3000, 1000]])
+    features[:, :4] += 3 * np.random.default_rng(1).standard_normal((len(features), 4))
+    train, test = slice(0, None, 2), slice(1, None, 2)
+    is_right = {}
+    for method in ("linear", "traditional"):
+        model = AADClassifier(method=method, device="cpu")
+        model.fit(features[train], classes[train], sensitive_features=groups[train])
+        is_right[method] = model.predict(features[test]) == classes[test]
+    ours, linear = is_right["traditional"], is_right["linear"]
+    assert ours[classes[test] == 1].mean() > linear[classes[test] == 1].mean() + 0.03
+    assert ours.mean() > linear.mean() - 0.02
+
+
+def test_jitter_spreads_a_small_cell_as_real_rows_spread_and_only_where_it_is_wanted():
+    features, classes, groups = rows([[20_000, 20_000], [20_000, 2]])
+    features[:, 5] = features[:, 4]  # noise that ignored the covariance would part these two
+    labels = pd.DataFrame({"kind": classes, "group": groups}).astype(str)
+    data = training_data(features, labels, ["kind"], ["group"])
+    (window,) = data.windows(epoch=0)
+    tiny = np.bincount(data.cells)[data.cells] == 2
+    picks = np.column_stack([np.flatnonzero(~tiny)[::30], np.full(2000, tiny.argmax())]).ravel()
+    picks = torch.from_numpy(picks).expand(2, -1)
+    before = torch.from_numpy(window.features)[picks]
+
+    jitter = Jitter(data, window, runs=[True, False], device="cpu")
+    noise, unwanted = (jitter.added_to(before.clone(), picks) - before).numpy()
+    assert not unwanted.any()
+    assert noise[1::2, 4].std() == pytest.approx(1, abs=0.1) and noise[::2, 4].std() < 0.1
+    assert np.allclose(noise[:, 4], noise[:, 5])
+    assert np.abs(noise[1::2].mean(axis=0)).max() < 0.1  # no other cell's mean leaks in
 
 
 def test_groupdro_lifts_a_rare_class_by_default():
@@ -87,6 +121,8 @@ def test_auto_doubts_a_lifted_model_only_if_it_surely_does_worse():
     assert not did_worse(logits(9, 12, 5, 9), plain, labels, groups)
     assert "worst cell" in did_worse(logits(9, 20, 5, 9), plain, labels, groups)
     assert "accuracy" in did_worse(logits(150, 8, 8, 150), plain, labels, groups)
+    mostly_guessed = np.where(np.arange(len(groups)) % 10, -1, groups)
+    assert not did_worse(logits(9, 20, 5, 9), plain, labels, mostly_guessed)
 
 
 def test_a_narrow_gap_is_not_bought_with_a_ruined_cell():

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import people
+from scipy.special import expit
 from training_rows import training_data
 
 from aadcache.protocol.settings import Settings, usual_settings
@@ -250,7 +251,7 @@ def test_the_offsets_are_each_groups_log_odds_less_a_margin_for_small_cells():
     groups, classes = np.repeat([0, 0, 1, 1], sizes), np.repeat([0, 1, 0, 1], sizes)
     alike = np.ones(len(classes))
     offsets = logit_offsets(classes, groups, "cells", alike)[1:]
-    margin = 3 / np.sqrt(100) - 3 / np.sqrt(900)
+    margin = 4 / np.sqrt(100 + 6) - 4 / np.sqrt(900 + 6)
     assert offsets[:, 1] - offsets[:, 0] == pytest.approx([np.log(1 / 9) - margin, 0], abs=1e-5)
     assert not logit_offsets(classes, groups, "natural", alike).any()
 
@@ -347,15 +348,18 @@ def test_wrong_labels_do_not_pass_for_a_rare_cell():
     assert weights[is_wrong & ~IS_RARE].mean() < 1.3 * weights[~is_wrong & IS_RARE].mean()
 
 
-def test_even_groups_keep_the_share_of_a_rare_class():
+def test_even_groups_keep_the_share_of_a_rare_class_but_for_its_margin():
     features, labels = people(4000, width=16)
     labels["gender"] = np.where(np.random.default_rng(1).random(4000) < 0.1, "male", "female")
     data = training_data(features, labels)
 
-    def mean_probability(sampling):
-        settings = replace(usual_settings("all"), sampling=sampling)
+    def mean_probability(sampling, margin=0):
+        # Pilots would stop at once on this noise, before either model has learned the shares.
+        settings = replace(usual_settings("all"), sampling=sampling, epochs=10, weight_decay=10.0)
         fitted = METHODS["traditional"].fit(data, [settings], "cpu")[0]
-        return fitted.predictor.probabilities(features)[0][:, 1].mean()
+        logits = fitted.predictor.scores(features)[0].logits
+        return expit(logits[:, 1] - logits[:, 0] - margin).mean()
 
-    assert mean_probability("groups") == pytest.approx(mean_probability("natural"), abs=0.01)
+    without_margin = mean_probability("groups", margin=0.3 * np.log(9))
+    assert without_margin == pytest.approx(mean_probability("natural"), abs=0.01)
     assert mean_probability("cells") > 0.45

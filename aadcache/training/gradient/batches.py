@@ -22,10 +22,11 @@ _BATCH_SIZES = {1000: 64, 50_000: 128, math.inf: 256}
 """By the most rows that each is for."""
 _STEPS_TO_LEARN = 500
 _SMALLEST_BATCH = 16
-_ROWS_DRAWN_ALIKE = 10_000
-_LEAST_SHARE_OF_A_CELL = 0.007
-_MARGIN = 3.0  # in logits, and divided by the square root of a cell's size
-_LARGEST_MARGIN = 0.75
+_SIZE_AT_HALF_JITTER = 30
+"""A cell of this many rows gets noise with half the variance that rows have within their cells."""
+_MARGIN = 4.0  # in logits, and divided by the square root of a cell's size
+_ROWS_ADDED_FOR_THE_MARGIN = 6  # so that it stays moderate in a cell of one or two
+_RARE_CLASS_MARGIN = 0.3  # as a share of the offsets that would even out the classes
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Batch:
 
     Attributes:
         features: Floats of shape (row, feature), standardised unless that is switched off.
+            Where there are `offsets`, the rows of small cells have noise added.
         targets: Class numbers of shape (row, target).
         attrs: Group numbers of shape (row, attribute). An unknown group is -1.
         groups: A number for each row's combination of the attributes, or -1 if any is unknown.
@@ -59,6 +61,37 @@ class Batch:
         return cross_entropy(self.adjusted(by_target), self.targets)
 
 
+class Jitter:
+    """Noise for the rows of small cells, which a network would otherwise learn by heart.
+
+    A row borrows the deviation of its neighbour in the batch from that neighbour's cell mean. So
+    the noise varies as real rows do (after Yin et al., 2019). It must fade as the row's cell
+    grows, or the network would tell the cell by its width. `runs` says which runs get any.
+    """
+
+    def __init__(
+        self, data: TrainingData, window: Window, runs: Sequence[bool], device: str
+    ) -> None:
+        names, cells, counts = np.unique(
+            data.cells[window.rows], return_inverse=True, return_counts=True
+        )
+        # This is summed on the CPU, since a GPU adds the rows in an order that varies.
+        totals = torch.zeros(len(names), data.width)
+        totals.index_add_(0, torch.from_numpy(cells), torch.from_numpy(window.features))
+        sizes = np.bincount(data.cells)[names]
+        scales = np.sqrt(_SIZE_AT_HALF_JITTER / (_SIZE_AT_HALF_JITTER + sizes))
+
+        self._cells = torch.from_numpy(cells).to(device)
+        self._means = (totals / torch.from_numpy(counts)[:, None]).to(device)
+        self._scales = torch.tensor(np.outer(runs, scales), dtype=torch.float32, device=device)
+
+    def added_to(self, features: Tensor, picks: Tensor) -> Tensor:
+        cells = self._cells[picks]
+        deviations = features - torch.embedding(self._means, cells)
+        scales = self._scales.gather(1, torch.atleast_2d(cells)).view(*picks.shape, 1)
+        return features.addcmul_(scales, deviations.roll(1, dims=-2))
+
+
 class TrainingRows:
     """Some training rows on a device, from which batches are picked by number.
 
@@ -72,6 +105,7 @@ class TrainingRows:
         features: np.ndarray,
         offsets: Sequence[np.ndarray],
         device: str,
+        jitter: Jitter | None = None,
     ) -> None:
         def on_device(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values).to(device)
@@ -81,6 +115,7 @@ class TrainingRows:
         self._attrs = on_device(data.attrs[rows])
         self._groups = on_device(data.groups[rows])
         self._offsets = [on_device(table) for table in offsets]
+        self._jitter = jitter
 
     def batch(self, picks: Tensor) -> Batch:
         """`picks` is (run, row) for a stack, and (row,) for a single ordinary module."""
@@ -90,6 +125,8 @@ class TrainingRows:
         else:
             offsets = [table.take_along_dim(groups[..., None] + 1, 1) for table in self._offsets]
         features = torch.embedding(self._features, picks)  # faster than indexing
+        if self._jitter:
+            features = self._jitter.added_to(features, picks)
         return Batch(features, self._targets[picks], self._attrs[picks], groups, offsets)
 
 
@@ -122,11 +159,15 @@ class Sampler:
         for epoch in itertools.count():
             for window in self.data.windows(epoch):
                 if rows is None or self.data.streamed:
-                    rows = TrainingRows(
-                        self.data, window.rows, window.features, self.offsets, self.device
-                    )
+                    rows = self._on_device(window)
                 for picks in self._picks(window, rngs):
                     yield rows, picks
+
+    def _on_device(self, window: Window) -> TrainingRows:
+        data, device = self.data, self.device
+        balances = [self.loss_evens_out_cells or one.sampling != "natural" for one in self.settings]
+        jitter = Jitter(data, window, balances, device) if self.offsets and any(balances) else None
+        return TrainingRows(data, window.rows, window.features, self.offsets, device, jitter)
 
     def _picks(self, window: Window, rngs: Generators) -> Sequence[Tensor]:
         count = window.draws
@@ -151,24 +192,16 @@ def sampling_weights(data: TrainingData, settings: Sequence[Settings]) -> list[n
 
 
 def draws_beside_offsets(data: TrainingData, sampling: Sampling) -> np.ndarray:
-    """Row weights: all alike, except that no cell may be drowned by the others.
+    """Row weights that go halfway to even cells: a cell is drawn by the root of its size.
 
     Offsets only move a boundary. They cannot teach a rare cell's own features if a batch seldom
-    has a row of it. So the largest cells are drawn as if they were cut down, to 10,000 rows in
-    all, and the smallest often enough to be in most batches.
+    has a row of it.
     """
     if sampling == "natural":
         return np.ones(len(data))
     # One target's offsets could not make up for draws that follow another target's classes.
-    cells = data.cells if len(data.target_columns) == 1 else data.groups
-    _, cell_of_row, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-    # Each of these is the size to cut to, if that cell and all the larger ones must be cut.
-    rising = np.sort(sizes)
-    rows_in_smaller = np.cumsum(rising) - rising
-    common_sizes = (_ROWS_DRAWN_ALIKE - rows_in_smaller) / np.arange(len(sizes), 0, -1)
-    as_if = np.minimum(sizes, common_sizes.max())
-    as_if = np.maximum(as_if, _LEAST_SHARE_OF_A_CELL * as_if.sum())
-    return (as_if / sizes)[cell_of_row]
+    classes = data.classes if len(data.target_columns) == 1 else np.zeros(len(data), int)
+    return np.sqrt(cell_weights(classes, data.groups, "cells"))
 
 
 def logit_offsets(
@@ -200,9 +233,16 @@ def margin_offsets(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) 
     """(1 + group, class) offsets that ask more of a small cell's rows (after Cao et al., 2019).
 
     Its own rows look better than new ones will, by a margin that shrinks as a standard error does.
+
+    Where the classes keep their real shares, a network that is unsure never names a rare one. So
+    a rare class gets a margin too. Accuracy is flat near its best, and so loses little by that.
     """
     sizes = cell_sizes(classes, groups + 1)
-    margins = np.minimum(_MARGIN / np.sqrt(sizes[1:].clip(min=1)), _LARGEST_MARGIN)
-    if sampling == "groups" and len(margins):  # the classes must keep their real shares
-        margins -= margins.min(axis=0)
-    return np.vstack([np.zeros(sizes.shape[1]), -margins]).astype(np.float32)
+    margins = _MARGIN / np.sqrt(sizes + _ROWS_ADDED_FOR_THE_MARGIN)
+    margins[0] = 0  # the rows of unknown group are no cell
+    if sampling == "groups":
+        if len(margins) > 1:  # what a class's cells have in common is replaced by the class's own
+            margins[1:] -= margins[1:].min(axis=0)
+        class_sizes = sizes.sum(axis=0).clip(min=1)
+        margins += _RARE_CLASS_MARGIN * np.log(class_sizes.max() / class_sizes)
+    return -margins.astype(np.float32)
