@@ -355,7 +355,7 @@ def test_even_groups_keep_the_share_of_a_rare_class_but_for_its_margin():
 
     def mean_probability(sampling, margin=0):
         # Pilots would stop at once on this noise, before either model has learned the shares.
-        settings = replace(usual_settings("all"), sampling=sampling, epochs=10, weight_decay=10.0)
+        settings = replace(usual_settings("all"), sampling=sampling, epochs=3)
         fitted = METHODS["traditional"].fit(data, [settings], "cpu")[0]
         logits = fitted.predictor.scores(features)[0].logits
         return expit(logits[:, 1] - logits[:, 0] - margin).mean()
