@@ -3,8 +3,9 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from aadcache.errors import AadcacheError
 from aadcache.progress import log
@@ -98,6 +99,20 @@ def using_hub(folder: Path) -> Iterator[Path]:
         raise no_answer or not_cached.__cause__ or not_cached from None
     finally:
         constants.HF_HUB_OFFLINE = was_offline
+
+
+@contextmanager
+def loading(family: str, name: str, folder: Path) -> Iterator[Any]:
+    """Yield the hub's cache, or None for a `local-dir:` name, and explain a library's failures."""
+    try:
+        with nullcontext() if name.startswith("local-dir:") else using_hub(folder) as cache:
+            yield cache
+    except Exception as error:  # the model's library, the hub and torch each raise their own kinds
+        raise AadcacheError(
+            f"aadcache could not load {family}{name}\n({reason_of(error)})\n"
+            "Without a network, put the repository's files in a folder, and name it as "
+            f"{family}local-dir:FOLDER."
+        ) from error
 
 
 def reason_of(error: Exception) -> str:

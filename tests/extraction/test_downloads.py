@@ -199,7 +199,7 @@ def test_a_repository_that_lacks_a_layer_is_refused(server, name):
 
 @pytest.mark.parametrize("name", ["resnet19", "resnet18.a9", "", "timm/resnet18", "nowhere:x"])
 def test_an_unknown_name_is_refused(server, name):
-    with pytest.raises(AadcacheError, match="timm (has no model|could not load)"):
+    with pytest.raises(AadcacheError, match="timm has no model|could not load timm"):
         load(name)
 
 

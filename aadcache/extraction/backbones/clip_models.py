@@ -1,7 +1,6 @@
 """Any model of open_clip (Ilharco et al., 2021): its image tower, and its text tower for words."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch.nn import functional
 
 from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
-from aadcache.extraction.downloads import reason_of, using_hub
+from aadcache.extraction.downloads import loading
 from aadcache.images.preprocessing import Preprocessing, Resize
 from aadcache.protocol.words import CLIP, TextSpace, clip_name
 
@@ -43,7 +42,7 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
 def text_space(variant: str, weights: Path | None, folder: Path, texts: Sequence[str]) -> TextSpace:
     """Embed each text as the mean of several prompts, as in Radford et al. (2021)."""
     model, backbone = _load_both_towers(variant, weights, folder)
-    with _from_source(variant, folder) as cache:
+    with loading(CLIP, variant, folder) as cache:
         tokenize = open_clip.get_tokenizer(_name_and_tag(variant)[0], cache_dir=cache)
 
     means = []
@@ -79,7 +78,7 @@ def _load_both_towers(
             f"Those that open_clip has for {name}: {listing(tags)}."
         )
 
-    with _from_source(variant, folder) as cache, torch.random.fork_rng(devices=[]):
+    with loading(CLIP, variant, folder) as cache, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = open_clip.create_model(name, tag, cache_dir=cache, **options).eval()
         if path:
@@ -99,20 +98,6 @@ def _name_and_tag(variant: str) -> tuple[str, str | None]:
         return variant, None
     name, _, tag = variant.partition(":")
     return name, tag or None
-
-
-@contextmanager
-def _from_source(variant: str, folder: Path) -> Iterator[Any]:
-    """Yield the hub's cache, or None for a local folder, and explain failures."""
-    try:
-        with nullcontext() if variant.startswith("local-dir:") else using_hub(folder) as cache:
-            yield cache
-    except Exception as error:  # open_clip, the hub and torch each raise their own kinds
-        raise AadcacheError(
-            f"open_clip could not load {variant}\n({reason_of(error)})\n"
-            "Without a network, put the repository's files in a folder, and name it as "
-            f"{CLIP}local-dir:FOLDER."
-        ) from error
 
 
 def _preprocessing(config: dict[str, Any], variant: str) -> Preprocessing:

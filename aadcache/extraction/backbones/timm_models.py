@@ -1,8 +1,8 @@
 """Any model of timm (Wightman, 2019), without its classifier and with its own preprocessing."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import RANDOM, Backbone
 from aadcache.extraction.checkpoints import read_state
-from aadcache.extraction.downloads import HUB, fetching, reason_of, using_hub
+from aadcache.extraction.downloads import HUB, fetching, loading, using_hub
 from aadcache.images.preprocessing import Preprocessing
 
 with needs_extra("timm"):
@@ -29,7 +29,7 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
     if ":" in variant:
         # hf-hub:OWNER/REPOSITORY or local-dir:FOLDER. timm finds their published weights itself.
         name = _with_absolute_folder(variant)
-        with _from_source(name, folder) as cache:
+        with loading("timm:", name, folder) as cache:
             with initialisation:
                 network = _create(name, cache_dir=cache, num_classes=0)
             if weights is None:
@@ -72,20 +72,6 @@ def _full_name(name: str) -> str:
         ) from None
     assert config is not None
     return f"{config.architecture}.{config.tag}" if config.tag else str(config.architecture)
-
-
-@contextmanager
-def _from_source(name: str, folder: Path) -> Iterator[Path | None]:
-    """Yield the hub's cache for a `hf-hub:` name or None for `local-dir:`, and explain failures."""
-    try:
-        with nullcontext() if name.startswith("local-dir:") else using_hub(folder) as cache:
-            yield cache
-    except Exception as error:  # timm, the hub and torch each raise their own kinds
-        raise AadcacheError(
-            f"timm could not load {name}\n({reason_of(error)})\n"
-            "Without a network, put the repository's files in a folder, and use "
-            "--backbone timm:local-dir:FOLDER."
-        ) from error
 
 
 def _create(name: str, **options: Any) -> nn.Module:
