@@ -83,6 +83,33 @@ def test_jitter_spreads_a_small_cell_as_real_rows_spread_and_only_where_it_is_wa
     assert np.abs(noise[1::2].mean(axis=0)).max() < 0.1  # no other cell's mean leaks in
 
 
+def test_many_targets_do_not_make_every_row_noisy():
+    features, _, groups = rows([[1000, 1000]])
+    targets = list("abcdef")
+    labels = pd.DataFrame(np.random.default_rng(0).integers(2, size=(2000, 6)), columns=targets)
+    data = training_data(features, labels.assign(group=groups), targets, ["group"])
+    (window,) = data.windows(epoch=0)
+    before = torch.from_numpy(window.features)
+    after = Jitter(data, window, [True], "cpu").added_to(before.clone(), torch.arange(2000))
+    assert (after - before).std() < 0.15
+
+
+def test_a_users_module_gets_raw_features_as_they_are():
+    class Strict(torch.nn.Linear):
+        def __init__(self, shape):
+            super().__init__(shape.width, shape.classes[0])
+
+        def loss(self, batch):
+            assert set(batch.features.unique().tolist()) <= {0, 1}
+            return batch.cross_entropy(self(batch.features))
+
+    features, classes, groups = rows([[200, 20], [20, 200]])
+    labels = pd.DataFrame({"kind": classes, "group": groups})
+    aadcache.import_features(features > 1, labels=labels)
+    task = {"target": "kind", "attr": "group", "standardize": False, "epochs": 1}
+    assert len(aadcache.fit(**task, method=Strict).runs) == 1
+
+
 def test_groupdro_lifts_a_rare_class_by_default():
     sizes = [[1900, 100], [1900, 100]]
     linear = worst_cell(sizes, method="linear", sampling="cells")

@@ -35,7 +35,7 @@ class Batch:
 
     Attributes:
         features: Floats of shape (row, feature), standardised unless that is switched off.
-            Where there are `offsets`, the rows of small cells have noise added.
+            If they are, and there are `offsets`, the rows of small cells have noise added.
         targets: Class numbers of shape (row, target).
         attrs: Group numbers of shape (row, attribute). An unknown group is -1.
         groups: A number for each row's combination of the attributes, or -1 if any is unknown.
@@ -78,7 +78,10 @@ class Jitter:
         # This is summed on the CPU, since a GPU adds the rows in an order that varies.
         totals = torch.zeros(len(names), data.width)
         totals.index_add_(0, torch.from_numpy(cells), torch.from_numpy(window.features))
-        sizes = np.bincount(data.cells)[names]
+        # With several targets, every combination of classes is rare, so groups stand for cells.
+        sizes = np.zeros(len(names))
+        balanced = data.cells if len(data.target_columns) == 1 else data.groups + 1
+        sizes[cells] = np.bincount(balanced)[balanced[window.rows]]
         scales = np.sqrt(_SIZE_AT_HALF_JITTER / (_SIZE_AT_HALF_JITTER + sizes))
 
         self._cells = torch.from_numpy(cells).to(device)
@@ -166,7 +169,9 @@ class Sampler:
     def _on_device(self, window: Window) -> TrainingRows:
         data, device = self.data, self.device
         balances = [self.loss_evens_out_cells or one.sampling != "natural" for one in self.settings]
-        jitter = Jitter(data, window, balances, device) if self.offsets and any(balances) else None
+        # A user's module may rely on the range of raw features, and a lone row has no neighbour.
+        may_jitter = self.offsets and (self.stacked or data.standardize) and self.batch_size > 1
+        jitter = Jitter(data, window, balances, device) if may_jitter and any(balances) else None
         return TrainingRows(data, window.rows, window.features, self.offsets, device, jitter)
 
     def _picks(self, window: Window, rngs: Generators) -> Sequence[Tensor]:
@@ -219,8 +224,7 @@ def logit_offsets(
         return offsets.astype(np.float32)
     drawn = np.zeros(sizes.shape)
     np.add.at(drawn, (groups + 1, classes), draws)
-    mean_draws = (drawn / sizes.clip(min=1))[groups + 1, classes]
-    offsets[groups + 1, classes] = np.log(mean_draws / cell_weights(classes, groups, sampling))
+    offsets[groups + 1, classes] = np.log(draws / cell_weights(classes, groups, sampling))
 
     offsets += margin_offsets(classes, groups, sampling)
 

@@ -210,6 +210,8 @@ def _describe(sampler: Sampler, run: int, length: int, decay: float, *, piloted:
             else "drawing rare rows more often"
         )
         sentence += f". The cells were balanced by {how}"
+    if sampler.offsets and sampler.settings[run].sampling == "groups":
+        sentence += ". The rarer classes were given a margin"
     return f"{sentence}."
 
 
