@@ -121,6 +121,8 @@ class Training:
             offsets = [
                 _WIDER_MARGINS * np.stack([of_target] * len(samplings)) for of_target in margins
             ]
+            # As published, every cell is drawn alike. One that batches lack could not be weighed.
+            weights = [data.weights(one if one == "natural" else "cells") for one in samplings]
             return replace(self._sampler(weights, offsets), loss_evens_out_cells=True)
 
         if weights:  # a further stage, whose own rows are drawn alike
