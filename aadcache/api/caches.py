@@ -14,7 +14,7 @@ from aadcache.protocol.framing import ALIGNMENTS
 from aadcache.reporting.inventory import CacheInfo
 from aadcache.store.cache import cache_names, cache_path, open_cache
 from aadcache.store.files import check_writable, data_folder
-from aadcache.store.records import PRECISIONS, Precision
+from aadcache.store.records import DECISIONS, LOGITS, ONNX, PRECISIONS, Precision
 from aadcache.store.skips import skipped_by_group
 from aadcache.workers import usable_cores
 
@@ -86,8 +86,12 @@ def extract(
     root: PathLike | None = None,
     labels: tables.Table | None = None,
     name: str | None = None,
-    backbone: "str | nn.Module" = "lightcnn29",
+    backbone: "PathLike | nn.Module" = "lightcnn29",
     weights: PathLike | None = None,
+    classes: str | Sequence[str | int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    size: int | None = None,
     preprocessing: "Preprocessing | None" = None,
     layer: str | Sequence[str] | None = None,
     align: str | None = None,
@@ -113,10 +117,17 @@ def extract(
             if there is no such folder, the one that holds `labels`.
         labels: The label table, as a file or a DataFrame. By default it is found under `root`.
         name: The cache's name. By default the data set's.
-        backbone: "lightcnn29", "timm:MODEL", "clip:NAME", or any `torch.nn.Module`.
+        backbone: "lightcnn29", "timm:MODEL", "clip:NAME", an ONNX file, or any `torch.nn.Module`.
         weights: A file of weights for a named backbone, or "random" for untrained ones. By
             default the published weights, which are downloaded once.
-        preprocessing: How a module of your own wants its pixels. Named backbones bring theirs.
+        classes: Keep the network's own classifier, as the layer `logits`, with these names for
+            its outputs: a list, or `"benign,malignant"`. A single output is the second's logit.
+        mean: For an ONNX file, or a timm model with `classes`: one number, or three for R, G and
+            B. The network gets `(pixels / 255 - mean) / std`.
+        std: Likewise.
+        size: For the same two, the side of the square that whole images are resized to.
+        preprocessing: How a module of your own wants its pixels. It can also take the place of
+            `mean`, `std` and `size`. Other backbones bring their own.
         layer: The layer or layers to cache. By default all of them.
         align: "none", "landmarks" (from the label table), "detect", or the known framing of the
             crops: "celeba" or "fairface-wide". By default what the data set and backbone need.
@@ -145,6 +156,9 @@ def extract(
     path = cache_path(folder, name or dataset)
     check_writable(path.parent)
     cores = usable_cores(jobs)
+    class_names, given_preprocessing = _class_names(classes), _pixel_flags(mean, std, size)
+    if preprocessing and given_preprocessing:
+        raise AadcacheError("Give either preprocessing=, or mean=, std= and size=.")
     if root is None:
         root = folder / dataset
         if dataset == "table" and isinstance(labels, PathLike) and not root.exists():
@@ -169,19 +183,36 @@ def extract(
     from aadcache.extraction.extract import Extraction
     from aadcache.extraction.recipe import Recipe
 
-    if not align:
-        face_backbone = isinstance(backbone, str) and backbone.partition(":")[0] == "lightcnn29"
-        align = datasets.dataset(dataset).default_align(root, manifest, face_backbone=face_backbone)
-    alignment = one_of("alignment", align, ALIGNMENTS)
-    if detector and alignment != "detect":
-        raise AadcacheError("--detector is used only with --align detect.")
+    alignment = one_of("alignment", align, ALIGNMENTS) if align else None
     if scheduler:
         check_for_cluster(device, jobs)
-    devices = [device] if scheduler else resolve_devices(device)
-    chosen_precision = _choose_precision(precision, devices)
+    else:
+        _choose_precision(precision, resolve_devices(device))  # before any download
+    # An existing cache may still grow, so that its runs stay of use.
+    is_new = replace or not path.exists()
+    if is_new and weights is None and isinstance(backbone, str) and backbone.startswith("timm:"):
+        from aadcache.extraction.backbones.timm_models import check_published_weights
 
-    network = load_backbone(backbone, weights, folder / "weights", preprocessing)
+        check_published_weights(backbone.removeprefix("timm:"))
+
+    pixels = preprocessing or given_preprocessing or None
+    network = load_backbone(backbone, weights, folder / "weights", pixels, class_names)
+    alignment = alignment or network.align
+    if not alignment:
+        of_dataset, for_faces = datasets.dataset(dataset), network.name == "lightcnn29"
+        alignment = of_dataset.default_align(root, manifest, face_backbone=for_faces)
+    if detector and alignment != "detect":
+        raise AadcacheError("--detector is used only with --align detect.")
+    devices = [device] if scheduler else network.devices(device)
+    chosen_precision = _choose_precision(precision, devices)
+    if network.name == ONNX and chosen_precision not in (None, "fp32"):
+        raise AadcacheError(
+            "An ONNX file runs at the precision that it has. Leave --precision out."
+        )
     layers = [one_of("layer", one, network.widths) for one in as_list(layer) or network.widths]
+    if network.classes:  # whatever --layer says
+        layers += [LOGITS, DECISIONS]
+        log.info(f"The model gets {network.preprocessing.describe()}.")
     recipe = Recipe(
         backbone=network,
         layers=[one for one in network.widths if one in layers],  # in the backbone's order
@@ -196,6 +227,7 @@ def extract(
         manifest=manifest,
         image_root=root,
         dataset=dataset,
+        subject_column=None if tables.means_none(subject_column, manifest) else subject_column,
         recipe=recipe,
         data_folder=folder,
         cache_path=path,
@@ -244,6 +276,31 @@ def download(backbone: str = "lightcnn29", *, data: PathLike | None = None) -> l
         ready = [f"{path} is ready." for path in paths]
         raise AadcacheError("\n".join(problems + ready))
     return paths
+
+
+def _class_names(classes: str | Sequence[str | int] | None) -> list[str]:
+    if classes is None:
+        return []
+    given = classes.split(",") if isinstance(classes, str) else list(classes)
+    names = [str(name).strip() for name in given]
+    if len(names) < 2 or "" in names or len(set(map(tables.label_key, names))) < len(names):
+        raise AadcacheError(
+            "--classes takes two or more different names, in the order of the classifier's "
+            f"outputs, as in benign,malignant; not '{','.join(names)}'."
+        )
+    return names
+
+
+def _pixel_flags(mean: Any, std: Any, size: int | None) -> dict[str, Any]:
+    """Those that are given, checked, as fields of `Preprocessing`."""
+    from aadcache.images.preprocessing import Preprocessing
+
+    flags = {"mean": mean, "std": std, "size": size}
+    given = {name: value for name, value in flags.items() if value is not None}
+    checked = Preprocessing(**given).to_json()
+    if max(*checked["mean"], *checked["std"]) > 1:
+        raise AadcacheError("--mean and --std are on a scale from 0 to 1. Divide yours by 255.")
+    return {name: checked[name] for name in given}
 
 
 def _choose_precision(given: str | None, devices: Sequence[str]) -> Precision | None:

@@ -43,8 +43,19 @@ cache = option("--cache CACHE", "Only this cache's runs.")
 name = option("--name CACHE", "The cache's name.  [default: the data set's]")
 root = option("--root DIR", "Where the images are.  [default: DATA/<dataset>]")
 replace = option("--replace", "Overwrite a cache of other features, or drop rows.")
-backbone = option("--backbone NAME", "lightcnn29 (the default), timm:MODEL or clip:NAME.")
+backbone = option(
+    "--backbone NAME", "lightcnn29 (the default), timm:MODEL, clip:NAME or FILE.onnx."
+)
 weights = option("--weights FILE|random", "The backbone's weights.  [default: from DATA/weights]")
+pixels = together(
+    option(
+        "--mean LIST",
+        "Your model gets (pixels / 255 - mean) / std. One number, or three for R, G and B.",
+        callback=comma_list(click.FLOAT),
+    ),
+    option("--std LIST", "See --mean.", callback=comma_list(click.FLOAT)),
+    option("--size N", "Resize whole images to this square, for your model.", type=int),
+)
 detector = option("--detector FILE", "YuNet, as ONNX.  [default: from DATA/weights]")
 own_method = option("--method FILE.py:CLASS", "Your own method, if the run was trained with one.")
 own_methods = option(

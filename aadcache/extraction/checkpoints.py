@@ -6,7 +6,7 @@ import pickle
 import re
 import warnings
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,12 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from aadcache.errors import AadcacheError
+from aadcache.errors import AadcacheError, listing
 from aadcache.images.decode import describe_placeholder
 from aadcache.tables.archives import ExpandsTooFar, check_zip
 
-# The keys under which training scripts save the weights. The first one found is used.
-_WRAPPERS = ("state_dict", "model", "model_state_dict")
+# The keys under which training scripts save the weights. The first one found is used, so a moving
+# average of the weights is preferred, as in timm.
+_WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _DTYPES = {
     "DoubleStorage": torch.float64,
@@ -82,6 +83,29 @@ def read_state(path: Path) -> dict[str, Tensor]:
         for name, value in state.items()
         if torch.is_tensor(value)
     }
+
+
+def without_prefix(
+    state: dict[str, Tensor], expected: Collection[str], path: Path
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The network's weights under their own names, and the file's others, such as a loss's.
+
+    A training script's wrapper, as in Lightning, puts a prefix such as `model.` on every name.
+    """
+    found = Counter(
+        name[:start]
+        for name in state
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
+        if name[start:] in expected
+    )
+    prefixes = [prefix for prefix, count in found.items() if count > len(expected) / 2]
+    if len(prefixes) > 1 and "" not in prefixes:
+        raise AadcacheError(
+            f"{path} holds several networks, under {listing(prefixes)}. Save the one that you mean."
+        )
+    prefix = min(prefixes, default="")
+    inside = {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
+    return inside, {name: state[name] for name in state if not name.startswith(prefix)}
 
 
 def _read_legacy(path: Path) -> Any:

@@ -26,6 +26,9 @@ from aadcache.store.records import Precision
 from aadcache.store.shards import Shard
 from aadcache.workers import prefetch
 
+NOT_FINITE = "the backbone gives NaN or infinity"
+"""A reason for skipping an image."""
+
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _GPU_SHARD_PIXELS = 2**23
 _CPU_BATCH = 6  # images in one forward pass
@@ -131,17 +134,19 @@ class Encoder:
         if arrived:
             arrived.synchronize()
         features = {layer: values.numpy() for layer, values in outputs.items()}
-        usable = np.array(batch.reasons) == ""
-        for values in features.values():
-            finite = np.isfinite(values).all(axis=1)
-            if not finite[usable].all():
-                raise AadcacheError(
-                    f"The backbone gives NaN or infinity at {self.precision}. "
-                    "Check its weights, or use --precision fp32."
-                )
-        return Shard(
-            keys=batch.keys, reasons=batch.reasons, features=features, landmarks=batch.landmarks
+        is_finite = np.all(
+            [np.isfinite(values).all(axis=1) for values in features.values()], axis=0
         )
+        reasons = list(batch.reasons)
+        for row in np.flatnonzero(~is_finite):
+            if self.precision == "fp16" and not reasons[row]:  # then the precision is at fault
+                raise AadcacheError(
+                    "The backbone gives NaN or infinity at fp16. Use --precision bf16 or fp32."
+                )
+            reasons[row] = reasons[row] or NOT_FINITE
+            for values in features.values():
+                values[row] = 0
+        return Shard(keys=batch.keys, reasons=reasons, features=features, landmarks=batch.landmarks)
 
     def _launch(self, batches: Iterable[Batch]) -> Iterator[_Launched]:
         if self.device.type != "cuda":

@@ -20,7 +20,7 @@ import pandas as pd
 from aadcache.datasets import dataset
 from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
-from aadcache.extraction.encoder import shard_size
+from aadcache.extraction.encoder import NOT_FINITE, shard_size
 from aadcache.extraction.recipe import Recipe, Task, Worker
 from aadcache.extraction.reuse import Computed, stored_faces
 from aadcache.images.decode import NO_FACE
@@ -45,6 +45,7 @@ class Extraction:
     manifest: pd.DataFrame
     image_root: Path  # where the manifest's paths start
     dataset: str
+    subject_column: str | None = None  # the user's name for `subject`
     recipe: Recipe  # how the features are made
     data_folder: Path  # its caches may already know where the faces are
     cache_path: Path  # the file to write
@@ -117,12 +118,12 @@ class Extraction:
     def _retry_skipped(self, items: list[Item], keys: list[str], computed: Computed) -> None:
         """Forget the skip of any image that loads now, with more memory or a newer decoder.
 
-        The same detector would miss the same faces again, so those images are not tried.
+        The same detector and backbone would fail again, so what they refused is not tried.
         """
         skipped = [
             item
             for item, key in zip(items, keys, strict=True)
-            if computed.reason(key) not in ("", NO_FACE)
+            if computed.reason(key) not in ("", NO_FACE, NOT_FINITE)
         ]
         for batch in prefetch(self.recipe.loader(), chunks(skipped, self._shard_size), self.cores):
             for key, reason in zip(batch.keys, batch.reasons, strict=True):
@@ -237,6 +238,7 @@ class Extraction:
             weights=_absolute(backbone.weights),
             weights_sha256=file_sha256(backbone.weights) if backbone.weights else None,
             detector=_absolute(self.recipe.detector),
+            subject_column=self.subject_column,
             torch=TORCH_VERSION if backbone.is_users_module else None,
         )
 

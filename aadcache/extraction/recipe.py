@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from aadcache.devices import resolve_devices
 from aadcache.errors import AadcacheError
-from aadcache.extraction.backbones import RANDOM, Backbone, load_backbone
+from aadcache.extraction.backbones import RANDOM, Backbone, as_recorded
 from aadcache.extraction.encoder import Encoder
 from aadcache.images.loader import Item, KnownFaces, Loader
 from aadcache.protocol.framing import Alignment
@@ -50,6 +49,7 @@ class Recipe:
             revision=REVISION,
             # For a named backbone, the name already says what it computes.
             computation=backbone.computation if backbone.is_users_module else None,
+            classes=list(backbone.classes),
         )
 
     def loader(self) -> Loader:
@@ -58,7 +58,7 @@ class Recipe:
         )
 
     def encoder(self, device: str) -> Encoder:
-        return Encoder(self.backbone, self.layers, resolve_devices(device)[0], self.precision)
+        return Encoder(self.backbone, self.layers, self.backbone.devices(device)[0], self.precision)
 
 
 class Task(NamedTuple):
@@ -107,7 +107,7 @@ class Worker:
     def _build(self, device: str) -> tuple[Encoder, Loader]:
         backbone = self.source
         if not isinstance(backbone, Backbone):
-            backbone = load_backbone(self.record.backbone, backbone, Path())
+            backbone = as_recorded(self.record, backbone, Path())
         recipe = Recipe(
             backbone=backbone,
             layers=self.record.layers,

@@ -97,6 +97,16 @@ class Preprocessing:
         """The arguments as a cache stores them, with lists in place of tuples."""
         return asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
 
+    def describe(self) -> str:
+        """In words, so that users can check it against their own training."""
+        mean, std = (",".join(f"{one:g}" for one in values) for values in (self.mean, self.std))
+        fit = {"center": "the shorter side", "border": "the longer side", "squash": "both sides"}
+        text = f"{self.mode} images, with {fit[self.resize]} resized to {self.side}"
+        text += f" ({self.interpolation})"
+        if self.resize == "center" or self.side != self.size:
+            text += f", cropped to {self.size}"
+        return f"{text}, and normalised by mean {mean} and std {std}"
+
     def apply(self, image: Image.Image) -> Image.Image:
         """Resize and crop, pixel for pixel as torchvision does."""
         resample = Image.Resampling[self.interpolation.upper()]

@@ -7,9 +7,10 @@ from torch import nn
 from aadcache.devices import TORCH_VERSION
 from aadcache.errors import AadcacheError
 from aadcache.extraction import recipe
-from aadcache.extraction.backbones import MODULE, RANDOM, Backbone, load_backbone
+from aadcache.extraction.backbones import MODULE, RANDOM, Backbone, as_recorded, load_backbone
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
+from aadcache.store.records import ONNX
 from aadcache.store.runs import Run
 
 
@@ -29,12 +30,14 @@ def backbone_of(run: Run, folder: Path, weights: str | Path | nn.Module | None) 
         )
     if isinstance(weights, nn.Module):
         preprocessing = Preprocessing.from_json(stored.preprocessing)
-        backbone = load_backbone(weights, None, folder, preprocessing)
+        backbone = load_backbone(weights, None, folder, preprocessing, stored.classes)
     elif stored.backbone.startswith(MODULE):
         raise AadcacheError(f"Run {run.id} used your own module. In Python, pass it as weights=.")
     else:
         recorded = RANDOM if stored.untrained else recorded_file(run.cache.origin.weights, folder)
-        backbone = load_backbone(stored.backbone, weights or recorded, folder)
+        if stored.backbone == ONNX and not (weights or recorded):
+            raise AadcacheError(f"{run.cache.origin.weights} is gone. Name it with --weights.")
+        backbone = as_recorded(stored, weights or recorded, folder)
     if (backbone.digest, backbone.variant) != (stored.weights_digest, stored.variant):
         raise AadcacheError(
             f"These are not the backbone weights that run {run.id} was trained on "

@@ -21,6 +21,12 @@ ColumnChecksums = list[tuple[str, int]]
 
 IMPORTED = "imported"
 """The `backbone` of features that were computed elsewhere."""
+ONNX = "onnx"
+"""The `backbone` of features from an ONNX file, which is recorded as the weights."""
+LOGITS = "logits"
+"""The layer that holds the outputs of the network's own classifier."""
+DECISIONS = "decisions"
+"""For our own exports, a further layer: the logits, with the predicted class as the highest."""
 UNKNOWN = 0
 """In `Fingerprints`, the hash of a checksum, file name or subject that a row does not have."""
 
@@ -45,6 +51,13 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     """For a user's own module, a digest of the operations that it runs."""
     features: str | None = None
     """For imported features, a digest of their values."""
+    classes: list[str] = []
+    """The names of the `logits`. A single logit is that of the second class."""
+
+    @property
+    def deciding_layer(self) -> str:
+        """The layer whose highest value is the class that the network itself predicts."""
+        return DECISIONS if DECISIONS in self.layers else LOGITS
 
     @property
     def is_imported(self) -> bool:
@@ -58,8 +71,9 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
         del stored["features"]
         if self.computation is None:
             del stored["computation"]
-        if not self.quick_pass:
-            del stored["quick_pass"]
+        for name in ("quick_pass", "classes"):
+            if not stored[name]:
+                del stored[name]
         return stored
 
 
@@ -70,6 +84,8 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     weights: str | None = None
     weights_sha256: str | None = None
     detector: str | None = None
+    subject_column: str | None = None
+    """What the user's labels call `subject`."""
     torch: str | None = None
     """For a user's own module, the version of PyTorch under which its operations were recorded."""
     features: str | None = None
@@ -87,12 +103,9 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
             stored["weights"] = self.weights
             stored["detector"] = self.detector
             stored["weights_sha256"] = self.weights_sha256
-        if self.torch:
-            stored["torch"] = self.torch
-        if self.feature_columns:
-            stored["feature_columns"] = self.feature_columns
-        if self.checked:
-            stored["checked"] = True
+        for name in ("subject_column", "torch", "feature_columns", "checked"):
+            if value := getattr(self, name):
+                stored[name] = value
         return stored
 
 

@@ -1,22 +1,30 @@
 """Backbones: frozen networks from pixels to named layers of features.
 
-Each family is a module with `load(variant, weights, folder) -> Backbone`.
+Each family is a module whose `load` returns a `Backbone`.
 """
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from aadcache.devices import resolve_devices
 from aadcache.errors import AadcacheError
+from aadcache.extraction.backbones.classifiers import (
+    ModuleClassifier,
+    check_class_count,
+    sums_to_one,
+)
 from aadcache.images.preprocessing import Preprocessing
-from aadcache.store.records import Precision
+from aadcache.protocol.framing import Alignment
+from aadcache.store.records import LOGITS, ONNX, Precision, RecipeRecord
 
 RANDOM = "random"
 """The `weights` that ask for seeded, untrained ones."""
@@ -38,10 +46,31 @@ class Backbone:
     cuda_precision: Precision = "tf32"
     known_widths: dict[str, int] | None = None
     """Each layer's width. Without it, one image is run through the network to find out."""
+    known_digest: str = ""
+    classes: tuple[str, ...] = ()
+    """The names of the layer `logits`, if the network's own classifier is kept."""
+    align: Alignment | None = None
+    """How it wants faces framed, if its file says so."""
+    runs_on: tuple[str, ...] = ("cuda", "mps")
+    """The kinds of device besides the CPU."""
+
+    def devices(self, name: str) -> list[str]:
+        """Those that `--device` means for this backbone."""
+        devices = resolve_devices(name)
+        if all(device.startswith(("cpu", *self.runs_on)) for device in devices):
+            return devices
+        if name == "auto":
+            return ["cpu"]
+        raise AadcacheError(
+            f"ONNX Runtime cannot use {name} here. Give --device cpu, or for CUDA install "
+            "onnxruntime-gpu in place of onnxruntime."
+        )
 
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the weights themselves, so that the file they came in does not matter."""
+        if self.known_digest:
+            return self.known_digest
         digest = hashlib.sha256()
         for name, tensor in sorted(self.network.state_dict().items()):
             digest.update(f"{name}{tuple(tensor.shape)}".encode())
@@ -116,31 +145,81 @@ class FromPixels(nn.Module):
 
 
 def load_backbone(
-    backbone: str | nn.Module,
+    backbone: str | Path | nn.Module,
     weights: str | Path | None,
     folder: Path,
-    preprocessing: Preprocessing | None = None,
+    preprocessing: Preprocessing | Mapping[str, Any] | None = None,
+    classes: Sequence[str] = (),
 ) -> Backbone:
-    """Load a named backbone, or wrap a user's own module with the weights that it has.
+    """Load a named backbone or an ONNX file, or wrap a user's module with the weights that it has.
 
     A named backbone takes `weights` if given, else a file in `folder`, else downloads one there.
+    `preprocessing` may hold only some of the fields. With `classes`, the classifier is kept.
     """
     if isinstance(backbone, nn.Module):
-        if preprocessing is None:
-            raise AadcacheError("A module as the backbone needs preprocessing=Preprocessing(...).")
-        if weights is not None:
+        loaded = _of_module(backbone, weights, preprocessing, classes)
+    else:
+        given = (
+            preprocessing.to_json() if isinstance(preprocessing, Preprocessing) else preprocessing
+        )
+        loaded = _named(str(backbone), weights, folder, given or {}, classes)
+    if loaded.classes:
+        check_class_count(loaded.classes, loaded.widths[LOGITS])
+    return loaded
+
+
+def as_recorded(recipe: RecipeRecord, weights: str | Path | None, folder: Path) -> Backbone:
+    """The named backbone or the ONNX file of a stored recipe."""
+    is_users_model = recipe.backbone == ONNX or recipe.classes
+    preprocessing = recipe.preprocessing if is_users_model else None
+    return load_backbone(recipe.backbone, weights, folder, preprocessing, recipe.classes)
+
+
+def _of_module(
+    module: nn.Module, weights: object, preprocessing: object, classes: Sequence[str]
+) -> Backbone:
+    if not isinstance(preprocessing, Preprocessing):
+        raise AadcacheError("A module as the backbone needs preprocessing=Preprocessing(...).")
+    if weights is not None:
+        raise AadcacheError(
+            "A module as the backbone runs with the weights that it has. "
+            "Load the file into it yourself, and leave weights= out."
+        )
+    name = f"{MODULE}{type(module).__name__}"
+    # Modules with the same weights can still differ, as in their activations.
+    layout = " ".join(type(layer).__name__ for layer in module.modules())
+    backbone = Backbone(name=name, network=module, preprocessing=preprocessing, variant=layout)
+    if not classes:
+        return backbone
+    network = ModuleClassifier(module)
+    _, layers = replace(backbone, network=network).probe
+    network.gives_probabilities = sums_to_one(layers[LOGITS])
+    return replace(backbone, network=network, classes=tuple(classes))
+
+
+def _named(
+    name: str,
+    weights: str | Path | None,
+    folder: Path,
+    preprocessing: Mapping[str, Any],
+    classes: Sequence[str],
+) -> Backbone:
+    """A family is imported only when it is wanted: most are optional, and slow to import."""
+    family, _, variant = name.partition(":")
+    if name == ONNX or name.lower().endswith(".onnx"):
+        from aadcache.extraction.backbones import onnx_models
+
+        if (name == ONNX) != (weights is not None):
             raise AadcacheError(
-                "A module as the backbone runs with the weights that it has. "
-                "Load the file into it yourself, and leave weights= out."
+                "An ONNX file holds its own weights. Name it with --backbone, or, for a stored "
+                "run, with --weights."
             )
-        name = f"{MODULE}{type(backbone).__name__}"
-        # Modules with the same weights can still differ, as in their activations.
-        layout = " ".join(type(layer).__name__ for layer in backbone.modules())
-        return Backbone(name=name, network=backbone, preprocessing=preprocessing, variant=layout)
-    if preprocessing is not None:
-        raise AadcacheError(f"{backbone} brings its own preprocessing; pass none.")
-    family, _, variant = backbone.partition(":")
-    # A family is imported only when it is wanted: two are optional, and slow to import.
+        return onnx_models.load(Path(weights or name), preprocessing, classes)
+    if family == "timm" and classes:
+        from aadcache.extraction.backbones.timm_models import load_with_classifier
+
+        return load_with_classifier(variant, weights, folder, preprocessing, classes)
+
     if family == "lightcnn29":
         from aadcache.extraction.backbones.lightcnn29 import load
     elif family == "timm":
@@ -149,6 +228,14 @@ def load_backbone(
         from aadcache.extraction.backbones.clip_models import load
     else:
         raise AadcacheError(
-            f"Unknown backbone '{backbone}'. Choose lightcnn29, timm:MODEL or clip:NAME."
+            f"Unknown backbone '{name}'. Choose lightcnn29, timm:MODEL, clip:NAME or FILE.onnx. "
+            "A checkpoint goes in --weights, beside the name of its architecture."
         )
+    if classes:
+        raise AadcacheError(
+            f"{name} has no classifier to keep. --classes is for timm:MODEL, FILE.onnx, or a "
+            "module in Python."
+        )
+    if preprocessing:
+        raise AadcacheError(f"{name} brings its own preprocessing; pass none.")
     return load(variant, weights, folder)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from aadcache.errors import AadcacheError, listing
 from aadcache.extraction.backbones import RANDOM, Backbone
-from aadcache.extraction.checkpoints import read_state
+from aadcache.extraction.checkpoints import read_state, without_prefix
 from aadcache.extraction.downloads import from_link, reason_of
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.progress import log
@@ -125,6 +125,8 @@ def load(variant: str, weights: str | Path | None, folder: Path) -> Backbone:
         raise AadcacheError("Use --backbone lightcnn29: the weights tell v1 from v2.")
     path = None if weights == RANDOM else Path(weights or _find(folder))
     state = read_state(path) if path else random_state("v2")
+    if path:
+        state, _ = without_prefix(state, ["conv1.filter.weight"], path)
     version: Version = "v1" if "fc.filter.weight" in state else "v2"
     with torch.device("meta"):
         network = LightCNN29(version)
