@@ -139,7 +139,7 @@ def export(
     """
     folder = data_folder(data)
     loaded = Run.load(find_folder(folder, run))
-    check_output(output, [weights], kind="model", overwrite=overwrite)
+    check_output(output, [weights, loaded.cache.origin.weights], kind="model", overwrite=overwrite)
     if head_only:
         _refuse_flags("--head-only", weights=weights)
     model = _model_of(loaded, method)
@@ -148,7 +148,13 @@ def export(
     from aadcache.serving.export import to_onnx
 
     backbone = None if head_only else backbone_of(loaded, folder / "weights", weights)
-    write_output(output, to_onnx(loaded, model, backbone), kind="model", overwrite=overwrite)
+    data_file = Path(f"{output}.data")
+    content, external_data = to_onnx(loaded, model, backbone, data_file.name)
+    if external_data:
+        check_output(data_file, [weights], kind="model", overwrite=overwrite)
+        Path(output).unlink(missing_ok=True)  # after a kill, it must not meet the new weights
+        write_output(data_file, external_data, kind="model", overwrite=overwrite)
+    write_output(output, content, kind="model", overwrite=overwrite)
     return Path(output)
 
 

@@ -1,5 +1,6 @@
 """A run as an ONNX model, whose metadata says how to prepare its input."""
 
+import io
 import json
 import logging
 import warnings
@@ -16,12 +17,15 @@ from aadcache.images.align import MAX_OVERSAMPLING, standard_framing
 from aadcache.images.preprocessing import Preprocessing
 from aadcache.protocol.framing import KNOWN_FRAMINGS, Alignment, Framing
 from aadcache.serving.framing import training_crops
-from aadcache.store.records import RecipeRecord
+from aadcache.store.records import ONNX, RecipeRecord
 from aadcache.store.runs import Run, column_prefix
 from aadcache.training.model import TrainedModel
 
 Step = dict[str, Any]
 """One step from an image file to the model's pixels: its name in `step`, and its numbers."""
+
+_MOST_BYTES_INLINE = 1024
+_MOST_BYTES_IN_ONE_FILE = 1_900_000_000
 
 
 class _Deployed(nn.Module):
@@ -39,17 +43,24 @@ class _Deployed(nn.Module):
         return probabilities + [classes for _, classes in by_target]
 
 
-def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
-    """With a backbone, the input is uint8 pixels; without, raw features."""
+def to_onnx(
+    run: Run, model: TrainedModel, backbone: Backbone | None, data_name: str
+) -> tuple[bytes, bytes]:
+    """With a backbone, the input is uint8 pixels; without, raw features.
+
+    Returns the model's file, and the file `data_name`, which is empty unless it must hold weights.
+    """
     with needs_extra("onnx"):
         import onnx
         import onnxscript  # noqa: F401 - PyTorch's exporter runs on it
 
     targets = run.task.targets
+    inner: Any = backbone.network if backbone and backbone.name == ONNX else None
+    fixed_batch = inner.batch_size if inner else 0
     if backbone:
         size, channels = backbone.preprocessing.size, backbone.preprocessing.channels
         name = "pixels"
-        example = torch.zeros(2, channels, size, size, dtype=torch.uint8)
+        example = torch.zeros(fixed_batch or 2, channels, size, size, dtype=torch.uint8)
     else:
         name = "features"
         example = torch.zeros(2, run.cache.width)
@@ -67,7 +78,7 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
                 (example,),
                 input_names=[name],
                 output_names=outputs,
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamic_shapes=None if fixed_batch else ({0: torch.export.Dim("batch")},),
                 dynamo=True,
                 optimize=False,  # some versions break a layer that is used twice
                 verbose=False,
@@ -85,8 +96,26 @@ def to_onnx(run: Run, model: TrainedModel, backbone: Backbone | None) -> bytes:
     exported = program.model_proto
     for node in exported.graph.node:  # stack traces, which would show the exporting machine's paths
         del node.metadata_props[:]
+    if inner:
+        exported = inner.put_into(exported)
     onnx.helper.set_model_props(exported, onnx_metadata(run, from_pixels=backbone is not None))
-    return exported.SerializeToString()
+    data = _take_out_weights(exported, data_name)
+    return exported.SerializeToString(), data
+
+
+def _take_out_weights(exported: Any, data_name: str) -> bytes:
+    """An ONNX file cannot pass 2 GB. So large weights become *external data*, which is returned."""
+    from onnx.external_data_helper import set_external_data
+
+    large = [one for one in exported.graph.initializer if len(one.raw_data) > _MOST_BYTES_INLINE]
+    if sum(len(tensor.raw_data) for tensor in large) < _MOST_BYTES_IN_ONE_FILE:
+        return b""
+    data = io.BytesIO()
+    for tensor in large:
+        set_external_data(tensor, data_name, offset=data.tell(), length=len(tensor.raw_data))
+        data.write(tensor.raw_data)
+        tensor.ClearField("raw_data")
+    return data.getvalue()
 
 
 def onnx_metadata(run: Run, *, from_pixels: bool) -> dict[str, str]:
