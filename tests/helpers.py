@@ -167,9 +167,10 @@ def choices(request):
 
 
 def built_in_methods():
-    """As `aadcache fit --help` lists them."""
+    """Those that train, as `aadcache fit --help` lists them."""
     words = " ".join(CliRunner().invoke(cli, ["fit", "--help"]).stdout.split())
-    return re.search(r"--method LIST (.*?), or your own", words)[1].split(", ")
+    names = re.search(r"--method LIST (.*?), or your own", words)[1].split(", ")
+    return [name for name in names if name != "original"]
 
 
 def runs_of(result):

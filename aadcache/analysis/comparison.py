@@ -29,7 +29,7 @@ from aadcache.protocol.settings import Sampling
 from aadcache.store.records import ProbeRecord
 from aadcache.store.runs import Run
 from aadcache.store.selection import request_of
-from aadcache.training.methods import METHODS
+from aadcache.training.methods import METHODS, ORIGINAL_METHOD
 
 NO_ATTRIBUTE = "all rows"
 """The name of the grouping that has one group, for runs with no attribute."""
@@ -53,6 +53,8 @@ class Entry:
     """The predicted class numbers, with the shape (seed, test row), once the rows are chosen."""
     runs: Sequence[Run] = ()
     """One run for each seed. An audited model has none."""
+    cache: str = ""
+    """For an audited model, the cache that keeps its logits, if any."""
     operating_point: str = ""
     """Empty if the model decides by its own rule."""
     positive: str = ""
@@ -116,6 +118,11 @@ class Entry:
     @property
     def is_own_method(self) -> bool:
         return bool(self.runs) and self.run.record.own_method is not None
+
+    @property
+    def is_original(self) -> bool:
+        """Whether it is a run of the user's own classifier."""
+        return self.method == ORIGINAL_METHOD
 
     @property
     def is_baseline(self) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from aadcache.analysis.comparison import Entry
 from aadcache.protocol.settings import SHARED, Value, plain
 from aadcache.store.runs import Run
-from aadcache.training.methods import FIRST_IN_TABLES, of_earlier_revision
+from aadcache.training.methods import FIRST_IN_TABLES, ORIGINAL_METHOD, of_earlier_revision
 
 Item = TypeVar("Item")
 
@@ -97,6 +97,7 @@ def table_order(run: Run) -> tuple:
     return (
         task.skew or 0,
         -count_labelled(run),
+        settings.method != ORIGINAL_METHOD,
         features,
         [*FIRST_IN_TABLES, settings.method].index(settings.method),  # other methods come last
         settings.method,
@@ -186,7 +187,8 @@ def _traits(run: Run) -> dict[str, str]:
         if settings.recipe == "paper" and not settings.weight_decay:
             traits["weight_decay"] = ""
     traits[f"source of {settings.method}"] = f"source={settings.source[:6]}"
-    traits["layer"] = "" if task.layer == "embedding" else task.layer
+    is_usual_layer = task.layer == "embedding" or settings.method == ORIGINAL_METHOD
+    traits["layer"] = "" if is_usual_layer else task.layer
     traits["standardize"] = "" if task.standardize else "raw"
     traits["validation"] = f"val={plain(task.validation)}" if task.validation else ""
     traits[f"revision of {settings.method}"] = f"rev={run.record.revision}"

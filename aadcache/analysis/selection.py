@@ -50,7 +50,7 @@ def choose(
     for entry in user_references:
         entry.is_best_setting = True
     best = [entry for entry in entries if entry.is_best_setting]
-    _choose_references(best, user_references)
+    _choose_references(best, user_references or [entry for entry in best if entry.is_original])
 
     def priority(entry: Entry) -> tuple:
         """Among runs that the user named, a baseline yields to others, whenever it was fitted."""
@@ -180,7 +180,7 @@ def _baselines_among(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _choose_references(entries: Sequence[Entry], against: Sequence[Entry]) -> None:
-    """Test each model against those that the user chose, or else against the baselines.
+    """Test each model against the user's choice or own classifier, or else the baselines.
 
     Unless the user chose it, no model is tested against one with another skew or other labels.
     """

@@ -1,16 +1,18 @@
 """`audit` and `evaluate`: reports on models that are tested on the user's own rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from aadcache import tables
+from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources import from_table
 from aadcache.analysis.sources.columns import label_columns
 from aadcache.analysis.sources.from_cache import Evaluation
+from aadcache.analysis.sources.from_logits import CachedModel
 from aadcache.analysis.sources.from_runs import check_against
 from aadcache.analysis.sources.scores import ModelColumns
 from aadcache.analysis.sources.scoring import Request
@@ -34,13 +36,15 @@ from aadcache.store.files import data_folder
 from aadcache.store.runs import Run
 from aadcache.store.selection import select_runs
 from aadcache.store.skips import labels_with_skipped
+from aadcache.training.methods import ORIGINAL_METHOD
 from aadcache.training.methods.lookup import own_methods_for
 
 
 @refusing_lists
 def audit(
-    table: tables.Table,
+    table: tables.Table | None = None,
     *,
+    cache: str | None = None,
     attr: str | Sequence[str],
     truth: str = "truth",
     prediction: str | Sequence[str] | None = None,
@@ -56,6 +60,7 @@ def audit(
     cut: groups.Rules = None,
     by: str | None = None,
     require: str | Sequence[str] | None = None,
+    data: PathLike | None = None,
 ) -> Report:
     """Report on any models' predictions or scores. Later models are compared with the first.
 
@@ -64,6 +69,8 @@ def audit(
 
     Args:
         table: A DataFrame or a table's file, with a row for each prediction.
+        cache: In place of a table, a cache that `extract` made with `classes`. Its classifier is
+            audited, by its labels. A `threshold` then applies to the positive class's probability.
         attr: The column of groups. With several, their intersections are reported too.
         truth: The column of true classes.
         prediction: A column of predicted classes for each model. By default `prediction`, unless
@@ -90,6 +97,7 @@ def audit(
         require: What the models must meet, such as `"worst_cell>=80"`, or a list of such texts.
             Of several models, the reference is not judged. The report's
             `requirements` and `passed` have the result.
+        data: The data folder of `cache`. By default the one in AADCACHE_DATA, else `./data`.
 
     Returns:
         The report on these models.
@@ -102,7 +110,21 @@ def audit(
     """
     requirements = parse_requirements(require)
     subjects = [str(name).strip() for name in as_list(subject)]
-    rows = tables.read_table(table, verbatim=subjects)
+    if (table is None) == (cache is None):
+        raise AadcacheError("Give either a table of predictions, or --cache for a cache's own.")
+    compare: Callable[..., Comparison]
+    if table is not None:
+        rows, compare = tables.read_table(table, verbatim=subjects), from_table.comparison
+    elif as_list(prediction) or as_list(score):
+        raise AadcacheError("--prediction and --score are for tables. Leave them out with --cache.")
+    else:
+        with open_cache(data_folder(data), cache) as opened:
+            model = CachedModel.of(opened)
+            named = (opened.origin.subject_column or "subject").casefold()  # now `subject`
+        subjects = ["subject" if name.casefold() == named else name for name in subjects]
+        rows, compare = model.rows, model.comparison
+        has_own_rule = threshold is None and operating_point is None
+        prediction, score = (ORIGINAL_METHOD, None) if has_own_rule else (None, ORIGINAL_METHOD)
     if not as_list(attr):
         raise AadcacheError(f"Name the attribute with --attr. The table has: {listing(rows, 50)}.")
 
@@ -134,7 +156,7 @@ def audit(
     )
     models = ModelColumns(predictions, scores, threshold, point)
     check_recodes_are_used(recodes, [*labels, *scores, *subjects, *request.keep, "split"])
-    comparison = from_table.comparison(rows, request, truth_column, attrs, subjects, models)
+    comparison = compare(rows, request, truth_column, attrs, subjects, models)
     inputs = [Path(table).absolute()] if isinstance(table, str | Path) else []
     return Report([comparison], requirements=requirements, inputs=inputs)
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from aadcache.analysis.sources.from_logits import check_original
 from aadcache.analysis.sources.from_runs import comparisons
 from aadcache.api import PathLike, as_list, refusing_lists
 from aadcache.api.describing import embed_words, with_words
@@ -46,7 +47,7 @@ from aadcache.store.files import data_folder
 from aadcache.store.selection import note_last_fit
 from aadcache.tables import STRUCTURAL, has_column, means_none
 from aadcache.training import plan
-from aadcache.training.methods import DEFAULT_METHOD
+from aadcache.training.methods import DEFAULT_METHOD, ORIGINAL_METHOD
 from aadcache.training.methods.lookup import find_methods
 from aadcache.training.sweep import Machines, sweep
 
@@ -104,7 +105,7 @@ def fit(
             first, or none if the cache has no other label than the target.
         target: The column to predict, or several. By default `gender`, or the data set's.
         method: A built-in method's name, or your own as `"FILE.py:CLASS"`, `"module:CLASS"`, a
-            class or an instance. Or a list of these.
+            class or an instance. Or a list of these. `"original"` is the cache's own classifier.
         lambda_: The main loss's weight. By default the data set's, else 6.
         lr: The learning rate. By default 0.001.
         epochs: The number of passes over the training rows. By default it is chosen from the
@@ -216,6 +217,9 @@ def fit(
         for task in tasks[1:]:
             if task.skew is not None or task.labelled is not None:
                 plan.experiment_of(opened, task)
+
+        if any(one.name == ORIGINAL_METHOD for one in methods):
+            check_original(opened, tasks[0])
 
         positive = _positive_name(opened, tasks[0], points, positive)
         trials = plan.at_operating_points(trials, points, positive)

@@ -74,6 +74,8 @@ def download(**flags: Any) -> None:
 @options.name
 @options.backbone
 @options.weights
+@option("--classes A,B", "Keep the network's own classifier, with these names for its outputs.")
+@options.pixels
 @option("--layer NAME...", "Cache only this layer.  [default: all]")
 @option(
     "--align HOW",
@@ -237,7 +239,8 @@ def evaluate(**flags: Any) -> None:
 
 
 @_command
-@click.argument("table", metavar="PREDICTIONS")
+@click.argument("table", required=False, metavar="[PREDICTIONS]")
+@option("--cache CACHE", "In place of a table: audit the classifier that this cache has kept.")
 @option("--attr COL...", "The attribute; repeat for intersections.")
 @option("--truth COL", "[default: truth]")
 @option("--prediction COL...", "Repeat to compare models.  [default: prediction]")
@@ -254,8 +257,8 @@ def evaluate(**flags: Any) -> None:
 )
 @options.keep
 @options.of_a_report
-def audit(data: str | None, attr: tuple[str, ...] = (), **flags: Any) -> None:
-    """Report on any model's predictions in a table."""
+def audit(attr: tuple[str, ...] = (), **flags: Any) -> None:
+    """Report on any model's predictions: in a table, or in a cache."""
     _exit_with_status_of(_show(aadcache.audit, attr=attr, **flags))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from aadcache.analysis import findings
 from aadcache.analysis.comparison import Comparison, Entry
 from aadcache.analysis.pooling import group_by
+from aadcache.analysis.sources.from_logits import UNKNOWN_TRAINING_ROWS
 from aadcache.errors import listing
 from aadcache.metrics.bands import Bands
 from aadcache.metrics.grouping import FEWEST_SHOWN, Grouping
@@ -149,6 +150,9 @@ def _on_the_runs(comparison: Comparison) -> Iterator[Caution]:
             "the backbone is untrained",
             "The backbone is untrained (random weights): this says nothing of a trained one.",
         )
+    split_is_given = comparison.is_of_stored_rows and comparison.run.split.given
+    if comparison.run.cache.recipe.classes and not split_is_given:
+        yield Caution("your model may have been trained on test rows", UNKNOWN_TRAINING_ROWS)
     if names := [entry.label for entry in models if of_earlier_revision(entry.run)]:
         yield Caution(
             "",

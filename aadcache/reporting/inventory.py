@@ -12,7 +12,7 @@ from aadcache.errors import listing
 from aadcache.reporting import wording
 from aadcache.reporting.render import text
 from aadcache.reporting.render.blocks import Block, Items, Paragraph, Table
-from aadcache.store.records import RecipeRecord
+from aadcache.store.records import Origin, RecipeRecord
 from aadcache.store.skips import MOST_SKIPPED
 
 _ALWAYS_LISTED = ["id", "cache", "target", "attrs", "method", "lambda", "seed"]
@@ -84,12 +84,15 @@ class CacheInfo:
         return self.render(brief=True)
 
     def _blocks(self, brief: bool) -> Iterator[Block]:
-        backbone = wording.backbone(msgspec.convert(self.recipe, RecipeRecord))
+        recipe = msgspec.convert(self.recipe, RecipeRecord)
+        backbone = wording.backbone(recipe, msgspec.convert(self.origin, Origin))
         layers = ", ".join(f"{name} ({width:,})" for name, width in self.layers.items())
         yield Paragraph(
             f"Cache {self.name}: {len(self.labels):,} rows, {len(self.skipped):,} skipped. "
             f"Layers: {layers}. Features: {backbone}."
         )
+        if recipe.classes:
+            yield Paragraph(f"Its own classifier predicts {listing(recipe.classes)}.")
         if not brief:
             yield self._origin()
         groups = self.groups[self.groups["skipped"] > 0] if brief else self.groups

@@ -19,7 +19,7 @@ from aadcache.protocol.operating_points import OperatingPoint
 from aadcache.protocol.settings import Task, plain, usual_settings
 from aadcache.reporting import opening, wording
 from aadcache.reporting.render.blocks import Block, Commands, Facts, Paragraph
-from aadcache.store.records import CacheReference, SkipCount
+from aadcache.store.records import DECISIONS, ONNX, CacheReference, SkipCount
 from aadcache.store.runs import Run
 
 _MOST_IDS = 5
@@ -76,7 +76,7 @@ def about(comparison: Comparison) -> list[str]:
     task, split = run.task, run.split
     source = "given with the data" if split.given else f"drawn with seed {task.split_seed}"
     return [
-        f"Features: {wording.backbone(run.cache.recipe)}.",
+        f"Features: {wording.backbone(run.cache.recipe, run.cache.origin)}.",
         _protocol(task),
         f"Split unit: {split.unit}, {source}.",
         *_rows_of_models(comparison.models),
@@ -229,11 +229,20 @@ def _cache_command(cache: CacheReference) -> str:
     if recipe.is_imported:
         return f"aadcache import FEATURES --labels LABELS {names}"
     labels = " --labels LABELS" if cache.dataset == "table" else ""
-    weights = " --weights random" if recipe.untrained else ""
-    return (
-        f"aadcache extract {names}{labels} --backbone {recipe.backbone}{weights} "
-        f"--align {recipe.align} --precision {recipe.precision}"
-    )
+    weights = "random" if recipe.untrained else wording.own_weights(recipe, cache.origin)
+    words = ["--backbone", weights if recipe.backbone == ONNX else recipe.backbone]
+    if weights and recipe.backbone != ONNX:
+        words += ["--weights", weights]
+    if recipe.classes:
+        words += ["--classes", ",".join(recipe.classes)]
+    if (recipe.classes or recipe.backbone == ONNX) and DECISIONS not in recipe.layers:
+        pixels = recipe.preprocessing
+        for name in ("mean", "std"):
+            words += [f"--{name}", ",".join(map(plain, pixels[name]))]
+        if pixels["resize"] == "squash":
+            words += ["--size", str(pixels["size"])]
+    words += ["--align", recipe.align, "--precision", recipe.precision]
+    return f"aadcache extract {names}{labels} {shlex.join(words)}"
 
 
 def _fit_command(entry: Entry) -> str:
@@ -242,7 +251,8 @@ def _fit_command(entry: Entry) -> str:
     if run.record.own_method:
         # A class or an instance from Python has no name that the command line could take.
         method = run.record.own_method.reference or "YOUR_METHOD"
-    words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(run.task)]
+    task = replace(run.task, layer="embedding") if entry.is_original else run.task
+    words = ["aadcache", "fit", "--cache", run.cache.name, *_task_flags(task)]
 
     # Name only the settings that differ from what `fit` would take, given the run's schedule.
     of_schedule = usual_settings("paper" if settings.recipe == "paper" else "all")

@@ -90,7 +90,11 @@ def one_verdict(comparison: Comparison) -> str:
     reference = _references(model)[0]
     verdicts = findings.verdicts_on(comparison, model, reference)
     change = _change(comparison, reference, verdicts, "worst_cell")
-    return f"Against {reference.label}, {model.label} {_clause(verdicts)}. {change}"
+    verdict = f"Against {reference.label}, {model.label} {_clause(verdicts)}. {change}"
+    if not reference.is_original:
+        return verdict
+    roles = f"{reference.label} is your model, and {model.label} the same network with a new head."
+    return f"Here {roles} {verdict} {_change(comparison, reference, verdicts, 'accuracy')}"
 
 
 def with_interval(outcome: Outcome) -> str:
@@ -221,6 +225,10 @@ def _how_to_compare(comparison: Comparison) -> str:
     model = comparison.selected_model
     if comparison.tested_on:
         return "To compare models, name a second run."
+    if model.cache:
+        return (
+            f"To try a new head, run `aadcache fit --cache {model.cache} --method original,auto`."
+        )
     if not model.runs:
         return "To compare models, give --prediction or --score once for each."
     other = "auto" if model.is_baseline else "linear"

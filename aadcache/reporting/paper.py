@@ -110,7 +110,8 @@ def deviations(comparison: Comparison) -> list[str]:
     recipe = comparison.run.cache.recipe
     if recipe.backbone != "lightcnn29" or recipe.variant != "v1" or recipe.untrained:
         sentences.append(
-            f"Features: {wording.backbone(recipe)}. The paper uses LightCNN-29 trained on "
+            f"Features: {wording.backbone(recipe, comparison.run.cache.origin)}. "
+            "The paper uses LightCNN-29 trained on "
             "MS-Celeb-1M (v1, on our reading), so its accuracies are not comparable with these."
         )
     sentences.append(

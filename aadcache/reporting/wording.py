@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
 from aadcache.analysis.comparison import Comparison, Entry
@@ -9,7 +10,7 @@ from aadcache.errors import listing
 from aadcache.metrics.figures import FigureName
 from aadcache.metrics.grouping import Grouping, Rate
 from aadcache.store.files import data_folder
-from aadcache.store.records import RecipeRecord
+from aadcache.store.records import ONNX, Origin, RecipeRecord
 from aadcache.store.runs import Run
 from aadcache.training.methods import METHODS, of_earlier_revision
 
@@ -130,6 +131,8 @@ def figure(comparison: Comparison, name: FigureName, positive: str | None = None
 
 def model(entry: Entry) -> str:
     """Its label, and what that stands for."""
+    if entry.cache:
+        return f"in the cache '{entry.cache}'"
     if not entry.runs:
         return f"in the column '{entry.label}'"
     if entry.is_own_method:
@@ -142,6 +145,8 @@ def model(entry: Entry) -> str:
 
 def reference(entry: Entry, other: Entry) -> str:
     """The other model's label, with what kind of baseline it is for this entry."""
+    if other.is_original:
+        return f"your model ({other.label})"
     if other.is_plain_training:
         return f"plain training ({other.label})"
     if other.is_baseline and entry.sampling == other.sampling:
@@ -171,12 +176,21 @@ def topic(comparison: Comparison) -> str:
     return text
 
 
-def backbone(recipe: RecipeRecord) -> str:
+def own_weights(recipe: RecipeRecord, origin: Origin) -> str:
+    """The name of the file of weights, unless that is a copy of the published ones."""
+    file = PureWindowsPath(origin.weights or "")  # this reads either kind of slash
+    is_published = file.stem == recipe.backbone.removeprefix("timm:")
+    return "" if is_published or file.name.startswith("LightCNN_29Layers") else file.name
+
+
+def backbone(recipe: RecipeRecord, origin: Origin) -> str:
     if recipe.is_imported:
         return "imported"
     name = recipe.backbone
     if recipe.backbone == "lightcnn29":
         name += f" {recipe.variant}"
+    if file := own_weights(recipe, origin):
+        name = file if recipe.backbone == ONNX else f"{name} with the weights in {file}"
     if recipe.untrained:
         name += " with untrained, random weights"
     return f"{name}, {recipe.precision}, align {recipe.align}"

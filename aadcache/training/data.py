@@ -5,7 +5,7 @@ epoch reads them shard by shard, and each shard with the rarest cells makes a *w
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -81,6 +81,8 @@ class TrainingData:
     """If `groups` holds guesses from words, the same without them. Decisions rest on these."""
     unthinned_targets: list[pd.Series] | None = None
     """`target_columns` before `--skew` thinned the rows."""
+    logit_names: Sequence[str] = ()
+    """The classes of the cache's own classifier, if it has kept one."""
 
     def __len__(self) -> int:
         return len(self.units)

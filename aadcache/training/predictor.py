@@ -93,6 +93,8 @@ class Fitted:
     """Whether it learned to guess the group, so that a threshold may follow its guesses."""
     told_the_group: bool = False
     """Whether it is given each row's true group when it predicts, as a user's estimator may be."""
+    is_given: bool = False
+    """Whether it came trained. Its probabilities then stay, and it may know its `held_out` rows."""
 
     def is_finite(self) -> bool:
         numbers: list[Any] = [*self.predictor.tensors().values(), *self.curves.values()]

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -24,6 +25,7 @@ from aadcache.store.runs import Run, is_whole, run_folders
 from aadcache.store.selection import note_last_fit, note_request
 from aadcache.training.decisions.redeciding import Outcomes, save_each_point
 from aadcache.training.guessing import Guesses, guess_groups
+from aadcache.training.methods import ORIGINAL_METHOD
 from aadcache.training.plan import PlannedModel, Trial, experiment_of, plan_stacks
 from aadcache.workers import cluster_threads, spread, usable_cores
 
@@ -68,6 +70,8 @@ def sweep(
     planned: dict[str, Settings] = {}
     missing: dict[str, PlannedModel] = {}
     for task, (method, settings) in product(tasks, trials):
+        if method.name == ORIGINAL_METHOD:  # it has the same rows, but reads another layer
+            task = replace(task, layer=cache.recipe.deciding_layer, standardize=True)
         id_ = run_id(cache.name, cache.digest, task, settings, method.revision)
         planned[id_] = settings
         if id_ not in stored or not is_whole(stored[id_]):

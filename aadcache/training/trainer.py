@@ -24,7 +24,7 @@ from aadcache.store.cache import Cache
 from aadcache.store.records import now
 from aadcache.store.runs import MODEL, PREDICTIONS, SCORES, TRAINED_ON, Run, save_run
 from aadcache.training.data import WINDOW_BYTES, TrainingData
-from aadcache.training.decisions.calibration import NOT_CALIBRATED, calibrate
+from aadcache.training.decisions.calibration import NOT_CALIBRATED, as_given, calibrate
 from aadcache.training.decisions.held_out import fit_with_held_out
 from aadcache.training.decisions.redeciding import Outcomes, encode_scores, save_each_point
 from aadcache.training.fingerprinting import training_fingerprints
@@ -104,7 +104,8 @@ class Trainer:
         rows = self._is_validation
         # Validation rows are scored by the final model, so the method's own held-out rows are
         # taken only if there are over twice as many.
-        if fitted.held_out and len(fitted.held_out[0].labels) > 2 * rows.sum():
+        has_more = fitted.held_out and len(fitted.held_out[0].labels) > 2 * rows.sum()
+        if has_more and not fitted.is_given:
             return fitted.held_out
         held_out = []
         for target, (_, logits, guesses) in enumerate(scores):
@@ -133,7 +134,8 @@ class Trainer:
             flags = ["--method", method.name, *model.settings.flags(method.uses)]
             return dict.fromkeys(model.wanted, f"{shlex.join(flags)}: {_DIVERGED}")
 
-        decisions = list(map(calibrate, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
+        calibrated = as_given if fitted.is_given else calibrate
+        decisions = list(map(calibrated, held_out)) if held_out else [NOT_CALIBRATED] * len(scores)
         by_target = zip(decisions, scores, strict=True)
         predicted = [Decision(decision).predict(target) for decision, target in by_target]
         contents = {
@@ -202,6 +204,7 @@ def _training_data(cache: Cache, task: Task, experiment: Experiment) -> Training
         units=pd.factorize(experiment.units[places])[0],
         blocks=places // cache.block_rows(task.layer),
         standardize=task.standardize,
+        logit_names=cache.recipe.classes,
         group_numbers=experiment.group_numbers(task.attrs).loc[places].to_numpy(copy=True),
     )
 
@@ -231,7 +234,7 @@ def train_here(
         return trainer.train(stack, device, has_spare_core=has_spare_core)
 
     # Threads on one task share its features, but each queued task holds a copy of its own.
-    width, rows = cache.widths[plan[0].task.layer], len(first.side("train"))
+    width, rows = max(cache.widths[stack.task.layer] for stack in plan), len(first.side("train"))
     copies = 1 if plan[0].task == plan[-1].task else 2 * cores + 1
     copies_fit = _FLOAT_BYTES * width * rows * copies <= WINDOW_BYTES
     side_by_side = device == "cpu" and len(plan) > 1 and copies_fit

@@ -233,7 +233,8 @@ def _entries_and_reference(runs: Sequence[Run], against: str | None) -> tuple[li
     pools = [pool for same in pooling.by_training_rows(runs) for pool in pooling.by_setting(same)]
     pools.sort(key=lambda pool: min(map(runs.index, pool)))
     entries = [Entry.of_runs(sorted(pool, key=lambda run: run.settings.seed)) for pool in pools]
-    reference, *further = entries[:1] if against is None else selection.meant_by(against, entries)
+    by_default = [entry for entry in entries if entry.is_original] or entries
+    reference, *further = by_default if against is None else selection.meant_by(against, entries)
     if against is not None and (further or len(entries) == 1):
         raise AadcacheError(
             f"--against {against} must name one model, and another must be there to compare with "

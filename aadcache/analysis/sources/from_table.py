@@ -13,7 +13,7 @@ from aadcache.analysis.sources.sides import Sides, find_sides
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.protocol import coding, questions
 from aadcache.protocol.coding import recode_flags
-from aadcache.protocol.fates import Fate
+from aadcache.protocol.fates import Fate, Masks
 
 
 def comparison(
@@ -23,8 +23,12 @@ def comparison(
     attrs: Sequence[str],
     subjects: Sequence[str],
     models: ModelColumns,
+    fates: Masks | None = None,
 ) -> Comparison:
-    """`table` has been recoded already. With two `subjects`, its rows are pairs of people."""
+    """`table` has been recoded already. With two `subjects`, its rows are pairs of people.
+
+    `fates` are any that the table itself does not show.
+    """
     notes = Notes()
     cuts = {name: request.cuts.get(name) for name in (target, *attrs, request.by) if name}
     _check_roles(target, models, attrs, request.by, subjects)
@@ -60,7 +64,8 @@ def comparison(
     is_mixed = models.predictions and models.scores_are_models
     judged = scoring.to_be_judged(answers, None if is_mixed and not request.against else reference)
 
-    ledger, rows = scoring.account(rows, target, attrs, answers, _fates(table, people, sides))
+    fates = {**_fates(table, people, sides), **(fates or {})}
+    ledger, rows = scoring.account(rows, target, attrs, answers, fates)
     people = people.loc[rows.index]
     partners = people[subjects[1]] if are_pairs else None
     found = scoring.compare(rows, ledger, answers, judged, request, notes, partners=partners)
@@ -135,6 +140,8 @@ def _predicted_answers(
     labels = table[truth.name].drop_duplicates()
     labels = labels[~coding.is_missing(labels)]
     predicted = {text for name in models.predictions for text in table[name].unique()} - {""}
+    if models.probabilities is not None:
+        predicted |= set(models.probabilities)
     renames = codings.parse_map(request.renames, predicted or classes, classes, notes)
     if not models.predictions and any(old != new for old, new in renames.items()):
         raise AadcacheError(
@@ -148,8 +155,12 @@ def _predicted_answers(
         if scores and not models.scores_are_models:
             is_missing |= np.isnan(scores[models.scores[place]])
         written = table[name].where(truth.notna() & ~is_missing, "")
-        meanings = codings.meanings_of(written, classes, cut, renames)
-        answers.append(Answers(Entry(label=name), [written], meanings))
+        words, probabilities = written, None
+        if models.probabilities is not None:
+            words = pd.Series(list(models.probabilities), dtype=object, name=name)
+            probabilities = models.probabilities.to_numpy()[np.newaxis]
+        meanings = codings.meanings_of(words, classes, cut, renames)
+        answers.append(Answers(Entry(label=name), [written], meanings, probabilities))
     return answers
 
 
@@ -157,7 +168,7 @@ def _fates(table: pd.DataFrame, people: pd.DataFrame, sides: Sides) -> dict[Fate
     """For each reason not to score a row, or not to trust its score, the rows it applies to."""
     # An audited row may be a training row itself, or share a person or a file with one.
     is_trained_on = sides.training.copy()
-    for names in (people, table.filter(["file"])):
+    for names in (people, table.filter(["file"]), table.filter(["sha256"])):
         learned = set(names[sides.training | sides.validation].to_numpy().ravel()) - {""}
         is_trained_on |= names.isin(learned).any(axis=1).to_numpy()
     return {

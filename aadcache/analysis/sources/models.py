@@ -21,6 +21,7 @@ _MUST_MATCH = {
     "backbone": "backbone",
     "variant": "variant",
     "untrained": "untrained",
+    "classes": "--classes",
     "weights_digest": "weights",
     "preprocessing": "preprocessing",
     "revision": "extraction revision",

@@ -36,6 +36,8 @@ class ModelColumns:
     scores: Sequence[str]
     threshold: float | None
     operating_point: OperatingPoint | None
+    probabilities: pd.DataFrame | None = None
+    """For a lone column of predictions, a column for each of the model's classes."""
 
     def __post_init__(self) -> None:
         point, threshold = self.operating_point, self.threshold

@@ -22,7 +22,7 @@ from aadcache.analysis.sources.models import AppliedModel
 from aadcache.errors import AadcacheError
 from aadcache.protocol.split import Identities
 from aadcache.store.cache import Cache, cache_names, cache_path, current_digest
-from aadcache.store.records import UNKNOWN, Fingerprints
+from aadcache.store.records import DECISIONS, LOGITS, UNKNOWN, Fingerprints
 from aadcache.store.runs import TRAINED_ON, Run
 from aadcache.training.fingerprinting import fingerprints, plain_name, training_fingerprints
 
@@ -146,6 +146,8 @@ def _seen_rows(
     by_file = _equal_rows(given.files, trained.files)
     by_subject = _equal_rows(given.subjects, trained.subjects)
     by_features, features_identify = _near_rows(given.sketches, trained.sketches)
+    if model.run.task.layer in (LOGITS, DECISIONS):  # other images often have the same few numbers
+        by_features, features_identify = by_bytes, True
 
     # Images that are in both caches can show that two imports come from different backbones.
     distances = _distances(given, trained, by_bytes)

@@ -21,6 +21,14 @@ NOT_CALIBRATED = DecisionRecord(
 )
 
 
+def as_given(held_out: HeldOut) -> DecisionRecord:
+    """For the user's own classifier, which is judged as it is."""
+    return DecisionRecord(
+        intercepts=[0.0] * held_out.logits.shape[1],
+        calibration="Its probabilities are its own, and were not calibrated.",
+    )
+
+
 def calibrate(held_out: HeldOut) -> DecisionRecord:
     """The parameters are the slope's logarithm, and then the intercepts."""
     logits = held_out.logits.astype(float)

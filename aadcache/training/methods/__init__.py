@@ -137,6 +137,9 @@ _BUILT_IN = (
     ),
     BuiltIn("jtt", "jtt:Jtt", "Just Train Twice", revision=2, uses=()),
     BuiltIn("auto", "auto:Auto", "aadcache's own debiasing method", revision=3, uses=()),
+    BuiltIn(
+        "original", "linear:Original", "your own classifier, as it is", uses=(), debiases=False
+    ),
 )
 METHODS = {method.name: method for method in _BUILT_IN}
 
@@ -144,6 +147,8 @@ DEFAULT_METHOD = "aad"
 """What `fit` trains unless it is told otherwise. A report always states its gains."""
 BASELINE_METHOD = "traditional"
 """What the others are compared with: the same head, with no debiasing."""
+ORIGINAL_METHOD = "original"
+"""The classifier that a cache has kept. Wherever it is present, it takes the baseline's place."""
 RECOMMENDED_METHOD = "auto"
 """What a report opens with, unless a user's own method is there."""
 FIRST_IN_TABLES = ("traditional", "mtl", "db", "mam", "aad")

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from aadcache.errors import AadcacheError
+from aadcache.protocol.coding import spelled_as
 from aadcache.protocol.settings import Sampling, Settings
 from aadcache.training.data import Shape, TrainingData, cell_weights
 from aadcache.training.decisions.held_out import held_out_on, logits_on, matched
@@ -11,6 +13,9 @@ from aadcache.training.layers import Heads, dense_layers
 from aadcache.training.methods import logistic
 from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Fitted, HeldOut
+
+_NEVER = -1e4
+"""The logit of a class that the user's classifier does not know."""
 
 
 class Linear(Model):
@@ -42,6 +47,28 @@ class Linear(Model):
         how = f"by cross-validation on {len(rows):,} of {len(data):,} training rows"
         choice = " ".join([f"C = {strengths}, {how}.", *_remarks_on_labels(data), *remarks])
         return Fitted(model, choice=choice, held_out=_out_of_fold(data, rows, regressions, model))
+
+
+class Original(Linear):
+    """The user's own classifier. Its features are its logits, which it only puts in our order."""
+
+    def fit(self, data: TrainingData, settings: Settings) -> Fitted:
+        if not data.logit_names:
+            raise AadcacheError(
+                "The method `original` needs a cache that `extract --classes` made."
+            )
+        classes = data.target_columns[0].cat.categories
+        meanings = spelled_as(data.logit_names, classes)
+        places = classes.get_indexer([meanings[name] for name in data.logit_names])
+        # A single output is the logit of the second class, beside 0 for the first.
+        placing = np.eye(len(classes))[places[-data.width :]]
+        mean, scale = data.moments  # the head undoes the standardising
+        bias = np.where(np.isin(range(len(classes)), places), mean @ placing, _NEVER)
+        head = np.vstack([scale[:, None] * placing, bias]).astype(np.float32)
+
+        model, rows = self.with_heads(data, [head]), data.sample(logistic.MAX_ROWS)
+        held_out = held_out_on(data, rows, 0, logits_on(data, rows, model)[0])
+        return Fitted(model, choice="Nothing was trained.", held_out=[held_out], is_given=True)
 
 
 def _out_of_fold(
