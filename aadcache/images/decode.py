@@ -1,6 +1,8 @@
 """From a file's bytes to the picture that a viewer shows, or to the reason for skipping it."""
 
+import functools
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -10,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from aadcache.errors import AadcacheError
+from aadcache.progress import log
 
 MAX_PIXELS = 256_000_000
 NOT_AN_IMAGE = "not an image"
@@ -44,6 +47,8 @@ _SHORT = 3  # EXIF's type of a 16-bit number
 
 _UNSIGNED = (1,)  # a value of TIFF's SampleFormat
 _WHITE_IS_ZERO = 0  # a value of TIFF's PhotometricInterpretation
+_SIGNIFICANT_BITS = re.compile(rb"\0\0\0\x01sBIT([\x01-\x10])")  # a grey PNG's chunk
+_BITS_BY_MAXIMUM = {2**bits - 1: bits for bits in range(8, 17)}
 _USUAL_WHITES = (1, 255, 65535)
 _OVERSHOOT = 0.1
 """Resampling leaves floats a little outside their range: up to this share of it."""
@@ -80,7 +85,7 @@ def decode(content: bytes, mode: str) -> Image.Image:
         image.draft(mode, None)  # a JPEG's grey is its luma, so its colour need not be decoded
         image.load()
         turn = _turn_to_upright(image)
-        flat = _flatten(image).convert(mode)
+        flat = _flatten(image, content).convert(mode)
         return flat if turn is None else flat.transpose(turn)
 
 
@@ -114,6 +119,8 @@ def _open(content: bytes) -> Image.Image:
     except UnidentifiedImageError:
         if content[4:12] in (b"ftypheic", b"ftypheix"):
             raise Unusable("a HEIC image, which must be converted to JPEG first") from None
+        if content[128:132] == b"DICM":
+            raise Unusable("a DICOM file, which must be converted to PNG first") from None
         raise Unusable(describe_placeholder(content) or NOT_AN_IMAGE) from None
     if image.width * image.height > MAX_PIXELS:
         raise Unusable(_TOO_LARGE)
@@ -134,10 +141,10 @@ def _open_despite_exif(content: bytes) -> Image.Image:
     return image
 
 
-def _flatten(image: Image.Image) -> Image.Image:
+def _flatten(image: Image.Image, content: bytes) -> Image.Image:
     """The picture with 8 bits a channel and no transparency."""
     if image.mode.startswith(("I", "F")):
-        return _to_8_bits(image)
+        return _to_8_bits(image, content)
     if image.mode == "LAB":  # Pillow converts it to RGB, but not to grey
         return image.convert("RGB")
     if image.has_transparency_data:
@@ -173,7 +180,7 @@ def _from_exif_block(block: object) -> int | None:
     return None
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image, content: bytes) -> Image.Image:
     """Scale deep grey, which Pillow's `convert` would clip. A TIFF's tags say what it means."""
     tags = getattr(image, "tag_v2", {})
     bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
@@ -189,12 +196,46 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
     else:
         white = 2**bits - 1
 
-    grey = (values.clip(0, white) / (white / 255)).round().astype(np.uint8)
+    used = _bits_in_use(image, content, values) if white == 65535 and image.mode != "F" else 16
+    if used < 16:
+        grey = (values.clip(0) >> (used - 8)).astype(np.uint8)
+    else:
+        grey = (values.clip(0, white) / (white / 255)).round().astype(np.uint8)
     if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         grey = 255 - grey
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)
+
+
+def _bits_in_use(image: Image.Image, content: bytes, values: np.ndarray) -> int:
+    """How many of 16 bits span black to white. Scanners and cameras often fill only the low 12."""
+    needed = int(values.max()).bit_length()
+    if image.format == "PPM":
+        return 16  # Pillow has already scaled it by the maximum in its header
+    maximum = getattr(image, "tag_v2", {}).get(ExifTags.Base.MaxSampleValue, (0,))[0]
+    if maximum in _BITS_BY_MAXIMUM and values.max() <= maximum:
+        return _BITS_BY_MAXIMUM[maximum]
+    if image.format == "PNG" and (chunk := _SIGNIFICANT_BITS.search(content.split(b"IDAT", 1)[0])):
+        # The standard puts these bits at the top. A writer that did not has used the lowest ones.
+        stated = max(ord(chunk[1]), 8)
+        is_at_the_bottom = needed <= stated and (values % 2 ** (16 - stated) > 1).any()
+        return stated if is_at_the_bottom else 16
+    is_widened = not (values % 257).any()  # 8 bits become 16 by multiplying them by 257
+    if needed > 14 or is_widened:
+        return 16
+    assumed = 12 if 8 < needed <= 12 else 16
+    _warn_once(
+        f"Some 16-bit pictures use only their low bits, and do not say which value is white. They "
+        f"are read as {assumed}-bit pictures, with white at {2**assumed - 1:,}. If that is wrong, "
+        "convert all the pictures to 8 bits, and extract those."
+    )
+    return assumed
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def _white_of_floats(values: np.ndarray) -> int:

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from helpers import Tiny, extract_tiny, features_of, noise_image, photo_folder
 from odd_images import ENCODINGS, GREY, ON_ITS_SIDE, PICTURE, exif_block, mutated, saved
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
 
 import aadcache
 from aadcache import AadcacheError
@@ -123,6 +123,48 @@ def test_odd_metadata_is_no_failure_where_warnings_are_errors():
 def test_a_dark_16_bit_picture_stays_dark():
     content = saved(Image.fromarray(GREY.astype(np.uint16)), "TIFF")
     assert decode(content, "L").getextrema() == (0, 1)
+
+
+def deep_png(values, significant_bits=None):
+    chunks = PngImagePlugin.PngInfo()
+    if significant_bits:
+        chunks.add(b"sBIT", bytes([significant_bits]))
+    return saved(Image.fromarray(values.astype(np.uint16)), "PNG", pnginfo=chunks)
+
+
+def deep_tiff(values, maximum):
+    return saved(Image.fromarray(values.astype(np.uint16)), "TIFF", tiffinfo={281: maximum})
+
+
+WIDE = GREY.astype(int)
+TWELVE_BITS = (WIDE * 4095 / 255).round()
+DARK = (TWELVE_BITS / 257).round()
+DEEP = {  # the file, its picture at 8 bits, and the depth that a warning must name
+    "12 bits, shifted": (deep_png(WIDE * 16), GREY, 12),
+    "12 bits, scaled": (deep_png(TWELVE_BITS), GREY, 12),
+    "14 bits or dark": (deep_png(WIDE * 64), (WIDE * 64 / 257).round(), 16),
+    "sBIT, at the bottom": (deep_png(WIDE * 4, 10), GREY, None),
+    "sBIT, at the top and dark": (deep_png(WIDE * 16, 12), (WIDE * 16 / 257).round(), None),
+    "sBIT of 16 and dark": (deep_png(TWELVE_BITS, 16), DARK, None),
+    "widened and dark": (deep_png(WIDE // 17 * 257), WIDE // 17, None),
+    "TIFF of 14 bits": (deep_tiff(WIDE * 64, 16383), GREY, None),
+    "TIFF of 16 bits and dark": (deep_tiff(TWELVE_BITS, 65535), DARK, None),
+    "dark PGM": (saved(Image.fromarray(TWELVE_BITS.astype(np.uint16)), "PPM"), DARK, None),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_16_bits_are_read_as_the_file_says_or_else_with_a_warning(name, monkeypatch):
+    content, grey, assumed = DEEP[name]
+    warnings = []
+    monkeypatch.setattr(decoding.log, "warning", warnings.append)
+    decoding._warn_once.cache_clear()
+    ROOT.mkdir(parents=True)
+    (ROOT / "deep").write_bytes(content)
+    Image.fromarray(grey.astype(np.uint8)).save(ROOT / "plain.png")
+    deep, plain = features_of(extract_tiny(labels=labels_for(["deep", "plain.png"]))[0])
+    assert np.array_equal(deep, plain)
+    assert [f"as {assumed}-bit" in one for one in warnings] == ([True] if assumed else [])
 
 
 @needs_linux

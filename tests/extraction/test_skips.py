@@ -32,10 +32,11 @@ def claiming(side):
         (b"", "empty"),
         (b"<!DOCTYPE html><html>", "HTML"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
+        (bytes(128) + b"DICM" + bytes(40), "DICOM file, which must be converted"),
         (claiming(17_000), "pixels"),
         (claiming(90_000), "pixels"),
     ],
-    ids=["truncated", "empty", "html", "lfs", "large", "huge"],
+    ids=["truncated", "empty", "html", "lfs", "dicom", "large", "huge"],
 )
 def test_unusable_files_say_why(content, reason):
     assert reason in reason_to_skip(content)
