@@ -58,7 +58,7 @@ def read_table(
     rename: Mapping[str, str | None] | None = None,
     verbatim: Iterable[str] = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, xlsx or Parquet file, or tidy a DataFrame in the same way.
+    """Read a CSV, TSV, xlsx, Parquet or JSON file, or tidy a DataFrame in the same way.
 
     `rename` maps a standard column to the user's name for it. Labels that differ only in case,
     spacing or a trailing `.0` become one; identifiers and `verbatim` columns are only trimmed,

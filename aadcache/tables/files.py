@@ -1,7 +1,9 @@
-"""Turning a CSV, TSV, xlsx or Parquet file, or a DataFrame, into cells of text."""
+"""Turning a CSV, TSV, xlsx, Parquet or JSON file, or a DataFrame, into cells of text."""
 
 import csv
 import io
+import json
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,8 +18,10 @@ from aadcache.errors import AadcacheError, listing
 from aadcache.tables import archives
 from aadcache.tables.columns import SEARCHED_LINES, check_not_mostly_empty, split_header
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl")
 MAX_BYTES = 4 << 30
+
+_NOT_SPACE = re.compile(r"\S")
 
 
 def read_file(path: Path) -> pd.DataFrame:
@@ -29,6 +33,9 @@ def read_file(path: Path) -> pd.DataFrame:
             raise ValueError("save it as .xlsx or CSV")
         if {".tar", ".tgz"} & set(map(str.lower, path.suffixes[-2:])):
             raise ValueError("it is a tar archive; unpack it, and name the table")
+        uncompressed = Path(path.stem) if suffix in archives.COMPRESSED_SUFFIXES else path
+        if uncompressed.suffix.lower() in (".json", ".jsonl"):
+            return as_text(_read_json(path))
         header, body = _read_xlsx(path) if suffix == ".xlsx" else _read_csv(path)
     table = as_text(pd.DataFrame(body, columns=header, dtype=object))
     return table[(table != header).any(axis=1)]  # joined files repeat their header
@@ -55,6 +62,8 @@ def _refusing_unreadable(path: Path) -> Iterator[None]:
         raise
     except UnicodeDecodeError as error:
         raise AadcacheError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except json.JSONDecodeError as error:
+        raise AadcacheError(f"{path} is not valid JSON. {error}.") from error
     # A zip file with a password raises RuntimeError.
     except (ValueError, KeyError, OSError, RuntimeError, csv.Error, *archives.DAMAGE) as error:
         raise AadcacheError(f"Cannot read the table {path}: {error}.") from error
@@ -72,6 +81,25 @@ def _check_downloaded(path: Path) -> None:
         raise AadcacheError(f"{path} is a web page (HTML), not a table. Download it again.")
     if start.startswith(b"version https://git-lfs"):
         raise AadcacheError(f"{path} is a Git LFS pointer, not a table. Run `git lfs pull`.")
+
+
+def _read_json(path: Path) -> pd.DataFrame:
+    """An object for each row, in a list or one after another. Nested keys become `face.age`."""
+    text = read_text(path)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str)  # so a long id keeps every digit
+    rows, end = [], 0
+    while start := _NOT_SPACE.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        rows += value if isinstance(value, list) else [value]
+    # The keys of a lone object could be the columns, or the rows.
+    is_lone = len(rows) == 1 and text.lstrip().startswith("{") and ".jsonl" not in path.name.lower()
+    if is_lone or not all(isinstance(row, dict) for row in rows):
+        raise ValueError(
+            'it must have an object for each row, as in [{"file": "a.jpg", "label": "cat"}]. '
+            'pandas writes that with `to_json(orient="records")`'
+        )
+    check_not_mostly_empty(len(rows), len(set(chain.from_iterable(rows))), sum(map(len, rows)))
+    return pd.json_normalize(rows)
 
 
 def _read_csv(path: Path) -> tuple[list[str], list[Sequence[str]]]:
