@@ -332,7 +332,7 @@ def import_features(
     """Make a cache from features that were computed elsewhere.
 
     Features and labels are joined on `file` or `id`, if both have such a column, index or array.
-    Otherwise they must be in one order.
+    Otherwise they must be in one order. A row whose list of features is null is skipped.
 
     Args:
         features: An array, tensor or DataFrame with a row for each image, or a file of one:
@@ -366,7 +366,7 @@ def import_features(
     path = cache_path(folder, name or dataset)
     check_writable(path.parent)
     rename = {"file": path_column, "subject": subject_column, "split": split_column}
-    read = read_features(features, key, path_column=path_column)
+    read = read_features(features, key, path_column=path_column, allow_missing=True)
     write_imported(
         read,
         labels_for(read, labels, dataset, rename),
@@ -376,4 +376,7 @@ def import_features(
         source=str(Path(features).absolute()) if isinstance(features, PathLike) else None,
         replace=replace,
     )
-    return info(path.stem, data=folder)
+    result = info(path.stem, data=folder)
+    if groups := result.too_many_skipped:
+        log.warning(f"The cache is written, but over 5% were skipped in: {listing(groups)}.")
+    return result

@@ -105,7 +105,9 @@ def extract(**flags: Any) -> None:
 @options.replace
 def import_(**flags: Any) -> None:
     """Make a cache from .npy, .npz, .pt, .safetensors or Parquet."""
-    click.echo(aadcache.import_features(**flags).render(brief=True), nl=False)
+    cache = aadcache.import_features(**flags)
+    click.echo(cache.render(brief=True), nl=False)
+    raise SystemExit(1 if cache.too_many_skipped else 0)
 
 
 @_command

@@ -104,10 +104,43 @@ def test_names_under_another_heading_are_refused_unless_they_are_in_order():
         aadcache.import_features("a.npz", labels=SHUFFLED, path_column="path")
 
 
-def test_a_missing_list_of_features_is_named():
-    lists = [None if row == 7 else values for row, values in enumerate(FEATURES)]
-    with pytest.raises(AadcacheError, match="`x` are missing or shorter in rows 7 "):
-        aadcache.import_features(pd.DataFrame({"x": lists}), labels=LABELS)
+def lists_with(changes):
+    return pd.DataFrame({"x": [changes.get(row, values) for row, values in enumerate(FEATURES)]})
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (FEATURES[7, :3], "`x` are shorter in rows 7 "),
+        (FEATURES[7] * np.nan, "NaN or infinity in 1 of their rows: 7 "),
+        (np.full(16, -999), "Not counting the null rows.* rows: 6 "),
+    ],
+)
+def test_a_bad_list_of_features_is_named_beside_a_null_one(row, message):
+    with pytest.raises(AadcacheError, match=message):
+        aadcache.import_features(lists_with({2: None, 7: row}), labels=LABELS)
+
+
+@pytest.mark.parametrize("null", [None, np.nan])
+def test_null_features_are_skipped_and_counted_by_group(null):
+    features = lists_with({0: null, 7: null}).assign(file=LABELS["file"])
+    cache = aadcache.import_features(features, labels=SHUFFLED)
+    assert np.array_equal(features_of(cache), np.delete(FEATURES, [0, 7], axis=0))
+    assert cache.labels["gender"].tolist() == LABELS["gender"].drop([0, 7]).tolist()
+    assert cache.skipped["file"].tolist() == ["0.jpg", "7.jpg"]
+    assert cache.groups.query("column == 'gender'")["skipped"].sum() == 2
+
+
+def test_many_null_features_fail_import_and_the_gate_and_predict_names_them(run):
+    features, labels = people(400)
+    lists = [None if row % 10 == 3 else values for row, values in enumerate(features)]
+    pd.DataFrame({"x": lists}).to_parquet("f.parquet")
+    labels.to_csv("labels.csv", index=False)
+    assert "360 rows, 40 skipped" in run("import f.parquet --labels labels.csv", 1).stdout
+    run_id = aadcache.fit(attr="ethnicity", epochs=1).runs["id"][0]
+    assert "40 skipped images" in run(f"report {run_id} --require 'accuracy>=10'", 3).output
+    with pytest.raises(AadcacheError, match="null in 40 of their rows: 3, 13"):
+        aadcache.predict(run_id, "f.parquet")
 
 
 def test_names_that_do_not_pair_up_are_refused():

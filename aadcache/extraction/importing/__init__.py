@@ -27,7 +27,9 @@ def write_imported(
     """Write the cache. An old one with other features is overwritten only with `replace`."""
     labels = with_subjects_settled(labels, subject_column)
     values = features.values
-    rows, width = values.shape
+    width = values.shape[1]
+    is_missing = np.isin(np.arange(len(values)), features.missing)
+    kept = np.flatnonzero(~is_missing)
     # Column names stay out of the recipe, and so out of the digest that run ids depend on.
     origin = Origin(features=source, feature_columns=features.columns, checked=True)
 
@@ -36,17 +38,23 @@ def write_imported(
         cache_writer.writing(path, work, {"embedding": width}) as writer,
     ):
         contents = xxh3_128()
+        end = 0
         for batch in finite_batches(values):
+            start, end = end, end + len(batch)
+            if features.missing:
+                batch = batch[~is_missing[start:end]]
             contents.update(batch.data)
             writer.append({"embedding": batch})
-        check_no_sentinels(values.__getitem__, rows, width, "The features")
+        what = "Not counting the null rows, the features" if features.missing else "The features"
+        check_no_sentinels(lambda rows: values[kept[rows]], len(kept), width, what)
         recipe = RecipeRecord(backbone=IMPORTED, untrained=False, features=contents.hexdigest())
         if not replace and (old := cache_writer.existing(path, replace)):
             with old:
                 check_same_features(old, dataset, recipe)
         writer.finish(
-            labels,
-            skipped=labels.iloc[:0].assign(_reason=""),
+            labels[~is_missing],
+            # A reason is part of a cache's digest, so its wording must not change.
+            skipped=labels[is_missing].assign(_reason="no features"),
             landmarks=np.empty((0, 6)),
             dataset=dataset,
             recipe=recipe,

@@ -36,6 +36,8 @@ class Features:
     """The name of each column, if neither --key nor a pattern (f0, f1) shows it to be a feature."""
     index: pd.Index | None = None
     """The index, if the source was a table."""
+    missing: list[int] = field(default_factory=list)
+    """The rows whose list of features is null. `values` has zeros in their place."""
 
     def text(self, name: str) -> list[str]:
         return cells_as_text(self.other_columns[name])
@@ -62,17 +64,24 @@ def read_features(
     *,
     path_column: str | None = None,
     trained_columns: Sequence[str] | None = None,
+    allow_missing: bool = False,
 ) -> Features:
     """An array, tensor or DataFrame, or a file of one. A `.npy` is memory-mapped.
 
     `path_column` is another name for `file`. A table's columns are matched by name to
-    `trained_columns`, if those are given.
+    `trained_columns`, if those are given. With `allow_missing`, the caller must leave out the rows
+    in `Features.missing`. Without it, they are refused.
     """
     from_file = isinstance(source, str | Path)
     stored = _read_file(Path(source)) if from_file else source
     path_name = normalised(path_column or "file")
     if isinstance(stored, pd.DataFrame):
         features = _of_table(stored, key, path_name, trained_columns or (), from_file)
+        if features.missing and not allow_missing:
+            raise AadcacheError(
+                f"The features are null in {len(features.missing):,} of their rows: "
+                f"{listing(features.missing)} (counting from 0). Compute them again, or drop them."
+            )
         return replace(features, index=stored.index)
     if isinstance(stored, Mapping):
         values = _choose_matrix(stored, key)
@@ -144,14 +153,21 @@ def _of_table(
     identifiers = [name for name in table if normalised(name) in (*_NEVER_FEATURES, path_name)]
     table = table.drop(columns=[name for name in identifiers if name not in trained])
 
-    matrices = {
-        name: _stacked(cells)
+    lists = {
+        name: cells
         for name, cells in table.items()
-        if isinstance(cells.iloc[0], np.ndarray | list)
+        if isinstance(next(iter(cells.dropna().head(1)), None), np.ndarray | list)
     }
-    if matrices:
-        others = {name: cells for name, cells in columns.items() if name not in matrices}
-        return Features(_choose_matrix(matrices, key), other_columns=_renamed(others, path_name))
+    if lists:
+        if key is None and len(lists) > 1:
+            raise AadcacheError(f"The input holds {listing(lists)}. Name the features with --key.")
+        chosen = lists[one_of("key", key or next(iter(lists)), lists)]
+        others = {name: cells for name, cells in columns.items() if name not in lists}
+        return Features(
+            _as_matrix(_stacked(chosen)),
+            other_columns=_renamed(others, path_name),
+            missing=np.flatnonzero(chosen.isna()).tolist(),
+        )
 
     # A file may hold labels too, so features are picked by name. A DataFrame's caller chose them.
     picks_by_name = key is not None or (from_file and not trained)
@@ -192,12 +208,15 @@ def _renamed(columns: dict[str, Any], path_name: str) -> dict[str, Any]:
 
 
 def _stacked(lists: pd.Series) -> np.ndarray:
+    """A matrix with zeros in each row that is null."""
+    zeros = np.zeros_like(max(lists.dropna(), key=np.size))
+    rows = [zeros if is_null else row for row, is_null in zip(lists, lists.isna(), strict=True)]
     try:
-        return np.stack(list(lists))
+        return np.stack(rows)
     except ValueError as error:
-        sizes = lists.map(np.size).to_numpy()
+        sizes = np.array([np.size(row) for row in rows])
         raise AadcacheError(
-            f"The lists in `{lists.name}` are missing or shorter in rows "
+            f"The lists in `{lists.name}` are shorter in rows "
             f"{listing(np.flatnonzero(sizes < sizes.max()))} (counting from 0). "
             "Compute them again, or drop them with their labels."
         ) from error
