@@ -11,6 +11,7 @@ __version__ = "0.3.0.dev0"
 if TYPE_CHECKING:
     from aadcache.api.auditing import audit as audit
     from aadcache.api.auditing import evaluate as evaluate
+    from aadcache.api.auditing import slices as slices
     from aadcache.api.caches import download as download
     from aadcache.api.caches import extract as extract
     from aadcache.api.caches import import_features as import_features
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from aadcache.api.pipelines import run as run
     from aadcache.api.results import probe as probe
     from aadcache.api.results import report as report
-    from aadcache.api.results import slices as slices
     from aadcache.api.serve import export as export
     from aadcache.api.serve import predict as predict
     from aadcache.errors import AadcacheError as AadcacheError
@@ -58,7 +58,7 @@ _HOMES = {
     "remove_runs": "aadcache.api.listing",
     "report": "aadcache.api.results",
     "run": "aadcache.api.pipelines",
-    "slices": "aadcache.api.results",
+    "slices": "aadcache.api.auditing",
 }
 __all__ = sorted(_HOMES)
 

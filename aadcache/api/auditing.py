@@ -1,8 +1,8 @@
-"""`audit` and `evaluate`: reports on models that are tested on the user's own rows."""
+"""`audit`, `evaluate` and `slices`: reports on models that are tested on the user's own rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -36,8 +36,11 @@ from aadcache.store.files import data_folder
 from aadcache.store.runs import Run
 from aadcache.store.selection import select_runs
 from aadcache.store.skips import labels_with_skipped
-from aadcache.training.methods import ORIGINAL_METHOD
+from aadcache.training.methods import ORIGINAL_METHOD, Method
 from aadcache.training.methods.lookup import own_methods_for
+
+if TYPE_CHECKING:
+    from aadcache.reporting.slices import SliceReport
 
 
 @refusing_lists
@@ -246,28 +249,136 @@ def evaluate(
     check_against(against, selected)
     own_methods = own_methods_for(selected, method)
     with open_cache(folder, cache) as opened:
-        labels = labels_with_skipped(opened)
-        recodes = _with_those_of_fits(parse_recodes(recode, labels), selected, opened)
-        labels = recoded(labels, recodes)
-        request = Request(
-            by=None if by is None else one_of("column", str(by), label_columns(opened)),
-            recodes=recodes,
-            keep=groups.parse_keep(keep, labels),
-            cuts=_as_cuts(cut, labels),
-            renames=_as_rules(map),
+        evaluation = _evaluation(
+            selected,
+            own_methods,
+            opened,
+            attr=attr,
+            recode=recode,
+            keep=keep,
+            cut=cut,
+            map=map,
+            unrelated=unrelated,
+            by=by,
             positive=positive,
             against=against,
         )
-        evaluation = Evaluation(
-            runs=selected,
-            own_methods=own_methods,
-            cache=opened,
-            labels=labels,
-            request=request,
-            attrs=named_attributes(labels, as_list(attr)) if as_list(attr) else None,
-            unrelated=unrelated,
-        )
         return Report(evaluation.comparisons(), requirements=requirements)
+
+
+@refusing_lists
+def slices(
+    run: PathLike,
+    *,
+    cache: str | None = None,
+    attr: str | Sequence[str] | None = None,
+    recode: RecodeRules = None,
+    keep: groups.Rules = None,
+    cut: groups.Rules = None,
+    map: str | Sequence[str] | Mapping[Any, Any] | None = None,
+    unrelated: bool = False,
+    method: Any = None,
+    faces: bool = False,
+    data: PathLike | None = None,
+) -> "SliceReport":
+    """Find combinations of labels, and regions of feature space, in which a model fails.
+
+    Half of the held-out subjects are searched, and the other half confirm what was found. Each of
+    the run's targets is searched. The arguments from `attr` to `method` need `cache`.
+
+    Args:
+        run: A run's id, a unique prefix of it, or its folder.
+        cache: Search the rows of this cache that `evaluate` would score. By default the run's
+            stored predictions are searched, for which its own cache must be unchanged.
+        attr: The column of groups, or several, or `"none"`. Rows without a group are left out, as
+            in `evaluate`. Every column is searched either way.
+        recode: Renames or merges a column's values, as for `evaluate`.
+        keep: The rows to keep, as for `evaluate`.
+        cut: The edges that cut an attribute's numbers into bands, as for `evaluate`.
+        map: Renames the run's classes to the cache's, as for `evaluate`.
+        unrelated: Say that the cache's names of files and subjects mean other images and people
+            than the same names did in training.
+        method: For a run of your own method, that method again: as `fit` took it.
+        faces: Put each slice's photos on the HTML page.
+        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
+
+    Returns:
+        The confirmed slices, worst first, to print, `render` or `save`. Its `slices` is a
+        DataFrame of them.
+
+    Example:
+        >>> found = aadcache.slices(run_id)
+        >>> print(found)
+        Where run ... fails
+        ...
+        >>> found.save("slices.html")
+    """
+    from aadcache.analysis.slices.finding import find_slices, find_slices_in  # imports scikit-learn
+    from aadcache.reporting.faces import Photos, first_photos
+    from aadcache.reporting.slices import SliceReport
+
+    folder = data_folder(data)
+    flags: dict[str, Any] = {"attr": attr, "recode": recode, "keep": keep, "cut": cut, "map": map}
+    check_slice_flags(cache, **flags, unrelated=unrelated, method=method)
+    (loaded,) = select_runs(folder, [run], with_model=cache is not None)
+    if cache is None:
+        photos = first_photos([loaded]) if faces else None
+        return SliceReport([find_slices(loaded, target) for target in loaded.task.targets], photos)
+
+    own_methods = own_methods_for([loaded], method)
+    with open_cache(folder, cache) as opened:
+        photos = Photos.of_cache(opened) if faces else None
+        evaluation = _evaluation([loaded], own_methods, opened, **flags, unrelated=unrelated)
+        return SliceReport(find_slices_in(evaluation), photos)
+
+
+def check_slice_flags(cache: str | None = None, **flags: object) -> None:
+    """Refuse the flags of `slices` that say how to read a cache, if none is named."""
+    for name, value in flags.items():
+        if cache is None and value is not None and value is not False:
+            raise AadcacheError(
+                f"--{name} needs --cache. Without that, slices reads the predictions that the run "
+                "stored."
+            )
+
+
+def _evaluation(
+    runs: Sequence[Run],
+    own_methods: Sequence[Method],
+    cache: Cache,
+    *,
+    attr: str | Sequence[str] | None,
+    recode: RecodeRules,
+    keep: groups.Rules,
+    cut: groups.Rules,
+    map: str | Sequence[str] | Mapping[Any, Any] | None,
+    unrelated: bool,
+    by: str | None = None,
+    positive: str | int | None = None,
+    against: str | None = None,
+) -> Evaluation:
+    """Read the flags that `evaluate` and `slices` share, so that both test the same rows."""
+    labels = labels_with_skipped(cache)
+    recodes = _with_those_of_fits(parse_recodes(recode, labels), runs, cache)
+    labels = recoded(labels, recodes)
+    request = Request(
+        by=None if by is None else one_of("column", str(by), label_columns(cache)),
+        recodes=recodes,
+        keep=groups.parse_keep(keep, labels),
+        cuts=_as_cuts(cut, labels),
+        renames=_as_rules(map),
+        positive=positive,
+        against=against,
+    )
+    return Evaluation(
+        runs=runs,
+        own_methods=own_methods,
+        cache=cache,
+        labels=labels,
+        request=request,
+        attrs=named_attributes(labels, as_list(attr)) if as_list(attr) else None,
+        unrelated=unrelated,
+    )
 
 
 def _with_those_of_fits(given: Recodes, runs: Sequence[Run], cache: Cache) -> Recodes:

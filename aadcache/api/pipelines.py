@@ -15,17 +15,23 @@ import msgspec
 from aadcache.analysis.gate import parse_requirements
 from aadcache.analysis.sources.from_runs import Choices, selected_model
 from aadcache.api import PathLike, as_list, refusing_lists
-from aadcache.api.auditing import evaluate
+from aadcache.api.auditing import check_slice_flags, evaluate, slices
 from aadcache.api.caches import extract, import_features
 from aadcache.api.fitting import fit, given_settings, parse_label_counts, parse_skews
-from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs, slices
+from aadcache.api.results import check_bands, probe_first_seeds, report_on_runs
 from aadcache.errors import AadcacheError, listing, one_of
 from aadcache.progress import log
 from aadcache.protocol.operating_points import parse_operating_points
 from aadcache.protocol.settings import SHARED
 from aadcache.protocol.words import parse_descriptions
 from aadcache.reporting.inventory import CacheInfo
-from aadcache.reporting.render.formats import FORMATS, Destination, format_for, format_named_by
+from aadcache.reporting.render.formats import (
+    FORMATS,
+    Destination,
+    Document,
+    format_for,
+    format_named_by,
+)
 from aadcache.reporting.report import Report
 from aadcache.store.files import data_folder
 from aadcache.store.outputs import is_unedited_output
@@ -46,8 +52,10 @@ _RULES = str | list[str] | dict[str, Any]
 _CACHE = {"dataset": str, "labels": str, "name": str, "replace": bool}
 _COLUMNS = {"path_column": str, "subject_column": str, "split_column": str}
 _MACHINES = {"device": str, "jobs": int, "scheduler": str}
-_GROUPS = {"cache": str, "cut": _RULES, "recode": _RULES, "positive": str | int}
+_LABELS = {"cache": str, "cut": _RULES, "recode": _RULES}
+_GROUPS = {**_LABELS, "positive": str | int}
 _REPORT = {"by": str, "require": _TEXTS, "against": str, "format": str, "assets": str}
+_NEW_ROWS = {"attr": _TEXTS, "keep": _RULES, "map": _RULES, "unrelated": bool}
 _FIT = {
     "attr": _TEXTS,
     "target": _TEXTS,
@@ -99,16 +107,8 @@ TABLES: dict[str, dict[str, Any]] = {
     "fit": _FIT,
     "probe": {"cache": str, "jobs": int},
     "report": {**_GROUPS, **_REPORT, "faces": bool, "output": _TEXTS},
-    "evaluate": {
-        **_GROUPS,
-        **_REPORT,
-        "attr": _TEXTS,
-        "keep": _RULES,
-        "map": _RULES,
-        "unrelated": bool,
-        "output": str,
-    },
-    "slices": {"faces": bool, "output": str, "format": str},
+    "evaluate": {**_GROUPS, **_REPORT, **_NEW_ROWS, "output": str},
+    "slices": {**_LABELS, **_NEW_ROWS, "faces": bool, "output": str, "format": str},
 }
 """A pipeline's tables, and in each the type of every keyword that it may have."""
 
@@ -176,8 +176,7 @@ def run(
         destinations["evaluate"].write(result.evaluation)
     destinations["report"].write(result)
     if "slices" in tables:
-        selected = selected_model(runs, folder).run
-        destinations["slices"].write(slices(selected.id, **tables["slices"], data=folder))
+        destinations["slices"].write(_slices(tables["slices"], runs, own_methods, folder))
     return result
 
 
@@ -277,6 +276,8 @@ def _check_values(tables: dict[str, Keywords], fits: list[Keywords]) -> None:
     report, probe = tables["report"], tables.get("probe", {})
     usable_cores(probe.get("jobs"))
     check_bands(report.get("by"), report.get("cut"), report.get("recode"))
+    of_slices = tables.get("slices", {})
+    check_slice_flags(**{name: of_slices.get(name) for name in _LABELS | _NEW_ROWS})
     for keywords in tables.values():
         parse_requirements(keywords.get("require"))
         format_for(None, keywords.get("format"))
@@ -378,3 +379,13 @@ def _evaluate(
     names = {run.settings.method for run in tested}
     methods = [method for method in own_methods if method.name in names]
     return evaluate([run.id for run in tested], method=methods, **keywords, data=folder)
+
+
+def _slices(
+    keywords: Keywords, runs: Sequence[Run], own_methods: Sequence[Method], folder: Path
+) -> Document:
+    """Search the selected run. Its own code is needed only to predict a cache's rows anew."""
+    selected = selected_model(runs, folder).run
+    methods = [method for method in own_methods if method.name == selected.settings.method]
+    method = methods if "cache" in keywords else None
+    return slices(selected.id, method=method, **keywords, data=folder)

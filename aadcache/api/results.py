@@ -1,8 +1,8 @@
-"""The commands that examine stored runs: `report`, `slices` and `probe`."""
+"""The commands that examine stored runs: `report` and `probe`."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aadcache.analysis.comparison import Comparison
 from aadcache.analysis.gate import Requirement, parse_requirements
@@ -23,9 +23,6 @@ from aadcache.store.selection import absent_runs, readable_runs, select_runs
 from aadcache.training.methods import Method
 from aadcache.training.methods.lookup import methods_of, own_methods_for
 from aadcache.workers import usable_cores
-
-if TYPE_CHECKING:
-    from aadcache.reporting.slices import SliceReport
 
 Runs = PathLike | Sequence[PathLike] | None
 """Unique prefixes of run ids, or runs' folders."""
@@ -153,40 +150,6 @@ def _check_one_model_each(
             is_last = entry.requested == models[0].requested
             lines += [f"  # {entry.label}{', of the last fit' if is_last else ''}", f"  {line}"]
         raise AadcacheError("\n".join(lines))
-
-
-@refusing_lists
-def slices(run: PathLike, *, faces: bool = False, data: PathLike | None = None) -> "SliceReport":
-    """Find combinations of labels, and regions of feature space, in which a model fails.
-
-    Half of the held-out subjects are searched, and the other half confirm what was found. This
-    reads the run's stored predictions and its cache, which must be unchanged. Each of the run's
-    targets is searched.
-
-    Args:
-        run: A run's id, a unique prefix of it, or its folder.
-        faces: Put each slice's photos on the HTML page.
-        data: The data folder. By default `AADCACHE_DATA`, else `./data`.
-
-    Returns:
-        The confirmed slices, worst first, to print, `render` or `save`. Its `slices` is a
-        DataFrame of them.
-
-    Example:
-        >>> found = aadcache.slices(run_id)
-        >>> print(found)
-        Where run ... fails
-        ...
-        >>> found.save("slices.html")
-    """
-    from aadcache.analysis.slices.finding import find_slices  # it imports scikit-learn
-    from aadcache.reporting.faces import first_photos
-    from aadcache.reporting.slices import SliceReport
-
-    (loaded,) = select_runs(data_folder(data), [run])
-    photos = first_photos([loaded]) if faces else None
-    searches = [find_slices(loaded, target) for target in loaded.task.targets]
-    return SliceReport(searches, photos)
 
 
 @refusing_lists

@@ -202,6 +202,18 @@ def report(**flags: Any) -> None:
 
 @_command
 @click.argument("run", metavar="RUN")
+@option(
+    "--cache CACHE",
+    "Search the rows of this cache that evaluate would score. The flags from --attr to --method "
+    "need it.  [default: the run's own held-out rows]",
+)
+@option("--attr COL...", "As for evaluate, or none. Every column is searched either way.")
+@options.keep
+@options.cut
+@options.recode
+@options.map_classes
+@options.unrelated
+@options.own_method
 @options.output
 @option("--faces", "Put each slice's photos on the HTML page.")
 def slices(**flags: Any) -> None:
@@ -229,10 +241,8 @@ def run(**flags: Any) -> None:
 @option("--cache CACHE", "The cache to test on.  [default: the only one]")
 @option("--attr COL...", "The attribute; repeat for intersections.  [default: the runs']")
 @options.keep
-@option("--map A=B...", "Read the runs' class A as the cache's class B; repeat for each class.")
-@option(
-    "--unrelated", "Files and subjects that have a training row's name are other images and people."
-)
+@options.map_classes
+@options.unrelated
 @options.own_methods
 @options.of_a_report
 def evaluate(**flags: Any) -> None:

@@ -70,6 +70,12 @@ recode = option(
 )
 keep = option("--keep COL=A,B...", "Keep these values, or a range such as age=5..")
 cut = option("--cut COL=26...", "Cut numbers into bands; 26 starts the upper one.")
+map_classes = option(
+    "--map A=B...", "Read the runs' class A as the cache's class B; repeat for each class."
+)
+unrelated = option(
+    "--unrelated", "Files and subjects that have a training row's name are other images and people."
+)
 _by = option("--by COL", "Show the gap within each band of this column.")
 jobs = option("--jobs N", "Cores to use.  [default: all, up to OMP_NUM_THREADS]", type=int)
 device = option("--device NAME", "auto (the default), cpu, cuda, cuda:N, a comma list, or mps.")

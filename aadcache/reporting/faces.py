@@ -14,7 +14,7 @@ from aadcache.images.decode import Unusable, decode, failure_skips_image
 from aadcache.images.loader import Item
 from aadcache.progress import log
 from aadcache.reporting import wording
-from aadcache.store.cache import open_unchanged
+from aadcache.store.cache import Cache, open_unchanged
 from aadcache.store.runs import Run, column_prefix
 
 _MOST_PHOTOS = 16
@@ -23,7 +23,7 @@ _THUMBNAIL_PIXELS = 112
 
 @dataclass(frozen=True)
 class Photos:
-    """The folder of a run's photos, and the SHA-256 that each file had at extraction."""
+    """The folder of a cache's photos, and the SHA-256 that each file had at extraction."""
 
     root: Path
     hashes: dict[str, str]
@@ -32,15 +32,20 @@ class Photos:
     def of(cls, run: Run) -> Self:
         stored = run.cache
         if stored.origin.root is None:
-            raise AadcacheError(f"The cache '{stored.name}' was imported, so it has no images.")
+            raise _imported(stored.name)
         with open_unchanged(run.data, stored.name, stored.digest) as cache:
-            root = Path(cache.origin.root or "")
-            hashes = dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True))
+            return cls.of_cache(cache)
+
+    @classmethod
+    def of_cache(cls, cache: Cache) -> Self:
+        if cache.origin.root is None:
+            raise _imported(cache.name)
+        root = Path(cache.origin.root)
         if not root.is_dir():
             raise AadcacheError(
                 f"The folder {root} is gone. If it moved, extract again with --root."
             )
-        return cls(root, hashes)
+        return cls(root, dict(zip(cache.labels["file"], cache.labels["sha256"], strict=True)))
 
     def images(self, files: Sequence[str], texts: Sequence[str]) -> list[tuple[str, str]]:
         """Only photos with the very bytes that the model saw. Any other may be of someone else."""
@@ -53,6 +58,10 @@ class Photos:
             except Unusable as reason:
                 log.warning(f"{path} is not shown: {reason}.")
         return images
+
+
+def _imported(cache: str) -> AadcacheError:
+    return AadcacheError(f"The cache '{cache}' was imported, so it has no images.")
 
 
 def first_photos(runs: Sequence[Run]) -> Photos:

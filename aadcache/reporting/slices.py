@@ -84,13 +84,15 @@ class SliceReport(Document):
                 "searched_rows": len(search.searched),
                 "confirming_rows": len(search.confirming),
                 "tested": search.tested,
-                "warnings": search.ledger.problems,
+                "about": search.notes.about,
+                "warnings": search.notes.warnings,
             }
             for search in self._searches
         ]
         return {
             "run": run.id,
             "cache": run.cache.name,
+            "tested_on": self._searches[0].cache,
             "searches": searches,
             "slices": self._records(),
         }
@@ -98,7 +100,7 @@ class SliceReport(Document):
 
 def _of_one_target(search: SliceSearch, photos: Photos | None) -> Iterator[Block]:
     yield Paragraph(_finding(search), "finding")
-    yield from (Paragraph(problem, "warning") for problem in search.ledger.problems)
+    yield from (Paragraph(problem, "warning") for problem in search.notes.warnings)
     if search.slices:
         yield _table(search)
     for rank, one in enumerate(search.slices, start=1):
@@ -106,6 +108,8 @@ def _of_one_target(search: SliceSearch, photos: Photos | None) -> Iterator[Block
         if photos:
             yield Picture(f"Photos from slice {rank}.", partial(_images, one, search, photos))
     yield Paragraph(_method(search), "note")
+    if search.notes.about:
+        yield Paragraph(" ".join(search.notes.about), "note")
 
 
 def _description(one: Slice, search: SliceSearch) -> str:
@@ -177,10 +181,10 @@ def _method(search: SliceSearch) -> str:
     run = search.run
     return (
         f"The model is {run.settings.method}, predicting {search.target} on the cache "
-        f"{run.cache.name}. A slice is a set of rows that share some labels, or a region of "
+        f"{search.cache}. A slice is a set of rows that share some labels, or a region of "
         f"rows with similar features. "
         f"A search of {len(search.searched):,} held-out rows proposed {search.tested}. "
-        f"These were tested on {len(search.confirming):,} test rows of other {run.split.unit}s, "
+        f"These were tested on {len(search.confirming):,} test rows of other {search.unit}s, "
         f"which confirmed {search.tested - search.unconfirmed}. Every figure comes from those rows "
         "alone. A region that only repeats a slice of labels is not listed."
     )

@@ -11,10 +11,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.ledger import Ledger
+from aadcache.analysis.comparison import Comparison, Notes
 from aadcache.analysis.slices.labels import Trait, among_labels, label_conditions, traits_of
 from aadcache.analysis.slices.regions import among_regions
 from aadcache.analysis.slices.search import FEWEST_ROWS, Candidate, Rows
+from aadcache.analysis.sources.from_cache import Evaluation
 from aadcache.analysis.sources.from_runs import ledger_of, places_in_cache
 from aadcache.metrics.clusters import Clusters
 from aadcache.metrics.proportions import ALPHA, Proportions, difference_lower
@@ -65,7 +66,12 @@ class Slice:
 class SliceSearch:
     run: Run
     target: str
-    ledger: Ledger
+    classes: Sequence[str]
+    cache: str
+    """The name of the cache whose rows were searched."""
+    unit: str
+    """What the two halves never share: a subject, or an image if no subjects are known."""
+    notes: Notes
     searched: Rows
     confirming: Rows
     tested: int
@@ -74,23 +80,82 @@ class SliceSearch:
     slices: list[Slice]
     """The confirmed ones, worst first."""
 
-    @property
-    def classes(self) -> list[str]:
-        return self.run.record.categories[self.target]
+
+@dataclass(frozen=True, kw_only=True)
+class _HeldOut:
+    """A model's answers for one target, on rows that it did not train on."""
+
+    target: str
+    classes: Sequence[str]
+    places: np.ndarray
+    """The rows' numbers in the cache. The arrays below have an entry for each."""
+    truth: np.ndarray
+    predicted: np.ndarray
+    probabilities: np.ndarray | None
+    is_test: np.ndarray
+    """The others are validation rows."""
+    notes: Notes
 
 
 def find_slices(run: Run, target: str) -> SliceSearch:
+    """Search the predictions that a run stored for its own cache."""
     with open_unchanged(run.data, run.cache.name, run.cache.digest) as cache:
         labels = recoded(cache.labels, run.task.recodes)
-        searched, confirming = _held_out_halves(run, cache, target)
-        conditions, candidates = [], []
-        if min(len(searched), len(confirming)) >= FEWEST_ROWS:
-            conditions = label_conditions(labels, target, searched.places)
-            candidates += among_labels(conditions, searched, confirming)
-            candidates += among_regions(cache, run.task.layer, searched, confirming)
+        return _search(run, cache, labels, _stored_rows(run, cache, target), len(run.task.targets))
 
-    confirmed = confirm(candidates, confirming, searches=len(run.task.targets))
-    classes = run.record.categories[target]
+
+def find_slices_in(evaluation: Evaluation) -> list[SliceSearch]:
+    """Search the very rows that `evaluate` scores for one run, for each target that it tests."""
+    (run,), cache = evaluation.runs, evaluation.cache
+    labels = evaluation.labels[: cache.rows]  # without the skipped images
+    comparisons = evaluation.comparisons()
+    return [_search(run, cache, labels, _scored_rows(one), len(comparisons)) for one in comparisons]
+
+
+def _stored_rows(run: Run, cache: Cache, target: str) -> _HeldOut:
+    predictions = run.predictions()
+    prefix = column_prefix(run.task.targets, target)
+    classes = pd.Index(run.record.categories[target])
+    return _HeldOut(
+        target=target,
+        classes=classes.tolist(),
+        places=places_in_cache(run, cache, predictions),
+        truth=classes.get_indexer(predictions[f"{prefix}truth"]),
+        predicted=classes.get_indexer(predictions[f"{prefix}prediction"]),
+        probabilities=predictions[[f"{prefix}p_{name}" for name in classes]].to_numpy(float),
+        is_test=(predictions["split"] == "test").to_numpy(),
+        notes=Notes(warnings=ledger_of(run, target, "current").problems),
+    )
+
+
+def _scored_rows(comparison: Comparison) -> _HeldOut:
+    model, notes = comparison.selected_model, comparison.notes
+    return _HeldOut(
+        target=comparison.target,
+        classes=comparison.main.classes,
+        places=comparison.rows.index.to_numpy(),
+        truth=comparison.main.truth,
+        predicted=model.predictions[0],  # of its only seed
+        probabilities=None if model.probabilities is None else model.probabilities[0],
+        is_test=np.ones(len(comparison.rows), bool),
+        notes=Notes(notes.about, [*comparison.ledger.problems, *notes.warnings]),
+    )
+
+
+def _search(
+    run: Run, cache: Cache, labels: pd.DataFrame, held_out: _HeldOut, searches: int
+) -> SliceSearch:
+    """`labels` are the cache's, recoded. `searches` is how many targets are searched in all."""
+    target, classes = held_out.target, held_out.classes
+    identities = split.Identities.of(cache.labels.iloc[held_out.places])
+    searched, confirming = _halves(held_out, identities, run.task.split_seed)
+    conditions, candidates = [], []
+    if min(len(searched), len(confirming)) >= FEWEST_ROWS:
+        conditions = label_conditions(labels, target, searched.places)
+        candidates += among_labels(conditions, searched, confirming)
+        candidates += among_regions(cache, run.task.layer, searched, confirming)
+
+    confirmed = confirm(candidates, confirming, searches)
     slices: list[Slice] = []
     for candidate, evidence in confirmed:
         rows = confirming[candidate.members]
@@ -108,7 +173,10 @@ def find_slices(run: Run, target: str) -> SliceSearch:
     return SliceSearch(
         run=run,
         target=target,
-        ledger=ledger_of(run, target, "current"),
+        classes=classes,
+        cache=cache.name,
+        unit="subject" if (identities.subjects != "").any() else "image",
+        notes=held_out.notes,
         searched=searched,
         confirming=confirming,
         tested=len(candidates),
@@ -117,29 +185,22 @@ def find_slices(run: Run, target: str) -> SliceSearch:
     )
 
 
-def _held_out_halves(run: Run, cache: Cache, target: str) -> tuple[Rows, Rows]:
+def _halves(held_out: _HeldOut, identities: split.Identities, seed: int) -> tuple[Rows, Rows]:
     """The rows to search, and the rows to confirm on. No subject is in both.
 
     Validation rows may have shaped the model, so they are searched but confirm nothing.
     """
-    predictions = run.predictions()
-    prefix = column_prefix(run.task.targets, target)
-    classes = pd.Index(run.record.categories[target])
-    places = places_in_cache(run, cache, predictions)
-    identities = split.Identities.of(cache.labels.iloc[places])
-    predicted = classes.get_indexer(predictions[f"{prefix}prediction"])
-    probabilities = predictions[[f"{prefix}p_{name}" for name in classes]].to_numpy(float)
     rows = Rows(
-        places=places,
+        places=held_out.places,
         subjects=identities.units,
-        truth=classes.get_indexer(predictions[f"{prefix}truth"]),
-        predicted=predicted,
-        scores=_scores(probabilities, predicted),
+        truth=held_out.truth,
+        predicted=held_out.predicted,
+        scores=_scores(held_out),
     )
 
     names = split.unit_names(identities.units, identities.images, identities.subjects)
-    keys = split.shuffle_keys(names, run.task.split_seed, "slices")
-    test = np.flatnonzero(predictions["split"] == "test")
+    keys = split.shuffle_keys(names, seed, "slices")
+    test = np.flatnonzero(held_out.is_test)
     # Shuffled, so that the first files of a slice are a fair sample of it.
     test = test[np.argsort(split.shuffle_keys(identities.images[test], 0, "order"), kind="stable")]
     drawn = split.hold_out(rows.subjects[test], rows.truth[test], keys[test], _CONFIRMING_SHARE)
@@ -151,12 +212,13 @@ def _held_out_halves(run: Run, cache: Cache, target: str) -> tuple[Rows, Rows]:
     return searched, confirming
 
 
-def _scores(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+def _scores(held_out: _HeldOut) -> np.ndarray:
     """Centred log-probabilities. For a model that has none, 1 for the predicted class."""
-    if np.isfinite(probabilities).all():
+    probabilities = held_out.probabilities
+    if probabilities is not None and np.isfinite(probabilities).all():
         scores = np.log(probabilities.clip(min=_SMALLEST_PROBABILITY))
     else:
-        scores = (predicted[:, None] == np.arange(probabilities.shape[1])).astype(float)
+        scores = (held_out.predicted[:, None] == np.arange(len(held_out.classes))).astype(float)
     return scores - scores.mean(axis=1, keepdims=True)
 
 

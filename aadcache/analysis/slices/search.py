@@ -32,7 +32,7 @@ class Rows:
     subjects: np.ndarray
     """Rows that are linked by a subject or an image have the same number."""
     truth: np.ndarray
-    """The true class, as its place among the run's classes. So is `predicted`."""
+    """The true class, as its place among the classes. So is `predicted`."""
     predicted: np.ndarray
     scores: np.ndarray
     """How strongly the model favours each class, with the shape (row, class)."""
