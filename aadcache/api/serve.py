@@ -7,10 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from aadcache.analysis.comparison import Notes
+from aadcache.analysis.sources.models import AppliedModel
+from aadcache.analysis.sources.unseen import like_training_rows
 from aadcache.api import PathLike, refusing_lists
 from aadcache.errors import AadcacheError, one_of
 from aadcache.extraction.importing.features import SUFFIXES
+from aadcache.progress import log
 from aadcache.protocol.framing import ALIGNMENTS
+from aadcache.store.cache import Cache, open_cache
 from aadcache.store.files import data_folder
 from aadcache.store.outputs import check_output, write_output
 from aadcache.store.runs import Run, find_folder
@@ -27,8 +32,9 @@ if TYPE_CHECKING:
 @refusing_lists
 def predict(
     run: PathLike,
-    inputs: PathLike | Sequence[PathLike] | np.ndarray | pd.DataFrame,
+    inputs: PathLike | Sequence[PathLike] | np.ndarray | pd.DataFrame | None = None,
     *,
+    cache: str | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     method: Any = None,
@@ -40,12 +46,14 @@ def predict(
     jobs: int | None = None,
     data: PathLike | None = None,
 ) -> pd.DataFrame:
-    """Apply a stored run to new images or features.
+    """Apply a stored run to new images or features, or to a cache's rows.
 
     Args:
         run: A run's id, a unique prefix of it, or its folder.
         inputs: Images, folders of images and tables of images. Or raw features, as one array,
             DataFrame or file.
+        cache: In place of `inputs`, a cache of the features that the run was trained on. All its
+            rows are predicted, training rows too, and its skipped images come last.
         output: A CSV file to write the result to as well.
         overwrite: Replace a file that aadcache did not write, or that has been edited since.
         method: For a run of your own method, that method again: as `fit` took it.
@@ -63,12 +71,19 @@ def predict(
     Returns:
         A row for each input, in order, with `file`, `prediction`, `p_<class>` and `reason`.
         `reason` is empty unless an input has no prediction, or is far from the training data.
+        The label columns of a cache, or of a table of images, follow. One whose name is taken
+        gets `_original` added to it.
 
     Example:
         >>> table = aadcache.predict(run_id, features[:3])
         >>> list(table.columns)
         ['file', 'prediction', 'p_female', 'p_male', 'reason']
     """
+    if (inputs is None) == (cache is None):
+        raise AadcacheError(
+            "Give either inputs (images, folders, tables of images or features) or --cache, and "
+            "not both."
+        )
     folder = data_folder(data)
     cores = usable_cores(jobs)
     loaded = Run.load(find_folder(folder, run))
@@ -81,9 +96,14 @@ def predict(
         raise AadcacheError(f"predict runs on one device. Choose one of {device}.")
     model = _model_of(loaded, method)
 
-    from aadcache.serving.predict import from_features, from_images
+    from aadcache.serving.predict import from_cache, from_features, from_images
 
-    if not paths or any(path.suffix.lower() in SUFFIXES for path in paths):
+    if cache is not None:
+        _refuse_flags("--cache", weights=weights, align=align, detector=detector, key=key)
+        with open_cache(folder, cache) as opened:
+            read = _checked(loaded, opened).read
+            table = from_cache(loaded, model, opened, read, device=device, cores=cores)
+    elif not paths or any(path.suffix.lower() in SUFFIXES for path in paths):
         if len(paths) > 1:
             raise AadcacheError("Give one file of features, or else images and folders.")
         _refuse_flags("features", weights=weights, align=align, detector=detector)
@@ -164,6 +184,24 @@ def _model_of(run: Run, method: Any) -> "TrainedModel":
     if run.record.own_method is None:
         _refuse_flags(f"a run of the built-in method {run.settings.method}", method=method)
     return load_model(run, [find_method(method)])
+
+
+def _checked(run: Run, cache: Cache) -> AppliedModel:
+    """Refuse a cache of other features as `evaluate` does, and say what else is worth knowing."""
+    applied, notes = AppliedModel(run, cache, own_methods=()), Notes()
+    applied.check_recipe(notes)
+    applied.check_range(Notes())  # its warning is dropped, since `predict` marks each far row
+    if seen := like_training_rows(applied).sum():
+        notes.warnings.append(
+            f"{seen:,} of {cache.rows:,} rows have the image, file name or subject of a row that "
+            "the run was trained or tuned on. They are predicted too, so measure accuracy with "
+            "`aadcache evaluate`."
+        )
+    for note in notes.about:
+        log.info(note)
+    for warning in notes.warnings:
+        log.warning(warning)
+    return applied
 
 
 def _paths_among(inputs: Any) -> list[Path]:

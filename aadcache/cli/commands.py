@@ -276,7 +276,8 @@ def audit(attr: tuple[str, ...] = (), **flags: Any) -> None:
 
 @_command
 @click.argument("run")
-@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+@option("--cache CACHE", "Predict this cache's rows, in place of INPUT.")
 @option("--output FILE", "Write the CSV here, and not to stdout.")
 @options.overwrite
 @options.own_method
@@ -287,7 +288,7 @@ def audit(attr: tuple[str, ...] = (), **flags: Any) -> None:
 @options.device
 @options.jobs
 def predict(**flags: Any) -> None:
-    """Apply a run to images, folders, tables of images, or features."""
+    """Apply a run to images, folders, tables of images, features, or a cache."""
     from aadcache.tables.writing import to_csv
 
     table = aadcache.predict(**flags)

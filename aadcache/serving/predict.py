@@ -1,7 +1,7 @@
-"""A run's predictions for new features or images, in input order."""
+"""A run's predictions for new features, images or a cache's rows, in input order."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,10 @@ from aadcache.progress import log, progress
 from aadcache.protocol.framing import Alignment
 from aadcache.serving.backbone import backbone_of
 from aadcache.serving.framing import loader_of
+from aadcache.store.cache import Cache
 from aadcache.store.runs import Run
+from aadcache.store.skips import labels_with_skipped
+from aadcache.training.fingerprinting import in_batches
 from aadcache.training.model import TrainedModel
 from aadcache.training.novelty import TrainingRange
 from aadcache.training.predictor import Predicted, prediction_columns
@@ -37,8 +40,7 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 def from_features(
     run: Run, model: TrainedModel, source: Any, *, key: str | None, device: str, cores: int
 ) -> pd.DataFrame:
-    # A head alone is too small to gain from a GPU, so it goes there only when asked.
-    device = "cpu" if device == "auto" else resolve_devices(device)[0]
+    device = _device_of_a_head(device)
     trained_columns = run.cache.origin.feature_columns
     features = read_features(source, key, trained_columns=trained_columns)
     width, given = run.cache.width, features.values.shape[1]
@@ -56,6 +58,27 @@ def from_features(
     return table
 
 
+def from_cache(
+    run: Run,
+    model: TrainedModel,
+    cache: Cache,
+    read: Callable[[np.ndarray], np.ndarray],
+    *,
+    device: str,
+    cores: int,
+) -> pd.DataFrame:
+    """`read` gives the features at some places in the cache. Skipped images come last."""
+    model = model.to(_device_of_a_head(device))
+    batches = map(read, in_batches(np.arange(cache.rows)))
+    with torch_threads(cores):
+        table = _table(run, model, cache.labels["file"].tolist(), batches)
+    if not cache.skipped.empty:
+        skipped = cache.skipped[["file", "_reason"]].set_axis(["file", "reason"], axis=1)
+        table = pd.concat([table, skipped], ignore_index=True)
+    _warn_of_reasons(table, "Check that they are framed as the training images were.")
+    return _with_labels(table, labels_with_skipped(cache))
+
+
 def from_images(
     run: Run,
     model: TrainedModel,
@@ -70,7 +93,7 @@ def from_images(
 ) -> pd.DataFrame:
     """An image that cannot be used keeps its row, with a `reason` and no prediction."""
     device = resolve_devices(device)[0]
-    files, items = _list_images(inputs, alignment or run.cache.recipe.align)
+    listed, items = _list_images(inputs, alignment or run.cache.recipe.align)
     backbone = backbone_of(run, folder, weights)
     loader = loader_of(
         run, items, backbone.preprocessing, alignment=alignment, detector=detector, folder=folder
@@ -89,7 +112,7 @@ def from_images(
                 advance(len(shard.keys))
                 yield shard.features[run.task.layer]
 
-    table = _table(run, model, files, feature_batches())
+    table = _table(run, model, listed["file"].tolist(), feature_batches())
     unusable = np.array(reasons) != ""
     table.loc[unusable, table.columns.drop(["file", "reason"])] = None
     table["reason"] = np.where(unusable, reasons, table["reason"])
@@ -100,13 +123,30 @@ def from_images(
         "Check that they are framed as the training images were. For whole photos and a model of "
         "face crops, give --align detect.",
     )
-    return table
+    return _with_labels(table, listed)
 
 
 def mostly_far(table: pd.DataFrame) -> bool:
     """Whether most of the inputs that reached the model are unlike all that it trained on."""
     far = table["reason"].isin([FAR, UNDEFINED]).sum()
     return bool(far > (table["reason"] == "").sum())
+
+
+def _device_of_a_head(device: str) -> str:
+    """A head alone is too small to gain from a GPU, so it goes there only when asked."""
+    return "cpu" if device == "auto" else resolve_devices(device)[0]
+
+
+def _with_labels(table: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
+    """The labels follow our own columns. One with the name of ours gets `_original` added."""
+    labels = labels.drop(columns="file")
+    ours = {name.casefold() for name in table}
+    taken = ours | {name.casefold() for name in labels}
+    renames = {name: name for name in labels if name.casefold() in ours}
+    for name in renames:
+        while renames[name].casefold() in taken:
+            renames[name] += "_original"
+    return table.join(labels.rename(columns=renames))
 
 
 def _warn_of_reasons(table: pd.DataFrame, advice: str) -> None:
@@ -148,20 +188,23 @@ def _table(
     return pd.DataFrame({"file": files, **predictions, "reason": reasons})
 
 
-def _list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str], list[Item]]:
-    """The name to show for each image, and the item to load.
+def _list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[pd.DataFrame, list[Item]]:
+    """For each image, a row with the `file` to show and any labels, and the item to load.
 
     An input is an image, a folder of them, or a table whose paths start at its own folder.
     """
-    files: list[str] = []
+    parts: list[pd.DataFrame] = []
     items: list[Item] = []
     for path in inputs:
         if not os.path.lexists(path):  # a dangling link is an unreadable image, and keeps its row
             raise AadcacheError(f"There is no file or folder {path}.")
         if _is_table(path) and not path.is_dir():
             # Who is shown, and on which side of a split, makes no difference to a prediction.
-            listed = tables.read_table(path).drop(columns=["subject", "split"], errors="ignore")
-            rows, root = manifest("table", path.parent, listed), path.parent
+            # So those two columns are passed on without the manifest's checks.
+            listed, root = tables.read_table(path), path.parent
+            unchecked = listed.filter(["subject", "split"])
+            rows = manifest("table", root, listed.drop(columns=unchecked.columns))
+            rows = rows.drop(columns="_reason").join(unchecked)
         elif alignment == "landmarks":
             raise AadcacheError(
                 f"Aligning by landmarks needs a table with them, and {path} is not one. Give such "
@@ -173,9 +216,10 @@ def _list_images(inputs: Sequence[Path], alignment: Alignment) -> tuple[list[str
         if rows.empty:
             raise AadcacheError(f"There is no image in {path}.")
         # Bytes of a name that are not UTF-8 are written as escapes.
-        files += [os.fsencode(name).decode(errors="backslashreplace") for name in rows["file"]]
+        files = [os.fsencode(name).decode(errors="backslashreplace") for name in rows["file"]]
+        parts.append(rows.assign(file=files))
         items += items_of(rows, root, alignment)
-    return files, items
+    return pd.concat(parts, ignore_index=True).fillna(""), items
 
 
 def _files_below(folder: Path) -> list[str]:

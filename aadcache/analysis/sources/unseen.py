@@ -59,6 +59,18 @@ def seen_in_training(
     return seen_units | unproven
 
 
+def like_training_rows(model: AppliedModel) -> np.ndarray:
+    """A mask of the rows that are known to have a training row's content, file name or subject.
+
+    Like `seen_in_training`, it refuses a cache in which the training images have other features.
+    """
+    trained = _fingerprints_of(model.run)
+    if trained is None:
+        return np.zeros(model.cache.rows, bool)
+    same_image, same_subject = _seen_rows(model, trained, Notes(), unrelated=False)
+    return same_image | same_subject
+
+
 def _with_their_units(rows: np.ndarray, identities: Identities) -> np.ndarray:
     return np.isin(identities.units, identities.units[rows])
 
