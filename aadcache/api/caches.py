@@ -171,7 +171,7 @@ def extract(
             raise AadcacheError(
                 "The --*-column flags describe a label file. Name it with --labels."
             )
-        labels = table.label_file(ImageFolder(root, table.EXPECTED))
+        labels = table.find_labels(ImageFolder(root, table.EXPECTED))
     if labels is not None:
         labels = datasets.undecoded_labels(dataset, labels, rename)
     manifest = table.with_subjects_settled(datasets.manifest(dataset, root, labels), subject_column)

@@ -30,14 +30,14 @@ class AnyTable(Dataset):
 
     def read(self, folder: ImageFolder, labels: pd.DataFrame | None) -> pd.DataFrame:
         if labels is None:
-            labels = tables.read_table(label_file(folder))
+            labels = tables.read_table(find_labels(folder))
         path_column = _path_column(folder, labels)
         # `locate` adds `_reason` (why a row is skipped). A user's column of that name would clash.
         other_columns = labels.drop(columns=[path_column, "_reason"], errors="ignore")
         return folder.locate(labels[path_column]).join(other_columns)
 
 
-def label_file(folder: ImageFolder) -> tables.Table:
+def find_labels(folder: ImageFolder) -> tables.Table:
     """Without --labels: a table called `labels`, else Hugging Face's, else the folders' names."""
     names = [f"labels{suffix}" for suffix in tables.SUFFIXES]
     if path := folder.find(*names):

@@ -92,9 +92,9 @@ def from_images(
     cores: int,
 ) -> pd.DataFrame:
     """An image that cannot be used keeps its row, with a `reason` and no prediction."""
-    device = resolve_devices(device)[0]
     listed, items = _list_images(inputs, alignment or run.cache.recipe.align)
     backbone = backbone_of(run, folder, weights)
+    device = backbone.devices(device)[0]
     loader = loader_of(
         run, items, backbone.preprocessing, alignment=alignment, detector=detector, folder=folder
     )

@@ -222,7 +222,7 @@ def test_an_image_whose_features_are_nan_is_skipped(photos):
 
 @pytest.fixture
 def study():
-    """Labels that a network predicts, but less well in one group. It gives those predictions too."""
+    """A network, and labels that it predicts less well in one group, with its predictions."""
     rng, count = np.random.default_rng(0), 400
     for row in range(count):
         noise_image(Path(f"photos/{row}.jpg"), row, size=(SIDE, SIDE))
