@@ -38,7 +38,7 @@ HELD_OUT = [
 SKEWS = (0.9, 0.93, 0.95, 0.97, 0.98)
 MOST_IN_A_CELL = 1330
 SPLIT_SEED = 1000
-SHAPES = {"developed on": range(100), "held out": range(100, 200)}
+SHAPES = {"developed on": range(100), "held out": range(100, 200), "further": range(200, 300)}
 
 
 def peers(*names: str) -> list[str]:
@@ -180,7 +180,7 @@ def main() -> None:
     parser.add_argument("--studies", nargs="*", choices=STUDIES, default=list(STUDIES))
     defaults = list(regret.BALANCING)
     parser.add_argument("--regret", nargs="*", choices=regret.BALANCING, default=defaults)
-    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=["held out"])
     parser.add_argument("--output", type=Path, help="a CSV for every case's figures")
     options = parser.parse_args()
     folder, data, methods = options.folder, options.data, options.regret

@@ -195,9 +195,11 @@ def _held_out_loss(sampler: Sampler, rows: np.ndarray) -> Callable[[list[np.ndar
     def loss(logits: list[np.ndarray]) -> np.ndarray:
         """For each run, from each target's (run, row, class) logits. Held-out rows come first."""
         adjusted = [torch.tensor(of_target[:, : len(rows)]) for of_target in logits]
-        # The offsets make up for the part of the balancing that the weights lack.
+        # The offsets make up for the part of the balancing that the weights lack. Without its
+        # share of the margins, a model would seem to get worse as it learned them.
         for target, table in enumerate(sampler.offsets):
-            adjusted[target] += torch.from_numpy((1 - evenness) * table[:, data.groups[rows] + 1])
+            offsets = (1 - _HELD_OUT_EVENNESS) * table[:, data.groups[rows] + 1]
+            adjusted[target] += torch.from_numpy(offsets)
         return np.average(row_losses(adjusted, labels).numpy(), axis=1, weights=weights)
 
     return loss

@@ -31,7 +31,7 @@ from aadcache.training.model import Model, TrainedModel
 from aadcache.training.predictor import Curves, Fitted
 
 _CURVE_POINTS = 10
-_WIDER_MARGINS = 3
+_WIDER_MARGINS = 2
 """A loss that evens out the cells dwells on a small cell's rows, and so memorises them more."""
 _LENGTH_FACTOR = 1.8
 """The final run's length over the pilot's best. It has more rows, and its rate dies away."""
