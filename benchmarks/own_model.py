@@ -1,7 +1,10 @@
 """From a user's checkpoint to its replacement, with every figure checked against a plain script.
 
 It fine-tunes ResNet-18 on a skewed part of UTKFace, audits it, gives it a new head, exports that,
-and audits the exported file. FOLDER holds UTKFace's crops. The exit status is 1 if figures differ.
+and audits the exported file. The head learns from rows that the network has not seen. Another, for
+comparison, learns from those that it has.
+
+FOLDER holds UTKFace's crops. The exit status is 1 if figures differ.
 """
 
 import argparse
@@ -26,6 +29,7 @@ TRAINING_ROWS = {
     ("Asian", "male"): 50,
     ("Asian", "female"): 950,
 }
+HEAD_ROWS_IN_A_CELL = 150
 TEST_ROWS_IN_A_CELL = 400
 
 
@@ -38,7 +42,8 @@ def skewed_labels(folder: Path) -> pd.DataFrame:
     cells = rows[~has_copy].dropna().sample(frac=1, random_state=0).groupby(["ethnicity", "gender"])
     parts = []
     for cell, members in cells:
-        parts.append(members[: TRAINING_ROWS[cell]].assign(split="train"))
+        parts.append(members[: TRAINING_ROWS[cell]].assign(split="seen"))
+        parts.append(members[TRAINING_ROWS[cell] :][:HEAD_ROWS_IN_A_CELL].assign(split="train"))
         parts.append(members[-TEST_ROWS_IN_A_CELL:].assign(split="test"))
     return pd.concat(parts, ignore_index=True)
 
@@ -93,9 +98,10 @@ def main() -> None:
     work.mkdir(parents=True, exist_ok=True)
 
     labels = skewed_labels(folder)
-    labels.to_csv(work / "labels.csv", index=False)
-    train, test = (labels[labels["split"] == side] for side in ("train", "test"))
-    model, test_images = fine_tune(pixels(folder, train), train), pixels(folder, test)
+    seen, test = (labels[labels["split"] == side] for side in ("seen", "test"))
+    labels.drop(seen.index).to_csv(work / "labels.csv", index=False)
+    pd.concat([seen.assign(split="train"), test]).to_csv(work / "seen.csv", index=False)
+    model, test_images = fine_tune(pixels(folder, seen), seen), pixels(folder, test)
     state = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
     torch.save({"state_dict": state, "epoch": EPOCHS}, work / "mine.ckpt")  # as Lightning does
     logits = torch.cat([model(normalised(batch)) for batch in test_images.split(100)])
@@ -103,18 +109,20 @@ def main() -> None:
 
     (work / "photos").unlink(missing_ok=True)
     (work / "photos").symlink_to(folder)
-    extract = "extract --dataset table --root photos --labels labels.csv --replace"
+    extract = "extract --dataset table --root photos --replace"
     audit = "audit --truth gender --attr ethnicity --cache"
     mine = f"--weights mine.ckpt --classes male,female --size {SIDE} --mean 0.5 --std 0.25"
-    aadcache(f"{extract} --backbone timm:resnet18 {mine} --name mine", work)
+    aadcache(f"{extract} --backbone timm:resnet18 {mine} --name mine --labels labels.csv", work)
     (before["audit --cache"],) = reported(f"{audit} mine", work)
+    aadcache(f"{extract} --backbone timm:resnet18 {mine} --name seen --labels seen.csv", work)
+    print(aadcache("fit --cache seen --attr ethnicity --method original,auto", work))
     print(aadcache("fit --cache mine --attr ethnicity --method original,auto", work))
     run = aadcache("runs --selected --ids", work).strip()
     after = {}
     before["fit"], after["fit"] = reported(f"report {run} --against original", work)
 
     aadcache(f"export {run} --output new.onnx", work)
-    aadcache(f"{extract} --backbone new.onnx --name new", work)
+    aadcache(f"{extract} --backbone new.onnx --name new --labels labels.csv", work)
     (after["audit --cache"],) = reported(f"{audit} new", work)
     session = onnxruntime.InferenceSession(work / "new.onnx")
     (predicted,) = session.run(["prediction"], {"pixels": test_images.contiguous().numpy()})

@@ -1,6 +1,7 @@
 """The commands that examine stored runs: `report` and `probe`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from aadcache.store.cache import open_unchanged
 from aadcache.store.files import check_writable, data_folder
 from aadcache.store.runs import Run
 from aadcache.store.selection import absent_runs, readable_runs, select_runs
-from aadcache.training.methods import Method
+from aadcache.training.methods import ORIGINAL_METHOD, Method
 from aadcache.training.methods.lookup import methods_of, own_methods_for
 from aadcache.workers import usable_cores
 
@@ -118,10 +119,17 @@ def with_reference(named: list[Run], against: str | None, *, with_model: bool) -
     """
     if against is None or any(is_meant(run, against) for run in named):
         return named
-    folder, tasks = named[0].data, {(run.cache.digest, str(run.task)) for run in named}
+
+    def task_of(run: Run) -> tuple[str, str]:
+        """The user's own classifier has a layer of its own, and is the reference on any other."""
+        is_original = against.casefold() == ORIGINAL_METHOD
+        task = replace(run.task, layer="", standardize=True) if is_original else run.task
+        return run.cache.digest, str(task)
+
+    folder, tasks = named[0].data, set(map(task_of, named))
     meant = [run for run in readable_runs(folder) if is_meant(run, against)]
     if against.casefold() in {run.settings.method.casefold() for run in meant}:
-        ids = [run.id for run in meant if (run.cache.digest, str(run.task)) in tasks]
+        ids = [run.id for run in meant if task_of(run) in tasks]
     else:
         ids = [against] if meant or Path(against).is_dir() else []
     return [*select_runs(folder, ids, with_model=with_model), *named] if ids else named

@@ -153,6 +153,13 @@ def _on_the_runs(comparison: Comparison) -> Iterator[Caution]:
     split_is_given = comparison.is_of_stored_rows and comparison.run.split.given
     if comparison.run.cache.recipe.classes and not split_is_given:
         yield Caution("your model may have been trained on test rows", UNKNOWN_TRAINING_ROWS)
+    elif comparison.run.cache.recipe.classes and not comparison.selected_model.is_original:
+        yield Caution(
+            "a new head gains most from training rows that your model has not seen",
+            "If your model was trained on this split's training rows, it knows them by heart. A "
+            "new head then finds few mistakes to learn from, and its thresholds may not hold. Give "
+            "a split whose training rows are new to your model, too.",
+        )
     if names := [entry.label for entry in models if of_earlier_revision(entry.run)]:
         yield Caution(
             "",

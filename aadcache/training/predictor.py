@@ -94,7 +94,7 @@ class Fitted:
     told_the_group: bool = False
     """Whether it is given each row's true group when it predicts, as a user's estimator may be."""
     is_given: bool = False
-    """Whether it came trained. Its probabilities then stay, and it may know its `held_out` rows."""
+    """Whether it is the user's own classifier, whose probabilities must stay as they are."""
 
     def is_finite(self) -> bool:
         numbers: list[Any] = [*self.predictor.tensors().values(), *self.curves.values()]

@@ -103,9 +103,9 @@ class Trainer:
         """For each target of a run. An estimator without probabilities gives none."""
         rows = self._is_validation
         # Validation rows are scored by the final model, so the method's own held-out rows are
-        # taken only if there are over twice as many.
+        # taken only if there are over twice as many. But a user's own network may know those.
         has_more = fitted.held_out and len(fitted.held_out[0].labels) > 2 * rows.sum()
-        if has_more and not fitted.is_given:
+        if has_more and not self._data.logit_names:
             return fitted.held_out
         held_out = []
         for target, (_, logits, guesses) in enumerate(scores):

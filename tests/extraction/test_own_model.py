@@ -269,6 +269,9 @@ def test_the_audit_the_original_run_and_the_users_own_table_agree(study, run):
     assert set(fitted.verdicts["against"]) == {"original"}
     assert "cannot know" not in audited.render() + fitted.render()
 
+    named = aadcache.report(fitted.runs["id"].iloc[-1], against="original")
+    assert len(named.runs) == 2 and "knows them by heart" in named.render()
+
     stored = pd.read_csv(f"data/runs/{fitted.runs['id'][0]}/predictions.csv")
     assert np.allclose(stored["p_female"], table["score"][200:], atol=1e-5)
     for rule in ({"threshold": 0.6}, {"operating_point": "fpr=0.2"}):

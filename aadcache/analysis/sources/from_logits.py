@@ -30,7 +30,7 @@ from aadcache.training.plan import experiment_of
 
 UNKNOWN_TRAINING_ROWS = (
     "aadcache cannot know which rows your model was trained on, and those would flatter it. "
-    "Mark them as `train` in a `split` column of the labels, or use only images that are new to it."
+    "Leave them out of the labels, or mark them as `train` in a `split` column."
 )
 
 
