@@ -149,7 +149,8 @@ def _train(
     from aadcache.training import trainer
 
     devices, cores, scheduler = machines.devices(), usable_cores(machines.jobs), machines.scheduler
-    log.info(_WHERE, cache.name, models[0].task.layer, first.unit, scheduler or ", ".join(devices))
+    layers = " and ".join(dict.fromkeys(model.task.layer for model in models))
+    log.info(_WHERE, cache.name, layers, first.unit, scheduler or ", ".join(devices))
     if scheduler:
         workers = cluster_threads(scheduler)
     else:
