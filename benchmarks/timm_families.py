@@ -1,7 +1,7 @@
 """Check the smallest model of each of timm's families against timm itself. Nothing is downloaded.
 
 Each is saved as a checkpoint with seeded weights, and extracted with and without its classifier.
-The exit status is 1 if some logits or features differ by over 1e-4, or an extraction crashes.
+The exit status is 1 if some logits or features differ by over 1e-4, or an extraction fails.
 """
 
 import argparse
@@ -91,8 +91,6 @@ def main() -> None:
                 found = errors(name, Path(folder), images)
                 outcome = ", ".join(f"{layer} {error:.0e}" for layer, error in found.items())
                 is_right = max(found.values()) <= TOLERANCE
-            except aadcache.AadcacheError as refusal:
-                outcome, is_right = f"refused: {refusal}", True
             except Exception as error:
                 outcome, is_right = repr(error), False
             failed += [] if is_right else [name]

@@ -122,7 +122,7 @@ def audit(
         raise AadcacheError("--prediction and --score are for tables. Leave them out with --cache.")
     else:
         with open_cache(data_folder(data), cache) as opened:
-            model = CachedModel.of(opened)
+            model = CachedModel.of(opened, data_folder(data))
             named = (opened.origin.subject_column or "subject").casefold()  # now `subject`
         subjects = ["subject" if name.casefold() == named else name for name in subjects]
         rows, compare = model.rows, model.comparison

@@ -213,6 +213,8 @@ def extract(
     if network.classes:  # whatever --layer says
         layers += [LOGITS, DECISIONS]
         log.info(f"The model gets {network.preprocessing.describe()}.")
+        if not network.widths.keys() - {LOGITS, DECISIONS}:
+            log.info("No embedding was found in it, so a new head could read only its logits.")
     recipe = Recipe(
         backbone=network,
         layers=[one for one in network.widths if one in layers],  # in the backbone's order

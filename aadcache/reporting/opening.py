@@ -6,6 +6,7 @@ An *outcome* is one model against one --require. Its *causes* bar a pass, whatev
 """
 
 import math
+import shlex
 from collections.abc import Sequence
 
 import pandas as pd
@@ -20,6 +21,7 @@ from aadcache.metrics.verdicts import ONE_SEED, TOO_FEW, UNDECIDED
 from aadcache.reporting import wording
 from aadcache.reporting.render.blocks import Answer, Tone
 from aadcache.reporting.wording import moved, percent, points, probably
+from aadcache.store.records import DECISIONS, LOGITS
 
 _WHO = "Who is served worst?"
 _REAL = "Is that real?"
@@ -93,7 +95,11 @@ def one_verdict(comparison: Comparison) -> str:
     verdict = f"Against {reference.label}, {model.label} {_clause(verdicts)}. {change}"
     if not reference.is_original:
         return verdict
-    roles = f"{reference.label} is your model, and {model.label} the same network with a new head."
+    yours = "your model with a new threshold" if reference.operating_point else "your model"
+    head = "a new head"
+    if model.run.task.layer in (LOGITS, DECISIONS):
+        head += " that reads only its logits, and so can mend little"
+    roles = f"{reference.label} is {yours}, and {model.label} the same network with {head}."
     return f"Here {roles} {verdict} {_change(comparison, reference, verdicts, 'accuracy')}"
 
 
@@ -226,9 +232,9 @@ def _how_to_compare(comparison: Comparison) -> str:
     if comparison.tested_on:
         return "To compare models, name a second run."
     if model.cache:
-        return (
-            f"To try a new head, run `aadcache fit --cache {model.cache} --method original,auto`."
-        )
+        attrs = [word for attr in comparison.attrs for word in ("--attr", attr)]
+        flags = shlex.join(["--cache", model.cache, "--target", comparison.target, *attrs])
+        return f"To try a new head, run `aadcache fit {flags} --method original,auto`."
     if not model.runs:
         return "To compare models, give --prediction or --score once for each."
     other = "auto" if model.is_baseline else "linear"

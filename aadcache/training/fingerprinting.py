@@ -50,15 +50,28 @@ def fingerprints(
     centre, projection = mean.astype(np.float32), directions.astype(np.float32)
     projected = np.concatenate([(read(rows) - centre) @ projection for rows in in_batches(places)])
     largest = np.finfo(np.float16).max
-    absent = [""] * len(labels)
+    checksums, subjects = _checksums_and_subjects(labels)
     return Fingerprints(
-        checksums=_hashes(text.casefold() for text in labels.get("sha256", absent)),
+        checksums=checksums,
         files=_hashes(plain_name(file) for file in labels["file"]),
-        subjects=_hashes(text.removesuffix(".0") for text in labels.get("subject", absent)),
+        subjects=subjects,
         sketches=projected.clip(-largest, largest).astype(np.float16),
         mean=mean,
         directions=directions,
     )
+
+
+def rows_among(labels: pd.DataFrame, trained: Fingerprints) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the rows that have a training image's bytes, and a training subject's name."""
+    checksums, subjects = _checksums_and_subjects(labels)
+    same_image = np.isin(checksums, trained.checksums) & (checksums != UNKNOWN)
+    return same_image, np.isin(subjects, trained.subjects) & (subjects != UNKNOWN)
+
+
+def _checksums_and_subjects(labels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    absent = [""] * len(labels)
+    checksums = _hashes(text.casefold() for text in labels.get("sha256", absent))
+    return checksums, _hashes(text.removesuffix(".0") for text in labels.get("subject", absent))
 
 
 def plain_name(file: str) -> str:

@@ -318,6 +318,34 @@ def test_swapped_or_foreign_class_names_are_asked_about(study):
         aadcache.audit(cache="mine", **TASK)
 
 
+def test_a_threshold_follows_the_map_and_needs_two_classes(study):
+    model, table = study
+    keep(model, classes="yes,no")
+    renames = {"yes": "male", "no": "female"}
+    for positive, threshold in (("female", 0.6), ("male", 0.4)):
+        rule = {"positive": positive, "threshold": threshold}
+        ours = aadcache.audit(cache="mine", **TASK, map=renames, **rule)
+        rule = {"score": "score", "positive": "female", "threshold": 0.6}
+        assert figures(ours) == figures(aadcache.audit(table, **TASK, subject="patient", **rule))
+
+    three = nn.Sequential(model, Then(lambda z: torch.cat([0 * z, z, z - 9], 1)))
+    keep(three, classes=[*GENDERS, "other"], replace=True)
+    with pytest.raises(AadcacheError, match="two classes"):
+        aadcache.audit(cache="mine", **TASK, threshold=0.5)
+
+
+def test_an_exports_audit_leaves_out_the_rows_that_its_head_trained_on(study):
+    model, table = study
+    unsplit = table.drop(columns="split")
+    keep(model, labels=unsplit)
+    fitted = aadcache.fit(attr="ethnicity", method="linear")
+    aadcache.export(fitted.runs["id"][0], "new.onnx", weights=model)
+    extract("new.onnx", name="new", labels=unsplit, subject_column="patient")
+    audited = aadcache.audit(cache="new", **TASK)
+    assert figures(audited) == pytest.approx(figures(fitted))
+    assert "cannot know which rows" in " ".join(audited.render().split())
+
+
 def test_new_images_are_not_taken_for_training_ones_by_their_logits(study):
     model, table = study
     keep(model)

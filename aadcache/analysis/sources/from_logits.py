@@ -5,26 +5,30 @@ For `audit`, they become a column of the cache's labels, and then go the way of 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from aadcache.analysis.comparison import Comparison, subjects_per_class
+from aadcache.analysis.comparison import Comparison, Notes, subjects_per_class
 from aadcache.analysis.sources import from_table
-from aadcache.analysis.sources.codings import find_swap
+from aadcache.analysis.sources.codings import find_swap, meanings_of, parse_map
 from aadcache.analysis.sources.scores import ModelColumns
 from aadcache.analysis.sources.scoring import Request, as_categories
 from aadcache.errors import AadcacheError, listing
 from aadcache.protocol import split
 from aadcache.protocol.coding import spelled_as
 from aadcache.protocol.experiment import given_sides
-from aadcache.protocol.fates import Fate
+from aadcache.protocol.fates import Fate, Masks
 from aadcache.protocol.operating_points import positive_class
 from aadcache.protocol.settings import Task
 from aadcache.store.cache import Cache
-from aadcache.store.records import LOGITS
+from aadcache.store.records import LOGITS, Fingerprints
+from aadcache.store.runs import TRAINED_ON, Run, run_folders
 from aadcache.store.skips import labels_with_skipped
+from aadcache.training.fingerprinting import rows_among
 from aadcache.training.methods import ORIGINAL_METHOD
 from aadcache.training.plan import experiment_of
 
@@ -41,9 +45,10 @@ class CachedModel:
     """The cache's labels and then its skipped images, with the predicted class as `original`."""
     probabilities: pd.DataFrame
     """A column for each class. A skipped image has NaN."""
+    seen: Masks
 
     @classmethod
-    def of(cls, cache: Cache) -> Self:
+    def of(cls, cache: Cache, data: Path) -> Self:
         classes, labels = cache.recipe.classes, labels_with_skipped(cache)
         logits = _logits(cache, LOGITS)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -53,7 +58,12 @@ class CachedModel:
 
         rows = labels.rename(columns={ORIGINAL_METHOD: f"{ORIGINAL_METHOD}_label"})
         rows[ORIGINAL_METHOD] = predicted.reindex(rows.index, fill_value="")
-        return cls(name=cache.name, rows=rows, probabilities=probabilities.reindex(rows.index))
+        return cls(
+            name=cache.name,
+            rows=rows,
+            probabilities=probabilities.reindex(rows.index),
+            seen=_seen_by_its_run(cache, labels, data),
+        )
 
     def comparison(
         self,
@@ -65,32 +75,60 @@ class CachedModel:
         models: ModelColumns,
     ) -> Comparison:
         """As `from_table.comparison`, where `rows` are this model's after any recoding."""
-        classes = list(self.probabilities)
         is_skipped = self.probabilities.isna().any(axis=1).to_numpy()
-        if models.scores:  # the user wants another threshold than the model's own
-            named = classes[-1] if request.positive is None else request.positive
-            positive = positive_class(named, classes, "A threshold")
-            request = replace(request, positive=positive)
-            scores = self.probabilities[positive].map(repr).mask(is_skipped, "")
-            rows = rows.assign(**{ORIGINAL_METHOD: scores.astype(object)})
-        else:
-            models = replace(models, probabilities=self.probabilities)
-
         is_copy = np.pad(_copies(rows[~is_skipped], target, attrs, request), (0, is_skipped.sum()))
-        fates = {Fate.SKIPPED: is_skipped, Fate.COPY: is_copy}
-        found = from_table.comparison(rows, request, target, attrs, subjects, models, fates)
-        (entry,) = found.entries
-        entry.cache = self.name
-        if (
-            entry.scores is None
-            and entry.probabilities is not None
-            and len(found.main.classes) == 2
-        ):
-            entry.scores = entry.probabilities[0, :, 1]
+        fates = {Fate.SKIPPED: is_skipped, Fate.COPY: is_copy, **self.seen}
+        compare = partial(
+            from_table.comparison, target=target, attrs=attrs, subjects=subjects, fates=fates
+        )
+
+        # Even for another threshold this comes first, since it asks about the classes' names.
+        own_rule = ModelColumns([ORIGINAL_METHOD], [], None, None, self.probabilities)
+        found = compare(rows, request, models=own_rule)
+        probabilities, classes = found.entries[0].probabilities, found.main.classes
+        is_binary = probabilities is not None and len(classes) == self.probabilities.shape[1] == 2
+        if models.scores:
+            if not is_binary:
+                raise AadcacheError(
+                    "A threshold is for a model of two classes, which are those of the truth. "
+                    "Leave out --threshold and --operating-point."
+                )
+            meanings = self._meanings(classes, request, target)
+            named = [*meanings.values()][-1] if request.positive is None else request.positive
+            positive = positive_class(named, classes, "A threshold")
+            scores = self.probabilities.rename(columns=meanings)[positive]
+            rows = rows.assign(**{ORIGINAL_METHOD: scores.map(repr).mask(is_skipped, "")})
+            # The names have been checked, and these rules say so.
+            settled = [f"{name}={name}" for name in classes]
+            found = compare(
+                rows, replace(request, positive=positive, renames=settled), models=models
+            )
+        elif is_binary and probabilities is not None:
+            found.entries[0].scores = probabilities[0, :, 1]
+
+        found.entries[0].cache = self.name
         found.notes.about.insert(0, f"The classifier that is kept in the cache '{self.name}'.")
-        if given_sides(rows) is None and not found.ledger.rows(Fate.TRAINING):
-            found.notes.warnings.append(UNKNOWN_TRAINING_ROWS)
+        known_to_a_run = np.sum(self.seen.get(Fate.TRAINING, 0))
+        if given_sides(rows) is None and found.ledger.rows(Fate.TRAINING) <= known_to_a_run:
+            its_head = "The rows that its head was trained on are left out. " * bool(known_to_a_run)
+            found.notes.warnings.append(f"{its_head}{UNKNOWN_TRAINING_ROWS}")
         return found
+
+    def _meanings(self, classes: Sequence[str], request: Request, target: str) -> dict[str, str]:
+        """The truth's word for each of the model's classes."""
+        names = pd.Series(list(self.probabilities), dtype=object, name=ORIGINAL_METHOD)
+        renames = parse_map(request.renames, set(names), classes, Notes())
+        return meanings_of(names, classes, request.cuts.get(target), renames)
+
+
+def _seen_by_its_run(cache: Cache, labels: pd.DataFrame, data: Path) -> Masks:
+    """For our own export, the images and subjects that it learned from, if its run is stored."""
+    folder = run_folders(data).get(cache.recipe.variant)
+    if folder is None or TRAINED_ON not in (run := Run.load(folder)).record.files:
+        return {}
+    same_image, same_subject = rows_among(labels, Fingerprints.from_bytes(run.read(TRAINED_ON)))
+    # Without one shared image, equal names of subjects may be a coincidence.
+    return {Fate.TRAINING: same_image, Fate.TRAINED_SUBJECT: same_subject & same_image.any()}
 
 
 def check_original(cache: Cache, task: Task) -> None:

@@ -64,8 +64,10 @@ def comparison(
     is_mixed = models.predictions and models.scores_are_models
     judged = scoring.to_be_judged(answers, None if is_mixed and not request.against else reference)
 
-    fates = {**_fates(table, people, sides), **(fates or {})}
-    ledger, rows = scoring.account(rows, target, attrs, answers, fates)
+    masks = _fates(table, people, sides)
+    for fate, mask in (fates or {}).items():
+        masks[fate] = masks.get(fate, False) | np.asarray(mask)
+    ledger, rows = scoring.account(rows, target, attrs, answers, masks)
     people = people.loc[rows.index]
     partners = people[subjects[1]] if are_pairs else None
     found = scoring.compare(rows, ledger, answers, judged, request, notes, partners=partners)

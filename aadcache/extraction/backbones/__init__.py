@@ -237,5 +237,8 @@ def _named(
             "module in Python."
         )
     if preprocessing:
-        raise AadcacheError(f"{name} brings its own preprocessing; pass none.")
+        raise AadcacheError(
+            f"{name} brings its own preprocessing; pass none. That is for an ONNX file, or a timm "
+            "model with --classes."
+        )
     return load(variant, weights, folder)

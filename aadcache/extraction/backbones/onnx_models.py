@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from aadcache.errors import AadcacheError, needs_extra
+from aadcache.errors import AadcacheError, listing, needs_extra
 from aadcache.extraction.backbones import Backbone
 from aadcache.extraction.backbones.classifiers import ONLY_RESHAPE, as_logits, sums_to_one
 from aadcache.extraction.downloads import reason_of
@@ -156,7 +156,12 @@ def load(path: Path, given: Mapping[str, Any], classes: Sequence[str]) -> Backbo
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     is_our_export = {"run", "recipe", "classes", "preprocessing"} <= metadata.keys()
     if is_our_export:
-        classes = classes or json.loads(metadata["classes"])
+        own_classes = json.loads(metadata["classes"])
+        if classes and list(classes) != own_classes:
+            raise AadcacheError(
+                f"{path} says that its classes are {listing(own_classes)}. Leave out --classes."
+            )
+        classes = own_classes
     network = OnnxNetwork(path, model, has_classes=bool(classes))
 
     align = None
@@ -173,13 +178,21 @@ def load(path: Path, given: Mapping[str, Any], classes: Sequence[str]) -> Backbo
     shape.insert(2 if network.channels_last else 0, network.channels)
     noise = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
     network.examples = network.run(noise.to(network.dtype))
-    if classes and sums_to_one(network.examples[list(network.outputs).index(LOGITS)]):
+    first = network.examples[list(network.outputs).index(LOGITS if classes else "embedding")]
+    if not first.is_floating_point():
+        outputs = listing(output.name for output in model.graph.output)
+        raise AadcacheError(
+            f"The first output of {path} holds whole numbers, and not scores or features. It has "
+            f"{outputs}. Save it with the scores first."
+        )
+    if classes and sums_to_one(first):
         network.last_step = "softmax"
     return Backbone(
         name=ONNX,
         network=network,
         preprocessing=preprocessing,
         weights=path,
+        variant=metadata["run"] if is_our_export else "",  # an audit leaves out that run's rows
         classes=tuple(classes),
         accelerate=_move,
         cuda_precision="fp32",

@@ -199,7 +199,8 @@ def _load_file(network: Any, path: Path) -> None:
     except (RuntimeError, KeyError, AttributeError) as error:
         raise AadcacheError(f"{problem}.") from error
     # The file may hold the classifier, which was left out of the network.
-    dropped = tuple(name.split(".")[0] + "." for name in _classifier_names(network))
+    heads = [name.split(".")[0] for name in _classifier_names(network)]
+    dropped = tuple(head + ending for head in heads for ending in (".", "_dist."))  # distilled too
     if wrong := [*missing, *(name for name in extra if not name.startswith(dropped))]:
         raise AadcacheError(f"{problem}: it differs in {listing(wrong, 3)}.")
     if extra:
