@@ -203,6 +203,29 @@ def test_an_onnx_file_is_never_guessed_at_and_harms_no_cache(photos, run):
     assert Path("data/cache/table.h5").read_bytes() == before
 
 
+def test_an_onnx_file_that_takes_bytes_gets_them_as_they_are(photos):
+    model = nn.Sequential(Then(lambda x: (x.float() / 255 - 0.5) / 0.25), network())
+    save_onnx(model, torch.zeros(2, 3, SIDE, SIDE, dtype=torch.uint8))
+    with pytest.raises(AadcacheError, match="--mean 0 --std 1"):
+        extract("m.onnx", **PIXELS)
+    extract("m.onnx", mean=0, std=1)
+    assert np.abs(layer("embedding") - network()(images(7)).numpy()).max() < 1e-4
+
+
+def test_workers_rebuild_the_users_model(photos):
+    torch.save(timm_model("test_resnet").state_dict(), "mine.pt")
+    for backbone, weights in (
+        (save_onnx(network(), images(2)), None),
+        ("timm:test_resnet", "mine.pt"),
+    ):
+        options = {"weights": weights, "classes": "a,b", "size": SIDE, "replace": True, **PIXELS}
+        extract(backbone, **options)
+        aadcache.extract(
+            "table", root="photos", backbone=backbone, name="two", device="cpu,cpu", **options
+        )
+        assert np.allclose(layer("logits"), layer("logits", "two"), atol=1e-5)
+
+
 def test_other_weights_beside_the_same_onnx_file_are_other_features(photos):
     model = onnx.load(save_onnx(network(), images(2)))
     onnx.save(model, "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
@@ -281,6 +304,20 @@ def test_the_audit_the_original_run_and_the_users_own_table_agree(study, run):
         assert figures(aadcache.audit(cache="mine", **TASK, **rule)) == pytest.approx(figures(own))
     said = " ".join(run("fit --attr ethnicity --method original,auto").output.split())
     assert "original is your model, and auto the same network with a new head" in said
+
+
+def test_a_pipeline_takes_the_model_and_predict_runs_it_on_images(study):
+    model, table = study
+    save_onnx(model, images(2))
+    Path("study.toml").write_text(
+        '[extract]\ndataset = "table"\nroot = "photos"\nsubject_column = "patient"\n'
+        'backbone = "m.onnx"\nclasses = ["male", "female"]\nmean = 0.5\nstd = 0.25\n'
+        '[[fit]]\nattr = "ethnicity"\nmethod = "original"\n'
+    )
+    report = aadcache.run("study.toml", output="study.md")
+    assert "--backbone m.onnx --classes male,female" in Path("study.md").read_text()
+    predicted = aadcache.predict(report.runs["id"][0], "photos/labels.csv")
+    assert predicted["prediction"].tolist() == table["prediction"].tolist()
 
 
 def test_without_a_split_reports_say_that_the_training_rows_are_unknown(study):

@@ -41,6 +41,8 @@ UNKNOWN_TRAINING_ROWS = (
 @dataclass(frozen=True, kw_only=True)
 class CachedModel:
     name: str
+    source: str
+    """The backbone, and its weights' file."""
     rows: pd.DataFrame
     """The cache's labels and then its skipped images, with the predicted class as `original`."""
     probabilities: pd.DataFrame
@@ -58,8 +60,12 @@ class CachedModel:
 
         rows = labels.rename(columns={ORIGINAL_METHOD: f"{ORIGINAL_METHOD}_label"})
         rows[ORIGINAL_METHOD] = predicted.reindex(rows.index, fill_value="")
+        file = (
+            "untrained weights" if cache.recipe.untrained else Path(cache.origin.weights or "").name
+        )
         return cls(
             name=cache.name,
+            source=f"{cache.recipe.backbone}, from {file}" if file else cache.recipe.backbone,
             rows=rows,
             probabilities=probabilities.reindex(rows.index),
             seen=_seen_by_its_run(cache, labels, data),
@@ -107,7 +113,9 @@ class CachedModel:
             found.entries[0].scores = probabilities[0, :, 1]
 
         found.entries[0].cache = self.name
-        found.notes.about.insert(0, f"The classifier that is kept in the cache '{self.name}'.")
+        found.notes.about.insert(
+            0, f"The classifier that the cache '{self.name}' keeps: {self.source}."
+        )
         known_to_a_run = np.sum(self.seen.get(Fate.TRAINING, 0))
         if given_sides(rows) is None and found.ledger.rows(Fate.TRAINING) <= known_to_a_run:
             its_head = "The rows that its head was trained on are left out. " * bool(known_to_a_run)
