@@ -110,6 +110,11 @@ def test_a_users_module_gets_raw_features_as_they_are():
     assert len(aadcache.fit(**task, method=Strict).runs) == 1
 
 
+def test_diversity_blocks_keep_what_the_first_head_knew():
+    sizes = [[900, 900, 0, 0], [0, 0, 900, 900]]
+    assert worst_cell(sizes, method="db") > worst_cell(sizes, method="traditional") - 3
+
+
 def test_groupdro_lifts_a_rare_class_by_default():
     sizes = [[1900, 100], [1900, 100]]
     linear = worst_cell(sizes, method="linear", sampling="cells")

@@ -51,7 +51,12 @@ class DiversityBlocks(Traditional):
         for run, one in enumerate(settings):
             if one.recipe == "adaptive" and one.sampling != "natural":
                 # The offsets balance the classes, so the set's rows are drawn equally often.
-                small_sets[run] = np.where(small_sets[run] > LEFT_OUT, 1, LEFT_OUT)
+                # All the rows together are drawn as often again, or the second head would
+                # overrule the first on every class and group that the set lacks.
+                is_in_set = small_sets[run] > LEFT_OUT
+                small_sets[run] = is_in_set + is_in_set.mean()
+        if settings[0].recipe == "adaptive":  # its few steps could not learn the task afresh
+            self.block.load_state_dict(self.main.state_dict())
         share = min(self.block_rows / len(data), 1)  # it sees its rows as often as the first head
         shortened = [one._replace(length=round(share * one.length)) for one in first]
         second = training.train(_OneHead(self.shape, self.block), small_sets, like=shortened)
