@@ -17,7 +17,7 @@ from aadcache.protocol.settings import Settings, usual_settings
 from aadcache.training.decisions.equalize import Equalized, equalize
 from aadcache.training.decisions.held_out import Holdout, grouped_folds
 from aadcache.training.gradient import pilot
-from aadcache.training.gradient.batches import Batch, logit_offsets
+from aadcache.training.gradient.batches import Batch, logit_offsets, margin_offsets
 from aadcache.training.gradient.optimizers import StackedAdamW
 from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import dense_layers, row_losses
@@ -99,6 +99,30 @@ def test_groupdro_weights_cells_by_the_exponential_of_their_losses_so_far():
     for steps in (1, 2):
         weights = (5.0 * steps * cell_losses).softmax(0)
         assert torch.allclose(model.loss(BATCH)["main"], weights @ cell_losses)
+
+
+def test_groupdro_weights_a_small_cell_above_what_its_own_rows_show():
+    margins = torch.tensor(margin_offsets(DATA.classes, DATA.groups, "cells"))
+    plain, adjusted = untrained(GroupDro), untrained(GroupDro)
+    plain.loss(BATCH)
+    adjusted.loss(replace(BATCH, offsets=[margins[BATCH.groups + 1]]))
+    gains = (adjusted.log_weights[0] - plain.log_weights[0])[2:]  # past the unknown group's cells
+    is_small = np.bincount(CELLS) < len(DATA) / 4
+    assert gains[is_small].min() > 0 > gains[~is_small].max()
+
+
+def test_an_empty_cell_gets_no_margin():
+    groups, classes = np.array([0, 0, 1]), np.array([0, 1, 0])
+    margins = margin_offsets(classes, groups, "cells")[1:]
+    assert (margins < 0).tolist() == [[True, True], [True, False]]
+
+
+def test_a_further_stage_draws_small_cells_as_often_as_the_first():
+    model = untrained(Traditional)
+    training = Training(model, DATA, [Settings(sampling="groups")], "cpu")
+    first = training._adaptive_sampler(model, None)
+    further = training._adaptive_sampler(model, [np.ones(len(DATA))])
+    assert np.ptp(first.weights[0]) > 0 and np.allclose(further.weights, first.weights)
 
 
 def test_linear_gives_every_cell_the_same_total_weight(monkeypatch):

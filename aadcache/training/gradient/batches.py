@@ -249,4 +249,5 @@ def margin_offsets(classes: np.ndarray, groups: np.ndarray, sampling: Sampling) 
             margins[1:] -= margins[1:].min(axis=0)
         class_sizes = sizes.sum(axis=0).clip(min=1)
         margins += _RARE_CLASS_MARGIN * np.log(class_sizes.max() / class_sizes)
-    return -margins.astype(np.float32)
+    # A margin for an empty cell would excuse its group's rows for looking like that class.
+    return np.where(sizes > 0, -margins, 0).astype(np.float32)

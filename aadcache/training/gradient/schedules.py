@@ -125,17 +125,17 @@ class Training:
             weights = [data.weights(one if one == "natural" else "cells") for one in samplings]
             return replace(self._sampler(weights, offsets), loss_evens_out_cells=True)
 
-        if weights:  # a further stage, whose own rows are drawn alike
-            draws = dict.fromkeys(samplings, np.ones(len(data)))
-        else:
-            draws = {name: draws_beside_offsets(data, name) for name in set(samplings)}
+        draws = {name: draws_beside_offsets(data, name) for name in set(samplings)}
         offsets = []
         for classes in data.targets.T:
             tables = {
                 name: logit_offsets(classes, data.groups, name, draws[name]) for name in draws
             }
             offsets.append(np.stack([tables[name] for name in samplings]))
-        return self._sampler(weights or [draws[name] for name in samplings], offsets)
+        by_run = [draws[name] for name in samplings]
+        if weights:  # a further stage chooses among the rows as the first one draws them
+            by_run = [drawn * chosen for drawn, chosen in zip(by_run, weights, strict=True)]
+        return self._sampler(by_run, offsets)
 
     def _as_published(self, part: Model, sampler: Sampler) -> list[Outcome]:
         """SGD at a constant rate."""

@@ -12,6 +12,10 @@ from aadcache.training.gradient.batches import Batch
 from aadcache.training.layers import Gate, Heads, Mlp, cross_entropy, row_losses
 from aadcache.training.model import Model
 
+_MARGIN_IN_THE_WEIGHTS = 1 / 3
+"""How much of a cell's margin counts in the loss that Group DRO weights it by. This stands for the
+paper's group adjustment: without it, a tiny cell that is learned by heart would lose its weight."""
+
 
 class Traditional(Model):
     """The main head alone, on the features as they are."""
@@ -118,7 +122,7 @@ class GroupDro(Traditional):
 
         if target not in self.log_weights:
             self.log_weights[target] = torch.zeros_like(cell_sizes)
-        # The weights follow the losses that the model would have in use, without any offsets.
-        log_weights = self.log_weights[target].add_(cell_losses(logits.detach()), alpha=self.step)
+        expected = cell_losses(logits.lerp(adjusted, _MARGIN_IN_THE_WEIGHTS).detach())
+        log_weights = self.log_weights[target].add_(expected, alpha=self.step)
         weights = log_weights.masked_fill(cell_sizes == 0, -torch.inf).softmax(-1)
         return (weights * cell_losses(adjusted)).sum(-1)

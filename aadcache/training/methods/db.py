@@ -50,7 +50,7 @@ class DiversityBlocks(Traditional):
         ]
         for run, one in enumerate(settings):
             if one.recipe == "adaptive" and one.sampling != "natural":
-                # The offsets balance the classes, so the set's rows are drawn equally often.
+                # The offsets balance the classes, so the set's rows need no weights of their own.
                 # All the rows together are drawn as often again, or the second head would
                 # overrule the first on every class and group that the set lacks.
                 is_in_set = small_sets[run] > LEFT_OUT
