@@ -100,13 +100,17 @@ def copy_of(module: Module) -> Module:
     return copy.deepcopy(module, memo=computed)
 
 
-def row_losses(logits: Sequence[Tensor], labels: Tensor) -> Tensor:
+def row_losses(logits: Sequence[Tensor], labels: Tensor, smoothing: float = 0) -> Tensor:
     """Each row's cross-entropy, summed over its (..., row, label) labels. Label -1 is unknown."""
     losses = []
     for index, scores in enumerate(logits):
         truth = labels[..., index]
         flat = nn.functional.cross_entropy(
-            scores.flatten(0, -2), truth.flatten(), ignore_index=-1, reduction="none"
+            scores.flatten(0, -2),
+            truth.flatten(),
+            ignore_index=-1,
+            reduction="none",
+            label_smoothing=smoothing,
         )
         losses.append(flat.view(truth.shape))
     return sum(losses[1:], start=losses[0])

@@ -111,6 +111,44 @@ def test_groupdro_weights_a_small_cell_above_what_its_own_rows_show():
     assert gains[is_small].min() > 0 > gains[~is_small].max()
 
 
+def groupdro_sampler(sizes):
+    """`sizes` has each group's rows of each class."""
+    groups, classes = np.divmod(np.repeat(range(np.size(sizes)), np.ravel(sizes)), len(sizes[0]))
+    labels = pd.DataFrame({"kind": classes, "group": groups}).astype(str)
+    data = training_data(np.zeros((len(labels), 2), np.float32), labels, ["kind"], ["group"])
+    model = GroupDro(data.shape)
+    return Training(model, data, [Settings(sampling="cells")], "cpu")._adaptive_sampler(model, None)
+
+
+def test_groupdro_asks_nothing_of_a_row_against_a_class_that_its_group_lacks():
+    sampler = groupdro_sampler([[100, 100], [2, 0]])
+    assert np.ptp(sampler.offsets[0][0, -1]) == 0
+
+
+def test_one_held_out_subject_cannot_stop_the_pilot_of_groupdro():
+    sampler = groupdro_sampler([[500, 500], [500, 5]])
+    data = sampler.data
+    rows = Holdout(data).rows
+    loss = pilot._held_out_loss(sampler, rows)
+
+    def loss_when_wrong_in(cell):
+        is_wrong = 2 * data.groups[rows] + data.classes[rows] == cell
+        return loss([20 * np.eye(2, dtype=np.float32)[None, data.classes[rows] ^ is_wrong]]).item()
+
+    assert loss_when_wrong_in(3) < loss_when_wrong_in(0) / 3
+
+
+def test_groupdro_gains_nothing_by_outgrowing_its_margins():
+    batch = replace(BATCH, offsets=[torch.zeros(len(DATA), 2)])
+
+    def loss_at(logit):
+        model = untrained(GroupDro)
+        model.forward = lambda _: [logit * torch.eye(2)[DATA.classes]]
+        return model.loss(batch)["main"]
+
+    assert loss_at(4) < min(loss_at(2), loss_at(12))
+
+
 def test_an_empty_cell_gets_no_margin():
     groups, classes = np.array([0, 0, 1]), np.array([0, 1, 0])
     margins = margin_offsets(classes, groups, "cells")[1:]

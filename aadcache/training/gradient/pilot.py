@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from aadcache.training.decisions.held_out import Holdout
@@ -39,6 +40,8 @@ _CLEAR_GAIN = 0.02
 """Strong decay serves rare cells, so a weaker one must lower the held-out loss by this much."""
 _HELD_OUT_EVENNESS = 0.5
 """In the pilot's loss, 0 would weight the rows as they are drawn, and 1 as the sampling does."""
+_SUBJECTS_AT_HALF_WEIGHT = 3
+"""Where that loss weights the cells alike, one with so few held-out subjects counts as half."""
 _ROWS_AT_ONCE = 512
 
 
@@ -187,7 +190,10 @@ def _held_out_loss(sampler: Sampler, rows: np.ndarray) -> Callable[[list[np.ndar
     evenness = _HELD_OUT_EVENNESS if sampler.offsets else 1.0
     wanted = np.stack([of_run[rows] for of_run in sampling_weights(data, sampler.settings)])
     if sampler.loss_evens_out_cells:
-        evenness, wanted = 1.0, data.weights("cells")[None, rows]
+        by_cell = pd.Series(data.units[rows]).groupby(data.cells[rows])
+        subjects = by_cell.transform("nunique").to_numpy()
+        trust = subjects / (subjects + _SUBJECTS_AT_HALF_WEIGHT)
+        evenness, wanted = 1.0, trust * data.weights("cells")[None, rows]
     drawn = np.stack([of_run[rows] for of_run in sampler.weights])
     weights = wanted**evenness * drawn ** (1 - evenness) * data.rows_represented(rows)
     labels = torch.from_numpy(data.targets[rows]).expand(len(weights), -1, -1)

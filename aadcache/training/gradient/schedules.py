@@ -14,14 +14,13 @@ import numpy as np
 from torch import nn
 
 from aadcache.protocol.settings import Settings
-from aadcache.training.data import TrainingData
+from aadcache.training.data import TrainingData, cell_weights
 from aadcache.training.decisions.held_out import Holdout
 from aadcache.training.gradient import pilot
 from aadcache.training.gradient.batches import (
     Sampler,
     draws_beside_offsets,
     logit_offsets,
-    margin_offsets,
     sampling_weights,
 )
 from aadcache.training.gradient.loop import Loop
@@ -117,10 +116,11 @@ class Training:
         if not self._takes_offsets:
             return self._sampler(weights, offsets=[])
         if part.evens_out_cells:  # so only the small cells' margins are left for the offsets
-            margins = [margin_offsets(classes, data.groups, "cells") for classes in data.targets.T]
-            offsets = [
-                _WIDER_MARGINS * np.stack([of_target] * len(samplings)) for of_target in margins
-            ]
+            offsets = []
+            for classes in data.targets.T:
+                evenly = cell_weights(classes, data.groups, "cells")
+                margins = logit_offsets(classes, data.groups, "cells", draws=evenly)
+                offsets.append(_WIDER_MARGINS * np.stack([margins] * len(samplings)))
             # As published, every cell is drawn alike. One that batches lack could not be weighed.
             weights = [data.weights(one if one == "natural" else "cells") for one in samplings]
             return replace(self._sampler(weights, offsets), loss_evens_out_cells=True)

@@ -15,6 +15,8 @@ from aadcache.training.model import Model
 _MARGIN_IN_THE_WEIGHTS = 1 / 3
 """How much of a cell's margin counts in the loss that Group DRO weights it by. This stands for the
 paper's group adjustment: without it, a tiny cell that is learned by heart would lose its weight."""
+_LABEL_SMOOTHING = 0.03
+"""Where Group DRO has margins, this keeps its logits from growing until those no longer matter."""
 
 
 class Traditional(Model):
@@ -115,9 +117,10 @@ class GroupDro(Traditional):
         is_member = (cell_of_row == torch.arange(cell_count, device=logits.device)).float()
 
         cell_sizes = is_member.sum(-2)
+        smoothing = _LABEL_SMOOTHING if batch.offsets else 0
 
         def cell_losses(scores: Tensor) -> Tensor:
-            totals = (row_losses([scores], labels)[..., None] * is_member).sum(-2)
+            totals = (row_losses([scores], labels, smoothing)[..., None] * is_member).sum(-2)
             return totals / cell_sizes.clamp(min=1)
 
         if target not in self.log_weights:
