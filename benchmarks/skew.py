@@ -38,7 +38,7 @@ HELD_OUT = [
 SKEWS = (0.9, 0.93, 0.95, 0.97, 0.98)
 MOST_IN_A_CELL = 1330
 SPLIT_SEED = 1000
-SHAPES = {"developed on": range(100), "held out": range(100, 200), "further": range(200, 300)}
+SHAPES = {"developed on": range(300), "held out": range(300, 400)}
 
 
 def peers(*names: str) -> list[str]:
@@ -131,12 +131,12 @@ def regret_in(case: Case, methods: list[str], data: Path) -> pd.DataFrame:
     return table.assign(kind=case.kind.partition(",")[0], case=name)
 
 
-def regret_in_shape(half: str, number: int, methods: list[str], data: Path) -> pd.DataFrame:
+def regret_in_shape(part: str, number: int, methods: list[str], data: Path) -> pd.DataFrame:
     folder = data / f"shape-{number}"  # of its own, since each fit looks through a folder's runs
     features, labels = shape(number)
     aadcache.import_features(features, labels=labels, data=folder)
     table = regret.regrets(methods, data=folder, target="kind", attr="group")
-    return table.assign(kind=f"shapes, {half}", case=f"shape {number}")
+    return table.assign(kind=f"shapes, {part}", case=f"shape {number}")
 
 
 def run_study(case: Case, study: str, data: Path) -> pd.DataFrame:
@@ -194,8 +194,8 @@ def main() -> None:
         summarise(results)
     if methods:
         work = [delayed(regret_in)(case, methods, data) for case in cases + ham_cases(folder, data)]
-        for half in options.shapes:
-            work += [delayed(regret_in_shape)(half, one, methods, data) for one in SHAPES[half]]
+        for part in options.shapes:
+            work += [delayed(regret_in_shape)(part, one, methods, data) for one in SHAPES[part]]
         regret.summarise(pd.concat(Parallel(-1)(work), ignore_index=True))
 
 
