@@ -63,8 +63,11 @@ class Mtl(Model):
         losses = {"main": batch.cross_entropy(self.main(z))}
         if self.shape.groups:  # a task may have no attribute
             guesses = self.sensitive(self.towards_sensitive(z))
-            losses["sensitive"] = cross_entropy(guesses, batch.attrs)
+            losses["sensitive"] = self.sensitive_loss(guesses, batch)
         return losses
+
+    def sensitive_loss(self, guesses: list[Tensor], batch: Batch) -> Tensor:
+        return cross_entropy(guesses, batch.attrs)
 
 
 class Adversarial(Mtl):
@@ -83,6 +86,17 @@ class Adversarial(Mtl):
         """The same values, with a gradient of the opposite sign."""
         fixed = z.detach()
         return fixed - self.strength * (z - fixed)
+
+    def sensitive_loss(self, guesses: list[Tensor], batch: Batch) -> Tensor:
+        """The rows are weighted by what the offsets do of the sampling.
+
+        As drawn, a class may go with a group, and hiding the group would then hide the class.
+        """
+        log_weights = torch.zeros_like(batch.features[..., 0])
+        for target, offsets in enumerate(batch.offsets):
+            classes = batch.targets[..., target : target + 1]
+            log_weights -= offsets.take_along_dim(classes, -1).squeeze(-1)
+        return (log_weights.softmax(-1) * row_losses(guesses, batch.attrs)).sum(-1)
 
 
 class GroupDro(Traditional):
