@@ -38,7 +38,7 @@ HELD_OUT = [
 SKEWS = (0.9, 0.93, 0.95, 0.97, 0.98)
 MOST_IN_A_CELL = 1330
 SPLIT_SEED = 1000
-SHAPES = {"developed on": range(300), "held out": range(300, 400)}
+SHAPES = {"developed on": range(300), "held out": range(300, 400), "spare": range(400, 500)}
 
 
 def peers(*names: str) -> list[str]:

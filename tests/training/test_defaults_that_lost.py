@@ -11,7 +11,7 @@ from training_rows import training_data
 
 import aadcache
 from aadcache import AadcacheError, AADClassifier, Search
-from aadcache.training.gradient.batches import Jitter, draws_beside_offsets
+from aadcache.training.gradient.batches import Jitter, Sampler, draws_beside_offsets
 from aadcache.training.methods.auto.evidence import did_worse
 
 
@@ -113,6 +113,26 @@ def test_a_users_module_gets_raw_features_as_they_are():
 def test_diversity_blocks_keep_what_the_first_head_knew():
     sizes = [[900, 900, 0, 0], [0, 0, 900, 900]]
     assert worst_cell(sizes, method="db") > worst_cell(sizes, method="traditional") - 3
+
+
+def test_diversity_blocks_draw_half_of_the_second_head_s_rows_from_all_groups(monkeypatch):
+    drawn = []
+    steps = Sampler.steps
+
+    def recording_steps(sampler, rngs):
+        drawn.append((sampler.weights[0], draws_beside_offsets(sampler.data, "groups")))
+        return steps(sampler, rngs)
+
+    monkeypatch.setattr(Sampler, "steps", recording_steps)
+    worst_cell([[10_000, 10_000], [150, 150]], own_feature=True, method="db", epochs=1)
+    weights, of_first_head = drawn[-1]
+    from_all_groups = (weights / of_first_head).min() * of_first_head.sum()
+    assert from_all_groups / weights.sum() == pytest.approx(0.5)
+
+
+def test_the_adversary_does_not_hide_a_class_that_goes_with_a_group():
+    sizes = [[20_000, 200], [3, 1600]]
+    assert worst_cell(sizes, method="adversarial") > worst_cell(sizes, method="mtl") - 10
 
 
 def test_groupdro_lifts_a_rare_class_by_default():

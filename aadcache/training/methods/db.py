@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from aadcache.protocol.settings import Search
 from aadcache.training.data import Shape, TrainingData, cell_weights
-from aadcache.training.gradient.batches import LEFT_OUT
+from aadcache.training.gradient.batches import LEFT_OUT, draws_beside_offsets
 from aadcache.training.gradient.schedules import Training
 from aadcache.training.layers import Heads, row_losses
 from aadcache.training.methods.baselines import Traditional
@@ -54,7 +54,8 @@ class DiversityBlocks(Traditional):
                 # All the rows together are drawn as often again, or the second head would
                 # overrule the first on every class and group that the set lacks.
                 is_in_set = small_sets[run] > LEFT_OUT
-                small_sets[run] = is_in_set + is_in_set.mean()
+                draws = draws_beside_offsets(data, one.sampling)
+                small_sets[run] = is_in_set + np.average(is_in_set, weights=draws)
         if settings[0].recipe == "adaptive":  # its few steps could not learn the task afresh
             self.block.load_state_dict(self.main.state_dict())
         share = min(self.block_rows / len(data), 1)  # it sees its rows as often as the first head
